@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstddef>
+
+namespace ortolan {
+
+// Every block starts on a cache line, which is also the widest vector.
+inline constexpr size_t kAlignment = 64;
+
+class Allocator {
+ public:
+  // Throws where the memory cannot be had, even if the system would grant it now and kill the process later.
+  virtual void* Allocate(size_t bytes) = 0;
+  virtual void Free(void* block, size_t bytes) noexcept = 0;
+
+ protected:
+  ~Allocator() = default;
+};
+
+// The process's own memory. Any thread may use it, and large blocks go straight back to the system.
+Allocator& Heap();
+
+}  // namespace ortolan

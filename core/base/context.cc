@@ -1,0 +1,94 @@
+#include "base/context.h"
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+
+#include "base/stop_token.h"
+#include "base/thread_pool.h"
+
+namespace ortolan {
+namespace {
+
+// Handing work to another core and waiting for it costs some 2,000 cycles.
+constexpr double kLeastCyclesPerThread = 8'000;
+// Claiming a chunk is one atomic addition; the upper bound keeps a stop prompt.
+constexpr double kLeastCyclesPerChunk = 4'000;
+constexpr double kMostCyclesPerChunk = 4'000'000;
+// Enough for threads that run at unequal speed to finish together.
+constexpr double kChunksPerThread = 16;
+
+// Hands out the items of one loop.
+class Shares {
+ public:
+  Shares(int64_t count, int threads, int64_t chunk_size) : threads_(threads), chunk_size_(chunk_size) {
+    for (int64_t thread = 0, begin = 0; thread < threads; ++thread) {
+      const int64_t end = begin + count / threads + (thread < count % threads);
+      shares_[thread] = {begin, end};
+      begin = end;
+    }
+  }
+
+  void Work(int thread, FunctionRef<void(Chunk)> body, const Context& context) noexcept {
+    try {
+      for (int offset = 0; offset < threads_; ++offset) {
+        Share& share = shares_[(thread + offset) % threads_];
+        const std::atomic_ref next(share.next);
+        while (!failed_.load(std::memory_order_relaxed)) {
+          const int64_t begin = next.fetch_add(chunk_size_, std::memory_order_relaxed);
+          if (begin >= share.end) break;
+          context.CheckStop();
+          body({begin, std::min(share.end, begin + chunk_size_), thread});
+        }
+      }
+    } catch (...) {
+      if (!failed_.exchange(true)) failure_ = std::current_exception();
+    }
+  }
+
+  void RethrowFailure() const {
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  struct alignas(kAlignment) Share {
+    int64_t next;
+    int64_t end;
+  };
+
+  Share shares_[ThreadPool::kMaxThreads];
+  int threads_;
+  int64_t chunk_size_;
+  std::atomic<bool> failed_ = false;
+  std::exception_ptr failure_;
+};
+
+}  // namespace
+
+void Context::ParallelFor(int64_t count, double cycles_per_item, FunctionRef<void(Chunk)> body) const {
+  if (count <= 0) return;
+  cycles_per_item = std::max(cycles_per_item, 0.01);
+  const double cycles = static_cast<double>(count) * cycles_per_item;
+  const auto threads = static_cast<int>(std::min<double>(std::min<int64_t>(count, threads_), cycles / kLeastCyclesPerThread));
+  const auto items_in = [&](double chunk_cycles) {
+    return std::max<int64_t>(1, static_cast<int64_t>(chunk_cycles / cycles_per_item));
+  };
+  if (threads <= 1) {
+    const int64_t step = items_in(kMostCyclesPerChunk);
+    for (int64_t begin = 0; begin < count; begin += step) {
+      if (begin > 0) CheckStop();
+      body({begin, std::min(count, begin + step), 0});
+    }
+    return;
+  }
+  Shares shares(count, threads,
+                items_in(std::clamp(cycles / (threads * kChunksPerThread), kLeastCyclesPerChunk, kMostCyclesPerChunk)));
+  pool_->Run(threads, [&](int thread) { shares.Work(thread, body, *this); });
+  shares.RethrowFailure();
+}
+
+void Context::CheckStop() const {
+  if (stop_ != nullptr) stop_->ThrowIfRequested();
+}
+
+}  // namespace ortolan

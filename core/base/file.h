@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+
+namespace ortolan {
+
+// A file open for reading. It is read and not mapped, since a mapped file that shrinks kills the process.
+// Paths are UTF-8 on Windows and the system's own bytes elsewhere.
+class File {
+ public:
+  // What tells one version of a file from the next.
+  struct Stamp {
+    std::string path;
+    uint64_t size = 0;
+    int64_t modified_ns = 0;
+
+    bool operator==(const Stamp&) const = default;
+  };
+
+  explicit File(const std::string& path);
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  ~File();
+
+  const Stamp& stamp() const { return stamp_; }
+  uint64_t size() const { return stamp_.size; }
+
+  // Fills `destination` or throws.
+  void Read(uint64_t offset, std::span<std::byte> destination) const;
+
+ private:
+  intptr_t handle_;
+  Stamp stamp_;
+};
+
+// The absolute path with every link followed and / between its parts, or nothing if it leads nowhere.
+std::optional<std::string> ResolvePath(const std::string& path);
+
+}  // namespace ortolan

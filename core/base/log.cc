@@ -1,0 +1,28 @@
+#include "base/log.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/os.h"
+
+namespace ortolan {
+namespace {
+
+constexpr std::array<std::string_view, 5> kSeverityNames = {"verbose", "info", "warning", "error", "fatal"};
+
+}  // namespace
+
+Logger::Logger() {
+  const std::string level = os::Variable("ORTOLAN_LOG");
+  if (const auto* found = std::ranges::find(kSeverityNames, level); found != kSeverityNames.end()) {
+    threshold_ = static_cast<Severity>(found - kSeverityNames.begin());
+  } else if (!level.empty()) {
+    Log(Severity::kWarning, "ORTOLAN_LOG is {}, which is none of {}", Quoted{level}, kSeverityNames);
+  }
+}
+
+void Logger::Write(Severity severity, std::string_view message) {
+  os::WriteToStandardError(Format("[ortolan {}] {}\n", kSeverityNames[static_cast<size_t>(severity)], message));
+}
+
+}  // namespace ortolan

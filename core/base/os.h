@@ -1,0 +1,44 @@
+#pragma once
+
+// What the core asks of the operating system, besides files. posix/ and windows/ each implement it.
+
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <thread>
+
+namespace ortolan::os {
+
+// The value of an environment variable, or "" when it is not set.
+std::string Variable(const char* name);
+
+void WriteToStandardError(std::string_view text);
+
+// A steady clock that is cheap to read and good to a few milliseconds.
+int64_t CoarseMilliseconds();
+
+// How many threads this process can keep busy, given its CPU affinity and its cgroup's quota.
+int UsableCores();
+
+// How many more bytes this process can fill before the system would kill something.
+uint64_t AvailableMemory();
+
+// The size in bytes of one core's data cache at level 1 or 2, or 0 where the system does not say.
+int64_t CacheSize(int level);
+
+// Pages straight from the system, which take memory only once written. Returns null on failure.
+void* MapPages(size_t bytes);
+void UnmapPages(void* pages, size_t bytes);
+
+// Starts a thread that receives no signals, since those are the host's to handle.
+std::thread StartThread(void (*body)(void*), void* argument);
+
+// Goes up by one in a forked child, where the parent's other threads do not exist.
+uint32_t ForkCount();
+
+// A lock for brief changes to state that the whole process shares. A fork never leaves it held.
+std::mutex& ProcessMutex();
+
+}  // namespace ortolan::os

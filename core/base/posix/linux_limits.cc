@@ -1,0 +1,109 @@
+#include "base/posix/linux_limits.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <string_view>
+#include <vector>
+
+#include "base/format.h"
+#include "base/integer.h"
+
+namespace ortolan::os {
+namespace {
+
+// Files in /proc and /sys state no size, so they are read to their end. One that is missing reads as empty.
+std::string ReadText(const std::string& path) {
+  std::string text;
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return text;
+  char block[4096];
+  for (ssize_t count = 0; (count = read(descriptor, block, sizeof block)) > 0;) text.append(block, count);
+  close(descriptor);
+  return text;
+}
+
+// The number that follows `label`. "max" and -1, which both mean no limit, give nothing.
+std::optional<int64_t> Number(std::string_view text, std::string_view label = "") {
+  const size_t at = text.find(label);
+  if (at == std::string_view::npos) return std::nullopt;
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(' ', at + label.size())));
+  int64_t number = -1;
+  std::from_chars(text.data(), text.data() + text.size(), number);
+  return number >= 0 ? std::optional(number) : std::nullopt;
+}
+
+std::string_view TakeUntil(std::string_view& text, char separator) {
+  const std::string_view taken = text.substr(0, text.find(separator));
+  text.remove_prefix(std::min(text.size(), taken.size() + 1));
+  return taken;
+}
+
+// The folders of this process's cgroups for one controller, with all their ancestors. In a container the inner
+// ones may not exist, and the top one is the container's own.
+std::vector<std::string> CgroupFolders(const std::string& root, std::string_view controller) {
+  std::vector<std::string> folders;
+  const std::string membership = ReadText(root + "/proc/self/cgroup");
+  for (std::string_view lines = membership; !lines.empty();) {
+    std::string_view path = TakeUntil(lines, '\n');
+    TakeUntil(path, ':');
+    const std::string_view controllers = TakeUntil(path, ':');
+    const bool unified = controllers.empty();
+    if (!unified && Format(",{},", controllers).find(Format(",{},", controller)) == std::string::npos) continue;
+    const std::string top = Format("{}/sys/fs/cgroup/{}", root, unified ? "" : controller);
+    for (; path.size() > 1 && path[0] == '/'; path = path.substr(0, path.rfind('/'))) {
+      folders.push_back(Format("{}{}/", top, path));
+    }
+    folders.push_back(top + "/");
+  }
+  return folders;
+}
+
+template <class T>
+void Tighten(std::optional<T>& limit, T other) {
+  limit = std::min(limit.value_or(other), other);
+}
+
+}  // namespace
+
+std::optional<int> CoresByQuota(const std::string& root) {
+  std::optional<int> cores;
+  for (const std::string& folder : CgroupFolders(root, "cpu")) {
+    std::string text = ReadText(folder + "cpu.max");
+    if (text.empty()) text = ReadText(folder + "cpu.cfs_quota_us") + " " + ReadText(folder + "cpu.cfs_period_us");
+    const int64_t quota = Number(text).value_or(0), period = Number(text, " ").value_or(0);
+    if (quota > 0 && period > 0) Tighten(cores, static_cast<int>(std::min<int64_t>(CeilDivide(quota, period), 1 << 20)));
+  }
+  return cores;
+}
+
+std::optional<uint64_t> MemoryLeft(const std::string& root) {
+  struct Names {
+    const char *limit, *usage, *active_cache, *inactive_cache;
+  };
+  constexpr Names kVersions[] = {
+      {"memory.max", "memory.current", "\nactive_file", "\ninactive_file"},
+      {"memory.limit_in_bytes", "memory.usage_in_bytes", "total_active_file", "total_inactive_file"},
+  };
+  std::optional<uint64_t> left;
+  const std::string machine = ReadText(root + "/proc/meminfo");
+  if (const auto available = Number(machine, "MemAvailable:")) {
+    left = (*available + Number(machine, "SwapFree:").value_or(0)) * 1024;
+  }
+  for (const std::string& folder : CgroupFolders(root, "memory")) {
+    for (const Names& names : kVersions) {
+      const auto limit = Number(ReadText(folder + names.limit));
+      if (!limit) continue;
+      const std::string statistics = ReadText(folder + "memory.stat");
+      const int64_t held = Number(ReadText(folder + names.usage)).value_or(0) -
+                           Number(statistics, names.active_cache).value_or(0) -
+                           Number(statistics, names.inactive_cache).value_or(0);
+      Tighten<uint64_t>(left, *limit - std::clamp<int64_t>(held, 0, *limit));
+    }
+  }
+  return left;
+}
+
+}  // namespace ortolan::os

@@ -1,0 +1,17 @@
+#pragma once
+
+// Limits that Linux states in /proc and in cgroups v1 and v2. `root` is "" but in tests.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace ortolan::os {
+
+// The tightest CPU quota of this process's cgroup and its ancestors, rounded up to whole cores.
+std::optional<int> CoresByQuota(const std::string& root);
+
+// The least that the machine or any of those cgroups can still supply, counting caches that it would drop.
+std::optional<uint64_t> MemoryLeft(const std::string& root);
+
+}  // namespace ortolan::os

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+
+namespace ortolan {
+
+// Keeps objects that are costly to make between uses. It takes no lock, so a fork cannot leave it locked.
+template <class T>
+class Shelf {
+ public:
+  Shelf() = default;
+  Shelf(const Shelf&) = delete;
+  Shelf& operator=(const Shelf&) = delete;
+  ~Shelf() {
+    for (std::atomic<T*>& place : places_) delete place.load();
+  }
+
+  // Returns null when the shelf is empty.
+  std::unique_ptr<T> Take() {
+    for (std::atomic<T*>& place : places_) {
+      if (place.load(std::memory_order_relaxed) == nullptr) continue;
+      if (T* item = place.exchange(nullptr, std::memory_order_acquire)) return std::unique_ptr<T>(item);
+    }
+    return nullptr;
+  }
+
+  // Destroys the item when the shelf is full.
+  void Put(std::unique_ptr<T> item) noexcept {
+    T* const owned = item.release();
+    for (std::atomic<T*>& place : places_) {
+      T* vacant = nullptr;
+      if (place.compare_exchange_strong(vacant, owned, std::memory_order_release)) return;
+    }
+    delete owned;
+  }
+
+ private:
+  std::array<std::atomic<T*>, 32> places_{};
+};
+
+}  // namespace ortolan

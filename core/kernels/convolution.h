@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/gemm.h"
+#include "kernels/window.h"
+
+namespace ortolan {
+
+// Weights, rearranged for the algorithm that suits them. It owns its memory, and copies share it.
+class PackedFilter {
+ public:
+  // `weights` is dense [output_channels, input_channels / groups, depth, height, width]. Of `window`, the kernel,
+  // stride and dilation are binding; its sizes are a hint of what is to come, and 0 where nothing is known.
+  PackedFilter(const Context& context, const float* weights, int64_t output_channels, int64_t input_channels,
+               int64_t groups, const Window& window, Isa isa = ActiveIsa());
+};
+
+// Images are dense and channels-last: [batch, depth, height, width, channels].
+void Convolve(const Context& context, const float* x, int64_t batch, const Window& window, const PackedFilter& filter,
+              float* y, const Epilogue& epilogue = {});
+
+}  // namespace ortolan

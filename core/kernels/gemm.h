@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "base/context.h"
+#include "base/cpu.h"
+#include "kernels/activation.h"
+
+namespace ortolan {
+
+// Strides count elements, and may be anything.
+struct MatrixView {
+  const float* data;
+  int64_t rows, columns;
+  int64_t row_stride, column_stride = 1;
+};
+
+// Applied before a result is stored: activation(scale product + bias + residual).
+struct Epilogue {
+  float scale = 1;
+  const float* bias = nullptr;      // One for each column, or null.
+  const float* residual = nullptr;  // Laid out as the result is, and possibly the same memory; or null.
+  Activation activation;
+};
+
+// A right-hand side, rearranged once for many products. It owns its memory, and copies share it.
+class PackedMatrix {
+ public:
+  PackedMatrix(const Context& context, const MatrixView& b, Isa isa = ActiveIsa());
+
+  int64_t rows() const;
+  int64_t columns() const;
+};
+
+// c = epilogue(a b), where the rows of c are `c_stride` apart. Any size may be 0.
+void Gemm(const Context& context, const MatrixView& a, const PackedMatrix& b, float* c, int64_t c_stride,
+          const Epilogue& epilogue = {});
+
+// Where each product of a batch finds its operands, in elements from `a.data`, `b.data` and `c`.
+struct BatchOffsets {
+  int64_t a = 0, b = 0, c = 0;
+};
+
+// The same for operands that arrive at run time, and for many products of one size. A residual is offset as c is.
+void Gemm(const Context& context, const MatrixView& a, const MatrixView& b, float* c, int64_t c_stride,
+          std::span<const BatchOffsets> batch, const Epilogue& epilogue = {}, Isa isa = ActiveIsa());
+
+}  // namespace ortolan

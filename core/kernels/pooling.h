@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/context.h"
+#include "base/cpu.h"
+#include "kernels/window.h"
+
+namespace ortolan {
+
+// Images are dense and channels-last: [batch, depth, height, width, channels]. A channels-first image is one of
+// batch * channels entries and a single channel.
+struct PoolProblem {
+  enum Kind : uint8_t {
+    kMax,
+    kSum,
+    kAverage,             // Of the taps that fall on the image.
+    kAverageWithPadding,  // Of those that fall on the image or its padding; a last window may reach past both.
+  };
+
+  Kind kind;
+  const float* x;
+  float* y;
+  int64_t batch, channels;
+  Window window;
+};
+
+void Pool(const Context& context, const PoolProblem& problem, Isa isa = ActiveIsa());
+
+}  // namespace ortolan

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <immintrin.h>
+
+#include "base/cpu.h"
+
+namespace ortolan::avx512 {
+
+inline constexpr Isa kIsa = Isa::kAvx512;
+inline constexpr int kRegisters = 32;
+
+using Vec = float __attribute__((vector_size(64)));
+
+inline Vec MultiplyAdd(Vec a, Vec b, Vec sum) { return _mm512_fmadd_ps(a, b, sum); }
+inline Vec Sqrt(Vec x) { return _mm512_maskz_sqrt_ps(0xFFFF, x); }
+
+inline __mmask16 FirstLanes(int count) { return static_cast<__mmask16>((1U << count) - 1); }
+
+// These touch only the first `count` floats, from none to a whole vector. Other lanes load as zero.
+inline Vec LoadFirst(const float* from, int count) { return _mm512_maskz_loadu_ps(FirstLanes(count), from); }
+inline void StoreFirst(float* to, Vec value, int count) { _mm512_mask_storeu_ps(to, FirstLanes(count), value); }
+
+}  // namespace ortolan::avx512

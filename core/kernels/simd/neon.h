@@ -1,0 +1,16 @@
+#pragma once
+
+#include <arm_neon.h>
+
+#include "base/cpu.h"
+#include "kernels/simd/unmasked.h"
+
+namespace ortolan::neon {
+
+inline constexpr Isa kIsa = Isa::kNeon;
+inline constexpr int kRegisters = 32;
+
+inline Vec MultiplyAdd(Vec a, Vec b, Vec sum) { return vfmaq_f32(sum, a, b); }
+inline Vec Sqrt(Vec x) { return vsqrtq_f32(x); }
+
+}  // namespace ortolan::neon
