@@ -14,6 +14,10 @@ using Vec = float __attribute__((vector_size(64)));
 inline Vec MultiplyAdd(Vec a, Vec b, Vec sum) { return _mm512_fmadd_ps(a, b, sum); }
 inline Vec Sqrt(Vec x) { return _mm512_maskz_sqrt_ps(0xFFFF, x); }
 
+// A NaN in `x` stays. One in `bound` may not.
+inline Vec Min(Vec x, Vec bound) { return _mm512_maskz_min_ps(0xFFFF, bound, x); }
+inline Vec Max(Vec x, Vec bound) { return _mm512_maskz_max_ps(0xFFFF, bound, x); }
+
 inline __mmask16 FirstLanes(int count) { return static_cast<__mmask16>((1U << count) - 1); }
 
 // These touch only the first `count` floats, from none to a whole vector. Other lanes load as zero.
