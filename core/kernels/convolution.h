@@ -1,11 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 
 #include "kernels/gemm.h"
 #include "kernels/window.h"
 
 namespace ortolan {
+
+class ConvolutionMethod;
 
 // Weights, rearranged for the algorithm that suits them. It owns its memory, and copies share it.
 class PackedFilter {
@@ -14,9 +17,14 @@ class PackedFilter {
   // stride and dilation are binding; its sizes are a hint of what is to come, and 0 where nothing is known.
   PackedFilter(const Context& context, const float* weights, int64_t output_channels, int64_t input_channels,
                int64_t groups, const Window& window, Isa isa = ActiveIsa());
+
+  const ConvolutionMethod& method() const { return *method_; }
+
+ private:
+  std::shared_ptr<const ConvolutionMethod> method_;
 };
 
-// Images are dense and channels-last: [batch, depth, height, width, channels].
+// Images are dense and channels-last: [batch, depth, height, width, channels]. `y` must not overlap `x`.
 void Convolve(const Context& context, const float* x, int64_t batch, const Window& window, const PackedFilter& filter,
               float* y, const Epilogue& epilogue = {});
 

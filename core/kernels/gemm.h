@@ -25,6 +25,8 @@ struct Epilogue {
   Activation activation;
 };
 
+class Panels;
+
 // A right-hand side, rearranged once for many products. It owns its memory, and copies share it.
 class PackedMatrix {
  public:
@@ -32,6 +34,10 @@ class PackedMatrix {
 
   int64_t rows() const;
   int64_t columns() const;
+  const Panels& panels() const { return *panels_; }
+
+ private:
+  std::shared_ptr<const Panels> panels_;
 };
 
 // c = epilogue(a b), where the rows of c are `c_stride` apart. Any size may be 0.

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/context.h"
+#include "base/function_ref.h"
+#include "kernels/panels.h"
+
+// The loops around PanelKernels that matrix products and convolutions share. They differ only in their operands.
+namespace ortolan {
+
+// The most rows of a panel that are multiplied in one go.
+inline constexpr int64_t kMostBlockDepth = 1024;
+
+class LeftOperand {
+ public:
+  // A block's depth covers either whole runs of this length or a part of one.
+  virtual int64_t RunDepth() const = 0;
+  virtual int64_t ScratchBytes(int64_t rows, int64_t depth) const = 0;
+  virtual LeftRows Fetch(int64_t product, IndexRange rows, IndexRange depth, std::byte* scratch) const = 0;
+
+ protected:
+  ~LeftOperand() = default;
+};
+
+class RightOperand {
+ public:
+  virtual const PanelLayout& Layout() const = 0;
+  virtual int64_t DepthLimit() const = 0;
+  virtual int64_t ScratchBytes(int64_t depth) const = 0;
+  virtual Panel Fetch(int64_t product, int64_t panel, IndexRange depth, std::byte* scratch) const = 0;
+
+  // The memory that such a Fetch will give, if it is worth prefetching.
+  virtual Upcoming Peek(int64_t product, int64_t panel, IndexRange depth) const = 0;
+
+ protected:
+  ~RightOperand() = default;
+};
+
+// Gives each product the matrix of the same index.
+class PackedOperand final : public RightOperand {
+ public:
+  explicit PackedOperand(const Panels& panels) : panels_(panels) {}
+
+  const PanelLayout& Layout() const override { return panels_.layout(); }
+  int64_t DepthLimit() const override { return kMostBlockDepth; }
+  int64_t ScratchBytes(int64_t /*depth*/) const override { return 0; }
+
+  Panel Fetch(int64_t product, int64_t panel, IndexRange depth, std::byte* /*scratch*/) const override {
+    return {panels_.Row(product, panel, depth.begin), Layout().Columns(panel).size()};
+  }
+
+  Upcoming Peek(int64_t product, int64_t panel, IndexRange depth) const override {
+    return panels_.Rows(product, panel, depth);
+  }
+
+ private:
+  const Panels& panels_;
+};
+
+// Where a product's results go, in elements after `c` and after the first bias.
+struct ResultOffsets {
+  int64_t c = 0, bias = 0;
+};
+
+struct BlockedProduct {
+  int64_t products, rows, depth;
+  const LeftOperand& a;
+  const RightOperand& b;
+  float* c;
+  int64_t c_stride;
+  FunctionRef<ResultOffsets(int64_t product)> offsets;
+  const Epilogue& epilogue;
+};
+
+void Multiply(const Context& context, const BlockedProduct& problem);
+
+}  // namespace ortolan

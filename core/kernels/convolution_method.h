@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "base/context.h"
+#include "base/cpu.h"
+#include "kernels/gemm.h"
+#include "kernels/window.h"
+
+namespace ortolan {
+
+// Weights as a model has them: dense [groups, outputs, inputs, taps].
+struct Filter {
+  const float* weights;
+  int64_t groups;
+  int64_t outputs, inputs;  // Channels of one group.
+  int64_t taps;
+};
+
+// One call of Convolve, which has at least one output.
+struct ConvolutionProblem {
+  const float* x;
+  int64_t batch;
+  Window window;  // Tamed.
+  float* y;
+  const Epilogue& epilogue;
+};
+
+// An algorithm, with weights in the form that it needs.
+class ConvolutionMethod {
+ public:
+  ConvolutionMethod() = default;
+  ConvolutionMethod(const ConvolutionMethod&) = delete;
+  ConvolutionMethod& operator=(const ConvolutionMethod&) = delete;
+  virtual ~ConvolutionMethod() = default;
+
+  virtual void Run(const Context& context, const ConvolutionProblem& problem) const = 0;
+};
+
+// For any filter: a matrix product for each group, which reads the windows where they lie in the image.
+std::unique_ptr<ConvolutionMethod> PackDirect(const Context& context, const Filter& filter, Isa isa);
+
+// For groups of one input and one output.
+std::unique_ptr<ConvolutionMethod> PackDepthwise(const Filter& filter, Isa isa);
+
+}  // namespace ortolan

@@ -1,0 +1,140 @@
+#include <algorithm>
+
+#include "kernels/blocked_product.h"
+#include "kernels/convolution_method.h"
+#include "kernels/window_geometry.h"
+
+namespace ortolan {
+namespace {
+
+constexpr float kZeros[kMostBlockDepth] = {};
+
+// The matrix that has a row for each output pixel, with all that its window covers. It is never written out: a table
+// points to each tap's channels, or to zeros.
+class WindowRows final : public LeftOperand {
+ public:
+  WindowRows(const ConvolutionProblem& problem, int64_t groups, int64_t inputs)
+      : x_(problem.x), window_(problem.window), inputs_(inputs), channels_(groups * inputs) {
+    pointwise_ = std::ranges::all_of(window_.axes, [](const WindowAxis& axis) {
+      return axis.kernel == 1 && axis.stride == 1 && axis.pad_before == 0 && axis.input == axis.output;
+    });
+    // Runs of a few channels would be all overhead, so neighbouring taps share one.
+    constexpr int64_t kShortRun = 32, kLongestJoinedRun = 256;
+    const WindowAxis& width = window_.axes[2];
+    if (groups == 1 && width.dilation == 1 && inputs < kShortRun && inputs * width.kernel <= kLongestJoinedRun) {
+      taps_per_run_ = width.kernel;
+    }
+  }
+
+  int64_t RunDepth() const override { return taps_per_run_ * inputs_; }
+
+  int64_t ScratchBytes(int64_t rows, int64_t depth) const override {
+    if (pointwise_ || depth == 0) return 0;
+    return rows * (CeilDivide(depth, RunDepth()) * kPointerBytes + (taps_per_run_ > 1 ? depth * kFloatBytes : 0));
+  }
+
+  LeftRows Fetch(int64_t group, IndexRange rows, IndexRange depth, std::byte* scratch) const override {
+    if (depth.size() == 0) return {};
+    if (pointwise_) return {x_ + rows.begin * channels_ + group * inputs_ + depth.begin, channels_};
+    const int64_t first_run = depth.begin / RunDepth(), runs = CeilDivide(depth.size(), RunDepth());
+    auto* table = reinterpret_cast<const float**>(scratch);
+    auto* copies = reinterpret_cast<float*>(table + runs * rows.size());
+    for (int64_t run = 0; run < runs; ++run) {
+      PointAtRun((first_run + run) * taps_per_run_, group * inputs_ + depth.begin % RunDepth(), rows,
+                 table + run * rows.size(), copies);
+    }
+    return {.table = table, .runs = runs};
+  }
+
+ private:
+  static constexpr int64_t kPointerBytes = sizeof(float*);
+
+  // Finds, for each of `rows`, the run that starts at one tap and channel.
+  void PointAtRun(int64_t tap, int64_t channel, IndexRange rows, const float** table, float*& copies) const {
+    const auto& [depth, height, width] = window_.axes;
+    const int64_t depth_tap = tap / width.kernel / height.kernel, height_tap = tap / width.kernel % height.kernel;
+    const IndexRange taps = {tap % width.kernel, tap % width.kernel + taps_per_run_};
+    const IndexRange covering = OutputsCovering(width, taps);
+    OutputLine line(window_, rows.begin / width.output);
+    for (int64_t left = rows.size(), first = rows.begin % width.output; left > 0; first = 0, line.Advance(window_)) {
+      const IndexRange pixels = {first, std::min(width.output, first + left)};
+      left -= pixels.size();
+      const int64_t z = Position(depth, line.depth, depth_tap), y = Position(height, line.height, height_tap);
+      if (z < 0 || z >= depth.input || y < 0 || y >= height.input || width.input == 0) {
+        table = std::fill_n(table, pixels.size(), kZeros);
+        continue;
+      }
+      const float* x = x_ + ((line.image * depth.input + z) * height.input + y) * width.input * channels_ + channel;
+      const IndexRange inside = Within(covering, pixels);
+      for (int64_t pixel = pixels.begin; pixel < inside.begin; ++pixel) *table++ = RunOnEdge(x, pixel, copies);
+      if (inside.size() > 0) {
+        const float* start = x + Position(width, inside.begin, taps.begin) * channels_;
+        const int64_t step = std::min(width.stride, width.input) * channels_;
+        for (int64_t pixel = 0; pixel < inside.size(); ++pixel) *table++ = start + pixel * step;
+      }
+      for (int64_t pixel = inside.end; pixel < pixels.end; ++pixel) *table++ = RunOnEdge(x, pixel, copies);
+    }
+  }
+
+  // A run that is partly padding is put together in `copies`.
+  const float* RunOnEdge(const float* line, int64_t pixel, float*& copies) const {
+    if (taps_per_run_ == 1) return kZeros;
+    const WindowAxis& width = window_.axes[2];
+    const IndexRange taps = TapsOn(width, pixel, {0, width.input});
+    if (taps.size() == 0) return kZeros;
+    float* run = copies;
+    copies = std::fill_n(run, RunDepth(), 0.0F);
+    std::copy_n(line + Position(width, pixel, taps.begin) * channels_, taps.size() * channels_,
+                run + taps.begin * channels_);
+    return run;
+  }
+
+  const float* x_;
+  const Window& window_;
+  int64_t inputs_, channels_;
+  int64_t taps_per_run_ = 1;
+  bool pointwise_;
+};
+
+class Direct final : public ConvolutionMethod {
+ public:
+  // The rows of the matrices go by tap and then by channel, which is the other way round in the filter.
+  Direct(const Context& context, const Filter& filter, Isa isa)
+      : inputs_(filter.inputs), panels_(filter.groups, CheckedMultiply(filter.taps, inputs_), filter.outputs, isa) {
+    constexpr int64_t kRows = 128;
+    const PanelLayout& layout = panels_.layout();
+    const int64_t depth = panels_.depth();
+    ForEachBlock(context, layout, filter.groups, depth, kRows, [&](int64_t group, int64_t panel, IndexRange rows) {
+      const MatrixView matrix = {filter.weights + group * filter.outputs * depth, depth, filter.outputs, 1, depth};
+      const MatrixView block = Block(matrix, rows, layout.Columns(panel));
+      if (filter.taps == 1) return layout.kernels().pack(block, panels_.Row(group, panel, rows.begin), block.columns);
+      alignas(kAlignment) float buffer[kRows][PanelKernels::kMostColumns];
+      layout.kernels().pack(block, buffer[0], PanelKernels::kMostColumns);
+      for (int64_t row = rows.begin; row < rows.end; ++row) {
+        std::copy_n(buffer[row - rows.begin], block.columns,
+                    panels_.Row(group, panel, row % filter.taps * inputs_ + row / filter.taps));
+      }
+    });
+  }
+
+  void Run(const Context& context, const ConvolutionProblem& problem) const override {
+    const int64_t groups = panels_.matrices(), outputs = panels_.layout().columns();
+    if (outputs == 0) return;
+    Multiply(context,
+             {groups, problem.batch * Volume(problem.window, &WindowAxis::output), panels_.depth(),
+              WindowRows(problem, groups, inputs_), PackedOperand(panels_), problem.y, groups * outputs,
+              [&](int64_t group) { return ResultOffsets{group * outputs, group * outputs}; }, problem.epilogue});
+  }
+
+ private:
+  int64_t inputs_;
+  Panels panels_;
+};
+
+}  // namespace
+
+std::unique_ptr<ConvolutionMethod> PackDirect(const Context& context, const Filter& filter, Isa isa) {
+  return std::make_unique<Direct>(context, filter, isa);
+}
+
+}  // namespace ortolan

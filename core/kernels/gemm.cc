@@ -1,0 +1,181 @@
+#include "kernels/gemm.h"
+
+#include <algorithm>
+
+#include "base/integer.h"
+#include "kernels/blocked_product.h"
+#include "kernels/vector_math.h"
+
+namespace ortolan {
+namespace {
+
+bool HasDenseRows(const MatrixView& matrix) { return matrix.column_stride == 1 || matrix.columns <= 1; }
+
+// Read in place if its rows are dense, and otherwise copied a block at a time.
+class LeftMatrix final : public LeftOperand {
+ public:
+  LeftMatrix(const MatrixView& matrix, std::span<const BatchOffsets> batch, const PanelKernels& kernels)
+      : matrix_(matrix), batch_(batch), kernels_(kernels) {}
+
+  int64_t RunDepth() const override { return matrix_.columns; }
+
+  int64_t ScratchBytes(int64_t rows, int64_t depth) const override {
+    return HasDenseRows(matrix_) ? 0 : rows * RoundUp(depth, kernels_.lanes) * kFloatBytes;
+  }
+
+  LeftRows Fetch(int64_t product, IndexRange rows, IndexRange depth, std::byte* scratch) const override {
+    if (depth.size() == 0) return {};
+    MatrixView block = Block(matrix_, rows, depth);
+    block.data += batch_[product].a;
+    if (HasDenseRows(matrix_)) return {block.data, block.row_stride};
+    auto* copy = reinterpret_cast<float*>(scratch);
+    const int64_t stride = RoundUp(depth.size(), kernels_.lanes);
+    kernels_.pack(block, copy, stride);
+    return {copy, stride};
+  }
+
+ private:
+  const MatrixView& matrix_;
+  std::span<const BatchOffsets> batch_;
+  const PanelKernels& kernels_;
+};
+
+// Packed a block at a time, unless it is compact already or used too few times to repay that.
+class RightMatrix final : public RightOperand {
+ public:
+  RightMatrix(const MatrixView& matrix, std::span<const BatchOffsets> batch, int64_t uses, Isa isa)
+      : matrix_(matrix),
+        batch_(batch),
+        layout_(matrix.columns, isa),
+        compact_(matrix.row_stride == matrix.columns &&
+                 (layout_.panels() == 1 || matrix.rows * matrix.columns * kFloatBytes <= CoreCaches().level1 / 2)),
+        in_place_(matrix.column_stride == 1 && (compact_ || uses <= 2 * PanelKernels::kTileRows)) {}
+
+  const PanelLayout& Layout() const override { return layout_; }
+
+  // In place, each row of a block is a stream from memory, and processors follow only so many.
+  int64_t DepthLimit() const override { return in_place_ && !compact_ ? 16 : kMostBlockDepth; }
+
+  int64_t ScratchBytes(int64_t depth) const override {
+    return InPlace(layout_.Columns(layout_.panels() - 1)) ? 0 : (depth + 1) * layout_.width() * kFloatBytes;
+  }
+
+  Panel Fetch(int64_t product, int64_t panel, IndexRange depth, std::byte* scratch) const override {
+    if (depth.size() == 0) return {};
+    const IndexRange columns = layout_.Columns(panel);
+    MatrixView block = Block(matrix_, depth, columns);
+    block.data += batch_[product].b;
+    if (InPlace(columns)) return {block.data, block.row_stride};
+    auto* copy = reinterpret_cast<float*>(scratch);
+    layout_.kernels().pack(block, copy, block.columns);
+    std::fill_n(copy + block.rows * block.columns, layout_.kernels().lanes, 0.0F);
+    return {copy, block.columns};
+  }
+
+  Upcoming Peek(int64_t /*product*/, int64_t /*panel*/, IndexRange /*depth*/) const override { return {}; }
+
+ private:
+  bool InPlace(IndexRange columns) const { return in_place_ && (columns.size() & (layout_.kernels().lanes - 1)) == 0; }
+
+  const MatrixView& matrix_;
+  std::span<const BatchOffsets> batch_;
+  PanelLayout layout_;
+  bool compact_, in_place_;
+};
+
+// Whether both operands lie along the depth, and one is too thin to fill a panel or to repay transposing the other.
+bool SuitsDotProducts(const MatrixView& a, const MatrixView& b) {
+  return a.column_stride == 1 && b.row_stride == 1 && a.columns >= 128 && std::min(a.rows, b.columns) <= 2;
+}
+
+void MultiplyByDotProducts(const Context& context, const MatrixView& a, const MatrixView& b, float* c, int64_t c_stride,
+                           std::span<const BatchOffsets> batch, const Epilogue& epilogue, Isa isa) {
+  const auto& math = Kernels<VectorMath>(isa);
+  const int64_t results = a.rows * b.columns;
+  const bool by_rows = a.rows > b.columns;  // The larger operand is read once.
+  context.ParallelFor(std::ssize(batch) * results, 50 + static_cast<double>(a.columns) / 4, [&](Chunk chunk) {
+    for (int64_t item = chunk.begin; item < chunk.end; ++item) {
+      const BatchOffsets& offsets = batch[item / results];
+      const int64_t result = item % results;
+      const int64_t row = by_rows ? result / b.columns : result % a.rows;
+      const int64_t column = by_rows ? result % b.columns : result / a.rows;
+      const int64_t at = offsets.c + row * c_stride + column;
+      float value = epilogue.scale * math.dot(a.data + offsets.a + row * a.row_stride,
+                                              b.data + offsets.b + column * b.column_stride, a.columns);
+      if (epilogue.bias != nullptr) value += epilogue.bias[column];
+      if (epilogue.residual != nullptr) value += epilogue.residual[at];
+      if (epilogue.activation.kind != Activation::kNone) math.activate(epilogue.activation, &value, &value, 1);
+      c[at] = value;
+    }
+  });
+}
+
+// Whether a product is too small for threads, and for blocks. Planning it would take longer than the arithmetic.
+bool IsTiny(const MatrixView& a, int64_t columns) {
+  constexpr int64_t kLongestSide = 256, kMostSteps = 1 << 17;
+  const auto fits = [](int64_t side) { return side > 0 && side <= kLongestSide; };
+  return HasDenseRows(a) && fits(a.rows) && fits(a.columns) && fits(columns) &&
+         a.rows * a.columns * columns <= kMostSteps;
+}
+
+template <class PanelOf>
+void MultiplyTiny(const MatrixView& a, const PanelLayout& layout, PanelOf panel_of, float* c, int64_t c_stride,
+                  const Epilogue& epilogue) {
+  for (int64_t panel = 0; panel < layout.panels(); ++panel) {
+    const IndexRange columns = layout.Columns(panel);
+    layout.kernels().multiply({a.rows, columns.size(), a.columns, LeftRows{a.data, a.row_stride},
+                               panel_of(panel, columns), c + columns.begin, c_stride,
+                               FinishAt(epilogue, columns.begin, columns.begin)});
+  }
+  ActivateUnlessClamped(epilogue.activation, c, a.rows, layout.columns(), c_stride, layout.isa());
+}
+
+void MultiplyBatch(const Context& context, const MatrixView& a, const RightOperand& b, float* c, int64_t c_stride,
+                   std::span<const BatchOffsets> batch, const Epilogue& epilogue) {
+  Multiply(context, {std::ssize(batch), a.rows, a.columns, LeftMatrix(a, batch, b.Layout().kernels()), b, c, c_stride,
+                     [&](int64_t product) { return ResultOffsets{batch[product].c}; }, epilogue});
+}
+
+}  // namespace
+
+PackedMatrix::PackedMatrix(const Context& context, const MatrixView& b, Isa isa) {
+  const auto panels = std::make_shared<Panels>(1, b.rows, b.columns, isa);
+  const PanelLayout& layout = panels->layout();
+  ForEachBlock(context, layout, 1, b.rows, 256, [&](int64_t /*matrix*/, int64_t panel, IndexRange rows) {
+    const MatrixView block = Block(b, rows, layout.Columns(panel));
+    layout.kernels().pack(block, panels->Row(0, panel, rows.begin), block.columns);
+  });
+  panels_ = panels;
+}
+
+int64_t PackedMatrix::rows() const { return panels_->depth(); }
+int64_t PackedMatrix::columns() const { return panels_->layout().columns(); }
+
+void Gemm(const Context& context, const MatrixView& a, const PackedMatrix& b, float* c, int64_t c_stride,
+          const Epilogue& epilogue) {
+  const Panels& panels = b.panels();
+  if (IsTiny(a, b.columns())) {
+    const auto packed = [&](int64_t panel, IndexRange columns) {
+      return Panel{panels.Row(0, panel, 0), columns.size()};
+    };
+    return MultiplyTiny(a, panels.layout(), packed, c, c_stride, epilogue);
+  }
+  const BatchOffsets only[1] = {};
+  MultiplyBatch(context, a, PackedOperand(panels), c, c_stride, only, epilogue);
+}
+
+void Gemm(const Context& context, const MatrixView& a, const MatrixView& b, float* c, int64_t c_stride,
+          std::span<const BatchOffsets> batch, const Epilogue& epilogue, Isa isa) {
+  if (batch.empty() || a.rows == 0 || b.columns == 0) return;
+  if (SuitsDotProducts(a, b)) return MultiplyByDotProducts(context, a, b, c, c_stride, batch, epilogue, isa);
+  const bool whole_vectors = b.column_stride == 1 && b.columns % PanelKernels::kMostLanes == 0;
+  if (whole_vectors && batch.size() == 1 && batch[0].a == 0 && batch[0].c == 0 && IsTiny(a, b.columns)) {
+    const auto in_place = [&](int64_t /*panel*/, IndexRange columns) {
+      return Panel{b.data + batch[0].b + columns.begin, b.row_stride};
+    };
+    return MultiplyTiny(a, PanelLayout(b.columns, isa), in_place, c, c_stride, epilogue);
+  }
+  MultiplyBatch(context, a, RightMatrix(b, batch, a.rows, isa), c, c_stride, batch, epilogue);
+}
+
+}  // namespace ortolan

@@ -1,0 +1,159 @@
+#include "kernels/panel_kernels.h"
+
+#include "kernels/simd/lanes.h"
+#include "kernels/simd/runs.h"
+#include "kernels/simd/tile.h"
+
+namespace ortolan::ORTOLAN_ISA {
+namespace {
+
+// A tile of sums takes three quarters of the registers, which leaves room for a row of the panel and a factor.
+constexpr int kTileRows = PanelKernels::kTileRows;
+constexpr int kTileVectors = kRegisters / 8;
+constexpr int kLineFloats = kAlignment / sizeof(float);
+static_assert(kLanes <= PanelKernels::kMostLanes && kTileVectors * kLanes <= PanelKernels::kMostColumns);
+
+// Walks over memory that will soon be needed, often by less than a cache line at a time.
+struct Lookahead {
+  uintptr_t next;
+  int64_t step;
+
+  void Advance() {
+    __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+    next += step;
+  }
+};
+
+template <int kVectors>
+constexpr int kPrefetchesPerStep = Min(2, (kVectors * kLanes + kLineFloats - 1) / kLineFloats);
+
+template <int kRows, int kVectors>
+[[gnu::always_inline]] inline void PrefetchTile(const float* tile, int64_t stride) {
+  ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row, tile += stride) {
+    ORTOLAN_UNROLL for (int column = 0; column < kVectors * kLanes; column += kLineFloats) {
+      __builtin_prefetch(tile + column, 0, 2);
+    }
+  }
+}
+
+// Computes rows `begin` to `end`, which are whole tiles.
+template <int kRows, int kVectors>
+void MultiplyTiles(const PanelProduct& product, int64_t begin, int64_t end, Lookahead& shared_lookahead) {
+  Lookahead lookahead = shared_lookahead;
+  for (int64_t first_row = begin; first_row < end; first_row += kRows) {
+    const int64_t offset = first_row * product.c_stride;
+    PrefetchTile<kRows, kVectors>(product.c + offset, product.c_stride);
+    if (const float* addend = product.finish.addend; addend != nullptr && addend != product.c) {
+      PrefetchTile<kRows, kVectors>(addend + offset, product.c_stride);
+    }
+
+    Vec sums[kRows][kVectors];
+    ORTOLAN_UNROLL for (auto& row : sums) { ORTOLAN_UNROLL for (Vec& sum : row) sum = Vec{}; }
+    const float* b = product.b.data;
+    const int64_t b_stride = product.b.stride, depth = product.run_depth;
+    for (int64_t run = 0; run < product.a.runs; ++run) {
+      // Counting up to zero from the ends of the rows saves a register and a comparison.
+      const float* ends[kRows];
+      ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
+        ends[row] = depth + (product.a.table != nullptr ? product.a.table[run * product.rows + first_row + row]
+                                                        : product.a.data + (first_row + row) * product.a.stride);
+      }
+      for (int64_t k = -depth; k != 0; ++k, b += b_stride) {
+        ORTOLAN_UNROLL for (int line = 0; line < kPrefetchesPerStep<kVectors>; ++line) lookahead.Advance();
+        Vec weights[kVectors];
+        ORTOLAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) weights[vector] = Load(b + vector * kLanes);
+        ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
+          const Vec factor = Splat(ends[row][k]);
+          ORTOLAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
+            sums[row][vector] = MultiplyAdd(factor, weights[vector], sums[row][vector]);
+          }
+        }
+      }
+    }
+
+    const TilePlace place = {offset, 0, product.c_stride, static_cast<int>(product.columns) - (kVectors - 1) * kLanes};
+    if (kMasksAreFree || place.last_lanes < kLanes) {
+      StoreTile<true>(sums, product.finish, product.c, place);
+    } else {
+      StoreTile<false>(sums, product.finish, product.c, place);
+    }
+  }
+  shared_lookahead = lookahead;
+}
+
+template <int kVectors = kTileVectors>
+void Multiply(const PanelProduct& product) {
+  if constexpr (kVectors > 1) {
+    if (product.columns <= (kVectors - 1) * kLanes) return Multiply<kVectors - 1>(product);
+  }
+  static constexpr decltype(&MultiplyTiles<1, 1>) kByHeight[kTileRows] = {
+      MultiplyTiles<1, kVectors>, MultiplyTiles<2, kVectors>, MultiplyTiles<3, kVectors>,
+      MultiplyTiles<4, kVectors>, MultiplyTiles<5, kVectors>, MultiplyTiles<6, kVectors>};
+
+  const int64_t rows = product.rows, tiles = (rows + kTileRows - 1) / kTileRows;
+  Lookahead lookahead = {reinterpret_cast<uintptr_t>(&product), 0};
+  if (product.upcoming.size > 0 && product.run_depth > 0) {
+    const int64_t prefetches = tiles * product.a.runs * product.run_depth * kPrefetchesPerStep<kVectors>;
+    const auto bytes = static_cast<int64_t>(product.upcoming.size * sizeof(float));
+    lookahead = {reinterpret_cast<uintptr_t>(product.upcoming.data), (bytes + prefetches - 1) / prefetches};
+  }
+  if (tiles == 1) return kByHeight[rows - 1](product, 0, rows, lookahead);
+
+  // Tiles of nearly equal height, since a last one of a row or two would wait for its own sums.
+  const int64_t height = rows / tiles, in_taller_tiles = rows % tiles * (height + 1);
+  if (in_taller_tiles > 0) kByHeight[height](product, 0, in_taller_tiles, lookahead);
+  kByHeight[height - 1](product, in_taller_tiles, rows, lookahead);
+}
+
+// Transposes at most a vector's worth each way.
+template <bool kRagged>
+void PackSquare(const float* from, int64_t column_stride, int rows, int columns, float* to, int64_t stride) {
+  Vec square[kLanes];
+  ORTOLAN_UNROLL for (int lane = 0; lane < kLanes; ++lane) {
+    square[lane] = kRagged && lane >= columns ? Vec{} : LoadPart(from + lane * column_stride, kRagged, rows);
+  }
+  Transpose(square);
+  ORTOLAN_UNROLL for (int lane = 0; lane < kLanes; ++lane) {
+    if (!kRagged || lane < rows) StorePart(to + lane * stride, square[lane], kRagged, columns);
+  }
+}
+
+void Pack(const MatrixView& view, float* to, int64_t stride) {
+  const auto [from, rows, columns, row_stride, column_stride] = view;
+  if (column_stride == 1) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const float* source = from + row * row_stride;
+      ForEachPiece(columns, [=](auto piece) { piece.Write(to + row * stride, piece.Read(source)); });
+    }
+  } else if (row_stride == 1) {
+    for (int64_t column = 0; column < columns; column += kLanes) {
+      const auto width = static_cast<int>(Min<int64_t>(kLanes, columns - column));
+      for (int64_t row = 0; row < rows; row += kLanes) {
+        const auto height = static_cast<int>(Min<int64_t>(kLanes, rows - row));
+        (width == kLanes && height == kLanes ? PackSquare<false>
+                                             : PackSquare<true>)(from + column * column_stride + row, column_stride,
+                                                                 height, width, to + row * stride + column, stride);
+      }
+    }
+  } else {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t column = 0; column < columns; ++column) {
+        to[row * stride + column] = from[row * row_stride + column * column_stride];
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace ortolan::ORTOLAN_ISA
+
+namespace ortolan {
+
+template <>
+const PanelKernels& CompiledFor<PanelKernels, ORTOLAN_ISA::kIsa>() {
+  using namespace ORTOLAN_ISA;
+  static constexpr PanelKernels kFamily = {kLanes, kTileVectors * kLanes, Multiply<>, Pack};
+  return kFamily;
+}
+
+}  // namespace ortolan

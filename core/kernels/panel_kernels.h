@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/dispatch.h"
+#include "kernels/finish.h"
+#include "kernels/gemm.h"
+
+namespace ortolan {
+
+// Rows of a left-hand side, read where they lie.
+struct LeftRows {
+  const float* data = nullptr;
+  int64_t stride = 0;
+
+  // Instead of those, each row may be pieced together from equally long runs, which start at table[run][row].
+  const float* const* table = nullptr;
+  int64_t runs = 1;
+};
+
+// A strip of a right-hand side that is a few vectors wide. Its rows are read in whole vectors, even past their end.
+struct Panel {
+  const float* data = nullptr;
+  int64_t stride = 0;
+};
+
+// Memory that will soon be read.
+struct Upcoming {
+  const float* data = nullptr;
+  int64_t size = 0;
+};
+
+// c = finish(a b), for at least one row and one column.
+struct PanelProduct {
+  int64_t rows, columns;
+  int64_t run_depth;  // The whole depth is this many for each run of `a`.
+  LeftRows a;
+  Panel b;
+  float* c;
+  int64_t c_stride;
+  Finish finish;
+  Upcoming upcoming;  // Brought into the level-2 cache at an even pace during the product.
+};
+
+struct PanelKernels {
+  // Products run fastest on a multiple of this many rows.
+  static constexpr int kTileRows = 6;
+  // On any instruction set.
+  static constexpr int kMostLanes = 16, kMostColumns = 64;
+
+  int lanes;
+  int widest_panel;
+
+  void (*multiply)(const PanelProduct& product);
+
+  // Copies a matrix into dense rows that are `stride` apart.
+  void (*pack)(const MatrixView& matrix, float* to, int64_t stride);
+};
+
+}  // namespace ortolan

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "base/context.h"
+#include "base/cpu.h"
+#include "base/function_ref.h"
+#include "kernels/index_range.h"
+#include "kernels/panel_kernels.h"
+
+namespace ortolan {
+
+inline constexpr int64_t kFloatBytes = sizeof(float);
+
+// Uninitialised floats from the heap.
+class HeapFloats {
+ public:
+  explicit HeapFloats(int64_t count)
+      : bytes_(CheckedMultiply(count, kFloatBytes)), data_(static_cast<float*>(Heap().Allocate(bytes_))) {}
+  HeapFloats(const HeapFloats&) = delete;
+  HeapFloats& operator=(const HeapFloats&) = delete;
+  ~HeapFloats() { Heap().Free(data_, bytes_); }
+
+  float* data() const { return data_; }
+
+ private:
+  int64_t bytes_;
+  float* data_;
+};
+
+// How the columns of a right-hand side divide into panels: as few as can be, and as even.
+class PanelLayout {
+ public:
+  PanelLayout(int64_t columns, Isa isa);
+
+  Isa isa() const { return isa_; }
+  const PanelKernels& kernels() const { return *kernels_; }
+  int64_t columns() const { return columns_; }
+  int64_t panels() const { return panels_; }
+  int64_t width() const { return width_; }  // Of every panel but the last, which may be narrower. Whole vectors.
+
+  IndexRange Columns(int64_t panel) const { return {panel * width_, std::min(columns_, (panel + 1) * width_)}; }
+
+  // The cost of multiplying one element of a left-hand side by a row of a panel.
+  double cycles_per_step() const { return 0.5 * static_cast<double>(width_) / kernels_->lanes; }
+
+ private:
+  Isa isa_;
+  const PanelKernels* kernels_;
+  int64_t columns_, panels_ = 1, width_;
+};
+
+// Right-hand sides of one size, as [matrix, panel, row, column] with no padding but a vector at the very end.
+class Panels {
+ public:
+  // Leaves the matrices uninitialised.
+  Panels(int64_t matrices, int64_t depth, int64_t columns, Isa isa);
+
+  const PanelLayout& layout() const { return layout_; }
+  int64_t matrices() const { return matrices_; }
+  int64_t depth() const { return depth_; }
+
+  float* Row(int64_t matrix, int64_t panel, int64_t row) const {
+    const IndexRange columns = layout_.Columns(panel);
+    return floats_.data() + (matrix * layout_.columns() + columns.begin) * depth_ + row * columns.size();
+  }
+
+  Upcoming Rows(int64_t matrix, int64_t panel, IndexRange rows) const {
+    return {Row(matrix, panel, rows.begin), rows.size() * layout_.Columns(panel).size()};
+  }
+
+ private:
+  PanelLayout layout_;
+  int64_t matrices_, depth_;
+  HeapFloats floats_;
+};
+
+// Covers `matrices` matrices of `depth` rows with blocks of one panel and at most `most_rows`, in parallel.
+void ForEachBlock(const Context& context, const PanelLayout& layout, int64_t matrices, int64_t depth, int64_t most_rows,
+                  FunctionRef<void(int64_t matrix, int64_t panel, IndexRange rows)> body);
+
+inline MatrixView Block(const MatrixView& matrix, IndexRange rows, IndexRange columns) {
+  return {matrix.data + rows.begin * matrix.row_stride + columns.begin * matrix.column_stride, rows.size(),
+          columns.size(), matrix.row_stride, matrix.column_stride};
+}
+
+}  // namespace ortolan

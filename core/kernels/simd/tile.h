@@ -1,0 +1,60 @@
+#pragma once
+
+// Small arrays of vectors that stay in registers, which they do only if every loop over them is unrolled.
+
+#include "kernels/finish.h"
+#include "kernels/simd/vec.h"
+
+#define ORTOLAN_UNROLL _Pragma("GCC unroll 16")
+
+namespace ortolan::ORTOLAN_ISA {
+
+// Whether a part of a vector loads and stores as fast as a whole one, so that one piece of code serves for both.
+inline constexpr bool kMasksAreFree = kIsa == Isa::kAvx512;
+
+// These take a vector of which only the first `lanes` exist if it is `ragged`.
+[[gnu::always_inline]] inline Vec LoadPart(const float* from, bool ragged, int lanes) {
+  return ragged ? LoadFirst(from, lanes) : Load(from);
+}
+
+[[gnu::always_inline]] inline void StorePart(float* to, Vec value, bool ragged, int lanes) {
+  ragged ? StoreFirst(to, value, lanes) : Store(to, value);
+}
+
+// Where a tile's results go.
+struct TilePlace {
+  int64_t offset;  // From the first result, and from the first addend.
+  int64_t column;  // From the first bias.
+  int64_t stride;
+  int last_lanes;  // Of each row's last vector, if the tile is ragged.
+};
+
+// Finishes a tile of sums and stores it.
+template <bool kRagged, int kRows, int kVectors>
+[[gnu::always_inline]] inline void StoreTile(Vec (&sums)[kRows][kVectors], const Finish& finish, float* y,
+                                             TilePlace place) {
+  const auto add = [&](const float* terms, int64_t stride) __attribute__((always_inline)) {
+    ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row, terms += stride) {
+      ORTOLAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
+        sums[row][vector] += LoadPart(terms + vector * kLanes, kRagged && vector == kVectors - 1, place.last_lanes);
+      }
+    }
+  };
+  if (const float scale = finish.scale; scale != 1) {
+    ORTOLAN_UNROLL for (auto& row : sums) { ORTOLAN_UNROLL for (Vec& sum : row) sum *= scale; }
+  }
+  if (finish.bias != nullptr) add(finish.bias + place.column, 0);
+  if (finish.addend != nullptr) add(finish.addend + place.offset, place.stride);
+  if (finish.clamps) {
+    const Vec low = Splat(finish.low), high = Splat(finish.high);
+    ORTOLAN_UNROLL for (auto& row : sums) { ORTOLAN_UNROLL for (Vec& sum : row) sum = Min(Max(sum, low), high); }
+  }
+  y += place.offset;
+  ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row, y += place.stride) {
+    ORTOLAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
+      StorePart(y + vector * kLanes, sums[row][vector], kRagged && vector == kVectors - 1, place.last_lanes);
+    }
+  }
+}
+
+}  // namespace ortolan::ORTOLAN_ISA
