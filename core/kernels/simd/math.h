@@ -10,6 +10,7 @@
 namespace ortolan::ORTOLAN_ISA {
 
 inline constexpr float kInfinity = __builtin_inff();
+inline constexpr float kLowest = -__FLT_MAX__;
 inline constexpr float kLog2E = 1.44269504F;
 
 // ln 2 in two parts, the first so short that its product with any exponent is exact.

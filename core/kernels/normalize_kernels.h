@@ -1,0 +1,47 @@
+#pragma once
+
+// What Softmax and NormalizeRows ask of each instruction set.
+
+#include <cstdint>
+
+#include "kernels/dispatch.h"
+
+namespace ortolan {
+
+// `columns` softmaxes side by side, each over `length` values that are `inner` apart.
+struct SoftmaxStrip {
+  static constexpr int64_t kMostColumns = 64;
+
+  const float* x;
+  float* y;
+  int64_t length, inner, columns;
+  bool logarithm;
+};
+
+// One for each column of a strip.
+struct alignas(64) SoftmaxTotals {
+  float maxima[SoftmaxStrip::kMostColumns];  // Never minus infinity, so that they can be subtracted from it.
+  float sums[SoftmaxStrip::kMostColumns];    // Of exp(x - maximum).
+};
+
+struct Moments {
+  double mean, variance;  // An RMS norm takes the mean for 0.
+};
+
+struct RowNormProblem;
+
+// Each computation comes whole, and in two halves for rows so long that they are measured a segment at a time.
+struct NormalizeKernels {
+  // Of `count` strips, `length * inner` apart.
+  void (*softmax)(const SoftmaxStrip& first, int64_t count);
+  // Also leaves exp(x - maximum) in y, unless the logarithm is wanted.
+  void (*measure_softmax)(const SoftmaxStrip& strip, SoftmaxTotals& totals);
+  // Divides y by the sums, or writes x - maximum - log(sum).
+  void (*finish_softmax)(const SoftmaxStrip& strip, const SoftmaxTotals& totals);
+
+  void (*normalize)(const RowNormProblem& problem, int64_t first_row, int64_t end_row);
+  Moments (*measure_row)(const float* x, int64_t count, bool centered);
+  void (*finish_row)(const RowNormProblem& problem, int64_t row, int64_t first_column, int64_t count, Moments moments);
+};
+
+}  // namespace ortolan
