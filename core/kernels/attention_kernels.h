@@ -1,0 +1,50 @@
+#pragma once
+
+// What Attend asks of each instruction set.
+
+#include <cstdint>
+
+#include "kernels/attention.h"
+#include "kernels/dispatch.h"
+
+namespace ortolan {
+
+// Keys are taken this many at a time. Their scores, a panel's queries and its outputs fill the level 1 cache.
+inline constexpr int64_t kKeyTile = 64;
+// The panels of a block reuse each tile of keys and values while it is in the cache. Every panel width divides this.
+inline constexpr int64_t kMostRowsPerBlock = 192;
+
+// One query of one head.
+struct AttentionRow {
+  const float* query;
+  const float* mask;  // Or null.
+  float* output;
+  int64_t first_key, end_key;  // What it sees. Neither falls from one row to the next.
+};
+
+// Rows that share a key head, and the keys to take now.
+struct AttentionBlock {
+  const AttentionRow* rows;
+  int64_t row_count;
+  const float *key, *value;
+  int64_t first_key, end_key;
+  bool partial;  // Whether the outputs are partial results, laid out as lean_attention.h says.
+};
+
+// One way to compute a block.
+struct AttentionMethod {
+  int64_t (*scratch_floats)(const AttentionProblem& problem, int64_t rows);
+  void (*attend)(const Context& context, const AttentionProblem& problem, const AttentionBlock& block, float* scratch);
+};
+
+// Vectors run across the rows. Takes any strides.
+struct PanelAttention : AttentionMethod {
+  int64_t lanes, panel_rows;
+};
+
+// Vectors run along a row, for when there are too few rows to fill one. Keys and values have dense columns.
+struct RowAttention : AttentionMethod {
+  int64_t most_rows;
+};
+
+}  // namespace ortolan

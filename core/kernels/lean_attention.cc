@@ -1,0 +1,52 @@
+#include "kernels/lean_attention.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace ortolan {
+
+LeanDivision::LeanDivision(std::span<const int64_t> tiles_of_tasks, int64_t workers) {
+  const int64_t total = std::accumulate(tiles_of_tasks.begin(), tiles_of_tasks.end(), int64_t{0});
+  int64_t room = 0;  // In the run of the latest worker.
+  for (int64_t task = 0; task < std::ssize(tiles_of_tasks); ++task) {
+    const int64_t first_part = std::ssize(parts_), tiles = tiles_of_tasks[task];
+    for (int64_t tile = 0; tile < tiles;) {
+      if (room == 0) {
+        room = total / workers + (std::ssize(first_parts_) < total % workers);
+        first_parts_.push_back(std::ssize(parts_));
+      }
+      const int64_t taken = std::min(room, tiles - tile);
+      parts_.push_back({task, tile, tile + taken});
+      tile += taken;
+      room -= taken;
+    }
+    const int64_t first_slot = slots_, parts = std::ssize(parts_) - first_part;
+    if (parts == 1) continue;
+    for (Part& part : std::span(parts_).subspan(first_part)) {
+      part.slot = slots_++;
+      part.first_slot = first_slot;
+      part.slots = parts;
+    }
+  }
+  first_parts_.push_back(std::ssize(parts_));
+}
+
+void MergePartials(const float* partials, int64_t count, int64_t stride, int64_t value_size, bool zero_when_all_masked,
+                   float* output) {
+  const auto extra = [&](int64_t part, int64_t which) { return partials[part * stride + value_size + which]; };
+  float maximum = extra(0, kPartialMaximum);
+  for (int64_t part = 1; part < count; ++part) maximum = std::max(maximum, extra(part, kPartialMaximum));
+  const auto weight = [&](int64_t part) { return std::exp(extra(part, kPartialMaximum) - maximum); };
+  float sum = 0;
+  for (int64_t part = 0; part < count; ++part) sum += weight(part) * extra(part, kPartialSum);
+
+  std::fill_n(output, value_size, 0.0F);
+  if (sum == 0 && zero_when_all_masked) return;
+  for (int64_t part = 0; part < count; ++part) {
+    const float share = weight(part) / sum;
+    for (int64_t i = 0; i < value_size; ++i) output[i] += share * partials[part * stride + i];
+  }
+}
+
+}  // namespace ortolan

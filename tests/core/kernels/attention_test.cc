@@ -1,0 +1,227 @@
+#include "kernels/attention.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "kernels/lean_attention.h"
+#include "kernels/support.h"
+
+namespace ortolan::testing {
+namespace {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity(), kNan = std::numeric_limits<float>::quiet_NaN();
+constexpr float kLowest = std::numeric_limits<float>::lowest();
+
+using Shape = std::array<int64_t, 4>;
+using Order = std::array<int, 4>;  // Outermost axis first.
+constexpr Order kHeadsFirst = {0, 1, 2, 3}, kRowsFirst = {0, 2, 1, 3}, kTransposed = {0, 1, 3, 2};
+
+// An axis of size 1 repeats.
+template <class T>
+Heads<T> View(T* data, const Shape& shape, const Order& order) {
+  Shape strides{};
+  for (int64_t i = 3, stride = 1; i >= 0; stride *= shape[order[i--]])
+    strides[order[i]] = shape[order[i]] == 1 ? 0 : stride;
+  return {data, strides[0], strides[1], strides[2], strides[3]};
+}
+
+template <class T>
+T* RowOf(const Heads<T>& heads, int64_t batch, int64_t head, int64_t row) {
+  return heads.data + batch * heads.batch_stride + head * heads.head_stride + row * heads.row_stride;
+}
+
+// A problem that owns its arrays.
+struct Example {
+  Example(Random& random, const AttentionProblem& sizes, const Order& order = kRowsFirst) : problem(sizes) {
+    problem.scale = 0.5;
+    problem.query = Fill(random, query, {sizes.batch, sizes.heads, sizes.queries, sizes.head_size}, order);
+    problem.key = Fill(random, key, {sizes.batch, sizes.key_heads, sizes.keys, sizes.head_size}, order);
+    problem.value = Fill(random, value, {sizes.batch, sizes.key_heads, sizes.keys, sizes.value_size}, order);
+  }
+
+  static Heads<const float> Fill(Random& random, std::vector<float>& data, const Shape& shape, const Order& order) {
+    data = random.Floats(shape[0] * shape[1] * shape[2] * shape[3]);
+    return View<const float>(data.data(), shape, order);
+  }
+
+  AttentionProblem problem;
+  std::vector<float> query, key, value, mask;
+};
+
+void PlainRow(const AttentionProblem& p, int64_t batch, int64_t head, int64_t row, double* output) {
+  const int64_t key_head = head / (p.heads / p.key_heads), position = row + (p.offsets ? p.offsets[batch] : 0);
+  const int64_t keys = p.key_counts ? p.key_counts[batch] : p.keys;
+  std::vector<double> scores(keys, -kInfinity);
+  double maximum = kLowest, sum = 0;
+  const float* query = RowOf(p.query, batch, head, row);
+  for (int64_t k = 0; k < keys; ++k) {
+    if ((p.keys_before >= 0 && position - k > p.keys_before) || (p.keys_after >= 0 && k - position > p.keys_after))
+      continue;
+    const float* key = RowOf(p.key, batch, key_head, k);
+    double score = 0;
+    for (int64_t i = 0; i < p.head_size; ++i)
+      score += double{query[i * p.query.column_stride]} * key[i * p.key.column_stride];
+    score *= p.scale;
+    if (p.softcap > 0) score = p.softcap * std::tanh(score / p.softcap);
+    if (p.mask.data) score += RowOf(p.mask, batch, head, row)[k * p.mask.column_stride];
+    scores[k] = score;
+    maximum = std::max(maximum, score);
+  }
+  for (double& score : scores) sum += score = std::exp(score - maximum);
+  if (p.keys == 0 || (sum == 0 && p.zero_when_all_masked)) return;
+  for (int64_t k = 0; k < keys; ++k) {
+    const float* value = RowOf(p.value, batch, key_head, k);
+    const double weight = scores[k];
+    for (int64_t i = 0; i < p.value_size; ++i) output[i] += weight * value[i * p.value.column_stride];
+  }
+  for (int64_t i = 0; i < p.value_size; ++i) output[i] /= sum;
+}
+
+Shape OutputShape(const AttentionProblem& p) { return {p.batch, p.heads, p.queries, p.value_size}; }
+
+std::vector<float> Compute(const Context& context, AttentionProblem p, Isa isa) {
+  std::vector<float> output(p.batch * p.heads * p.queries * p.value_size, 7);
+  p.output = View(output.data(), OutputShape(p), kRowsFirst);
+  Attend(context, p, isa);
+  return output;
+}
+
+void Check(const AttentionProblem& p) {
+  INFO(Format("batch {}, heads {} on {}, {} by {}, sizes {} and {}, window {} {}", p.batch, p.heads, p.key_heads,
+              p.queries, p.keys, p.head_size, p.value_size, p.keys_before, p.keys_after));
+  std::vector<double> expected(p.batch * p.heads * p.queries * p.value_size);
+  const Heads<double> view = View(expected.data(), OutputShape(p), kRowsFirst);
+  for (int64_t i = 0; i < p.batch * p.heads * p.queries; ++i) {
+    const int64_t batch = i / p.queries / p.heads, head = i / p.queries % p.heads, row = i % p.queries;
+    PlainRow(p, batch, head, row, RowOf(view, batch, head, row));
+  }
+  ForEachSetting([&](const Context& context, Isa isa) {
+    CHECK(Difference(Compute(context, p, isa), expected, {2e-6, 2e-6}) == "");
+  });
+}
+
+TEST_CASE("attention matches the plain formula for any sizes, strides, masks and bounds") {
+  Random random(1);
+  for (int round = 0; round < 250; ++round) {
+    const int64_t batch = random.Between(1, 2), key_heads = random.Between(1, 2);
+    const int64_t heads = key_heads * random.Pick({1, 1, 3}), queries = random.Pick({1, 1, 2, 5, 17, 50});
+    const int64_t keys = queries < 3 ? random.Pick({1, 16, 65, 700}) : random.Pick({1, 3, 64, 67, 131});
+    const auto size = [&] { return queries < 6 ? random.Pick({1, 5, 16, 35, 64, 130}) : random.Pick({1, 5, 8, 19}); };
+    Example example(random, {batch, heads, key_heads, queries, keys, size(), size()},
+                    random.Pick({kHeadsFirst, kRowsFirst, kRowsFirst, kTransposed}));
+    AttentionProblem& problem = example.problem;
+    if (!random.OneIn(3)) {
+      Shape shape = {batch, heads, queries, keys};
+      for (int64_t& axis : shape) axis = random.OneIn(3) ? 1 : axis;
+      problem.mask = Example::Fill(random, example.mask, shape, random.Pick({kHeadsFirst, kHeadsFirst, kTransposed}));
+      for (float& entry : example.mask) entry = random.Pick({entry, entry, 0.0F, kLowest, -kInfinity});
+    }
+    const int64_t offsets[] = {keys - queries, random.Between(-3, keys)};
+    const int64_t key_counts[] = {random.Between(0, keys), keys};
+    if (random.OneIn(2)) problem.offsets = offsets;
+    if (random.OneIn(3)) problem.key_counts = key_counts;
+    problem.keys_before = random.Pick<int64_t>({-1, -1, -1, 0, 9, 200, INT64_MAX});
+    problem.keys_after = random.Pick<int64_t>({-1, -1, 0, 0, 4, INT64_MAX});
+    problem.softcap = random.Pick({0.0F, 0.0F, 1.5F});
+    problem.zero_when_all_masked = random.OneIn(2);
+    Check(problem);
+  }
+}
+
+TEST_CASE("attention with a size of zero") {
+  Random random(2);
+  for (const int64_t queries : {1, 20}) {
+    for (int zero = 0; zero < 6; ++zero) {
+      int64_t sizes[] = {2, 2, queries, 70, 8, 8};
+      sizes[zero] = 0;
+      Check(Example(random, {sizes[0], sizes[1], sizes[1], sizes[2], sizes[3], sizes[4], sizes[5]}).problem);
+    }
+  }
+}
+
+TEST_CASE("attention over many blocks of rows") {
+  Random random(3);
+  Example example(random, {1, 9, 9, 210, 70, 4, 3});
+  Check(example.problem);
+  Example causal(random, {1, 2, 1, 230, 230, 4, 3});
+  causal.problem.keys_after = 0;
+  Check(causal.problem);
+}
+
+TEST_CASE("masks, NaN and infinity behave as in the formula, wherever they fall among the tiles") {
+  Random random(4);
+  constexpr int64_t kKeys = 600;
+  const std::pair<int64_t, int64_t> stretches[] = {{0, kKeys}, {0, kKeys - 1}, {70, kKeys}, {333, 334}};
+  for (const int64_t queries : {1, 9}) {
+    for (const float special : {kLowest, -kInfinity, kInfinity, kNan}) {
+      for (const auto& [begin, end] : stretches) {
+        Example example(random, {1, 1, 1, queries, kKeys, 64, 8});
+        example.problem.mask = Example::Fill(random, example.mask, {1, 1, queries, kKeys}, kHeadsFirst);
+        std::fill(example.mask.begin() + begin, example.mask.begin() + end, special);
+        example.problem.zero_when_all_masked = queries == 1;
+        Check(example.problem);
+      }
+    }
+    for (const auto array : {&Example::query, &Example::key, &Example::value}) {
+      for (const float special : {kNan, kInfinity}) {
+        Example example(random, {1, 2, 2, queries, 150, 8, 8});
+        (example.*array).back() = special;
+        Check(example.problem);
+      }
+    }
+  }
+}
+
+TEST_CASE("keys beyond the count are never read") {
+  Random random(5);
+  for (const int64_t queries : {1, 20}) {
+    constexpr int64_t kReal = 77;
+    Example example(random, {1, 1, 1, queries, 200, 8, 8});
+    std::fill(example.key.begin() + kReal * 8, example.key.end(), kNan);
+    std::fill(example.value.begin() + kReal * 8, example.value.end(), kNan);
+    example.problem.key_counts = &kReal;
+    Check(example.problem);
+  }
+}
+
+TEST_CASE("a divided context gives the same bits whatever the timing") {
+  Random random(6);
+  for (const int64_t queries : {1, 4}) {
+    const Example example(random, {1, 6, 2, queries, 3000, 32, 32});
+    Check(example.problem);
+    ForEachIsa([&](Isa isa) {
+      const std::vector<float> first = Compute(WithThreads(7), example.problem, isa);
+      for (int again = 0; again < 10; ++again) CHECK(Compute(WithThreads(7), example.problem, isa) == first);
+    });
+  }
+}
+
+TEST_CASE("a lean division covers every tile once, in equal runs") {
+  Random random(7);
+  for (int round = 0; round < 100; ++round) {
+    std::vector<int64_t> tiles(random.Between(1, 9)), covered(tiles.size());
+    int64_t total = 0, slots = 0;
+    for (int64_t& count : tiles) total += count = random.Between(1, 30);
+    const int64_t workers = random.Between(1, total);
+    const LeanDivision division(tiles, workers);
+    for (int64_t worker = 0; worker < workers; ++worker) {
+      int64_t run = 0;
+      for (const LeanDivision::Part& part : division.PartsOf(worker)) {
+        CHECK(part.first_tile == std::exchange(covered[part.task], part.end_tile));
+        CHECK(part.whole() == (part.end_tile - part.first_tile == tiles[part.task]));
+        run += part.end_tile - part.first_tile;
+        if (part.whole()) continue;
+        CHECK(part.slot == slots++);
+        CHECK((part.slot == part.first_slot) == (part.first_tile == 0));
+        CHECK((slots == part.first_slot + part.slots) == (part.end_tile == tiles[part.task]));
+      }
+      CHECK((run == total / workers || run == total / workers + 1));
+    }
+    CHECK(covered == tiles);
+    CHECK(slots == division.slots());
+  }
+}
+
+}  // namespace
+}  // namespace ortolan::testing
