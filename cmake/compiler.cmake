@@ -25,6 +25,9 @@ endif()
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -fno-math-errno
                     -ffunction-sections -fdata-sections)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  add_compile_options(-fvect-cost-model=dynamic)  # At -O2, gcc otherwise leaves loops of unknown length scalar.
+endif()
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   add_link_options(-Wl,--gc-sections)
 endif()

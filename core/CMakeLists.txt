@@ -10,9 +10,12 @@ else()
   file(GLOB system CONFIGURE_DEPENDS base/posix/*.cc)
 endif()
 
+include(../cmake/families.cmake)
+ortolan_list_families(families.cc ${layers})
+
 find_package(Threads REQUIRED)
 
-add_library(ortolan_core STATIC ${base} ${system} ${kernels} ${layers})
+add_library(ortolan_core STATIC ${base} ${system} ${kernels} ${layers} ${CMAKE_CURRENT_BINARY_DIR}/families.cc)
 target_include_directories(ortolan_core PUBLIC . include)
 target_compile_definitions(ortolan_core PRIVATE $<$<BOOL:${WIN32}>:NOMINMAX>)
 target_link_libraries(ortolan_core PUBLIC Threads::Threads)

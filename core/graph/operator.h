@@ -1,0 +1,115 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "graph/attributes.h"
+
+namespace ortolan {
+
+class Call;
+class Patch;
+class Shapes;
+
+// An operator with its attributes read. It never changes, so any number of threads may run it at once.
+class Operation {
+ public:
+  virtual ~Operation() = default;
+
+  virtual void Infer(Shapes& io) const = 0;
+  virtual void Propagate(Shapes& /*io*/) const {}
+  virtual void Run(Call& call) const = 0;
+};
+
+// How many inputs or outputs a node may have. The first `least` inputs cannot be left out.
+struct Arity {
+  static constexpr uint32_t kAny = UINT32_MAX;
+
+  constexpr Arity(uint32_t exactly) : least(exactly), most(exactly) {}
+  constexpr Arity(uint32_t least, uint32_t most) : least(least), most(most) {}
+
+  uint32_t least, most;
+};
+
+// Which types the executor converts before Run, and back after it, so that an operator is written for few.
+enum class Widen : uint8_t {
+  kNothing,
+  kFloats,   // Those under 32 bits become float32.
+  kNumbers,  // So do they, and integers under 32 bits become int32, and uint32 becomes int64.
+};
+
+struct Traits {
+  static constexpr uint32_t kAllInputs = UINT32_MAX;
+
+  Arity inputs = 1;
+  Arity outputs = 1;
+  // The inputs that may arrive with any strides, as bits. The last bit stands for all later inputs too.
+  uint32_t strided = 0;
+  Widen widen = Widen::kNothing;
+  // Its outputs are, as a rule, views of its first input.
+  bool view = false;
+  // It takes or gives values that may not be tensors, or runs a graph. Its shape rule then runs at load only, and Run
+  // checks its own inputs and hands over each output with Set.
+  bool dynamic = false;
+  // Equal inputs may give other outputs, so it is never folded or merged with its twin.
+  bool impure = false;
+};
+
+// The one record of an operator. See Define.
+struct Operator {
+  std::string_view name;  // "Conv" in the default domain, else as in "ai.onnx.ml:Scaler".
+  Traits traits;
+  bool (*lower)(Patch& patch) = nullptr;
+  std::shared_ptr<const Operation> (*make)(const Operator& self, const Attributes& attributes) = nullptr;
+};
+
+using Operators = std::span<const Operator>;
+
+template <class Op>
+class OperationOf final : public Operation {
+ public:
+  explicit OperationOf(Op op) : op_(std::move(op)) {}
+
+  const Op& op() const { return op_; }
+
+  void Infer(Shapes& io) const override { op_.Infer(io); }
+  void Propagate([[maybe_unused]] Shapes& io) const override {
+    if constexpr (requires { op_.Propagate(io); }) op_.Propagate(io);
+  }
+  void Run(Call& call) const override { op_.Run(call); }
+
+ private:
+  Op op_;
+};
+
+// Gives every operator's shared pointer one control block type, which spares much code.
+std::shared_ptr<const Operation> Share(const Operation* operation);
+
+// Makes the record of a struct that has:
+//   explicit Op(const Attributes&)      if it has attributes;
+//   void Infer(Shapes&) const           its shape rule, which also checks types and sizes;
+//   void Run(Call&) const               its portable code, skipped when every output is empty;
+//   void Propagate(Shapes&) const       optional: at load, after Infer, the elements of a small integer output;
+//   static bool Lower(Patch&)           optional: rewrites a node of an older opset, or one that is better written as
+//                                       other operators, and says whether it did. It runs first, before arity checks.
+// kArguments go to the constructor after the attributes, so one struct can serve several operators.
+template <class Op, auto... kArguments>
+constexpr Operator Define(std::string_view name, Traits traits = {}) {
+  Operator record{name, traits};
+  if constexpr (requires { &Op::Lower; }) record.lower = &Op::Lower;
+  record.make = [](const Operator&, [[maybe_unused]] const Attributes& attributes) {
+    if constexpr (std::is_aggregate_v<Op>) {
+      return Share(new OperationOf<Op>(Op{kArguments...}));
+    } else {
+      return Share(new OperationOf<Op>(Op(attributes, kArguments...)));
+    }
+  };
+  return record;
+}
+
+// The record of an operator that is always written as others.
+constexpr Operator Decompose(std::string_view name, bool (*lower)(Patch& patch)) { return {name, {}, lower}; }
+
+}  // namespace ortolan

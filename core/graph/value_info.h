@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "graph/dim.h"
+#include "tensor/data_type.h"
+
+namespace ortolan {
+
+// What is known of a value before it is computed. Of a value that is not a tensor, nothing is.
+struct ValueInfo {
+  DataType type = DataType::kUnknown;
+  std::optional<Dims> shape;  // Nothing where even the rank is unknown.
+};
+
+// Prints as float32[s1, 3].
+void Print(std::string& out, const ValueInfo& info);
+
+}  // namespace ortolan

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "graph/operator.h"
+
+namespace ortolan {
+
+// Every family of this build. The build writes this function.
+std::vector<Operators> BuiltInFamilies();
+
+// Finds operators by name. It holds no record, so each must outlive it.
+class Registry {
+ public:
+  // Starts with the built-in ones.
+  Registry();
+
+  // Takes the place of one of the same name.
+  void Add(const Operator& record) { records_[record.name] = &record; }
+  const Operator* Find(std::string_view name) const;
+  // In alphabetical order.
+  std::vector<std::string_view> Names() const;
+
+ private:
+  std::unordered_map<std::string_view, const Operator*> records_;
+};
+
+}  // namespace ortolan

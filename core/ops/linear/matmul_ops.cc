@@ -1,0 +1,61 @@
+#include "ops/common/family.h"
+#include "ops/linear/matmul.h"
+
+namespace ortolan {
+namespace {
+
+struct MatMul {
+  void Infer(Shapes& io) const {
+    io.Out(0).type = io.CommonType();
+    io.Out(0).shape = MatMulShape(io.Shape(0), io.Shape(1));
+  }
+
+  void Run(Call& call) const {
+    // A vector is a row on the left and a column on the right, and that axis is missing from the result.
+    Tensor a = call.In(0), b = call.In(1);
+    Shape shape = call.OutShape(0);
+    if (b.rank() == 1) {
+      b = b.ViewAs({b.size(), 1});
+      shape.push_back(1);
+    }
+    if (a.rank() == 1) {
+      a = a.ViewAs({1, a.size()});
+      shape.insert(shape.end() - 1, 1);
+    }
+    MultiplyMatrices(call.context(), a, b, call.Out(0).ViewAs(shape));
+  }
+};
+
+// Integers are scaled as float64, since a factor may be a fraction.
+Wire Scaled(Wire x, float factor, DataType type) {
+  if (factor == 1) return x;
+  if (!IsInteger(type)) return x * factor;
+  Patch& patch = x.patch();
+  return patch.Op("Cast", {patch.Op("Cast", {x}, {{"to", DataType::kFloat64}}) * factor}, {{"to", type}});
+}
+
+// The provider fuses these steps again, as it does where an exporter wrote them one by one.
+bool LowerGemm(Patch& patch) {
+  const Attributes& attributes = patch.attributes();
+  const auto matrix = [&](size_t input, std::string_view transposed) {
+    const Shape order = attributes.Flag(transposed) ? Shape{1, 0} : Shape{0, 1};
+    return patch.Op("Transpose", {patch.In(input)}, {{"perm", order}});
+  };
+  const DataType type = patch.In(0).type();
+  const Wire y =
+      Scaled(patch.Op("MatMul", {matrix(0, "transA"), matrix(1, "transB")}), attributes.Float("alpha", 1), type);
+  const float beta = attributes.Float("beta", 1);
+  return patch.Replace(patch.Optional(2) && beta != 0 ? y + Scaled(patch.In(2), beta, type) : y);
+}
+
+}  // namespace
+
+Operators MatmulOps() {
+  static constexpr Operator kOperators[] = {
+      Define<MatMul>("MatMul", {.inputs = 2, .strided = Traits::kAllInputs, .widen = Widen::kNumbers}),
+      Decompose("Gemm", LowerGemm),
+  };
+  return kOperators;
+}
+
+}  // namespace ortolan

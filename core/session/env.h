@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+
+#include "base/log.h"
+#include "base/shelf.h"
+#include "base/thread_pool.h"
+
+namespace ortolan {
+
+class Arena;
+
+// What all sessions of a process share. Each of them holds a reference, as does each Host, and the last to let go
+// releases it. Nothing with static storage holds one.
+class Env {
+ public:
+  // The process's Env, which is made if there is none.
+  static std::shared_ptr<Env> Acquire();
+
+  Env(const Env&) = delete;
+  Env& operator=(const Env&) = delete;
+  ~Env();
+
+  Logger& logger() { return logger_; }
+  ThreadPool& pool() { return pool_; }
+  Shelf<Arena>& arenas() { return arenas_; }
+
+ private:
+  Env();
+
+  Logger logger_;
+  ThreadPool pool_;
+  Shelf<Arena> arenas_;
+};
+
+}  // namespace ortolan

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/log.h"
+#include "graph/attributes.h"
+#include "tensor/value.h"
+
+namespace ortolan {
+
+// The numbers are onnxruntime's.
+enum class Optimization : uint8_t {
+  kNone = 0,      // Each node runs as it stands, once brought to the newest opset.
+  kBasic = 1,     // Constants are folded and forms made canonical.
+  kExtended = 2,  // Operators are fused.
+  kLayout = 3,    // Providers pack weights and choose layouts.
+  kAll = 99,
+};
+
+// An operator that the host program implements.
+class CustomOperator {
+ public:
+  virtual ~CustomOperator() = default;
+
+  // Runs on the thread that called Session::Run. The inputs are dense and its own to keep, and one that is left out is
+  // none. An exception whose type is not of the standard library reaches that caller unchanged.
+  virtual std::vector<Value> Run(std::vector<Value> inputs, const Attributes& attributes, size_t outputs) const = 0;
+};
+
+struct SessionOptions {
+  int threads = 0;  // 0 follows the CPU affinity and the cgroup's quota.
+  Optimization optimization = Optimization::kAll;
+  std::optional<Severity> log_severity;  // In place of the Env's.
+  std::vector<std::string> providers;    // In order of preference. The CPU's comes last in any case.
+
+  // These fix free axes of the inputs.
+  std::map<std::string, int64_t> sizes_by_name;
+  std::map<std::string, int64_t> sizes_by_denotation;
+
+  // By names as in Operator::name. They come before the built-in ones.
+  std::map<std::string, std::shared_ptr<const CustomOperator>> custom_operators;
+};
+
+}  // namespace ortolan
