@@ -70,7 +70,12 @@ void Host::Retire() {
     visit->Evict();
     visit->awaited_ = true;
   }
-  while (std::ranges::any_of(visits_, &Visit::awaited_)) {
+  constexpr int64_t kPatienceMs = 2000;
+  const int64_t deadline = os::CoarseMilliseconds() + kPatienceMs;
+  const auto worth_waiting_for = [&](const Visit* visit) {
+    return visit->awaited_ && (!visit->abandonable_ || os::CoarseMilliseconds() < deadline);
+  };
+  while (std::ranges::any_of(visits_, worth_waiting_for)) {
     lock.unlock();
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
     lock.lock();

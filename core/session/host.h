@@ -28,6 +28,8 @@ class Host : public std::enable_shared_from_this<Host> {
     StopToken& stop() { return stop_; }
     // Whether the host has stopped it, being about to exit.
     bool evicted() const { return evicted_; }
+    // Set while the call is in its user's code, which cannot be stopped: Retire then waits only a little for it.
+    void set_abandonable(bool abandonable) { abandonable_.store(abandonable, std::memory_order_relaxed); }
 
    private:
     friend class Host;
@@ -37,6 +39,7 @@ class Host : public std::enable_shared_from_this<Host> {
     Host& host_;
     StopToken stop_;
     std::atomic<bool> evicted_ = false;
+    std::atomic<bool> abandonable_ = false;
     std::thread::id thread_ = std::this_thread::get_id();
     bool awaited_ = false;
   };
