@@ -1,0 +1,28 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+if(NOT SKBUILD)
+  set(keep_symbols NOSTRIP)
+endif()
+file(GLOB sources CONFIGURE_DEPENDS src/*.cc)
+# A domain of its own shares no state, such as the setting for leak warnings, with other nanobind modules.
+nanobind_add_module(_core NB_DOMAIN ortolan NB_SUPPRESS_WARNINGS NOMINSIZE PROTECT_STACK ${keep_symbols} ${sources})
+target_link_libraries(_core PRIVATE ortolan_core Python::NumPy)
+target_compile_definitions(_core PRIVATE ORTOLAN_VERSION="${PROJECT_VERSION}")
+
+if(SKBUILD)
+  install(TARGETS _core LIBRARY DESTINATION ortolan COMPONENT python)
+  return()
+endif()
+
+# BUILD_DIR/python/ortolan can be imported. It links to the sources, so that editing those needs no build.
+set(package ${PROJECT_BINARY_DIR}/python/ortolan)
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+file(MAKE_DIRECTORY ${package})
+file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ortolan ortolan/*)
+list(REMOVE_ITEM entries __pycache__)
+foreach(entry IN LISTS entries)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/ortolan/${entry} ${package}/${entry} SYMBOLIC)
+endforeach()

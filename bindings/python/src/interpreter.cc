@@ -1,0 +1,78 @@
+#include "interpreter.h"
+
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+#include "ortolan/error.h"
+#include "text.h"
+
+namespace ortolan::python {
+namespace {
+
+std::shared_ptr<Host>* host = nullptr;  // Never destroyed. After the final hook it holds nothing.
+std::atomic<unsigned long> main_thread = 0;
+
+void TranslateError(const std::exception_ptr& failure, void* classes_by_code) {
+  try {
+    std::rethrow_exception(failure);
+  } catch (const Error& error) {
+    PyObject* type = PyTuple_GetItem(static_cast<PyObject*>(classes_by_code), static_cast<Py_ssize_t>(error.code()));
+    if (type != nullptr) PyErr_SetObject(type, ToStr(error.message()).ptr());
+  }
+}
+
+void ExitHook() {
+  const nb::gil_scoped_release others_may_finish;
+  TheHost().Retire();
+}
+
+void FinalHook() {
+  TheHost().Retire();  // The exit hook never ran if another exit handler was the first to import the package.
+  TheHost().CloseSessions();
+}
+
+}  // namespace
+
+void AttachToInterpreter() {
+  host = new std::shared_ptr<Host>(Host::Create());
+  // Python need not collect every object at exit, and the final hook closes the sessions that are left.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(TranslateError, ImportForGood("ortolan._errors", "CLASSES_BY_CODE").ptr());
+
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(ExitHook));
+  if (Py_AtExit(FinalHook) != 0) throw nb::import_error("the interpreter has no room for another exit function");
+
+  main_thread = nb::cast<unsigned long>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+  if (const nb::module_ os = nb::module_::import_("os"); nb::hasattr(os, "register_at_fork")) {
+    const auto become_main = [] { main_thread = PyThread_get_thread_ident(); };
+    os.attr("register_at_fork")(nb::arg("after_in_child") = nb::cpp_function(become_main));
+  }
+}
+
+Host& TheHost() { return **host; }
+
+bool OnMainThread() { return PyThread_get_thread_ident() == main_thread; }
+
+void ParkIfEnded(FunctionRef<void()> call) {
+  struct Parking {
+    bool returned = false;
+    ~Parking() {
+      while (!returned) std::this_thread::sleep_for(std::chrono::hours(1));
+    }
+  } parking;
+  call();
+  parking.returned = true;
+}
+
+nb::object Invoke(nb::handle function, const nb::tuple& arguments) {
+  PyObject* result = nullptr;
+  ParkIfEnded([&] { result = PyObject_Call(function.ptr(), arguments.ptr(), nullptr); });
+  return Checked(result);
+}
+
+nb::handle ImportForGood(const char* module, const char* name) {
+  return nb::getattr(nb::module_::import_(module), name).release();
+}
+
+}  // namespace ortolan::python

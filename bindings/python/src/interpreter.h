@@ -1,0 +1,32 @@
+#pragma once
+
+// The binding's ties to the interpreter: its Host, its exceptions, and what is safe while it shuts down.
+
+#include <nanobind/nanobind.h>
+
+#include "base/function_ref.h"
+#include "session/host.h"
+
+namespace ortolan::python {
+
+namespace nb = nanobind;
+
+// Registers the exit hooks, and the translation of Error into the package's exceptions.
+void AttachToInterpreter();
+
+Host& TheHost();
+
+// Whether this is the thread on which Python runs signal handlers. Needs no GIL.
+bool OnMainThread();
+
+// Makes a call of Python's C API that may wait for the GIL. An interpreter that is shutting down ends a daemon thread
+// there by unwinding its stack, and destructors would then touch objects without the GIL, so the thread is parked.
+void ParkIfEnded(FunctionRef<void()> call);
+
+// Calls Python code in that way.
+nb::object Invoke(nb::handle function, const nb::tuple& arguments);
+
+// A member of a module, kept for good, since nothing can be imported while the interpreter shuts down.
+nb::handle ImportForGood(const char* module, const char* name);
+
+}  // namespace ortolan::python

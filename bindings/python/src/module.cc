@@ -1,0 +1,43 @@
+#include "arrays.h"
+#include "loading.h"
+#include "session.h"
+#include "text.h"
+
+namespace ortolan::python {
+namespace {
+
+nb::object Describe(nb::handle request) {
+  std::string text;
+  Load(request, [&](const auto& env, const auto& source, const auto& options, StopToken& stop) {
+    text = DescribeGraph(*env, source, options, stop);
+  });
+  return ToStr(text);
+}
+
+nb::list ListProviders() {
+  nb::list names;
+  for (const std::string& name : AvailableProviders()) names.append(ToStr(name));
+  return names;
+}
+
+void SetLogSeverity(uint8_t severity) { TheHost().env()->logger().set_threshold(static_cast<Severity>(severity)); }
+
+void Bind(nb::module_& module) {
+  ImportNumpy();
+  AttachToInterpreter();
+  module.attr("VERSION") = ORTOLAN_VERSION;
+  nb::class_<StopFlag>(module, "StopFlag")
+      .def(nb::init<>())
+      .def_prop_rw(
+          "set", [](const StopFlag& flag) { return flag.set.load(); },
+          [](StopFlag& flag, bool set) { flag.set = set; });
+  BindSession(module);
+  module.def("describe_graph", Describe);
+  module.def("available_providers", ListProviders);
+  module.def("set_log_severity", SetLogSeverity);
+}
+
+}  // namespace
+}  // namespace ortolan::python
+
+NB_MODULE(_core, module) { ortolan::python::Bind(module); }

@@ -1,0 +1,136 @@
+#include "session.h"
+
+#include "loading.h"
+#include "text.h"
+#include "values.h"
+
+namespace ortolan::python {
+namespace {
+
+using Handle = Host::Handle;
+
+nb::handle to_plain;
+
+void Construct(Handle* self, nb::handle request) {
+  std::optional<Handle> loaded;  // The host must know of the session before the crossing ends.
+  Load(request, [&](const auto& env, const auto& source, const auto& options, StopToken& stop) {
+    loaded.emplace(TheHost(), std::make_shared<const Session>(env, source, options, stop));
+  });
+  new (self) Handle(TheHost(), loaded.value().Get());
+}
+
+Value BorrowInput(const Port& port, nb::handle given, Lenders& lenders) {
+  try {
+    if (IsArray(given)) return BorrowArray(given, lenders);
+    const nb::tuple arguments = nb::make_tuple(given, ToStr(Format("{}", port.type)), ToStr(port.name));
+    return BorrowValue(Invoke(to_plain, arguments), lenders);
+  } catch (const Error&) {
+    RethrowWithContext(Format("input {}", Quoted{port.name}));
+  }
+}
+
+std::vector<Value> BorrowInputs(const Session& session, nb::handle feed, Lenders& lenders) {
+  const bool is_dict = PyDict_CheckExact(feed.ptr());
+  if (!is_dict && !nb::hasattr(feed, "keys")) {
+    Refuse("the inputs must be a dict from names to values, got {}", Py_TYPE(feed.ptr())->tp_name);
+  }
+  const nb::dict by_name =
+      is_dict ? nb::borrow<nb::dict>(feed) : nb::cast<nb::dict>(Invoke(nb::dict().type(), nb::make_tuple(feed)));
+  std::vector<Value> inputs(session.inputs().size());
+  lenders.reserve(inputs.size());
+  for (const auto [name, given] : by_name) {
+    const size_t index = session.InputIndex(ToText(name));
+    inputs[index] = BorrowInput(session.inputs()[index], nb::borrow(given), lenders);
+  }
+  return inputs;
+}
+
+// Empty for all of them.
+SmallVector<size_t> WantedOutputs(const Session& session, nb::handle names) {
+  SmallVector<size_t> wanted;
+  if (names.is_none()) return wanted;
+  Require(!PyUnicode_Check(names.ptr()), "the output names must be a list or None, got one str");
+  for (const nb::handle name : names) wanted.push_back(session.OutputIndex(ToText(name)));
+  return wanted;
+}
+
+nb::list ToStrs(const std::vector<std::string>& texts) {
+  nb::list list;
+  for (const std::string& text : texts) list.append(ToStr(text));
+  return list;
+}
+
+void AppendEvents(const Profile& profile, nb::list events) {
+  for (const Profile::Event& event : profile.events) {
+    events.append(nb::make_tuple(ToStr(event.node), ToStr(event.op), ToStr(event.provider), ToStrs(event.inputs),
+                                 ToStrs(event.outputs), event.start_ns, event.duration_ns));
+  }
+}
+
+nb::list Run(const Handle& handle, nb::handle names, nb::handle feed, nb::handle operators, const StopFlag* flag,
+             nb::handle events) {
+  Crossing crossing(flag, operators);
+  const std::shared_ptr<const Session> session = handle.Get();
+  const SmallVector<size_t> wanted = WantedOutputs(*session, names);
+  Lenders lenders;
+  std::vector<Value> values = BorrowInputs(*session, feed, lenders);
+  Profile profile;
+  Profile* const profile_if_wanted = events.is_none() ? nullptr : &profile;
+
+  crossing.InCore([&](StopToken& stop) { values = session->Run(std::move(values), stop, profile_if_wanted); });
+
+  if (profile_if_wanted != nullptr) AppendEvents(profile, nb::cast<nb::list>(events));
+  nb::list results;
+  const size_t count = wanted.empty() ? values.size() : wanted.size();
+  for (size_t i = 0; i < count; ++i) results.append(ToPython(values[wanted.empty() ? i : wanted[i]], true));
+  return results;
+}
+
+nb::list DescribePorts(const std::vector<Port>& ports) {
+  nb::list list;
+  for (const Port& port : ports) {
+    const DeclaredType& type = port.type.kind == DeclaredType::kOptional ? *port.type.inner : port.type;
+    nb::list shape;
+    for (const DeclaredType::Axis& axis : type.shape.value_or(std::vector<DeclaredType::Axis>())) {
+      shape.append(axis.size ? nb::int_(*axis.size) : axis.name.empty() ? nb::object(nb::none()) : ToStr(axis.name));
+    }
+    list.append(nb::make_tuple(ToStr(port.name), ToStr(Format("{}", port.type)), shape, bool{port.initial}));
+  }
+  return list;
+}
+
+nb::dict DescribeMetadata(const Metadata& metadata) {
+  nb::dict properties;
+  for (const auto& [key, value] : metadata.properties) properties[ToStr(key)] = ToStr(value);
+  nb::dict fields;
+  fields["custom_metadata_map"] = properties;
+  fields["description"] = ToStr(metadata.description);
+  fields["domain"] = ToStr(metadata.domain);
+  fields["graph_description"] = ToStr(metadata.graph_description);
+  fields["graph_name"] = ToStr(metadata.graph_name);
+  fields["producer_name"] = ToStr(metadata.producer_name);
+  fields["version"] = metadata.model_version;
+  return fields;
+}
+
+nb::list DescribeFiles(const std::vector<File::Stamp>& files) {
+  nb::list list;
+  for (const File::Stamp& file : files) list.append(nb::make_tuple(ToStr(file.path), file.size, file.modified_ns));
+  return list;
+}
+
+}  // namespace
+
+void BindSession(nb::module_& module) {
+  to_plain = ImportForGood("ortolan._types", "plain_input");
+  nb::class_<Handle>(module, "Session")
+      .def("__init__", Construct)
+      .def("run", Run, nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg().none())
+      .def("inputs", [](const Handle& self) { return DescribePorts(self.Get()->inputs()); })
+      .def("outputs", [](const Handle& self) { return DescribePorts(self.Get()->outputs()); })
+      .def("metadata", [](const Handle& self) { return DescribeMetadata(self.Get()->metadata()); })
+      .def("providers", [](const Handle& self) { return ToStrs(self.Get()->providers()); })
+      .def("files", [](const Handle& self) { return DescribeFiles(self.Get()->files()); });
+}
+
+}  // namespace ortolan::python
