@@ -1,0 +1,160 @@
+// Operators that put a tensor together from copies of whole blocks.
+
+#include "ops/common/family.h"
+#include "ops/shape/layout.h"
+#include "ops/shape/rules.h"
+
+namespace ortolan {
+namespace {
+
+struct Concat {
+  int64_t axis;
+
+  explicit Concat(const Attributes& attributes) : axis(attributes.Int("axis")) {}
+
+  void Infer(Shapes& io) const {
+    bool all_typed = true;
+    Dim total;
+    std::optional<Dims> shape;
+    for (size_t input = 0; input < io.InputCount(); ++input) {
+      const ValueInfo& part = io.In(input);
+      all_typed &= part.type != DataType::kUnknown;
+      if (part.type != DataType::kUnknown) io.Out(0).type = part.type;
+      if (part.shape) Join(shape, *part.shape);
+      total = total + (part.shape ? (*part.shape)[NormalizeAxis(axis, io.Rank(input))] : Dim::UnknownSize());
+    }
+    if (all_typed) io.Out(0).type = io.CommonType();
+    if (shape) (*shape)[NormalizeAxis(axis, std::ssize(*shape))] = total;
+    io.Out(0).shape = std::move(shape);
+  }
+
+  // Among symbols the later part's wins, since a cache comes first and has symbols that nothing else shares.
+  void Join(std::optional<Dims>& shape, const Dims& part) const {
+    if (!shape) shape = part;
+    const auto along = static_cast<size_t>(NormalizeAxis(axis, std::ssize(*shape)));
+    bool fits = part.size() == shape->size();
+    for (size_t i = 0; fits && i < part.size(); ++i) fits = i == along || MayEqual((*shape)[i], part[i]);
+    Require(fits, "cannot join the shapes {} and {} along axis {}", *shape, part, axis);
+    for (size_t i = 0; i < part.size(); ++i) {
+      if (!(*shape)[i].known()) (*shape)[i] = part[i];
+    }
+  }
+
+  void Propagate(Shapes& io) const {
+    const std::optional<Shape> shape = FollowedShape(io, 0);
+    if (!shape || ElementCount(*shape) == 0) return;
+    std::vector<Dims> parts;
+    for (size_t input = 0; input < io.InputCount(); ++input) {
+      if (!IsInteger(io.Type(input))) return;
+      parts.push_back(io.Contents(input));
+    }
+    const int64_t rows = ElementCount(std::span(*shape).first(NormalizeAxis(axis, std::ssize(*shape))));
+    Dims contents;
+    for (int64_t row = 0; row < rows; ++row) {
+      for (const Dims& part : parts) {
+        const int64_t length = std::ssize(part) / rows;
+        contents.append(part.begin() + row * length, part.begin() + (row + 1) * length);
+      }
+    }
+    io.SetContents(0, std::move(contents));
+  }
+
+  void Run(Call& call) const {
+    SmallVector<const Tensor*> parts;
+    for (size_t input = 0; input < call.InputCount(); ++input) parts.push_back(&call.In(input));
+    Concatenate(call.context(), parts, axis, call.OutInOrder(0, SharedOrder(parts)));
+  }
+};
+
+struct Tile {
+  void Infer(Shapes& io) const {
+    io.Out(0).type = io.In(0).type;
+    const Dims repeats = SizeList(io, 1);
+    Dims shape = io.In(0).shape ? io.Shape(0) : UnknownSizes(repeats.size());
+    Require(shape.size() == repeats.size(), "needs a count for each axis of {}, got {}", io.In(0), repeats);
+    for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = shape[axis] * repeats[axis];
+    io.Out(0).shape = std::move(shape);
+  }
+
+  // Each axis becomes two, of which the outer one repeats the inner.
+  void Run(Call& call) const {
+    const Tensor& x = call.In(0);
+    const Tensor y = call.OutInOrder(0, MemoryOrder(x));
+    Shape shape, strides;
+    const auto add_axis = [&](int64_t size, int64_t stride) {
+      if (size == 1) return;
+      shape.push_back(size);
+      strides.push_back(stride);
+    };
+    for (int64_t axis = 0; axis < x.rank(); ++axis) {
+      add_axis(y.dim(axis) / x.dim(axis), 0);
+      add_axis(x.dim(axis), x.stride(axis));
+    }
+    Copy(call.context(), x.Strided(shape, strides), y.ViewAs(shape));
+  }
+};
+
+// DepthToSpace and SpaceToDepth, which are one copy in opposite directions.
+struct MoveBlocks {
+  enum class Target : uint8_t { kSpace, kDepth };
+  enum class Mode : uint8_t { kBlocksOutermost, kChannelsOutermost };
+
+  int64_t block;
+  Mode mode;
+  Target target;
+
+  MoveBlocks(const Attributes& attributes, Target target)
+      : block(attributes.Int("blocksize")),
+        mode(attributes.Choice<Mode>("mode", "DCR", {"DCR", "CRD"})),
+        target(target) {
+    Require(block > 0, "blocksize must be positive, got {}", block);
+  }
+
+  void Infer(Shapes& io) const {
+    io.Out(0).type = io.In(0).type;
+    const Dims x = io.In(0).shape ? io.Shape(0, 4) : UnknownSizes(4);
+    const auto divide = [&](size_t axis, int64_t divisor) {
+      Dim quotient = FloorDivide(x[axis], divisor);
+      Require(MayEqual(quotient * divisor, x[axis]), "axis {} of {} is no multiple of {}", axis, io.In(0), divisor);
+      return quotient;
+    };
+    const int64_t area = CheckedMultiply(block, block);
+    io.Out(0).shape = target == Target::kSpace ? Dims{x[0], divide(1, area), x[2] * block, x[3] * block}
+                                               : Dims{x[0], x[1] * area, divide(2, block), divide(3, block)};
+  }
+
+  // Both give the axes batch, channel, row, row within the block, column, and column within the block.
+  Tensor ViewOfWide(const Tensor& x) const {
+    return x.ViewAs({x.dim(0), x.dim(1), x.dim(2) / block, block, x.dim(3) / block, block});
+  }
+  Tensor ViewOfDeep(const Tensor& x) const {
+    const int64_t channels = x.dim(1) / block / block;
+    return mode == Mode::kBlocksOutermost
+               ? x.ViewAs({x.dim(0), block, block, channels, x.dim(2), x.dim(3)}).Permuted(Shape{0, 3, 4, 1, 5, 2})
+               : x.ViewAs({x.dim(0), channels, block, block, x.dim(2), x.dim(3)}).Permuted(Shape{0, 1, 4, 2, 5, 3});
+  }
+
+  void Run(Call& call) const {
+    const Tensor& x = call.In(0);
+    const Tensor y = call.OutInOrder(0, MemoryOrder(x));
+    if (target == Target::kSpace) {
+      Copy(call.context(), ViewOfDeep(x), ViewOfWide(y));
+    } else {
+      Copy(call.context(), ViewOfWide(x), ViewOfDeep(y));
+    }
+  }
+};
+
+}  // namespace
+
+Operators AssemblyOps() {
+  static constexpr Operator kOperators[] = {
+      Define<Concat>("Concat", {.inputs = {1, Arity::kAny}, .strided = Traits::kAllInputs}),
+      Define<Tile>("Tile", {.inputs = 2, .strided = 1}),
+      Define<MoveBlocks, MoveBlocks::Target::kSpace>("DepthToSpace", {.strided = 1}),
+      Define<MoveBlocks, MoveBlocks::Target::kDepth>("SpaceToDepth", {.strided = 1}),
+  };
+  return kOperators;
+}
+
+}  // namespace ortolan

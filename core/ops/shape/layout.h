@@ -1,0 +1,25 @@
+#pragma once
+
+// How operators that copy keep the order in which their input lies in memory.
+
+#include <span>
+
+#include "base/context.h"
+#include "tensor/tensor.h"
+
+namespace ortolan {
+
+// The axes by falling stride, gaps or not. An axis that never moves through memory keeps its place.
+Shape MemoryOrder(const Tensor& tensor);
+
+// The order that all of these tensors lie in, or else that of dense ones. They are of one rank, and at least one.
+Shape SharedOrder(std::span<const Tensor* const> tensors);
+
+// Copies the parts one after another along an axis of `whole`, which they fill.
+void Concatenate(const Context& context, std::span<const Tensor* const> parts, int64_t axis, const Tensor& whole);
+
+// Views without an axis, at one index of it, and with a new axis of size 1.
+Tensor Selected(const Tensor& tensor, int64_t axis, int64_t index);
+Tensor WithNewAxis(const Tensor& tensor, int64_t axis);
+
+}  // namespace ortolan

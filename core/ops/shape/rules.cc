@@ -1,0 +1,67 @@
+#include "ops/shape/rules.h"
+
+#include <numeric>
+
+#include "ops/common/tensors.h"
+
+namespace ortolan {
+
+Dims UnknownSizes(size_t rank) {
+  Require(rank <= kMaxRank, "a tensor of rank {} exceeds the limit of {}", rank, kMaxRank);
+  Dims sizes;
+  while (sizes.size() < rank) sizes.push_back(Dim::UnknownSize());
+  return sizes;
+}
+
+Dims AxisList(Shapes& io, size_t input) {
+  Require(MayBeAtLeast(Shapes::kMaxContents, Product(io.Shape(input))), "input {} is too long for a list of axes: {}",
+          input, io.In(input));
+  return io.Contents(input);
+}
+
+Dims SizeList(Shapes& io, size_t input) {
+  Dims sizes = AxisList(io, input);
+  for (const Dim& size : sizes) Require(MayBeAtLeast(size, 0), "the sizes {} cannot be negative", sizes);
+  return sizes;
+}
+
+std::optional<Shape> AxesOrFirst(Shapes& io, size_t input, size_t count, int64_t rank) {
+  Shape axes(count);
+  std::iota(axes.begin(), axes.end(), 0);
+  if (io.Has(input)) {
+    std::optional<Shape> given = ToShape(AxisList(io, input));
+    if (!given) return std::nullopt;
+    axes = *std::move(given);
+  }
+  return NormalizeAxes(axes, rank);
+}
+
+void RequireIndices(const Shapes& io, size_t input) {
+  const DataType type = io.In(input).type;
+  Require(type == DataType::kUnknown || IsInteger(type), "needs integers as input {}, got {}", input, io.In(input));
+}
+
+std::optional<Shape> FollowedShape(Shapes& io, size_t output) {
+  const ValueInfo& info = io.Out(output);
+  std::optional<Shape> shape = info.shape ? ToShape(*info.shape) : std::nullopt;
+  return shape && ElementCount(*shape) <= Shapes::kMaxContents ? shape : std::nullopt;
+}
+
+void PropagateUnchanged(Shapes& io) {
+  if (io.HasContents(0) && FollowedShape(io, 0)) io.SetContents(0, io.Contents(0));
+}
+
+void PropagateView(Shapes& io, size_t output, FunctionRef<Tensor(const Tensor&)> view) {
+  if (!io.HasContents(0) || !FollowedShape(io, output)) return;
+  const std::optional<Shape> shape = ToShape(io.Shape(0));
+  if (!shape) return;
+  Tensor places(DataType::kInt64, *shape);
+  std::iota(places.data<int64_t>(), places.data<int64_t>() + places.size(), 0);
+  const Tensor picked = Dense(Context(), view(places));
+  const Dims all = io.Contents(0);
+  Dims contents;
+  for (const int64_t place : picked.values<int64_t>()) contents.push_back(all[place]);
+  io.SetContents(output, std::move(contents));
+}
+
+}  // namespace ortolan
