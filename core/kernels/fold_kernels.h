@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/dispatch.h"
+
+namespace ortolan {
+
+// How many numbers become one. kMax and kMin give NaN where any is NaN.
+enum class Fold : uint8_t { kSum, kSumOfMagnitudes, kSumOfSquares, kProduct, kMax, kMin };
+
+// Reductions of a matrix of floats that is not empty, on the calling thread.
+struct FoldKernels {
+  // One result for each row. The rows lie end to end.
+  void (*rows)(Fold fold, const float* x, int64_t rows, int64_t columns, float* y);
+  // One result for each column.
+  void (*columns)(Fold fold, const float* x, int64_t rows, int64_t columns, int64_t row_stride, float* y);
+};
+
+}  // namespace ortolan

@@ -1,0 +1,193 @@
+#include <cmath>
+
+#include "kernels/vector_math.h"
+#include "ops/math/elementwise.h"
+
+namespace ortolan {
+namespace {
+
+template <class T>
+void RequireDivisor(T divisor) {
+  Require(divisor != 0, "cannot divide an integer by zero");
+}
+
+template <class T>
+bool IsMinusOne(T value) {
+  return std::is_signed_v<T> && value == static_cast<T>(-1);
+}
+
+template <class T>
+T Quotient(T a, T b) {
+  if constexpr (std::is_integral_v<T>) {
+    RequireDivisor(b);
+    // The lowest integer over -1 overflows, and traps.
+    if (IsMinusOne(b)) return static_cast<T>(-static_cast<Wrapping<T>>(a));
+  }
+  return a / b;
+}
+
+// With the sign of `a`.
+template <class T>
+T TruncatedRemainder(T a, T b) {
+  if constexpr (std::is_integral_v<T>) {
+    RequireDivisor(b);
+    return IsMinusOne(b) ? 0 : a % b;
+  } else {
+    return std::fmod(a, b);
+  }
+}
+
+// With the sign of `b`.
+template <class T>
+T FlooredRemainder(T a, T b) {
+  const T remainder = TruncatedRemainder(a, b);
+  if (remainder == 0) return std::is_integral_v<T> ? 0 : static_cast<T>(std::copysign(0.0, b));
+  return (remainder < T{}) == (b < T{}) ? remainder : remainder + b;
+}
+
+// Dividing towards zero and downwards agree here.
+bool DividesPlainly(const Dim& a, const Dim& b) { return a.NonNegative() && b.NonNegative() && b != 0; }
+
+// Chains the operator `name` over all of the root's inputs.
+Wire Chain(Patch& patch, std::string_view name) {
+  Wire result = patch.In(0);
+  for (size_t input = 1; input < patch.InputCount(); ++input) result = patch.Op(name, {result, patch.In(input)});
+  return result;
+}
+
+bool LowerSum(Patch& patch) { return patch.Replace(Chain(patch, "Add")); }
+bool LowerMean(Patch& patch) { return patch.Replace(Chain(patch, "Add") / static_cast<double>(patch.InputCount())); }
+
+struct Binary {
+  Arithmetic operation;
+
+  static bool Lower(Patch& patch) {
+    const std::string& name = patch.root().op;
+    if (patch.InputCount() != 2 && (name == "Max" || name == "Min")) return patch.Replace(Chain(patch, name));
+    return LowerAxisBroadcast(patch);
+  }
+
+  void Infer(Shapes& io) const {
+    io.Out(0).type = Numbers(io.CommonType());
+    InferBroadcast(io);
+  }
+
+  void Propagate(Shapes& io) const {
+    PropagateElements(io, [&](std::span<const Dim> x) -> std::optional<Dim> {
+      switch (operation) {
+        case Arithmetic::kAdd: return x[0] + x[1];
+        case Arithmetic::kSubtract: return x[0] - x[1];
+        case Arithmetic::kMultiply: return x[0] * x[1];
+        case Arithmetic::kMax: return Max(x[0], x[1]);
+        case Arithmetic::kMin: return Min(x[0], x[1]);
+        case Arithmetic::kDivide: break;
+      }
+      return DividesPlainly(x[0], x[1]) ? std::optional(FloorDivide(x[0], x[1])) : std::nullopt;
+    });
+  }
+
+  void Run(Call& call) const {
+    DispatchComputed(call.In(0).type(), [&]<class T> {
+      if constexpr (std::is_same_v<T, float>) {
+        MapElements(call, {{TypeOf<T>(), TypeOf<T>()}, TypeOf<T>(), 0.25, true}, [&](const Stretch& stretch) {
+          Kernels<VectorMath>().combine(operation, stretch.In<T>(0), stretch.steps[0], stretch.In<T>(1),
+                                        stretch.steps[1], stretch.Out<T>(), stretch.count);
+        });
+      } else {
+        RunAs<T>(call);
+      }
+    });
+  }
+
+  template <class T>
+  void RunAs(Call& call) const {
+    using Number = Wrapping<T>;
+    switch (operation) {
+      case Arithmetic::kAdd: return MapEach<T, T, T>(call, [](Number a, Number b) { return a + b; });
+      case Arithmetic::kSubtract: return MapEach<T, T, T>(call, [](Number a, Number b) { return a - b; });
+      case Arithmetic::kMultiply: return MapEach<T, T, T>(call, [](Number a, Number b) { return a * b; });
+      case Arithmetic::kDivide: return MapEach<T, T, T>(call, [](T a, T b) { return Quotient(a, b); }, 6);
+      case Arithmetic::kMax: return MapEach<T, T, T>(call, [](T a, T b) { return (b > a) | std::isnan(b) ? b : a; });
+      case Arithmetic::kMin: return MapEach<T, T, T>(call, [](T a, T b) { return (b < a) | std::isnan(b) ? b : a; });
+    }
+  }
+};
+
+struct Mod {
+  bool truncates;
+
+  explicit Mod(const Attributes& attributes) : truncates(attributes.Flag("fmod")) {}
+
+  void Infer(Shapes& io) const {
+    io.Out(0).type = Numbers(io.CommonType());
+    InferBroadcast(io);
+  }
+
+  void Propagate(Shapes& io) const {
+    PropagateElements(io, [](std::span<const Dim> x) {
+      return DividesPlainly(x[0], x[1]) ? std::optional(x[0] - FloorDivide(x[0], x[1]) * x[1]) : std::nullopt;
+    });
+  }
+
+  void Run(Call& call) const {
+    DispatchComputed(call.In(0).type(), [&]<class T> {
+      MapEach<T, T, T>(
+          call, [*this](T a, T b) { return truncates ? TruncatedRemainder(a, b) : FlooredRemainder(a, b); }, 15);
+    });
+  }
+};
+
+// Exact, as far as the result fits.
+int64_t IntegerPower(int64_t base, int64_t exponent) {
+  if (exponent < 0 && base != 1 && base != -1) return 0;
+  uint64_t power = 1, square = base;
+  for (uint64_t bits = exponent; bits != 0; bits >>= 1, square *= square) power *= (bits & 1) != 0 ? square : 1;
+  return static_cast<int64_t>(power);
+}
+
+struct Pow {
+  static bool Lower(Patch& patch) { return LowerAxisBroadcast(patch); }
+
+  void Infer(Shapes& io) const {
+    io.Out(0).type = Numbers(io.Type(0));
+    InferBroadcast(io);
+    Numbers(io.Type(1));
+  }
+
+  void Run(Call& call) const {
+    const DataType base = ComputedAs(call.In(0).type()), exponent = ComputedAs(call.In(1).type());
+    if (IsInteger(base) && IsInteger(exponent)) {
+      return MapEach<int64_t, int64_t, int64_t>(call, [](int64_t x, int64_t y) { return IntegerPower(x, y); }, 10);
+    }
+    const double only = call.In(1).size() == 1 && IsFloat(base) ? ToDouble(call.In(1)) : 0;
+    if (only == 2 || only == 3) {
+      return Dispatch<float, double>(base, [&]<class T> {
+        if (only == 2) return MapEach<T, T>(call, [](T x) { return x * x; });
+        MapEach<T, T>(call, [](T x) { return x * x * x; });
+      });
+    }
+    Dispatch<float, double>(base == exponent ? base : DataType::kFloat64,
+                            [&]<class T> { MapEach<T, T, T>(call, [](T x, T y) { return std::pow(x, y); }, 30); });
+  }
+};
+
+}  // namespace
+
+Operators ArithmeticOps() {
+  static constexpr Traits kBinary = {.inputs = 2, .strided = Traits::kAllInputs};
+  static constexpr Operator kOperators[] = {
+      Define<Binary, Arithmetic::kAdd>("Add", kBinary),
+      Define<Binary, Arithmetic::kSubtract>("Sub", kBinary),
+      Define<Binary, Arithmetic::kMultiply>("Mul", kBinary),
+      Define<Binary, Arithmetic::kDivide>("Div", kBinary),
+      Define<Binary, Arithmetic::kMax>("Max", kBinary),
+      Define<Binary, Arithmetic::kMin>("Min", kBinary),
+      Define<Mod>("Mod", kBinary),
+      Define<Pow>("Pow", kBinary),
+      Decompose("Sum", LowerSum),
+      Decompose("Mean", LowerMean),
+  };
+  return kOperators;
+}
+
+}  // namespace ortolan
