@@ -1,6 +1,7 @@
 #include "kernels/blocked_product.h"
 
 #include <algorithm>
+#include <numeric>
 #include <optional>
 
 #include "base/integer.h"
@@ -43,21 +44,37 @@ class Tasks {
       : products_(problem.products),
         rows_(problem.rows),
         tiles_(CeilDivide(rows_, kTileRows)),
-        panels_(problem.b.Layout().panels()),
-        by_rows_(rows_ >= problem.b.Layout().columns()) {
+        panels_(problem.b.Layout().panels()) {
     // A task's block of `a` and its block of `c` each get a quarter of the level-2 cache.
+    constexpr int64_t kMostTiles = 40;
     const int64_t quarter = CoreCaches().level2 / 4 / kFloatBytes;
-    const int64_t most_tiles = std::clamp<int64_t>(quarter / (depth_step * kTileRows + 1), 1, 40);
-    row_blocks_ = CeilDivide(tiles_, most_tiles);
-    const int64_t most_panels = std::max<int64_t>(1, quarter / (most_rows() * problem.b.Layout().width()));
-    column_blocks_ = CeilDivide(panels_, most_panels);
-    if (threads > 1) ShareAmong(threads);
+    row_blocks_ = CeilDivide(tiles_, std::clamp<int64_t>(quarter / (depth_step * kTileRows + 1), 1, kMostTiles));
+    column_blocks_ = CeilDivide(panels_, std::max<int64_t>(1, quarter / (most_rows() * problem.b.Layout().width())));
+
+    // Sharing by rows makes every thread read all of `b`. Sharing by columns makes each read all of `a`, and leaves `c`
+    // in the wrong caches for a next step that goes by rows.
+    const auto depth = static_cast<double>(problem.depth), columns = static_cast<double>(problem.b.Layout().columns());
+    by_rows_ = depth * columns <= static_cast<double>(rows_) * (depth + columns);
+    if (threads <= 1) return;
+
+    // Small tasks even out the threads, but a `b` that streams by rows needs long pieces of them.
+    constexpr int64_t kTasksPerThread = 16;
+    const int64_t wanted = threads * (problem.b.DepthLimit() < kLeastBlockDepth ? 1 : kTasksPerThread);
+    if (by_rows_) {
+      // Each block of rows reads `b` again, which is cheap only if it stays in the cache.
+      const bool b_stays = depth * columns <= static_cast<double>(quarter);
+      Cut(row_blocks_, std::max(row_blocks_, tiles_ / 4), b_stays ? wanted : threads, threads);
+      Cut(column_blocks_, panels_, b_stays ? int64_t{2} * threads : wanted, threads);
+    } else {
+      Cut(column_blocks_, panels_, wanted, threads);
+    }
+    if (count() < int64_t{4} * threads && count() % threads != 0) Cut(row_blocks_, tiles_, count() + 1, threads);
   }
 
   int64_t count() const { return products_ * row_blocks_ * column_blocks_; }
   int64_t most_rows() const { return std::min(rows_, CeilDivide(tiles_, row_blocks_) * kTileRows); }
 
-  // Neighbours in this order share the larger operand, so that each thread reads only its own part of it.
+  // A thread's share is a run of these, so it lies along the side that the threads share.
   Task operator[](int64_t index) const {
     const int64_t blocks = row_blocks_ * column_blocks_, block = index % blocks;
     const IndexRange tiles = PartOf(tiles_, row_blocks_, by_rows_ ? block / column_blocks_ : block % row_blocks_);
@@ -67,27 +84,17 @@ class Tasks {
   }
 
  private:
-  // Cuts the longer side first, into a number of blocks that the threads can share evenly.
-  void ShareAmong(int64_t threads) {
-    constexpr int64_t kTasksPerThread = 6;
-    const auto cut = [&](int64_t& blocks, int64_t most, int64_t wanted) {
-      const int64_t others = count() / blocks;
-      blocks = std::max(blocks, CeilDivide(wanted, others));
-      if (blocks > 1 && others % threads != 0) blocks = RoundUp(blocks, threads);
-      blocks = std::min(blocks, most);
-    };
-    if (by_rows_) {
-      cut(row_blocks_, std::max(row_blocks_, tiles_ / 4), threads * kTasksPerThread);
-      cut(column_blocks_, panels_, threads * 2);
-    } else {
-      cut(column_blocks_, panels_, threads * kTasksPerThread);
-    }
-    if (count() < threads * 4 && count() % threads != 0) cut(row_blocks_, tiles_, count() + 1);
+  // Cuts one side into at most `most` blocks, to get `wanted` tasks in a number that the threads can share evenly.
+  void Cut(int64_t& blocks, int64_t most, int64_t wanted, int threads) const {
+    const int64_t others = count() / blocks;
+    blocks = std::max(blocks, CeilDivide(wanted, others));
+    if (blocks > 1) blocks = RoundUp(blocks, threads / std::gcd(others, threads));
+    blocks = std::min(blocks, most);
   }
 
   int64_t products_, rows_, tiles_, panels_;
-  bool by_rows_;
   int64_t row_blocks_, column_blocks_;
+  bool by_rows_;
 };
 
 struct Workspace {
@@ -95,9 +102,9 @@ struct Workspace {
   std::byte* b = nullptr;
 };
 
-// `next_task` is the memory that this thread will probably read afterwards.
+// `next` is what this thread will probably do afterwards.
 void Run(const Context& context, const BlockedProduct& problem, const DepthBlocks& blocks, const Task& task,
-         Upcoming next_task, Workspace workspace) {
+         const Task* next, Workspace workspace) {
   const PanelLayout& layout = problem.b.Layout();
   const ResultOffsets offsets = problem.offsets(task.product);
   const int64_t origin = offsets.c + task.rows.begin * problem.c_stride;
@@ -117,11 +124,13 @@ void Run(const Context& context, const BlockedProduct& problem, const DepthBlock
       }
       finish.clamps &= last;
 
-      Upcoming upcoming = next_task;
+      Upcoming upcoming;
       if (panel + 1 < task.panels.end) {
         upcoming = problem.b.Peek(task.product, panel + 1, depth);
       } else if (!last) {
         upcoming = problem.b.Peek(task.product, task.panels.begin, blocks.From(depth.end));
+      } else if (next != nullptr) {
+        upcoming = problem.b.Peek(next->product, next->panels.begin, blocks.From(0));
       }
       layout.kernels().multiply({task.rows.size(), columns.size(), run_depth, a,
                                  problem.b.Fetch(task.product, panel, depth, workspace.b), c, problem.c_stride, finish,
@@ -140,7 +149,10 @@ void Run(const Context& context, const BlockedProduct& problem, const DepthBlock
 void Multiply(const Context& context, const BlockedProduct& problem) {
   const PanelLayout& layout = problem.b.Layout();
   if (problem.products == 0 || problem.rows == 0 || layout.columns() == 0) return;
-  const DepthBlocks blocks(problem.depth, problem.a.RunDepth(), std::min(problem.b.DepthLimit(), int64_t{384}));
+  // The block of a panel that is in use and the one that is on its way each take a fifth of the level-2 cache.
+  const int64_t cached_depth = CoreCaches().level2 / 5 / (layout.width() * kFloatBytes);
+  const DepthBlocks blocks(problem.depth, problem.a.RunDepth(),
+                           std::min(problem.b.DepthLimit(), std::max(cached_depth, kLeastBlockDepth)));
 
   // With few rows, reading the right-hand side is what takes the time; storing a result is worth a few steps.
   const double cycles = static_cast<double>(problem.products) * static_cast<double>(problem.rows + 4) *
@@ -161,12 +173,9 @@ void Multiply(const Context& context, const BlockedProduct& problem) {
     Task next = tasks[chunk.begin];
     for (int64_t index = chunk.begin; index < chunk.end; ++index) {
       const Task task = next;
-      Upcoming upcoming;
-      if (index + 1 < tasks.count()) {
-        next = tasks[index + 1];
-        upcoming = problem.b.Peek(next.product, next.panels.begin, blocks.From(0));
-      }
-      Run(context, problem, blocks, task, upcoming, workspace);
+      const bool last = index + 1 == tasks.count();
+      if (!last) next = tasks[index + 1];
+      Run(context, problem, blocks, task, last ? nullptr : &next, workspace);
     }
   });
 }

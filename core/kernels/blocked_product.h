@@ -10,8 +10,8 @@
 // The loops around PanelKernels that matrix products and convolutions share. They differ only in their operands.
 namespace ortolan {
 
-// The most rows of a panel that are multiplied in one go.
-inline constexpr int64_t kMostBlockDepth = 1024;
+// The rows of a panel that may be multiplied in one go, however small or large the cache.
+inline constexpr int64_t kLeastBlockDepth = 256, kMostBlockDepth = 1024;
 
 class LeftOperand {
  public:

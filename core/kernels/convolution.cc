@@ -1,22 +1,23 @@
 #include "kernels/convolution.h"
 
 #include "base/error.h"
+#include "base/integer.h"
 #include "kernels/convolution_method.h"
 #include "kernels/window_geometry.h"
 
 namespace ortolan {
 
 PackedFilter::PackedFilter(const Context& context, const float* weights, int64_t output_channels,
-                           int64_t input_channels, int64_t groups, const Window& window, Isa isa) {
+                           int64_t input_channels, int64_t groups, const Window& window, Isa isa)
+    : input_channels_(input_channels), output_channels_(output_channels) {
   Require(groups > 0 && input_channels % groups == 0 && output_channels % groups == 0,
           "{} input and {} output channels do not divide into {} groups", input_channels, output_channels, groups);
   const Filter filter = {weights, groups, output_channels / groups, input_channels / groups,
                          Volume(window, &WindowAxis::kernel)};
-  if (filter.inputs == 1 && filter.outputs == 1) {
-    method_ = PackDepthwise(filter, isa);
-  } else {
-    method_ = PackDirect(context, filter, isa);
-  }
+  size_ = CheckedMultiply(CheckedMultiply(output_channels, filter.inputs), filter.taps);
+  method_ = PackDepthwise(filter, isa);
+  if (method_ == nullptr) method_ = PackWinograd(context, filter, window, isa);
+  if (method_ == nullptr) method_ = PackDirect(context, filter, isa);
 }
 
 void Convolve(const Context& context, const float* x, int64_t batch, const Window& window, const PackedFilter& filter,

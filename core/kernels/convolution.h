@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 
 #include "kernels/gemm.h"
 #include "kernels/window.h"
@@ -18,14 +19,29 @@ class PackedFilter {
   PackedFilter(const Context& context, const float* weights, int64_t output_channels, int64_t input_channels,
                int64_t groups, const Window& window, Isa isa = ActiveIsa());
 
+  int64_t input_channels() const { return input_channels_; }
+  int64_t output_channels() const { return output_channels_; }
+  int64_t size() const { return size_; }  // Of the weights that it was given.
   const ConvolutionMethod& method() const { return *method_; }
 
  private:
+  int64_t input_channels_, output_channels_, size_;
   std::shared_ptr<const ConvolutionMethod> method_;
 };
 
 // Images are dense and channels-last: [batch, depth, height, width, channels]. `y` must not overlap `x`.
 void Convolve(const Context& context, const float* x, int64_t batch, const Window& window, const PackedFilter& filter,
               float* y, const Epilogue& epilogue = {});
+
+struct ConvolutionStep {
+  Window window;
+  const PackedFilter* filter;
+  Epilogue epilogue;
+};
+
+// Gives the very result of convolving `x` with each step in turn, of which there is at least one. Images in between
+// that would not fit the cache are made and used a few lines at a time, and never exist whole.
+void ConvolveChain(const Context& context, const float* x, int64_t batch, std::span<const ConvolutionStep> steps,
+                   float* y);
 
 }  // namespace ortolan

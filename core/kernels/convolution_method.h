@@ -36,12 +36,20 @@ class ConvolutionMethod {
   virtual ~ConvolutionMethod() = default;
 
   virtual void Run(const Context& context, const ConvolutionProblem& problem) const = 0;
+
+  // Whether any part of an image gives the same bits alone as it does in the whole.
+  virtual bool WorksInStrips() const { return true; }
 };
 
 // For any filter: a matrix product for each group, which reads the windows where they lie in the image.
 std::unique_ptr<ConvolutionMethod> PackDirect(const Context& context, const Filter& filter, Isa isa);
 
-// For groups of one input and one output.
+// For dense 3 by 3 filters, with a half or a quarter of the multiplications but larger weights. Null where that does
+// not pay for images of the size that `window` foretells.
+std::unique_ptr<ConvolutionMethod> PackWinograd(const Context& context, const Filter& filter, const Window& window,
+                                                Isa isa);
+
+// For depthwise filters, and others whose groups are narrower than a vector. Null for the rest.
 std::unique_ptr<ConvolutionMethod> PackDepthwise(const Filter& filter, Isa isa);
 
 }  // namespace ortolan

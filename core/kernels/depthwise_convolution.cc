@@ -1,38 +1,102 @@
+#include <bit>
+
 #include "kernels/convolution_method.h"
-#include "kernels/panels.h"
+#include "kernels/window_geometry.h"
 #include "kernels/window_runs.h"
 
 namespace ortolan {
 namespace {
 
+// Vectors run along the channels of all groups. A group has as many outputs as inputs, or one input that is repeated.
 class Depthwise final : public ConvolutionMethod {
  public:
-  Depthwise(const Filter& filter, Isa isa)
-      : isa_(isa), channels_(filter.groups), weights_(CheckedMultiply(filter.taps, channels_)) {
-    Kernels<PanelKernels>(isa).pack({filter.weights, filter.taps, channels_, 1, filter.taps}, weights_.data(),
-                                    channels_);
+  Depthwise(const Filter& filter, WindowKernels::Kernel kernel, Isa isa)
+      : isa_(isa),
+        kernel_(kernel),
+        group_(filter.inputs),
+        repeats_(filter.outputs / filter.inputs),
+        channels_(filter.groups * filter.outputs),
+        weights_(Context(), filter.taps * group_ * channels_) {
+    float* packed = weights_.data();
+    for (int64_t tap = 0; tap < filter.taps; ++tap) {
+      for (int64_t partner = 0; partner < group_; ++partner) {
+        for (int64_t channel = 0; channel < channels_; ++channel) {
+          *packed++ = filter.weights[((channel ^ partner) * group_ + (channel & (group_ - 1))) * filter.taps + tap];
+        }
+      }
+    }
   }
 
   void Run(const Context& context, const ConvolutionProblem& problem) const override {
-    const WindowKernels::Kernel kernel = Kernels<WindowKernels>(isa_).weighted_sum;
-    const auto convolve = [&](WindowRun& run, const RunPlace& place) {
-      run.finish = FinishAt(problem.epilogue, run.y - problem.y, place.channel);
-      kernel(run);
-      ActivateUnlessClamped(problem.epilogue.activation, run.y, run.pixels, run.channels, run.y_step, isa_);
-    };
-    ForEachRun(context, {problem.x, weights_.data(), problem.y, problem.batch, channels_, problem.window}, convolve);
+    if (repeats_ == 1) return RunOn(context, problem.x, problem);
+    const int64_t size = problem.batch * Volume(problem.window, &WindowAxis::input) * (channels_ / repeats_);
+    const Scratch<float> repeated(context, size * repeats_);
+    context.ParallelFor(size, static_cast<double>(repeats_), [&](Chunk chunk) {
+      for (int64_t copy = 0; copy < repeats_; ++copy) {
+        float* to = repeated.data() + copy;
+        for (int64_t at = chunk.begin; at < chunk.end; ++at) to[at * repeats_] = problem.x[at];
+      }
+    });
+    RunOn(context, repeated.data(), problem);
   }
 
  private:
+  void RunOn(const Context& context, const float* x, const ConvolutionProblem& given) const {
+    const ChannelwiseProblem problem = {x, weights_.data(), given.y, given.batch, channels_, given.window, group_};
+    const auto& [depth, height, width] = problem.window.axes;
+    if (group_ == 1 && depth.kernel == 1 && height.kernel == width.kernel && (width.kernel == 3 || width.kernel == 5) &&
+        width.stride <= 2 && width.dilation == 1) {
+      return RunSquare(context, problem, given.epilogue);
+    }
+    ForEachRun(context, problem, [&](WindowRun& run, const RunPlace& place) {
+      run.finish = FinishAt(given.epilogue, run.y - problem.y, place.channel);
+      kernel_(run);
+      ActivateUnlessClamped(given.epilogue.activation, run.y, run.pixels, run.channels, channels_, isa_);
+    });
+  }
+
+  void RunSquare(const Context& context, const ChannelwiseProblem& problem, const Epilogue& epilogue) const {
+    const WindowAxis &depth = problem.window.axes[0], &height = problem.window.axes[1], &width = problem.window.axes[2];
+    const auto kernel = Kernels<WindowKernels>(isa_).square[width.kernel / 2 - 1][width.stride - 1];
+    ForEachStretch(context, problem, [&](int64_t line_number, IndexRange pixels, IndexRange channels) {
+      const int64_t offset = (line_number * width.output + pixels.begin) * channels_ + channels.begin;
+      SquareRun run = {.pixels = pixels.size(),
+                       .channels = channels.size(),
+                       .step = channels_,
+                       .first = Position(width, pixels.begin, 0),
+                       .width = width.input,
+                       .weights = problem.weights + channels.begin,
+                       .y = problem.y + offset,
+                       .finish = FinishAt(epilogue, offset, channels.begin)};
+      const OutputLine line(problem.window, line_number);
+      const int64_t z = Position(depth, line.depth, 0);
+      for (int64_t tap = 0; tap < height.kernel; ++tap) {
+        const int64_t y = Position(height, line.height, tap);
+        if (!IsOnImage(depth, z) || !IsOnImage(height, y) || width.input == 0) continue;
+        run.lines[tap] =
+            problem.x + ((line.image * depth.input + z) * height.input + y) * width.input * channels_ + channels.begin;
+      }
+      kernel(run);
+      ActivateUnlessClamped(epilogue.activation, run.y, run.pixels, run.channels, channels_, isa_);
+    });
+  }
+
   Isa isa_;
-  int64_t channels_;
-  HeapFloats weights_;  // [taps, channels]
+  WindowKernels::Kernel kernel_;
+  int64_t group_, repeats_, channels_;
+  Scratch<float> weights_;
 };
 
 }  // namespace
 
 std::unique_ptr<ConvolutionMethod> PackDepthwise(const Filter& filter, Isa isa) {
-  return std::make_unique<Depthwise>(filter, isa);
+  constexpr int64_t kWidestGroup = 8;
+  const auto inputs = static_cast<uint64_t>(filter.inputs);
+  const bool repeats = inputs == 1 && filter.groups > 1;
+  if (filter.outputs == 0 || filter.outputs > kWidestGroup) return nullptr;
+  if (!repeats && (filter.outputs != filter.inputs || !std::has_single_bit(inputs))) return nullptr;
+  const WindowKernels::Kernel kernel = Kernels<WindowKernels>(isa).weighted_sum[std::countr_zero(inputs)];
+  return kernel != nullptr ? std::make_unique<Depthwise>(filter, kernel, isa) : nullptr;
 }
 
 }  // namespace ortolan

@@ -19,9 +19,9 @@ class WindowRows final : public LeftOperand {
       return axis.kernel == 1 && axis.stride == 1 && axis.pad_before == 0 && axis.input == axis.output;
     });
     // Runs of a few channels would be all overhead, so neighbouring taps share one.
-    constexpr int64_t kShortRun = 32, kLongestJoinedRun = 256;
+    constexpr int64_t kShortRun = 32;
     const WindowAxis& width = window_.axes[2];
-    if (groups == 1 && width.dilation == 1 && inputs < kShortRun && inputs * width.kernel <= kLongestJoinedRun) {
+    if (groups == 1 && width.dilation == 1 && inputs < kShortRun && inputs * width.kernel <= kLeastBlockDepth) {
       taps_per_run_ = width.kernel;
     }
   }
@@ -60,7 +60,7 @@ class WindowRows final : public LeftOperand {
       const IndexRange pixels = {first, std::min(width.output, first + left)};
       left -= pixels.size();
       const int64_t z = Position(depth, line.depth, depth_tap), y = Position(height, line.height, height_tap);
-      if (z < 0 || z >= depth.input || y < 0 || y >= height.input || width.input == 0) {
+      if (!IsOnImage(depth, z) || !IsOnImage(height, y) || width.input == 0) {
         table = std::fill_n(table, pixels.size(), kZeros);
         continue;
       }

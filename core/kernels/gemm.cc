@@ -54,7 +54,7 @@ class RightMatrix final : public RightOperand {
   const PanelLayout& Layout() const override { return layout_; }
 
   // In place, each row of a block is a stream from memory, and processors follow only so many.
-  int64_t DepthLimit() const override { return in_place_ && !compact_ ? 16 : kMostBlockDepth; }
+  int64_t DepthLimit() const override { return in_place_ && !compact_ ? 32 : kMostBlockDepth; }
 
   int64_t ScratchBytes(int64_t depth) const override {
     return InPlace(layout_.Columns(layout_.panels() - 1)) ? 0 : (depth + 1) * layout_.width() * kFloatBytes;
@@ -136,15 +136,27 @@ void MultiplyBatch(const Context& context, const MatrixView& a, const RightOpera
                      [&](int64_t product) { return ResultOffsets{batch[product].c}; }, epilogue});
 }
 
+void Pack(const Context& context, const MatrixView& b, Panels& panels) {
+  constexpr int64_t kRows = 128;
+  const PanelLayout& layout = panels.layout();
+  ForEachBlock(context, layout, 1, b.rows, kRows, [&](int64_t /*matrix*/, int64_t panel, IndexRange rows) {
+    const MatrixView block = Block(b, rows, layout.Columns(panel));
+    layout.kernels().pack(block, panels.Row(0, panel, rows.begin), block.columns);
+  });
+}
+
+// Whether each block of rows would pack `b` for itself, and a copy of it is no great burden.
+bool RepaysPackingOnce(const MatrixView& a, const MatrixView& b) {
+  constexpr int64_t kFewestRows = 192, kLargestCopy = int64_t{64} << 20;
+  const int64_t bytes = b.rows * b.columns * kFloatBytes;
+  return a.rows >= kFewestRows && bytes > CoreCaches().level1 && bytes <= kLargestCopy;
+}
+
 }  // namespace
 
 PackedMatrix::PackedMatrix(const Context& context, const MatrixView& b, Isa isa) {
   const auto panels = std::make_shared<Panels>(1, b.rows, b.columns, isa);
-  const PanelLayout& layout = panels->layout();
-  ForEachBlock(context, layout, 1, b.rows, 256, [&](int64_t /*matrix*/, int64_t panel, IndexRange rows) {
-    const MatrixView block = Block(b, rows, layout.Columns(panel));
-    layout.kernels().pack(block, panels->Row(0, panel, rows.begin), block.columns);
-  });
+  Pack(context, b, *panels);
   panels_ = panels;
 }
 
@@ -174,6 +186,11 @@ void Gemm(const Context& context, const MatrixView& a, const MatrixView& b, floa
       return Panel{b.data + batch[0].b + columns.begin, b.row_stride};
     };
     return MultiplyTiny(a, PanelLayout(b.columns, isa), in_place, c, c_stride, epilogue);
+  }
+  if (batch.size() == 1 && RepaysPackingOnce(a, b)) {
+    Panels panels(1, b.rows, b.columns, isa, context);
+    Pack(context, {b.data + batch[0].b, b.rows, b.columns, b.row_stride, b.column_stride}, panels);
+    return MultiplyBatch(context, a, PackedOperand(panels), c, c_stride, batch, epilogue);
   }
   MultiplyBatch(context, a, RightMatrix(b, batch, a.rows, isa), c, c_stride, batch, epilogue);
 }

@@ -13,11 +13,12 @@ PanelLayout::PanelLayout(int64_t columns, Isa isa)
   width_ = (width_ + kernels_->lanes - 1) & -kernels_->lanes;
 }
 
-Panels::Panels(int64_t matrices, int64_t depth, int64_t columns, Isa isa)
+Panels::Panels(int64_t matrices, int64_t depth, int64_t columns, Isa isa, const Context& context)
     : layout_(columns, isa),
       matrices_(matrices),
       depth_(depth),
-      floats_(CheckedAdd(CheckedMultiply(CheckedMultiply(depth, columns), matrices), PanelKernels::kMostLanes)) {
+      floats_(context,
+              CheckedAdd(CheckedMultiply(CheckedMultiply(depth, columns), matrices), PanelKernels::kMostLanes)) {
   std::fill_n(Row(matrices, 0, 0), PanelKernels::kMostLanes, 0.0F);
 }
 
@@ -28,8 +29,8 @@ void ForEachBlock(const Context& context, const PanelLayout& layout, int64_t mat
   const auto cycles = static_cast<double>(std::min(depth, most_rows) * layout.width());
   context.ParallelFor(matrices * blocks * panels, cycles, [&](Chunk chunk) {
     for (int64_t item = chunk.begin; item < chunk.end; ++item) {
-      const int64_t row = item % blocks * most_rows;
-      body(item / blocks / panels, item / blocks % panels, {row, std::min(depth, row + most_rows)});
+      const int64_t row = item / panels % blocks * most_rows;
+      body(item / panels / blocks, item % panels, {row, std::min(depth, row + most_rows)});
     }
   });
 }

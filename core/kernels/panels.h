@@ -13,22 +13,6 @@ namespace ortolan {
 
 inline constexpr int64_t kFloatBytes = sizeof(float);
 
-// Uninitialised floats from the heap.
-class HeapFloats {
- public:
-  explicit HeapFloats(int64_t count)
-      : bytes_(CheckedMultiply(count, kFloatBytes)), data_(static_cast<float*>(Heap().Allocate(bytes_))) {}
-  HeapFloats(const HeapFloats&) = delete;
-  HeapFloats& operator=(const HeapFloats&) = delete;
-  ~HeapFloats() { Heap().Free(data_, bytes_); }
-
-  float* data() const { return data_; }
-
- private:
-  int64_t bytes_;
-  float* data_;
-};
-
 // How the columns of a right-hand side divide into panels: as few as can be, and as even.
 class PanelLayout {
  public:
@@ -54,8 +38,8 @@ class PanelLayout {
 // Right-hand sides of one size, as [matrix, panel, row, column] with no padding but a vector at the very end.
 class Panels {
  public:
-  // Leaves the matrices uninitialised.
-  Panels(int64_t matrices, int64_t depth, int64_t columns, Isa isa);
+  // Leaves the matrices uninitialised. Those that outlive a call take their memory from a default context.
+  Panels(int64_t matrices, int64_t depth, int64_t columns, Isa isa, const Context& context = {});
 
   const PanelLayout& layout() const { return layout_; }
   int64_t matrices() const { return matrices_; }
@@ -73,7 +57,7 @@ class Panels {
  private:
   PanelLayout layout_;
   int64_t matrices_, depth_;
-  HeapFloats floats_;
+  Scratch<float> floats_;
 };
 
 // Covers `matrices` matrices of `depth` rows with blocks of one panel and at most `most_rows`, in parallel.

@@ -20,6 +20,8 @@ inline int64_t Position(const WindowAxis& axis, int64_t output, int64_t tap) {
   return output * axis.stride - axis.pad_before + tap * axis.dilation;
 }
 
+inline bool IsOnImage(const WindowAxis& axis, int64_t position) { return position >= 0 && position < axis.input; }
+
 // How many of 0, step, 2 step and so on are less than `bound`.
 inline int64_t StepsBelow(int64_t bound, int64_t step) {
   if (bound <= 0) return 0;

@@ -8,7 +8,7 @@
 
 namespace ortolan {
 
-// Neighbouring outputs whose windows have the same taps on the image, and in which each channel stands alone.
+// Neighbouring outputs whose windows have the same taps on the image, and whose channels mix little or not at all.
 struct WindowRun {
   struct Taps {
     int64_t count;
@@ -18,18 +18,36 @@ struct WindowRun {
   int64_t pixels, channels;
   Taps taps[Window::kAxes];
   const float* x;        // The first tap of the first output.
-  const float* weights;  // Of that tap, one for each channel.
+  const float* weights;  // Of that tap, in rows that are as long as a pixel of y.
   float* y;
   int64_t x_step, y_step;  // From one output to the next.
+  Finish finish;
+};
+
+// Outputs along a line, for square kernels of a size that is common enough to deserve weights in registers.
+struct SquareRun {
+  static constexpr int kWidestKernel = 5;
+
+  int64_t pixels, channels;
+  int64_t step;                       // From one pixel of x or y to the next, and from one tap to the next.
+  const float* lines[kWidestKernel];  // The start of each line under the kernel, or null for padding.
+  int64_t first, width;               // Where in a line the first window starts, and how long a line is.
+  const float* weights;
+  float* y;
   Finish finish;
 };
 
 struct WindowKernels {
   using Kernel = void (*)(const WindowRun& run);
 
-  Kernel weighted_sum;
+  // For groups of 1, 2, 4 and 8 channels; null from a whole vector on. Each tap has a row of weights for each number
+  // r below the group's size, which says what channel c gives to channel c xor r.
+  Kernel weighted_sum[4];
   Kernel sum;
   Kernel max;  // NaN if any tap is.
+
+  // For kernels of size 3 and 5, and strides of 1 and 2 along the line.
+  void (*square[2][2])(const SquareRun& run);
 };
 
 }  // namespace ortolan

@@ -15,7 +15,7 @@ class Runs {
       : problem_(problem), interior_(OutputsCovering(problem.window.axes[2], {0, problem.window.axes[2].kernel})) {
     // The other sizes of an empty image may be anything, and nothing in it is addressed.
     int64_t x_step = Volume(problem.window, &WindowAxis::input) > 0 ? problem.channels : 0;
-    int64_t weight_step = problem.weights != nullptr ? problem.channels : 0;
+    int64_t weight_step = problem.weights != nullptr ? problem.group * problem.channels : 0;
     for (int index = Window::kAxes - 1; index >= 0; --index) {
       const WindowAxis& axis = problem.window.axes[index];
       // A step longer than the image is never taken, and might overflow.
@@ -76,8 +76,8 @@ class Runs {
 
 }  // namespace
 
-void ForEachRun(const Context& context, const ChannelwiseProblem& problem,
-                FunctionRef<void(WindowRun&, const RunPlace&)> body) {
+void ForEachStretch(const Context& context, const ChannelwiseProblem& problem,
+                    FunctionRef<void(int64_t, IndexRange, IndexRange)> body) {
   const Window& window = problem.window;
   if (problem.batch == 0 || problem.channels == 0 || Volume(window, &WindowAxis::output) == 0) return;
   const int64_t width = window.axes[2].output, lines = problem.batch * window.axes[0].output * window.axes[1].output;
@@ -85,7 +85,7 @@ void ForEachRun(const Context& context, const ChannelwiseProblem& problem,
   // A line is cut into pieces of whole tiles if it is long, or if there are too few for the threads.
   constexpr int64_t kTileChannels = 128, kTilePixels = 4;
   constexpr double kMostCyclesPerPiece = 50'000;
-  double taps = 1;
+  auto taps = static_cast<double>(problem.group);
   for (const WindowAxis& axis : window.axes) taps *= static_cast<double>(std::min(axis.kernel, axis.input));
   const double line_cycles = static_cast<double>(width * CeilDivide(problem.channels, 16)) * (4 + taps);
   const auto wanted = std::max(static_cast<int64_t>(std::min(line_cycles / kMostCyclesPerPiece, 1e15)) + 1,
@@ -95,13 +95,21 @@ void ForEachRun(const Context& context, const ChannelwiseProblem& problem,
   const int64_t channel_step = RoundUp(CeilDivide(problem.channels, CeilDivide(wanted, pixel_blocks)), kTileChannels);
   const int64_t channel_blocks = CeilDivide(problem.channels, channel_step), pieces = pixel_blocks * channel_blocks;
 
-  const Runs runs(problem);
   context.ParallelFor(lines * pieces, 100 + line_cycles / static_cast<double>(pieces), [&](Chunk chunk) {
     for (int64_t item = chunk.begin; item < chunk.end; ++item) {
       const int64_t pixel = item % pieces / channel_blocks * pixel_step, channel = item % channel_blocks * channel_step;
-      runs.Walk(item / pieces, {pixel, std::min(width, pixel + pixel_step)},
-                {channel, std::min(problem.channels, channel + channel_step)}, body);
+      body(item / pieces, {pixel, std::min(width, pixel + pixel_step)},
+           {channel, std::min(problem.channels, channel + channel_step)});
     }
+  });
+}
+
+void ForEachRun(const Context& context, const ChannelwiseProblem& problem,
+                FunctionRef<void(WindowRun&, const RunPlace&)> body) {
+  if (problem.batch == 0) return;
+  const Runs runs(problem);
+  ForEachStretch(context, problem, [&](int64_t line, IndexRange pixels, IndexRange channels) {
+    runs.Walk(line, pixels, channels, body);
   });
 }
 

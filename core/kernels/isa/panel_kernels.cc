@@ -13,19 +13,29 @@ constexpr int kTileVectors = kRegisters / 8;
 constexpr int kLineFloats = kAlignment / sizeof(float);
 static_assert(kLanes <= PanelKernels::kMostLanes && kTileVectors * kLanes <= PanelKernels::kMostColumns);
 
-// Walks over memory that will soon be needed, often by less than a cache line at a time.
+// Walks over memory that will soon be needed, a step for each row of the panel, and often by less than a cache line.
 struct Lookahead {
   uintptr_t next;
   int64_t step;
+  int64_t gap;  // To a second place, where a row of the panel is itself more than a line.
 
+  template <int kVectors>
   void Advance() {
-    __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+    // NOLINTBEGIN(performance-no-int-to-ptr)
+    __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);
+    if (kVectors * kLanes > kLineFloats) __builtin_prefetch(reinterpret_cast<const void*>(next + gap), 0, 2);
+    // NOLINTEND(performance-no-int-to-ptr)
     next += step;
   }
 };
 
-template <int kVectors>
-constexpr int kPrefetchesPerStep = Min(2, (kVectors * kLanes + kLineFloats - 1) / kLineFloats);
+Lookahead PlanLookahead(const PanelProduct& product, int64_t tiles) {
+  constexpr int64_t kBytes = sizeof(float);
+  const Upcoming& upcoming = product.upcoming;
+  if (upcoming.size == 0 || product.run_depth == 0) return {reinterpret_cast<uintptr_t>(&product), 0, 0};
+  const int64_t steps = tiles * product.a.runs * product.run_depth, step = (upcoming.size * kBytes + steps - 1) / steps;
+  return {reinterpret_cast<uintptr_t>(upcoming.data), step, step / 2};
+}
 
 template <int kRows, int kVectors>
 [[gnu::always_inline]] inline void PrefetchTile(const float* tile, int64_t stride) {
@@ -42,8 +52,7 @@ void MultiplyTiles(const PanelProduct& product, int64_t begin, int64_t end, Look
   Lookahead lookahead = shared_lookahead;
   for (int64_t first_row = begin; first_row < end; first_row += kRows) {
     const int64_t offset = first_row * product.c_stride;
-    PrefetchTile<kRows, kVectors>(product.c + offset, product.c_stride);
-    if (const float* addend = product.finish.addend; addend != nullptr && addend != product.c) {
+    if (const float* addend = product.finish.addend) {
       PrefetchTile<kRows, kVectors>(addend + offset, product.c_stride);
     }
 
@@ -59,7 +68,7 @@ void MultiplyTiles(const PanelProduct& product, int64_t begin, int64_t end, Look
                                                         : product.a.data + (first_row + row) * product.a.stride);
       }
       for (int64_t k = -depth; k != 0; ++k, b += b_stride) {
-        ORTOLAN_UNROLL for (int line = 0; line < kPrefetchesPerStep<kVectors>; ++line) lookahead.Advance();
+        lookahead.Advance<kVectors>();
         Vec weights[kVectors];
         ORTOLAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) weights[vector] = Load(b + vector * kLanes);
         ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
@@ -91,12 +100,7 @@ void Multiply(const PanelProduct& product) {
       MultiplyTiles<4, kVectors>, MultiplyTiles<5, kVectors>, MultiplyTiles<6, kVectors>};
 
   const int64_t rows = product.rows, tiles = (rows + kTileRows - 1) / kTileRows;
-  Lookahead lookahead = {reinterpret_cast<uintptr_t>(&product), 0};
-  if (product.upcoming.size > 0 && product.run_depth > 0) {
-    const int64_t prefetches = tiles * product.a.runs * product.run_depth * kPrefetchesPerStep<kVectors>;
-    const auto bytes = static_cast<int64_t>(product.upcoming.size * sizeof(float));
-    lookahead = {reinterpret_cast<uintptr_t>(product.upcoming.data), (bytes + prefetches - 1) / prefetches};
-  }
+  Lookahead lookahead = PlanLookahead(product, tiles);
   if (tiles == 1) return kByHeight[rows - 1](product, 0, rows, lookahead);
 
   // Tiles of nearly equal height, since a last one of a row or two would wait for its own sums.

@@ -1,53 +1,78 @@
 #include "kernels/window_kernels.h"
 
+#include "kernels/simd/lanes.h"
 #include "kernels/simd/tile.h"
 
 namespace ortolan::ORTOLAN_ISA {
 namespace {
 
+template <int kGroupSize>
 struct WeightedSum {
   static constexpr bool kWeighted = true;
+  static constexpr int kGroup = kGroupSize;
   static constexpr float kIdentity = 0;
   static Vec Fold(Vec total, Vec x, Vec weight) { return MultiplyAdd(x, weight, total); }
 };
 
 struct Sum {
   static constexpr bool kWeighted = false;
+  static constexpr int kGroup = 1;
   static constexpr float kIdentity = 0;
   static Vec Fold(Vec total, Vec x, Vec /*weight*/) { return total + x; }
 };
 
 struct Maximum {
   static constexpr bool kWeighted = false;
+  static constexpr int kGroup = 1;
   static constexpr float kIdentity = -__builtin_inff();
   // NOLINTNEXTLINE(misc-redundant-expression)
   static Vec Fold(Vec total, Vec x, Vec /*weight*/) { return x == x ? Max(total, x) : x; }
 };
 
+// Adds up a group's totals. Lane c of totals[r] belongs to channel c xor r, so lanes move once and not at every tap.
+template <int kGroup>
+[[gnu::always_inline]] inline Vec Gather(const Vec* totals) {
+  if constexpr (kGroup == 1) {
+    return totals[0];
+  } else {
+    const Vec far = Gather<kGroup / 2>(totals + kGroup / 2);
+    return Gather<kGroup / 2>(totals) + Shuffle<[](int lane) { return lane ^ (kGroup / 2); }>(far, far);
+  }
+}
+
 template <class Operation, int kPixels, int kVectors, bool kRagged>
 [[gnu::always_inline]] inline void FoldTile(const WindowRun& run, int64_t pixel, int64_t channel) {
+  constexpr int kGroup = Operation::kGroup;
   const int lanes = kRagged ? static_cast<int>(run.channels - channel) : kLanes;
-  Vec totals[kPixels][kVectors];
+  Vec totals[kPixels][kVectors * kGroup];
   ORTOLAN_UNROLL for (auto& row : totals) { ORTOLAN_UNROLL for (Vec& total : row) total = Splat(Operation::kIdentity); }
   const auto& [planes, lines, taps] = run.taps;
-  const int64_t x_step = run.x_step;
+  const int64_t x_step = run.x_step, y_step = run.y_step;
   for (int64_t plane = 0; plane < planes.count; ++plane) {
     for (int64_t line = 0; line < lines.count; ++line) {
       const float* x = run.x + pixel * x_step + channel + plane * planes.x_step + line * lines.x_step;
       int64_t weight_at = channel + plane * planes.weight_step + line * lines.weight_step;
       for (int64_t tap = 0; tap < taps.count; ++tap, x += taps.x_step, weight_at += taps.weight_step) {
-        ORTOLAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
-          const int lane = vector * kLanes;
-          const Vec weight = Operation::kWeighted ? LoadPart(run.weights + weight_at + lane, kRagged, lanes) : Vec{};
-          ORTOLAN_UNROLL for (int row = 0; row < kPixels; ++row) {
-            Vec& total = totals[row][vector];
-            total = Operation::Fold(total, LoadPart(x + row * x_step + lane, kRagged, lanes), weight);
+        ORTOLAN_UNROLL for (int row = 0; row < kPixels; ++row) {
+          const float* source = x + row * x_step;
+          asm("" : "+r"(source));  // Or the compiler keeps an offset for every load, and runs out of registers.
+          ORTOLAN_UNROLL for (int index = 0; index < kVectors * kGroup; ++index) {
+            const int lane = index / kGroup * kLanes;
+            const int64_t at = weight_at + index % kGroup * y_step + lane;
+            const Vec weight = Operation::kWeighted ? LoadPart(run.weights + at, kRagged, lanes) : Vec{};
+            totals[row][index] = Operation::Fold(totals[row][index], LoadPart(source + lane, kRagged, lanes), weight);
           }
         }
       }
     }
   }
-  StoreTile<kRagged>(totals, run.finish, run.y, {pixel * run.y_step + channel, channel, run.y_step, lanes});
+  Vec results[kPixels][kVectors];
+  ORTOLAN_UNROLL for (int row = 0; row < kPixels; ++row) {
+    ORTOLAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
+      results[row][vector] = Gather<kGroup>(&totals[row][vector * kGroup]);
+    }
+  }
+  StoreTile<kRagged>(results, run.finish, run.y, {pixel * y_step + channel, channel, y_step, lanes});
 }
 
 // Covers the channels from `channel` on with ever narrower tiles.
@@ -63,13 +88,76 @@ template <class Operation, int kPixels, int kVectors>
   }
 }
 
+// Totals take half of the registers.
 template <class Operation>
 void Fold(const WindowRun& run) {
-  constexpr int kPixels = 4;
+  constexpr int kTotals = kRegisters / 2 / Operation::kGroup, kPixels = Min(4, kTotals);
   int64_t pixel = 0;
-  for (; pixel + kPixels <= run.pixels; pixel += kPixels)
-    FoldChannels<Operation, kPixels, kRegisters / 8>(run, pixel, 0);
-  for (; pixel < run.pixels; ++pixel) FoldChannels<Operation, 1, 8>(run, pixel, 0);
+  for (; pixel + kPixels <= run.pixels; pixel += kPixels) {
+    FoldChannels<Operation, kPixels, Min(2, kTotals / kPixels)>(run, pixel, 0);
+  }
+  for (; pixel < run.pixels; ++pixel) FoldChannels<Operation, 1, Max(1, 4 / Operation::kGroup)>(run, pixel, 0);
+}
+
+template <int kGroup>
+constexpr WindowKernels::Kernel ForGroupsOf() {
+  if constexpr (kGroup < kLanes) return Fold<WeightedSum<kGroup>>;
+  return nullptr;
+}
+
+// Takes one vector of channels along the line. Each input is loaded once, and goes to all the outputs still open.
+template <int kSize, int kStride, bool kRagged>
+void SlideVector(const SquareRun& run, int64_t channel) {
+  constexpr int kOpen = (kSize + kStride - 1) / kStride;
+  static constexpr float kZeros[kLanes] = {};
+  const int lanes = static_cast<int>(Min<int64_t>(kLanes, run.channels - channel));
+  const int64_t step = run.step, pixels = run.pixels, first = run.first, width = run.width;
+  const float* lines[kSize];
+  int64_t masks[kSize];  // A line of padding has the same zeros at every offset.
+  Vec weights[kSize][kSize];
+  ORTOLAN_UNROLL for (int line = 0; line < kSize; ++line) {
+    lines[line] = run.lines[line] != nullptr ? run.lines[line] + channel : kZeros;
+    masks[line] = run.lines[line] != nullptr ? -1 : 0;
+    ORTOLAN_UNROLL for (int tap = 0; tap < kSize; ++tap) {
+      weights[line][tap] = LoadPart(run.weights + (line * kSize + tap) * step + channel, kRagged, lanes);
+    }
+  }
+  const Finish& finish = run.finish;
+  const Vec scale = Splat(finish.scale);
+  const Vec bias = finish.bias != nullptr ? LoadPart(finish.bias + channel, kRagged, lanes) : Vec{};
+  const Vec low = Splat(finish.clamps ? finish.low : -__builtin_inff());
+  const Vec high = Splat(finish.clamps ? finish.high : __builtin_inff());
+  const float* addend = finish.addend;
+  float* y = run.y;
+
+  Vec open[kOpen] = {};  // The newest first.
+  for (int64_t newest = 0, at = channel; newest < pixels + kOpen - 1; ++newest) {
+    ORTOLAN_UNROLL for (int phase = 0; phase < kStride; ++phase) {
+      const int64_t column = first + newest * kStride + phase;
+      if (static_cast<uint64_t>(column) >= static_cast<uint64_t>(width)) continue;
+      ORTOLAN_UNROLL for (int line = 0; line < kSize; ++line) {
+        const Vec x = LoadPart(lines[line] + ((column * step) & masks[line]), kRagged, lanes);
+        ORTOLAN_UNROLL for (int tap = phase; tap < kSize; tap += kStride) {
+          open[tap / kStride] = MultiplyAdd(x, weights[line][tap], open[tap / kStride]);
+        }
+      }
+    }
+    if (newest >= kOpen - 1) {
+      Vec result = MultiplyAdd(open[kOpen - 1], scale, bias);
+      if (addend != nullptr) result += LoadPart(addend + at, kRagged, lanes);
+      StorePart(y + at, Min(Max(result, low), high), kRagged, lanes);
+      at += step;
+    }
+    ORTOLAN_UNROLL for (int age = kOpen - 1; age > 0; --age) open[age] = open[age - 1];
+    open[0] = Vec{};
+  }
+}
+
+template <int kSize, int kStride>
+void Slide(const SquareRun& run) {
+  int64_t channel = 0;
+  for (; channel + kLanes <= run.channels; channel += kLanes) SlideVector<kSize, kStride, false>(run, channel);
+  if (channel < run.channels) SlideVector<kSize, kStride, true>(run, channel);
 }
 
 }  // namespace
@@ -80,7 +168,10 @@ namespace ortolan {
 template <>
 const WindowKernels& CompiledFor<WindowKernels, ORTOLAN_ISA::kIsa>() {
   using namespace ORTOLAN_ISA;
-  static constexpr WindowKernels kFamily = {Fold<WeightedSum>, Fold<Sum>, Fold<Maximum>};
+  static constexpr WindowKernels kFamily = {{ForGroupsOf<1>(), ForGroupsOf<2>(), ForGroupsOf<4>(), ForGroupsOf<8>()},
+                                            Fold<Sum>,
+                                            Fold<Maximum>,
+                                            {{Slide<3, 1>, Slide<3, 2>}, {Slide<5, 1>, Slide<5, 2>}}};
   return kFamily;
 }
 

@@ -11,6 +11,9 @@ struct Layer {
   int64_t inputs, outputs;  // Of one group.
   int64_t groups = 1, batch = 1;
   bool finite = true;
+  bool finite_weights = true;
+  bool sizes_known = true;
+  double rounding = 1;  // As a multiple of a plain sum's.
 };
 
 Window Square(int64_t input, int64_t kernel, int64_t stride = 1) {
@@ -26,7 +29,8 @@ void CheckLayer(Random& random, const Layer& layer) {
   const int64_t taps = Count(window, &WindowAxis::kernel), pixels = layer.batch * Count(window, &WindowAxis::output);
   std::vector<float> x = random.Floats(layer.batch * Count(window, &WindowAxis::input) * inputs);
   if (!layer.finite) SprinkleNonFinite(random, x);
-  const std::vector<float> weights = random.Floats(outputs * layer.inputs * taps);
+  std::vector<float> weights = random.Floats(outputs * layer.inputs * taps);
+  if (!layer.finite_weights) SprinkleNonFinite(random, weights);
   const RandomEpilogue epilogue(random, pixels * outputs, outputs);
 
   std::vector<double> expected(pixels * outputs);
@@ -47,9 +51,15 @@ void CheckLayer(Random& random, const Layer& layer) {
     }
   }
 
-  CheckEverywhere(expected, ForSumOf(taps * layer.inputs), [&](const Context& context, Isa isa) {
+  Window hint = window;
+  for (WindowAxis& axis : hint.axes) {
+    if (!layer.sizes_known) axis = {axis.kernel, axis.stride, axis.dilation, 0, 0, 0, 0};
+  }
+  Tolerance tolerance = ForSumOf(taps * layer.inputs);
+  tolerance.absolute *= layer.rounding;
+  CheckEverywhere(expected, tolerance, [&](const Context& context, Isa isa) {
     std::vector<float> y = epilogue.initial();
-    const PackedFilter filter(context, weights.data(), outputs, inputs, layer.groups, window, isa);
+    const PackedFilter filter(context, weights.data(), outputs, inputs, layer.groups, hint, isa);
     Convolve(context, x.data(), layer.batch, window, filter, y.data(), epilogue.For(y));
     return y;
   });
@@ -71,6 +81,28 @@ TEST_CASE("Convolve takes any window on single channels") {
   }
 }
 
+TEST_CASE("Convolve takes square kernels on single channels") {
+  Random random(6);
+  for (int round = 0; round < 60; ++round) {
+    const int64_t kernel = random.Pick({3, 5});
+    const auto axis = [&] {
+      return Axis(random.Between(0, 13), kernel, random.Between(1, 2), random.Between(0, 6), random.Between(0, 3));
+    };
+    const WindowAxis depth = random.OneIn(5) ? Axis(2, 1, 1, 1, 0) : WindowAxis{};
+    CheckLayer(
+        random,
+        {{{depth, axis(), axis()}}, 1, random.Pick({1, 1, 1, 3}), random.Pick({1, 16, 37}), 2, !random.OneIn(3)});
+  }
+}
+
+TEST_CASE("Convolve keeps small groups apart") {
+  Random random(7);
+  for (int round = 0; round < 60; ++round) {
+    const int64_t size = random.Pick({2, 4, 8});
+    CheckLayer(random, {RandomWindow(random), size, size, random.Pick({2, 3, 8, 21}), 1, !random.OneIn(3)});
+  }
+}
+
 TEST_CASE("Convolve cuts large layers into blocks") {
   Random random(3);
   for (const Layer& layer : {Layer{Square(23, 1), 20, 70},
@@ -85,6 +117,89 @@ TEST_CASE("Convolve cuts large layers into blocks") {
                              {{{{}, {}, Axis(900, 31, 1, 15, 15)}}, 1, 1, 40},
                              {Square(3, 3), 1, 1, 1000}}) {
     CheckLayer(random, layer);
+  }
+}
+
+// Winograd's transforms scale their terms, and with them the rounding errors.
+Layer ForWinograd(Layer layer) {
+  layer.rounding = 8;
+  return layer;
+}
+
+TEST_CASE("Convolve takes 3 by 3 filters of many channels, whatever the image and the hint") {
+  Random random(5);
+  const auto axis = [&] { return Axis(random.Between(0, 11), 3, 1, random.Between(0, 3), random.Between(0, 2)); };
+  for (int round = 0; round < 24; ++round) {
+    const WindowAxis depth = random.OneIn(5) ? Axis(2, 1, 1, 1, 0) : WindowAxis{};
+    CheckLayer(random, ForWinograd({.window = {{depth, axis(), axis()}},
+                                    .inputs = random.Pick({32, 48}),
+                                    .outputs = random.Pick({32, 80}),
+                                    .batch = random.Between(1, 2),
+                                    .finite = !random.OneIn(3),
+                                    .sizes_known = random.OneIn(4)}));
+  }
+  for (const bool finite : {true, false}) {
+    CheckLayer(random, ForWinograd({Square(33, 3), 32, 32, 1, 1, finite}));
+    CheckLayer(
+        random,
+        ForWinograd({.window = Square(3, 3), .inputs = 160, .outputs = 208, .finite = finite, .sizes_known = false}));
+    CheckLayer(random, ForWinograd({{{{}, Axis(18, 3), Axis(18, 3)}}, 32, 32, 1, 1, true, finite}));
+  }
+}
+
+void CheckChain(Random& random, const std::vector<Layer>& layers, int64_t batch) {
+  const Layer& first = layers.front();
+  const std::vector<float> x =
+      random.Floats(batch * Count(first.window, &WindowAxis::input) * first.groups * first.inputs);
+  const std::vector<float> weights = random.Floats(40'000);
+  std::vector<PackedFilter> filters;
+  std::vector<RandomEpilogue> epilogues;
+  std::vector<float> expected = x;
+  for (const Layer& layer : layers) {
+    const int64_t outputs = layer.groups * layer.outputs;
+    filters.emplace_back(Context(), weights.data(), outputs, layer.groups * layer.inputs, layer.groups, layer.window);
+    epilogues.emplace_back(random, batch * Count(layer.window, &WindowAxis::output) * outputs, outputs);
+    std::vector<float> y = epilogues.back().initial();
+    Convolve({}, expected.data(), batch, layer.window, filters.back(), y.data(), epilogues.back().For(y));
+    expected = y;
+  }
+  for (const int threads : {1, 2, 3}) {
+    INFO("with ", threads, " threads, from ", Describe(first.window));
+    std::vector<float> y = epilogues.back().initial();
+    std::vector<ConvolutionStep> steps;
+    for (size_t i = 0; i < layers.size(); ++i) {
+      steps.push_back(
+          {layers[i].window, &filters[i], epilogues[i].For(i + 1 < layers.size() ? epilogues[i].initial() : y)});
+    }
+    ConvolveChain(WithThreads(threads), x.data(), batch, steps, y.data());
+    CHECK(Difference(y, expected, {}) == "");
+  }
+}
+
+TEST_CASE("ConvolveChain gives the same bits as one convolution after another") {
+  Random random(8);
+  CheckChain(random, {{Square(5, 3), 3, 7}}, 2);
+  CheckChain(random, {{Square(5, 3), 3, 7}, {Square(5, 1), 7, 2}}, 0);
+  CheckChain(random, {{Square(90, 1), 4, 64}, {Square(90, 3), 64, 32}, {Square(90, 1), 32, 2}}, 1);
+  for (int round = 0; round < 24; ++round) {
+    // Large images, along whichever axis comes first.
+    const int first = random.Pick({0, 1, 1, 2});
+    int64_t sizes[] = {first == 0 ? 100 : 1, first == 0 ? 9 : 100, first == 2 ? 6000 : 60 / (first == 0 ? 9 : 1)};
+    std::vector<Layer> layers;
+    for (int64_t channels = 3, left = random.Between(2, 5); left > 0; --left) {
+      Window window;
+      const int64_t kernel = random.Pick({1, 3, 3}), stride = random.Pick({1, 1, 1, 2});
+      for (int index = first; index < Window::kAxes; ++index) {
+        window.axes[index] =
+            Axis(sizes[index], kernel, index == first ? stride : 1, random.Pick({0, 1, 1, 9}) * (index == first),
+                 random.Pick({1, 2, 7}), index == first && random.OneIn(4) ? 3 : 1);
+        sizes[index] = window.axes[index].output;
+      }
+      layers.push_back(channels > 3 && kernel > 1 ? Layer{window, 1, 1, channels}
+                                                  : Layer{window, channels, channels > 3 ? 3 : 56});
+      channels = layers.back().groups * layers.back().outputs;
+    }
+    CheckChain(random, layers, random.Between(1, 2));
   }
 }
 
