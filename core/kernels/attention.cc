@@ -14,7 +14,9 @@ namespace {
 constexpr int64_t kTasksPerThread = 8;
 constexpr int64_t kWorkersPerThread = 2;
 // A worker that does less would spend much of its time on starting and merging.
-constexpr double kLeastCyclesPerWorker = 8'000;
+constexpr double kLeastCyclesPerWorker = 16'000;
+// In floats. A page, since a core's prefetcher would otherwise keep taking the lines that its neighbour writes.
+constexpr int64_t kGapBetweenThreads = 1024;
 
 struct KeyRange {
   int64_t begin, end;
@@ -29,6 +31,11 @@ template <class T>
 T* RowOf(const Heads<T>& heads, int64_t batch, int64_t head, int64_t row) {
   if (heads.data == nullptr) return nullptr;
   return heads.data + batch * heads.batch_stride + head * heads.head_stride + row * heads.row_stride;
+}
+
+template <class T>
+RowSpan Span(const Heads<T>& heads, int64_t batch, int64_t head, int64_t first_row, int64_t rows, int64_t columns) {
+  return {RowOf(heads, batch, head, first_row), heads.column_stride == 1 ? rows : 0, heads.row_stride, columns};
 }
 
 class Attention {
@@ -58,14 +65,15 @@ class Attention {
   }
 
   void Run() const {
-    const Scratch<float> scratch(context_, method_->scratch_floats(problem_, rows_per_task_), context_.threads());
+    const Scratch<float> scratch(context_, method_->scratch_floats(problem_, rows_per_task_) + kGapBetweenThreads,
+                                 context_.threads());
     const bool might_leave_threads_idle = few_rows_ || tasks_ < kTasksPerThread * context_.threads();
     if (context_.threads() > 1 && problem_.keys > kKeyTile && might_leave_threads_idle) return DivideKeys(scratch);
     // Rearranging the queries and the outputs costs about as much as ten keys.
     context_.ParallelFor(tasks_, cycles_per_key_ * static_cast<double>(problem_.keys + 10), [&](Chunk chunk) {
       for (int64_t number = chunk.begin; number < chunk.end; ++number) {
         const Task task = TaskAt(number);
-        Compute(task, KeysOf(task), nullptr, scratch.data(chunk.thread));
+        Compute(number, task, KeysOf(task), nullptr, scratch.data(chunk.thread));
       }
     });
   }
@@ -122,14 +130,30 @@ class Attention {
   int64_t PartialSize() const { return problem_.value_size + kPartialExtras; }
 
   // Writes partial results to `partials`, or final ones to the output where that is null.
-  void Compute(const Task& task, KeyRange keys, float* partials, float* scratch) const {
+  void Compute(int64_t number, const Task& task, KeyRange keys, float* partials, float* scratch) const {
     AttentionRow rows[kMostRowsPerBlock];
     ListRows(task, rows);
     for (int64_t i = 0; partials != nullptr && i < task.rows; ++i) rows[i].output = partials + i * PartialSize();
-    method_->attend(context_, problem_,
-                    {rows, task.rows, RowOf(problem_.key, task.batch, task.key_head, 0),
-                     RowOf(problem_.value, task.batch, task.key_head, 0), keys.begin, keys.end, partials != nullptr},
-                    scratch);
+    AttentionBlock block = {rows,
+                            task.rows,
+                            RowOf(problem_.key, task.batch, task.key_head, 0),
+                            RowOf(problem_.value, task.batch, task.key_head, 0),
+                            keys.begin,
+                            keys.end,
+                            partials != nullptr};
+    if (!few_rows_ && number + 1 < tasks_ && keys.end == KeysOf(task).end) {
+      const Task next = TaskAt(number + 1);
+      const auto [begin, end] = KeysOf(next);
+      const int64_t count = std::min(kKeyTile, end - begin);
+      block.upcoming[0] = Span(problem_.value, next.batch, next.key_head, begin, count, problem_.value_size);
+      block.upcoming[1] = Span(problem_.key, next.batch, next.key_head, begin, count, problem_.head_size);
+      block.upcoming[2] = Span(problem_.query, next.batch, next.key_head * group_, next.first_row / group_,
+                               next.rows / group_, problem_.head_size);
+    }
+    if (partials == nullptr)
+      block.upcoming[3] = Span(problem_.output, task.batch, task.key_head * group_, task.first_row / group_,
+                               task.rows / group_, problem_.value_size);
+    method_->attend(context_, problem_, block, scratch);
   }
 
   void Merge(const Task& task, const float* partials, int64_t count, int64_t stride) const {
@@ -164,7 +188,8 @@ class Attention {
           context_.CheckStop();
           const Task task = TaskAt(part.task);
           const auto [begin, end] = KeysOf(task);
-          Compute(task, {begin + part.first_tile * kKeyTile, std::min(end, begin + part.end_tile * kKeyTile)},
+          Compute(part.task, task,
+                  {begin + part.first_tile * kKeyTile, std::min(end, begin + part.end_tile * kKeyTile)},
                   part.whole() ? nullptr : slots.data() + part.slot * slot_size, scratch.data(chunk.thread));
           // The last to arrive merges, so nobody waits.
           if (!part.whole() && ++std::atomic_ref(arrivals[part.first_slot]) == part.slots) {

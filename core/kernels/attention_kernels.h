@@ -22,13 +22,20 @@ struct AttentionRow {
   int64_t first_key, end_key;  // What it sees. Neither falls from one row to the next.
 };
 
+// Memory that is worth fetching ahead of its use.
+struct RowSpan {
+  const float* first;
+  int64_t rows, stride, columns;
+};
+
 // Rows that share a key head, and the keys to take now.
 struct AttentionBlock {
   const AttentionRow* rows;
   int64_t row_count;
   const float *key, *value;
   int64_t first_key, end_key;
-  bool partial;  // Whether the outputs are partial results, laid out as lean_attention.h says.
+  bool partial;         // Whether the outputs are partial results, laid out as lean_attention.h says.
+  RowSpan upcoming[4];  // What this thread will probably touch after the last tile.
 };
 
 // One way to compute a block.

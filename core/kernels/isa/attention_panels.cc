@@ -3,15 +3,15 @@
 
 #include "kernels/attention_kernels.h"
 #include "kernels/lean_attention.h"
+#include "kernels/simd/lookahead.h"
 #include "kernels/simd/online_softmax.h"
 
 namespace ortolan::ORTOLAN_ISA {
 namespace {
 
-// A panel is up to three vectors wide, and kHeight rows of that leave registers for the operands.
+// A panel is up to three vectors wide, and this many rows of that leave registers for the operands.
 constexpr int kMostVectors = 3;
-template <int kVectors>
-constexpr int kHeight = kRegisters == 32 || kVectors == 1 ? 8 : 4;
+constexpr int Height(int vectors) { return kRegisters == 32 || vectors == 1 ? 8 : 4; }
 
 // Each matrix has `vectors` vectors in a row.
 struct Panel {
@@ -60,31 +60,39 @@ void Start(const AttentionProblem& problem, Panel& panel) {
   for (int64_t i = 1; i < panel.row_count; ++i) panel.one_mask &= panel.rows[i].mask == panel.rows[0].mask;
 }
 
-// The left side of a product, read in place.
+// The left side of a product, read in place. Its strides count bytes: given floats, gcc optimises only for a stride
+// of 1.
 struct Strided {
-  const float* data;
+  Strided(const float* first, int64_t row_count, int64_t column_count, int64_t row_floats, int64_t depth_floats)
+      : data(reinterpret_cast<const char*>(first)),
+        rows(row_count),
+        depth(column_count),
+        row_stride(row_floats * int64_t{sizeof(float)}),
+        depth_stride(depth_floats * int64_t{sizeof(float)}) {}
+
+  const char* data;
   int64_t rows, depth, row_stride, depth_stride;
 };
 
 // Calls store(row, vector, value) for a b. The last row repeats up to a multiple of the height.
 template <int kVectors, class Store>
 [[gnu::always_inline]] inline void Multiply(const Strided a, const Vec* b, Lookahead& ahead, Store store) {
-  constexpr int kRows = kHeight<kVectors>;
+  constexpr int kRows = Height(kVectors);
+  int64_t offsets[kRows];
+#pragma GCC unroll 8
+  for (int row = 0; row < kRows; ++row) offsets[row] = row * a.row_stride;
   for (int64_t top = 0; top < a.rows; top += kRows) {
     ahead.Step();
-    int64_t offsets[kRows];
-    Vec sums[kRows][kVectors];
+    if (top + kRows > a.rows) [[unlikely]] {
 #pragma GCC unroll 8
-    for (int row = 0; row < kRows; ++row) {
-      offsets[row] = Min(top + row, a.rows - 1) * a.row_stride;
-#pragma GCC unroll 3
-      for (int vector = 0; vector < kVectors; ++vector) sums[row][vector] = Vec{};
+      for (int row = 0; row < kRows; ++row) offsets[row] = Min<int64_t>(row, a.rows - 1 - top) * a.row_stride;
     }
-    const float* left = a.data;
+    Vec sums[kRows][kVectors] = {};
+    const char* left = a.data + top * a.row_stride;
     for (const Vec *right = b, *end = b + a.depth * kVectors; right != end; right += kVectors, left += a.depth_stride) {
 #pragma GCC unroll 8
       for (int row = 0; row < kRows; ++row) {
-        const Vec factor = Splat(left[offsets[row]]);
+        const Vec factor = Splat(*reinterpret_cast<const float*>(left + offsets[row]));
 #pragma GCC unroll 3
         for (int vector = 0; vector < kVectors; ++vector) {
           sums[row][vector] = MultiplyAdd(factor, right[vector], sums[row][vector]);
@@ -99,14 +107,18 @@ template <int kVectors, class Store>
   }
 }
 
+// Also raises the maxima to the scores, which is all but free while those are in registers.
 template <int kVectors>
-[[gnu::noinline]] void Score(const Strided& keys, const Vec* queries, Vec* scores, Lookahead& ahead) {
-  Multiply<kVectors>(keys, queries, ahead,
-                     [=](int64_t key, int vector, Vec score) { scores[key * kVectors + vector] = score; });
+[[gnu::noinline]] void Score(const Strided& keys, const Vec* queries, Vec* __restrict scores, Vec* __restrict maxima,
+                             Lookahead& ahead) {
+  Multiply<kVectors>(keys, queries, ahead, [=](int64_t key, int vector, Vec score) {
+    scores[key * kVectors + vector] = score;
+    maxima[vector] = Max(maxima[vector], score);
+  });
 }
 
 template <int kVectors>
-[[gnu::noinline]] void AddValues(const Strided& values, const Vec* weights, const Vec* decay, Vec* outputs,
+[[gnu::noinline]] void AddValues(const Strided& values, const Vec* weights, const Vec* decay, Vec* __restrict outputs,
                                  Lookahead& ahead) {
   Multiply<kVectors>(values, weights, ahead, [=](int64_t column, int vector, Vec sum) {
     Vec& output = outputs[column * kVectors + vector];
@@ -125,43 +137,63 @@ void HideUnseenKeys(const Panel& panel, int64_t first_key, int64_t keys, Vec* sc
     }
     for (int32_t key = 0; key < keys; ++key) {
       Vec& score = scores[key * panel.vectors + vector];
-      score = key >= begin ? (key < end ? score : Splat(-kInfinity)) : Splat(-kInfinity);
+      score = SeenOnly(score, key - IntVec{}, begin, end);
     }
   }
 }
 
-// Applies the cap, the mask and the bounds.
-void Adjust(const AttentionProblem& problem, const Panel& panel, int64_t first_key, int64_t keys, Vec* scores) {
-  const int vectors = panel.vectors;
+// The mask of a batch is mostly zeros, and the same for every row.
+bool AddSharedMask(const float* mask, int64_t stride, int64_t keys, int vectors, Vec* scores) {
+  bool changed = false;
+  for (int64_t at = 0; at < keys; at += kLanes) {
+    const int count = LanesLeft(keys, at);
+    if (!AnyLane(LoadStrided(mask + at * stride, stride, count) != 0)) continue;
+    changed = true;
+    for (int64_t key = at; key < at + count; ++key) {
+      const float entry = mask[key * stride];
+      for (int vector = 0; vector < vectors; ++vector) scores[key * vectors + vector] += entry;
+    }
+  }
+  return changed;
+}
+
+// Applies the cap, the mask and the bounds, and says whether any score may have changed.
+bool Adjust(const AttentionProblem& problem, const Panel& panel, int64_t first_key, int64_t keys, Vec* scores) {
+  bool changed = false;
   if (const float cap = problem.softcap; cap > 0) {
-    for (int64_t i = 0; i < keys * vectors; ++i) scores[i] = SoftCap(scores[i], cap);
+    for (int64_t i = 0; i < keys * panel.vectors; ++i) scores[i] = SoftCap(scores[i], cap);
+    changed = true;
   }
   const int64_t stride = problem.mask.column_stride;
   if (problem.mask.data != nullptr && panel.one_mask) {
-    const float* mask = panel.rows[0].mask + first_key * stride;
-    for (int64_t key = 0; key < keys; ++key) {
-      if (mask[key * stride] == 0) continue;
-      for (int vector = 0; vector < vectors; ++vector) scores[key * vectors + vector] += mask[key * stride];
-    }
+    changed |= AddSharedMask(panel.rows[0].mask + first_key * stride, stride, keys, panel.vectors, scores);
   } else if (problem.mask.data != nullptr) {
     ForEachTransposed(
         panel, keys, stride, [=](const AttentionRow& row) { return row.mask + first_key * stride; },
         [=](int64_t at, Vec mask) { scores[at] += mask; });
+    changed = true;
   }
   if (panel.rows[panel.row_count - 1].first_key > first_key || panel.rows[0].end_key < first_key + keys) {
     HideUnseenKeys(panel, first_key, keys, scores);
+    changed = true;
   }
+  return changed;
 }
 
-// Turns scores into weights, and gives the factor by which those of earlier tiles have shrunk.
 template <int kVectors>
-void Weigh(Panel& panel, int64_t keys, Vec* scores, Vec* decay) {
-  Vec maxima[kVectors], sums[kVectors] = {};
+void FindMaxima(const Panel& panel, int64_t keys, const Vec* scores, Vec* __restrict maxima) {
+#pragma GCC unroll 3
   for (int vector = 0; vector < kVectors; ++vector) maxima[vector] = panel.maxima[vector];
   for (int64_t key = 0; key < keys; ++key) {
     for (int vector = 0; vector < kVectors; ++vector)
       maxima[vector] = Max(maxima[vector], scores[key * kVectors + vector]);
   }
+}
+
+// Turns scores into weights, and gives the factor by which those of earlier tiles have shrunk.
+template <int kVectors>
+void Weigh(Panel& panel, int64_t keys, const Vec* maxima, Vec* __restrict scores, Vec* decay) {
+  Vec sums[kVectors] = {};
   for (int64_t key = 0; key < keys; ++key) {
     for (int vector = 0; vector < kVectors; ++vector) {
       Vec& score = scores[key * kVectors + vector];
@@ -178,22 +210,18 @@ void Weigh(Panel& panel, int64_t keys, Vec* scores, Vec* decay) {
 
 template <int kVectors>
 void TakeKeys(const AttentionProblem& problem, const AttentionBlock& block, Panel& panel, int64_t first_key,
-              int64_t keys, Vec* scores, bool fetch) {
+              int64_t keys, Vec* scores, Lookahead& ahead) {
   const Heads<const float>&key = problem.key, &value = problem.value;
-  const float *first = block.key + first_key * key.row_stride, *values = block.value + first_key * value.row_stride;
-  Lookahead ahead;
-  if (fetch && value.column_stride == 1) {
-    ahead = {values, keys, value.row_stride, problem.value_size, (keys + 7) / 8};
-  }
-  Score<kVectors>({first, keys, problem.head_size, key.row_stride, key.column_stride}, panel.queries, scores, ahead);
-  Adjust(problem, panel, first_key, keys, scores);
-  Vec decay[kVectors];
-  Weigh<kVectors>(panel, keys, scores, decay);
-  if (const int64_t next = Min(kKeyTile, block.end_key - first_key - keys); fetch && key.column_stride == 1) {
-    ahead = {first + keys * key.row_stride, next, key.row_stride, problem.head_size, (problem.value_size + 7) / 8};
-  }
-  AddValues<kVectors>({values, problem.value_size, keys, value.column_stride, value.row_stride}, scores, decay,
-                      panel.outputs, ahead);
+  Vec maxima[kVectors], decay[kVectors];
+#pragma GCC unroll 3
+  for (int vector = 0; vector < kVectors; ++vector) maxima[vector] = panel.maxima[vector];
+  Score<kVectors>({block.key + first_key * key.row_stride, keys, problem.head_size, key.row_stride, key.column_stride},
+                  panel.queries, scores, maxima, ahead);
+  if (Adjust(problem, panel, first_key, keys, scores)) FindMaxima<kVectors>(panel, keys, scores, maxima);
+  Weigh<kVectors>(panel, keys, maxima, scores, decay);
+  AddValues<kVectors>(
+      {block.value + first_key * value.row_stride, problem.value_size, keys, value.column_stride, value.row_stride},
+      scores, decay, panel.outputs, ahead);
 }
 
 void Finish(const AttentionProblem& problem, const Panel& panel, bool partial) {
@@ -245,10 +273,13 @@ void AttendPanels(const Context& context, const AttentionProblem& problem, const
   constexpr decltype(&TakeKeys<1>) kByWidth[] = {TakeKeys<1>, TakeKeys<2>, TakeKeys<3>};
   for (int64_t tile = block.first_key, count = 1; tile < block.end_key; tile += kKeyTile, ++count) {
     if (count % 16 == 0) context.CheckStop();
+    const int64_t tile_end = Min(tile + kKeyTile, block.end_key);
+    const int64_t steps = (end - panels) * ((tile_end - tile + problem.value_size) / Height(panels[0].vectors) + 1);
+    Lookahead ahead(problem, block, tile_end, steps);
     for (Panel* panel = panels; panel != end; ++panel) {
       const int64_t first = Max(tile, panel->rows[0].first_key);
-      const int64_t keys = Min(Min(tile + kKeyTile, block.end_key), panel->rows[panel->row_count - 1].end_key) - first;
-      if (keys > 0) kByWidth[panel->vectors - 1](problem, block, *panel, first, keys, scores, panel == panels);
+      const int64_t keys = Min(tile_end, panel->rows[panel->row_count - 1].end_key) - first;
+      if (keys > 0) kByWidth[panel->vectors - 1](problem, block, *panel, first, keys, scores, ahead);
     }
   }
   for (const Panel* panel = panels; panel != end; ++panel) Finish(problem, *panel, block.partial);

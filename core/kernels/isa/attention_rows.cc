@@ -8,8 +8,29 @@
 namespace ortolan::ORTOLAN_ISA {
 namespace {
 
-constexpr int kMostRows = kLanes / 2;
+constexpr int kMostRows = Min(kLanes, 8);
+// Rows that share each load. With four vectors apiece, they leave registers for the operands.
+constexpr int kRowsAtOnce = Min(kMostRows, kRegisters == 32 ? 4 : 3);
 constexpr int kTileVectors = kKeyTile / kLanes;
+
+// Each load asks for the same place this far on, which keeps memory evenly busy. The processor's own prefetchers
+// start afresh on every page, and bursts of requests leave memory idle in between.
+constexpr int64_t kFloatsAhead = 1536;
+
+// A matrix of keys or values.
+struct Stream {
+  Stream(const float* first, int64_t row_stride, int64_t size)
+      : data(first), stride(row_stride), columns(size), ahead((kFloatsAhead + columns) / (columns + 1) * stride) {}
+
+  template <class Piece>
+  Vec Read(Piece piece, const float* row) const {
+    __builtin_prefetch(row + piece.at + ahead);
+    return piece.Read(row);
+  }
+
+  const float* data;
+  int64_t stride, columns, ahead;
+};
 
 struct RowState {
   Vec scores[kTileVectors];  // Of the current tile, and then their weights.
@@ -19,34 +40,50 @@ struct RowState {
   float* output;
 };
 
-// Lane i is the product of the query with key i. Lanes from `count` on repeat the last key.
-template <bool kWhole>
-Vec Score(const float* query, const float* keys, int64_t stride, int count, int64_t columns) {
-  Vec sums[kLanes];
-  for (Vec& sum : sums) sum = Vec{};
-  ForEachPiece(columns, [&](auto piece) {
-    const Vec factor = piece.Read(query);
-    const float* key = keys;
-#pragma GCC unroll 16
-    for (int lane = 0; lane < kLanes; ++lane) {
-      sums[lane] = MultiplyAdd(factor, piece.Read(key), sums[lane]);
-      if (kWhole || lane + 1 < count) key += stride;
+// Writes vector `place` of the rows' scores. Lanes from `count` on repeat the last key.
+template <int kRows>
+[[gnu::noinline]] void Score(RowState* states, int64_t place, const Stream keys, int64_t first_key, int count) {
+  constexpr int kFours = kLanes / 4;
+  Vec folded[kRows][kLanes];
+#pragma GCC unroll 1
+  for (int four = 0; four < kFours; ++four) {
+    const auto key = [=](int i) { return keys.data + (first_key + Min(4 * four + i, count - 1)) * keys.stride; };
+    const float* const four_keys[] = {key(0), key(1), key(2), key(3)};
+    Vec sums[kRows][4] = {};
+    ForEachPiece(keys.columns, [&](auto piece) {
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; ++i) {
+        const Vec entries = keys.Read(piece, four_keys[i]);
+#pragma GCC unroll 4
+        for (int row = 0; row < kRows; ++row)
+          sums[row][i] = MultiplyAdd(Load(states[row].query + piece.at), entries, sums[row][i]);
+      }
+    });
+#pragma GCC unroll 4
+    for (int row = 0; row < kRows; ++row) {
+      folded[row][four] = FoldPair<kFours>(FoldPair<2 * kFours>(sums[row][0], sums[row][2]),
+                                           FoldPair<2 * kFours>(sums[row][1], sums[row][3]));
     }
-  });
-  return SumsOfRows(sums);
+  }
+#pragma GCC unroll 4
+  for (int row = 0; row < kRows; ++row) {
+    const Vec mixed = SumsOfRows<kFours>(folded[row]);
+    states[row].scores[place] = Shuffle<[](int lane) { return lane / 4 + lane % 4 * (kLanes / 4); }>(mixed, mixed);
+  }
 }
 
-// Applies the cap, the mask and the bounds to the scores of `count` keys.
-Vec Adjust(const AttentionProblem& problem, const AttentionRow& row, int64_t first_key, int count, Vec scores) {
-  if (problem.softcap > 0) scores = SoftCap(scores, problem.softcap);
-  if (const int64_t stride = problem.mask.column_stride; row.mask != nullptr) {
-    scores += LoadStrided(row.mask + first_key * stride, stride, count);
+// Applies the cap, the mask and the bounds.
+void Adjust(const AttentionProblem& problem, const AttentionRow& row, int64_t first_key, int64_t keys, Vec* scores) {
+  const auto place = [=](int64_t key) { return static_cast<int32_t>(Min(Max<int64_t>(key - first_key, 0), keys)); };
+  const int32_t begin = place(row.first_key), end = place(row.end_key);
+  const int64_t stride = problem.mask.column_stride;
+#pragma GCC unroll 1
+  for (int32_t at = 0; at < keys; at += kLanes) {
+    Vec score = scores[at / kLanes];
+    if (problem.softcap > 0) score = SoftCap(score, problem.softcap);
+    if (row.mask != nullptr) score += LoadStrided(row.mask + (first_key + at) * stride, stride, LanesLeft(keys, at));
+    scores[at / kLanes] = SeenOnly(score, LaneNumbers() + at, begin - IntVec{}, end - IntVec{});
   }
-  const auto place = [=](int64_t key) {
-    return static_cast<int32_t>(Min<int64_t>(Max<int64_t>(key - first_key, 0), count));
-  };
-  const Vec hidden = Splat(-kInfinity);
-  return LaneNumbers() >= place(row.first_key) ? (LaneNumbers() < place(row.end_key) ? scores : hidden) : hidden;
 }
 
 // Turns scores into weights, and shrinks what earlier tiles gave to match.
@@ -65,56 +102,69 @@ void Weigh(RowState& state, int64_t vectors, int64_t value_size) {
   for (int64_t at = 0; at < value_size; at += kLanes) Store(state.output + at, Load(state.output + at) * decay);
 }
 
-template <int kVectors, class Read>
-[[gnu::always_inline]] inline void AddColumns(const float* weights, const float* values, int64_t stride, int count,
-                                              float* output, Read read) {
-  Vec sums[kVectors];
-  for (Vec& sum : sums) sum = Vec{};
+template <int kRows, int kVectors, class Piece>
+[[gnu::always_inline]] inline void AddColumns(RowState* states, int64_t first, const Stream& values, const float* value,
+                                              int64_t count, Piece piece) {
+  Vec sums[kRows][kVectors] = {};
 #pragma GCC unroll 1
-  for (int key = 0; key < count; ++key, values += stride) {
-    for (int i = 0; i < kVectors; ++i) sums[i] = MultiplyAdd(Splat(weights[key]), read(values + i * kLanes), sums[i]);
+  for (int64_t key = first; key < first + count; ++key, value += values.stride) {
+#pragma GCC unroll 4
+    for (int i = 0; i < kVectors; ++i) {
+      const Vec entries = values.Read(piece, value + i * kLanes);
+#pragma GCC unroll 4
+      for (int row = 0; row < kRows; ++row) {
+        sums[row][i] =
+            MultiplyAdd(Splat(reinterpret_cast<const float*>(states[row].scores)[key]), entries, sums[row][i]);
+      }
+    }
   }
-  for (int i = 0; i < kVectors; ++i) Store(output + i * kLanes, Load(output + i * kLanes) + sums[i]);
+#pragma GCC unroll 4
+  for (int row = 0; row < kRows; ++row) {
+    float* output = states[row].output + piece.at;
+#pragma GCC unroll 4
+    for (int i = 0; i < kVectors; ++i) Store(output + i * kLanes, Load(output + i * kLanes) + sums[row][i]);
+  }
 }
 
-void AddValues(const float* weights, const float* values, int64_t stride, int count, int64_t columns, float* output) {
+// Adds `count` values to the rows' outputs, by their weights from number `first` on.
+template <int kRows>
+[[gnu::noinline]] void AddValues(RowState* states, int64_t first, const Stream values, int64_t first_key,
+                                 int64_t count) {
+  const float* value = values.data + first_key * values.stride;
+  const int64_t columns = values.columns;
   int64_t at = 0;
-  for (; at + 8 * kLanes <= columns; at += 8 * kLanes)
-    AddColumns<8>(weights, values + at, stride, count, output + at, Load);
-  for (; at + 4 * kLanes <= columns; at += 4 * kLanes)
-    AddColumns<4>(weights, values + at, stride, count, output + at, Load);
+  for (; at + 4 * kLanes <= columns; at += 4 * kLanes) {
+    AddColumns<kRows, 4>(states, first, values, value, count, WholePiece{at});
+  }
   for (; at < columns; at += kLanes) {
-    AddColumns<1>(weights, values + at, stride, count, output + at,
-                  [lanes = LanesLeft(columns, at)](const float* from) { return LoadFirst(from, lanes); });
+    AddColumns<kRows, 1>(states, first, values, value, count, LastPiece{at, LanesLeft(columns, at)});
   }
 }
 
-void TakeKeys(const AttentionProblem& problem, const AttentionBlock& block, RowState* states, int64_t first_key,
-              int64_t keys) {
-  const int64_t key_stride = problem.key.row_stride, value_stride = problem.value.row_stride;
-  const float *first = block.key + first_key * key_stride, *values = block.value + first_key * value_stride;
-  const int64_t vectors = WholeVectors(keys) / kLanes, steps = vectors * block.row_count;
+// Covers the rows with calls of body<number of rows>(the first of their states).
+template <int kRows = kRowsAtOnce, class Body>
+[[gnu::always_inline]] inline void ForEachFew(RowState* states, int64_t count, Body body) {
+  for (; count >= kRows; count -= kRows, states += kRows) body.template operator()<kRows>(states);
+  if constexpr (kRows > 1) ForEachFew<kRows - 1>(states, count, body);
+}
 
-  Lookahead ahead(values, keys, value_stride, problem.value_size, steps);
+void TakeKeys(const AttentionProblem& problem, const AttentionBlock& block, const Stream& key, const Stream& value,
+              RowState* states, int64_t first_key, int64_t keys) {
+  const int64_t vectors = WholeVectors(keys) / kLanes;
+
   for (int64_t at = 0; at < keys; at += kLanes) {
-    const int count = LanesLeft(keys, at);
-    for (int64_t row = 0; row < block.row_count; ++row) {
-      ahead.Step();
-      const Vec scores = (count == kLanes ? Score<true> : Score<false>)(states[row].query, first + at * key_stride,
-                                                                        key_stride, count, problem.head_size);
-      states[row].scores[at / kLanes] = Adjust(problem, block.rows[row], first_key + at, count, scores);
-    }
+    ForEachFew(states, block.row_count, [&]<int kRows>(RowState* few) {
+      Score<kRows>(few, at / kLanes, key, first_key + at, LanesLeft(keys, at));
+    });
   }
-  for (int64_t row = 0; row < block.row_count; ++row) Weigh(states[row], vectors, problem.value_size);
-
-  const int64_t next = Min(kKeyTile, block.end_key - first_key - keys);
-  ahead = {first + keys * key_stride, next, key_stride, problem.head_size, steps};
+  for (int64_t row = 0; row < block.row_count; ++row) {
+    Adjust(problem, block.rows[row], first_key, keys, states[row].scores);
+    Weigh(states[row], vectors, problem.value_size);
+  }
   for (int64_t at = 0; at < keys; at += kLanes) {
-    for (int64_t row = 0; row < block.row_count; ++row) {
-      ahead.Step();
-      AddValues(reinterpret_cast<const float*>(states[row].scores) + at, values + at * value_stride, value_stride,
-                LanesLeft(keys, at), problem.value_size, states[row].output);
-    }
+    ForEachFew(states, block.row_count, [&]<int kRows>(RowState* few) {
+      AddValues<kRows>(few, at, value, first_key + at, LanesLeft(keys, at));
+    });
   }
 }
 
@@ -147,9 +197,11 @@ void AttendRows(const Context& context, const AttentionProblem& problem, const A
     }
     for (int64_t at = 0; at < problem.value_size; at += kLanes) Store(state.output + at, Vec{});
   }
+  const Stream key(block.key, problem.key.row_stride, problem.head_size);
+  const Stream value(block.value, problem.value.row_stride, problem.value_size);
   for (int64_t tile = block.first_key, count = 1; tile < block.end_key; tile += kKeyTile, ++count) {
     if (count % 16 == 0) context.CheckStop();
-    TakeKeys(problem, block, states, tile, Min(kKeyTile, block.end_key - tile));
+    TakeKeys(problem, block, key, value, states, tile, Min(kKeyTile, block.end_key - tile));
   }
   for (int64_t row = 0; row < block.row_count; ++row)
     Finish(problem, states[row], block.partial, block.rows[row].output);

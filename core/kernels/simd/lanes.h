@@ -72,6 +72,13 @@ template <int kGroup = 1>
   if constexpr (2 * kGroup < kLanes) Transpose<2 * kGroup>(rows);
 }
 
+// Adds neighbouring groups of kGroup lanes. The even groups of the result come from `a` and the odd ones from `b`.
+template <int kGroup>
+[[gnu::always_inline]] inline Vec FoldPair(Vec a, Vec b) {
+  TradeGroups<kGroup>(a, b);
+  return a + b;
+}
+
 // Lane i of the result is the sum of the lanes of rows[i]. Overwrites the rows.
 template <int kCount = kLanes>
 [[gnu::always_inline]] inline Vec SumsOfRows(Vec (&rows)[kLanes]) {
@@ -79,10 +86,7 @@ template <int kCount = kLanes>
     return rows[0];
   } else {
 #pragma GCC unroll 8
-    for (int row = 0; row < kCount / 2; ++row) {
-      TradeGroups<kCount / 2>(rows[row], rows[row + kCount / 2]);
-      rows[row] += rows[row + kCount / 2];
-    }
+    for (int row = 0; row < kCount / 2; ++row) rows[row] = FoldPair<kCount / 2>(rows[row], rows[row + kCount / 2]);
     return SumsOfRows<kCount / 2>(rows);
   }
 }
