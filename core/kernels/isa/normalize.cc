@@ -78,13 +78,31 @@ void SoftmaxOfRows(const float* x, float* y, int64_t rows, int64_t length, bool 
   for (int64_t i = 0; i < rows; ++i) FinishRow(x + i * length, y + i * length, length, maxima[i], sums[i], logarithm);
 }
 
+// Up to a vector's worth of rows that each fit in one, transposed so that no lane is wasted and none is crossed.
+void SoftmaxOfShortRows(const float* x, float* y, int64_t rows, int length, bool logarithm) {
+  Vec square[kLanes];
+#pragma GCC unroll 16
+  for (int i = 0; i < kLanes; ++i) square[i] = LoadFirst(x + Min<int64_t>(i, rows - 1) * length, length);
+  Transpose(square);
+  auto* values = reinterpret_cast<float*>(square);
+  const SoftmaxStrip strip = {values, values, length, kLanes, kLanes, logarithm};
+  SoftmaxTotals totals;
+  MeasureSoftmax(strip, totals);
+  FinishSoftmax(strip, totals);
+  Transpose(square);
+  for (int64_t i = 0; i < rows; ++i) StoreFirst(y + i * length, square[i], length);
+}
+
 void SoftmaxOfStrips(const SoftmaxStrip& first, int64_t count) {
-  const int64_t step = first.inner == 1 ? RowsAtOnce(first.length) : 1;
+  const bool short_rows = first.inner == 1 && first.length <= kLanes;
+  const int64_t step = short_rows ? kLanes : first.inner == 1 ? RowsAtOnce(first.length) : 1;
   SoftmaxStrip strip = first;
   for (int64_t i = 0; i < count; i += step) {
     strip.x = first.x + i * strip.length * strip.inner;
     strip.y = first.y + i * strip.length * strip.inner;
-    if (strip.inner == 1) {
+    if (short_rows) {
+      SoftmaxOfShortRows(strip.x, strip.y, Min(step, count - i), static_cast<int>(strip.length), strip.logarithm);
+    } else if (strip.inner == 1) {
       SoftmaxOfRows(strip.x, strip.y, Min(step, count - i), strip.length, strip.logarithm);
     } else {
       SoftmaxTotals totals;
