@@ -18,13 +18,9 @@ constexpr double kLeastCyclesPerWorker = 16'000;
 // In floats. A page, since a core's prefetcher would otherwise keep taking the lines that its neighbour writes.
 constexpr int64_t kGapBetweenThreads = 1024;
 
-struct KeyRange {
-  int64_t begin, end;
-};
-
 // The heads that share a key head are interleaved into one list of rows, query by query. A task is a run of them.
 struct Task {
-  int64_t batch, key_head, first_row, rows;
+  int64_t number, batch, key_head, first_row, rows;
 };
 
 template <class T>
@@ -73,7 +69,7 @@ class Attention {
     context_.ParallelFor(tasks_, cycles_per_key_ * static_cast<double>(problem_.keys + 10), [&](Chunk chunk) {
       for (int64_t number = chunk.begin; number < chunk.end; ++number) {
         const Task task = TaskAt(number);
-        Compute(number, task, KeysOf(task), nullptr, scratch.data(chunk.thread));
+        Compute(task, KeysOf(task), nullptr, scratch.data(chunk.thread));
       }
     });
   }
@@ -83,7 +79,7 @@ class Attention {
   int64_t RowsPerTask(const PanelAttention& panels, int64_t wanted_tasks) const {
     const int64_t tasks = std::max(wanted_tasks, CeilDivide(rows_, kMostRowsPerBlock));
     const int64_t all_panels = problem_.batch * problem_.key_heads * CeilDivide(rows_, panels.panel_rows);
-    const bool scarce = all_panels * CeilDivide(problem_.keys, 4 * kKeyTile) < context_.threads();
+    const bool scarce = all_panels * CeilDivide(problem_.keys, 2 * kKeyTile) < context_.threads();
     const int64_t rows = RoundUp(CeilDivide(rows_, tasks), scarce ? panels.lanes : panels.panel_rows);
     return std::min({rows, rows_, kMostRowsPerBlock});
   }
@@ -92,7 +88,7 @@ class Attention {
     // Later rows come first: under a causal bound they see more keys, and short tasks make a better end.
     const int64_t head = number / tasks_per_head_;
     const int64_t first_row = (tasks_per_head_ - 1 - number % tasks_per_head_) * rows_per_task_;
-    return {head / problem_.key_heads, head % problem_.key_heads, first_row,
+    return {number, head / problem_.key_heads, head % problem_.key_heads, first_row,
             std::min(rows_per_task_, rows_ - first_row)};
   }
 
@@ -112,47 +108,50 @@ class Attention {
             KeysOf(task.batch, (task.first_row + task.rows - 1) / group_).end};
   }
 
-  void ListRows(const Task& task, AttentionRow* rows) const {
-    int64_t query = task.first_row / group_, member = task.first_row % group_;
+  void ListRows(const Task& task, AttentionRow* __restrict rows) const {
     const bool bounded = problem_.keys_before >= 0 || problem_.keys_after >= 0;
-    KeyRange keys = KeysOf(task.batch, query);
-    for (int64_t i = 0; i < task.rows; ++i) {
-      const int64_t head = task.key_head * group_ + member;
-      rows[i] = {RowOf(problem_.query, task.batch, head, query), RowOf(problem_.mask, task.batch, head, query),
-                 RowOf(problem_.output, task.batch, head, query), keys.begin, keys.end};
-      if (++member < group_) continue;
-      member = 0;
-      ++query;
-      if (bounded) keys = KeysOf(task.batch, query);
+    const int64_t mask_stride = problem_.mask.data != nullptr ? problem_.mask.row_stride : 0;
+    for (int64_t i = 0; i < std::min(group_, task.rows); ++i) {
+      int64_t query = (task.first_row + i) / group_;
+      const int64_t head = task.key_head * group_ + (task.first_row + i) % group_;
+      AttentionRow row = {RowOf(problem_.query, task.batch, head, query), RowOf(problem_.mask, task.batch, head, query),
+                          RowOf(problem_.output, task.batch, head, query), KeysOf(task.batch, query)};
+      for (int64_t at = i; at < task.rows; at += group_) {
+        rows[at] = row;
+        row.query += problem_.query.row_stride;
+        row.mask += mask_stride;
+        row.output += problem_.output.row_stride;
+        if (bounded) row.keys = KeysOf(task.batch, ++query);
+      }
     }
   }
 
   int64_t PartialSize() const { return problem_.value_size + kPartialExtras; }
 
+  // Tasks are mostly taken in order, so the next one's first rows are worth fetching during this one's last tile.
+  void Foresee(const Task& task, AttentionBlock& block) const {
+    const auto rows_of = [&](const auto& heads, const Task& of, int64_t columns) {
+      return Span(heads, of.batch, of.key_head * group_, of.first_row / group_, of.rows / group_, columns);
+    };
+    if (!block.partial) block.upcoming[3] = rows_of(problem_.output, task, problem_.value_size);
+    if (task.number + 1 == tasks_) return;
+    const Task next = TaskAt(task.number + 1);
+    const auto [begin, end] = KeysOf(next);
+    const int64_t keys = std::min(kKeyTile, end - begin);
+    block.upcoming[2] = rows_of(problem_.query, next, problem_.head_size);
+    block.upcoming[1] = Span(problem_.key, next.batch, next.key_head, begin, keys, problem_.head_size);
+    block.upcoming[0] = Span(problem_.value, next.batch, next.key_head, begin, keys, problem_.value_size);
+  }
+
   // Writes partial results to `partials`, or final ones to the output where that is null.
-  void Compute(int64_t number, const Task& task, KeyRange keys, float* partials, float* scratch) const {
+  void Compute(const Task& task, KeyRange keys, float* partials, float* scratch) const {
     AttentionRow rows[kMostRowsPerBlock];
     ListRows(task, rows);
     for (int64_t i = 0; partials != nullptr && i < task.rows; ++i) rows[i].output = partials + i * PartialSize();
-    AttentionBlock block = {rows,
-                            task.rows,
-                            RowOf(problem_.key, task.batch, task.key_head, 0),
-                            RowOf(problem_.value, task.batch, task.key_head, 0),
-                            keys.begin,
-                            keys.end,
-                            partials != nullptr};
-    if (!few_rows_ && number + 1 < tasks_ && keys.end == KeysOf(task).end) {
-      const Task next = TaskAt(number + 1);
-      const auto [begin, end] = KeysOf(next);
-      const int64_t count = std::min(kKeyTile, end - begin);
-      block.upcoming[0] = Span(problem_.value, next.batch, next.key_head, begin, count, problem_.value_size);
-      block.upcoming[1] = Span(problem_.key, next.batch, next.key_head, begin, count, problem_.head_size);
-      block.upcoming[2] = Span(problem_.query, next.batch, next.key_head * group_, next.first_row / group_,
-                               next.rows / group_, problem_.head_size);
-    }
-    if (partials == nullptr)
-      block.upcoming[3] = Span(problem_.output, task.batch, task.key_head * group_, task.first_row / group_,
-                               task.rows / group_, problem_.value_size);
+    const float* key = RowOf(problem_.key, task.batch, task.key_head, 0);
+    const float* value = RowOf(problem_.value, task.batch, task.key_head, 0);
+    AttentionBlock block = {rows, task.rows, key, value, keys, partials != nullptr};
+    if (!few_rows_) Foresee(task, block);
     method_->attend(context_, problem_, block, scratch);
   }
 
@@ -188,8 +187,7 @@ class Attention {
           context_.CheckStop();
           const Task task = TaskAt(part.task);
           const auto [begin, end] = KeysOf(task);
-          Compute(part.task, task,
-                  {begin + part.first_tile * kKeyTile, std::min(end, begin + part.end_tile * kKeyTile)},
+          Compute(task, {begin + part.first_tile * kKeyTile, std::min(end, begin + part.end_tile * kKeyTile)},
                   part.whole() ? nullptr : slots.data() + part.slot * slot_size, scratch.data(chunk.thread));
           // The last to arrive merges, so nobody waits.
           if (!part.whole() && ++std::atomic_ref(arrivals[part.first_slot]) == part.slots) {

@@ -9,17 +9,21 @@
 
 namespace ortolan {
 
-// Keys are taken this many at a time. Their scores, a panel's queries and its outputs fill the level 1 cache.
-inline constexpr int64_t kKeyTile = 64;
+// Keys are taken this many at a time. Their scores for the widest panel take 24 KiB, and stay in the level 1 cache.
+inline constexpr int64_t kKeyTile = 128;
 // The panels of a block reuse each tile of keys and values while it is in the cache. Every panel width divides this.
 inline constexpr int64_t kMostRowsPerBlock = 192;
+
+struct KeyRange {
+  int64_t begin, end;
+};
 
 // One query of one head.
 struct AttentionRow {
   const float* query;
   const float* mask;  // Or null.
   float* output;
-  int64_t first_key, end_key;  // What it sees. Neither falls from one row to the next.
+  KeyRange keys;  // What it sees. Neither end falls from one row to the next.
 };
 
 // Memory that is worth fetching ahead of its use.
@@ -33,7 +37,7 @@ struct AttentionBlock {
   const AttentionRow* rows;
   int64_t row_count;
   const float *key, *value;
-  int64_t first_key, end_key;
+  KeyRange keys;
   bool partial;         // Whether the outputs are partial results, laid out as lean_attention.h says.
   RowSpan upcoming[4];  // What this thread will probably touch after the last tile.
 };

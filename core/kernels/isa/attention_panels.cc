@@ -5,125 +5,69 @@
 #include "kernels/lean_attention.h"
 #include "kernels/simd/lookahead.h"
 #include "kernels/simd/online_softmax.h"
+#include "kernels/simd/panel_products.h"
+#include "kernels/simd/runs.h"
 
 namespace ortolan::ORTOLAN_ISA {
 namespace {
-
-// A panel is up to three vectors wide, and this many rows of that leave registers for the operands.
-constexpr int kMostVectors = 3;
-constexpr int Height(int vectors) { return kRegisters == 32 || vectors == 1 ? 8 : 4; }
 
 // Each matrix has `vectors` vectors in a row.
 struct Panel {
   const AttentionRow* rows;
   int64_t row_count;
   int vectors;
-  bool one_mask;  // Whether all rows have the same.
-  Vec* queries;   // [head_size], scaled.
-  Vec* outputs;   // [value_size, rounded up]
+  bool shared_mask;  // Whether all rows have one mask, which can be added straight to the products.
+  bool begun;        // Whether the outputs hold anything yet.
+  Vec* queries;      // [head_size], scaled.
+  Vec* outputs;      // [value_size]
   Vec maxima[kMostVectors], sums[kMostVectors];
 
   // Spare lanes repeat the last row.
   const AttentionRow& Row(int64_t index) const { return rows[Min(index, row_count - 1)]; }
 };
 
-constexpr int64_t OutputRows(const AttentionProblem& problem) { return (problem.value_size + 15) / 16 * 16; }
+// A matrix has spare rows, so that products and transposes can write whole blocks.
+constexpr int64_t Padded(int64_t rows) { return (rows + 15) / 16 * 16; }
 
-// Calls body(index, vector) for each place of a matrix whose row i holds float i of every source(row).
+// Calls body(index, vector) for each place of a padded matrix whose row i holds float i of every source(row).
 template <class Source, class Body>
 [[gnu::always_inline]] inline void ForEachTransposed(const Panel& panel, int64_t count, int64_t stride, Source source,
                                                      Body body) {
-  for (int vector = 0; vector < panel.vectors; ++vector) {
+  const int64_t vectors = panel.vectors;
+  for (int64_t vector = 0; vector < vectors; ++vector) {
+    const auto row = [&](int i) { return source(panel.Row(vector * kLanes + i)); };
     for (int64_t at = 0; at < count; at += kLanes) {
-      const int lanes = LanesLeft(count, at);
       Vec square[kLanes];
+      if (stride == 1 && at + kLanes <= count) [[likely]] {
+#pragma GCC unroll 16
+        for (int i = 0; i < kLanes; ++i) square[i] = Load(row(i) + at);
+      } else {
+        Vec gathered[kLanes];
 #pragma GCC unroll 1
-      for (int i = 0; i < kLanes; ++i) {
-        square[i] = LoadStrided(source(panel.Row(vector * kLanes + i)) + at * stride, stride, lanes);
+        for (int i = 0; i < kLanes; ++i) gathered[i] = LoadStrided(row(i) + at * stride, stride, LanesLeft(count, at));
+#pragma GCC unroll 16
+        for (int i = 0; i < kLanes; ++i) square[i] = gathered[i];
       }
       Transpose(square);
-      for (int i = 0; i < lanes; ++i) body((at + i) * panel.vectors + vector, square[i]);
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes; ++i) body((at + i) * vectors + vector, square[i]);
     }
   }
 }
 
-void Start(const AttentionProblem& problem, Panel& panel) {
+[[gnu::noinline]] void Start(const AttentionProblem& problem, Panel& panel) {
   ForEachTransposed(
       panel, problem.head_size, problem.query.column_stride, [](const AttentionRow& row) { return row.query; },
       [queries = panel.queries, scale = problem.scale](int64_t at, Vec query) { queries[at] = query * scale; });
-  for (int64_t i = 0; i < OutputRows(problem) * panel.vectors; ++i) panel.outputs[i] = Vec{};
+#pragma GCC unroll 3
   for (int vector = 0; vector < kMostVectors; ++vector) {
     panel.maxima[vector] = Splat(kLowest);
     panel.sums[vector] = Vec{};
   }
-  panel.one_mask = true;
-  for (int64_t i = 1; i < panel.row_count; ++i) panel.one_mask &= panel.rows[i].mask == panel.rows[0].mask;
-}
-
-// The left side of a product, read in place. Its strides count bytes: given floats, gcc optimises only for a stride
-// of 1.
-struct Strided {
-  Strided(const float* first, int64_t row_count, int64_t column_count, int64_t row_floats, int64_t depth_floats)
-      : data(reinterpret_cast<const char*>(first)),
-        rows(row_count),
-        depth(column_count),
-        row_stride(row_floats * int64_t{sizeof(float)}),
-        depth_stride(depth_floats * int64_t{sizeof(float)}) {}
-
-  const char* data;
-  int64_t rows, depth, row_stride, depth_stride;
-};
-
-// Calls store(row, vector, value) for a b. The last row repeats up to a multiple of the height.
-template <int kVectors, class Store>
-[[gnu::always_inline]] inline void Multiply(const Strided a, const Vec* b, Lookahead& ahead, Store store) {
-  constexpr int kRows = Height(kVectors);
-  int64_t offsets[kRows];
-#pragma GCC unroll 8
-  for (int row = 0; row < kRows; ++row) offsets[row] = row * a.row_stride;
-  for (int64_t top = 0; top < a.rows; top += kRows) {
-    ahead.Step();
-    if (top + kRows > a.rows) [[unlikely]] {
-#pragma GCC unroll 8
-      for (int row = 0; row < kRows; ++row) offsets[row] = Min<int64_t>(row, a.rows - 1 - top) * a.row_stride;
-    }
-    Vec sums[kRows][kVectors] = {};
-    const char* left = a.data + top * a.row_stride;
-    for (const Vec *right = b, *end = b + a.depth * kVectors; right != end; right += kVectors, left += a.depth_stride) {
-#pragma GCC unroll 8
-      for (int row = 0; row < kRows; ++row) {
-        const Vec factor = Splat(*reinterpret_cast<const float*>(left + offsets[row]));
-#pragma GCC unroll 3
-        for (int vector = 0; vector < kVectors; ++vector) {
-          sums[row][vector] = MultiplyAdd(factor, right[vector], sums[row][vector]);
-        }
-      }
-    }
-#pragma GCC unroll 8
-    for (int row = 0; row < kRows; ++row) {
-#pragma GCC unroll 3
-      for (int vector = 0; vector < kVectors; ++vector) store(top + row, vector, sums[row][vector]);
-    }
-  }
-}
-
-// Also raises the maxima to the scores, which is all but free while those are in registers.
-template <int kVectors>
-[[gnu::noinline]] void Score(const Strided& keys, const Vec* queries, Vec* __restrict scores, Vec* __restrict maxima,
-                             Lookahead& ahead) {
-  Multiply<kVectors>(keys, queries, ahead, [=](int64_t key, int vector, Vec score) {
-    scores[key * kVectors + vector] = score;
-    maxima[vector] = Max(maxima[vector], score);
-  });
-}
-
-template <int kVectors>
-[[gnu::noinline]] void AddValues(const Strided& values, const Vec* weights, const Vec* decay, Vec* __restrict outputs,
-                                 Lookahead& ahead) {
-  Multiply<kVectors>(values, weights, ahead, [=](int64_t column, int vector, Vec sum) {
-    Vec& output = outputs[column * kVectors + vector];
-    output = MultiplyAdd(output, decay[vector], sum);
-  });
+  panel.begun = false;
+  panel.shared_mask = problem.mask.data != nullptr && !(problem.softcap > 0) &&
+                      (problem.mask.row_stride == 0 || problem.queries == 1) &&
+                      (problem.mask.head_stride == 0 || problem.heads == problem.key_heads);
 }
 
 void HideUnseenKeys(const Panel& panel, int64_t first_key, int64_t keys, Vec* scores) {
@@ -132,8 +76,8 @@ void HideUnseenKeys(const Panel& panel, int64_t first_key, int64_t keys, Vec* sc
     IntVec begin{}, end{};
 #pragma GCC unroll 1
     for (int lane = 0; lane < kLanes; ++lane) {
-      begin[lane] = place(panel.Row(vector * kLanes + lane).first_key);
-      end[lane] = place(panel.Row(vector * kLanes + lane).end_key);
+      begin[lane] = place(panel.Row(vector * kLanes + lane).keys.begin);
+      end[lane] = place(panel.Row(vector * kLanes + lane).keys.end);
     }
     for (int32_t key = 0; key < keys; ++key) {
       Vec& score = scores[key * panel.vectors + vector];
@@ -142,38 +86,20 @@ void HideUnseenKeys(const Panel& panel, int64_t first_key, int64_t keys, Vec* sc
   }
 }
 
-// The mask of a batch is mostly zeros, and the same for every row.
-bool AddSharedMask(const float* mask, int64_t stride, int64_t keys, int vectors, Vec* scores) {
-  bool changed = false;
-  for (int64_t at = 0; at < keys; at += kLanes) {
-    const int count = LanesLeft(keys, at);
-    if (!AnyLane(LoadStrided(mask + at * stride, stride, count) != 0)) continue;
-    changed = true;
-    for (int64_t key = at; key < at + count; ++key) {
-      const float entry = mask[key * stride];
-      for (int vector = 0; vector < vectors; ++vector) scores[key * vectors + vector] += entry;
-    }
-  }
-  return changed;
-}
-
-// Applies the cap, the mask and the bounds, and says whether any score may have changed.
+// Applies the cap, a mask that is not shared and the bounds, and says whether any score may have changed.
 bool Adjust(const AttentionProblem& problem, const Panel& panel, int64_t first_key, int64_t keys, Vec* scores) {
   bool changed = false;
   if (const float cap = problem.softcap; cap > 0) {
     for (int64_t i = 0; i < keys * panel.vectors; ++i) scores[i] = SoftCap(scores[i], cap);
     changed = true;
   }
-  const int64_t stride = problem.mask.column_stride;
-  if (problem.mask.data != nullptr && panel.one_mask) {
-    changed |= AddSharedMask(panel.rows[0].mask + first_key * stride, stride, keys, panel.vectors, scores);
-  } else if (problem.mask.data != nullptr) {
+  if (const int64_t stride = problem.mask.column_stride; problem.mask.data != nullptr && !panel.shared_mask) {
     ForEachTransposed(
         panel, keys, stride, [=](const AttentionRow& row) { return row.mask + first_key * stride; },
         [=](int64_t at, Vec mask) { scores[at] += mask; });
     changed = true;
   }
-  if (panel.rows[panel.row_count - 1].first_key > first_key || panel.rows[0].end_key < first_key + keys) {
+  if (panel.rows[panel.row_count - 1].keys.begin > first_key || panel.rows[0].keys.end < first_key + keys) {
     HideUnseenKeys(panel, first_key, keys, scores);
     changed = true;
   }
@@ -208,39 +134,71 @@ void Weigh(Panel& panel, int64_t keys, const Vec* maxima, Vec* __restrict scores
   }
 }
 
+// A tile of keys or values.
+struct Tile {
+  Tile(const float* head, const Heads<const float>& heads, int64_t first)
+      : data(head + first * heads.row_stride),
+        first_key(first),
+        row_stride(heads.row_stride),
+        column_stride(heads.column_stride) {}
+
+  const float* Row(int64_t key) const { return data + (key - first_key) * row_stride; }
+
+  const float* data;
+  int64_t first_key, row_stride, column_stride;
+};
+
+// The second product walks down the columns of the values. Rows a multiple of 2 KiB apart crowd into two sets of the
+// level 1 cache, so they are copied to lie an odd number of lines apart.
+bool Crowded(const Heads<const float>& value) { return value.column_stride == 1 && value.row_stride % 512 == 0; }
+constexpr int64_t SpreadStride(int64_t columns) { return Padded(columns) | 16; }
+
+void Spread(Tile& tile, int64_t rows, int64_t columns, float* copy) {
+  const int64_t stride = SpreadStride(columns);
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* from = tile.data + row * tile.row_stride;
+    ForEachPiece(columns, [=](auto piece) { piece.Write(copy + row * stride, piece.Read(from)); });
+  }
+  tile.data = copy;
+  tile.row_stride = stride;
+}
+
 template <int kVectors>
-void TakeKeys(const AttentionProblem& problem, const AttentionBlock& block, Panel& panel, int64_t first_key,
+void TakeKeys(const AttentionProblem& problem, const Tile& key, const Tile& value, Panel& panel, int64_t first_key,
               int64_t keys, Vec* scores, Lookahead& ahead) {
-  const Heads<const float>&key = problem.key, &value = problem.value;
   Vec maxima[kVectors], decay[kVectors];
 #pragma GCC unroll 3
   for (int vector = 0; vector < kVectors; ++vector) maxima[vector] = panel.maxima[vector];
-  Score<kVectors>({block.key + first_key * key.row_stride, keys, problem.head_size, key.row_stride, key.column_stride},
-                  panel.queries, scores, maxima, ahead);
+  const int64_t mask_stride = problem.mask.column_stride;
+  const float* mask = panel.shared_mask ? panel.rows[0].mask + first_key * mask_stride : nullptr;
+  Score<kVectors>({key.Row(first_key), keys, problem.head_size, key.row_stride, key.column_stride}, panel.queries, mask,
+                  mask_stride, scores, maxima, ahead);
   if (Adjust(problem, panel, first_key, keys, scores)) FindMaxima<kVectors>(panel, keys, scores, maxima);
   Weigh<kVectors>(panel, keys, maxima, scores, decay);
-  AddValues<kVectors>(
-      {block.value + first_key * value.row_stride, problem.value_size, keys, value.column_stride, value.row_stride},
-      scores, decay, panel.outputs, ahead);
+  AddValues<kVectors>({value.Row(first_key), problem.value_size, keys, value.column_stride, value.row_stride}, scores,
+                      decay, panel.begun, panel.outputs, ahead);
+  panel.begun = true;
 }
 
-void Finish(const AttentionProblem& problem, const Panel& panel, bool partial) {
+[[gnu::noinline]] void Finish(const AttentionProblem& problem, const Panel& panel, bool partial) {
   const int64_t columns = problem.value_size, vectors = panel.vectors;
+  for (int64_t i = 0; !panel.begun && i < columns * vectors; ++i) panel.outputs[i] = Vec{};
   for (int vector = 0; vector < vectors; ++vector) {
     const AttentionRow* rows = panel.rows + vector * kLanes;
     const int count = LanesLeft(panel.row_count, vector * kLanes);
-    const Vec sum = partial ? Splat(1) : panel.sums[vector], inverse = 1 / sum;
+    const Divider divide(partial ? Splat(1) : panel.sums[vector], problem.zero_when_all_masked);
     for (int64_t at = 0; at < columns; at += kLanes) {
       Vec square[kLanes];
-      for (int i = 0; i < kLanes; ++i) {
-        square[i] = DivideBySum(panel.outputs[(at + i) * vectors + vector], sum, inverse, problem.zero_when_all_masked);
-      }
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes; ++i) square[i] = divide(panel.outputs[(at + i) * vectors + vector]);
       Transpose(square);
-      const int lanes = LanesLeft(columns, at);
-#pragma GCC unroll 1
-      for (int i = 0; i < count; ++i) {
-        lanes == kLanes ? Store(rows[i].output + at, square[i]) : StoreFirst(rows[i].output + at, square[i], lanes);
-      }
+      const auto write = [&](auto piece) {
+#pragma GCC unroll 16
+        for (int i = 0; i < kLanes; ++i) {
+          if (i < count) piece.Write(rows[i].output, square[i]);
+        }
+      };
+      at + kLanes <= columns ? write(WholePiece{at}) : write(LastPiece{at, LanesLeft(columns, at)});
     }
     for (int i = 0; partial && i < count; ++i) {
       rows[i].output[columns + kPartialMaximum] = panel.maxima[vector][i];
@@ -249,13 +207,18 @@ void Finish(const AttentionProblem& problem, const Panel& panel, bool partial) {
   }
 }
 
+int64_t SpreadFloats(const AttentionProblem& problem) {
+  return Crowded(problem.value) ? kKeyTile * SpreadStride(problem.value_size) : 0;
+}
+
 int64_t ScratchFloats(const AttentionProblem& problem, int64_t rows) {
-  return kKeyTile * kMostVectors * kLanes + WholeVectors(rows) * (problem.head_size + OutputRows(problem));
+  return SpreadFloats(problem) + kKeyTile * kMostVectors * kLanes +
+         WholeVectors(rows) * (Padded(problem.head_size) + Padded(problem.value_size));
 }
 
 void AttendPanels(const Context& context, const AttentionProblem& problem, const AttentionBlock& block,
                   float* scratch) {
-  Vec* const scores = reinterpret_cast<Vec*>(scratch);
+  Vec* const scores = reinterpret_cast<Vec*>(scratch + SpreadFloats(problem));
   Vec* unused = scores + kKeyTile * kMostVectors;
   Panel panels[kMostRowsPerBlock / (kMostVectors * kLanes)];
   Panel* end = panels;
@@ -266,20 +229,22 @@ void AttendPanels(const Context& context, const AttentionProblem& problem, const
     end->rows = block.rows + row;
     end->row_count = Min<int64_t>(end->vectors * kLanes, block.row_count - row);
     end->queries = unused;
-    end->outputs = end->queries + end->vectors * problem.head_size;
-    unused = end->outputs + end->vectors * OutputRows(problem);
+    end->outputs = end->queries + end->vectors * Padded(problem.head_size);
+    unused = end->outputs + end->vectors * Padded(problem.value_size);
     Start(problem, *end);
   }
   constexpr decltype(&TakeKeys<1>) kByWidth[] = {TakeKeys<1>, TakeKeys<2>, TakeKeys<3>};
-  for (int64_t tile = block.first_key, count = 1; tile < block.end_key; tile += kKeyTile, ++count) {
+  for (int64_t tile = block.keys.begin, count = 1; tile < block.keys.end; tile += kKeyTile, ++count) {
     if (count % 16 == 0) context.CheckStop();
-    const int64_t tile_end = Min(tile + kKeyTile, block.end_key);
+    const int64_t tile_end = Min(tile + kKeyTile, block.keys.end);
     const int64_t steps = (end - panels) * ((tile_end - tile + problem.value_size) / Height(panels[0].vectors) + 1);
+    Tile key(block.key, problem.key, tile), value(block.value, problem.value, tile);
+    if (end - panels > 1 && Crowded(problem.value)) Spread(value, tile_end - tile, problem.value_size, scratch);
     Lookahead ahead(problem, block, tile_end, steps);
     for (Panel* panel = panels; panel != end; ++panel) {
-      const int64_t first = Max(tile, panel->rows[0].first_key);
-      const int64_t keys = Min(tile_end, panel->rows[panel->row_count - 1].end_key) - first;
-      if (keys > 0) kByWidth[panel->vectors - 1](problem, block, *panel, first, keys, scores, ahead);
+      const int64_t first = Max(tile, panel->rows[0].keys.begin);
+      const int64_t keys = Min(tile_end, panel->rows[panel->row_count - 1].keys.end) - first;
+      if (keys > 0) kByWidth[panel->vectors - 1](problem, key, value, *panel, first, keys, scores, ahead);
     }
   }
   for (const Panel* panel = panels; panel != end; ++panel) Finish(problem, *panel, block.partial);

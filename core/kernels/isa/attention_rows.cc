@@ -75,7 +75,7 @@ template <int kRows>
 // Applies the cap, the mask and the bounds.
 void Adjust(const AttentionProblem& problem, const AttentionRow& row, int64_t first_key, int64_t keys, Vec* scores) {
   const auto place = [=](int64_t key) { return static_cast<int32_t>(Min(Max<int64_t>(key - first_key, 0), keys)); };
-  const int32_t begin = place(row.first_key), end = place(row.end_key);
+  const int32_t begin = place(row.keys.begin), end = place(row.keys.end);
   const int64_t stride = problem.mask.column_stride;
 #pragma GCC unroll 1
   for (int32_t at = 0; at < keys; at += kLanes) {
@@ -170,10 +170,8 @@ void TakeKeys(const AttentionProblem& problem, const AttentionBlock& block, cons
 
 void Finish(const AttentionProblem& problem, const RowState& state, bool partial, float* output) {
   const float total = SumOfLanes(state.sums);
-  const Vec sum = Splat(partial ? 1 : total), inverse = 1 / sum;
-  ForEachPiece(problem.value_size, [&](auto piece) {
-    piece.Write(output, DivideBySum(piece.Read(state.output), sum, inverse, problem.zero_when_all_masked));
-  });
+  const Divider divide(Splat(partial ? 1 : total), problem.zero_when_all_masked);
+  ForEachPiece(problem.value_size, [&](auto piece) { piece.Write(output, divide(piece.Read(state.output))); });
   if (!partial) return;
   output[problem.value_size + kPartialMaximum] = state.maximum[0];
   output[problem.value_size + kPartialSum] = total;
@@ -199,9 +197,9 @@ void AttendRows(const Context& context, const AttentionProblem& problem, const A
   }
   const Stream key(block.key, problem.key.row_stride, problem.head_size);
   const Stream value(block.value, problem.value.row_stride, problem.value_size);
-  for (int64_t tile = block.first_key, count = 1; tile < block.end_key; tile += kKeyTile, ++count) {
+  for (int64_t tile = block.keys.begin, count = 1; tile < block.keys.end; tile += kKeyTile, ++count) {
     if (count % 16 == 0) context.CheckStop();
-    TakeKeys(problem, block, key, value, states, tile, Min(kKeyTile, block.end_key - tile));
+    TakeKeys(problem, block, key, value, states, tile, Min(kKeyTile, block.keys.end - tile));
   }
   for (int64_t row = 0; row < block.row_count; ++row)
     Finish(problem, states[row], block.partial, block.rows[row].output);

@@ -10,7 +10,7 @@ namespace ortolan::ORTOLAN_ISA {
 class Lookahead {
  public:
   Lookahead(const AttentionProblem& problem, const AttentionBlock& block, int64_t next_key, int64_t steps) {
-    if (const int64_t keys = Min(kKeyTile, block.end_key - next_key); keys > 0) {
+    if (const int64_t keys = Min(kKeyTile, block.keys.end - next_key); keys > 0) {
       Add(block.value, problem.value, next_key, keys, problem.value_size);
       Add(block.key, problem.key, next_key, keys, problem.head_size);
     } else {

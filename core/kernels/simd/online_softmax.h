@@ -16,9 +16,18 @@ inline Vec SeenOnly(Vec score, IntVec key, IntVec first_key, IntVec end_key) {
   return key >= first_key ? (key < end_key ? score : Splat(-kInfinity)) : Splat(-kInfinity);
 }
 
-inline Vec DivideBySum(Vec output, Vec sum, Vec inverse, bool zero_when_all_masked) {
-  return zero_when_all_masked ? (sum == 0 ? Vec{} : output * inverse) : output * inverse;
-}
+// Divides outputs by the sum of their weights, which is 0 only where every key was masked.
+class Divider {
+ public:
+  Divider(Vec sum, bool zero_when_all_masked)
+      : inverse_(1 / sum), kept_(zero_when_all_masked ? sum != 0 : ~IntVec{}) {}
+
+  Vec operator()(Vec output) const { return (Vec)((IntVec)(output * inverse_) & kept_); }
+
+ private:
+  Vec inverse_;
+  IntVec kept_;
+};
 
 // The first `count` of some floats that are `stride` apart.
 [[gnu::always_inline]] inline Vec LoadStrided(const float* from, int64_t stride, int count) {

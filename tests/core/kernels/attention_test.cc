@@ -105,9 +105,9 @@ TEST_CASE("attention matches the plain formula for any sizes, strides, masks and
   Random random(1);
   for (int round = 0; round < 250; ++round) {
     const int64_t batch = random.Between(1, 2), key_heads = random.Between(1, 2);
-    const int64_t heads = key_heads * random.Pick({1, 1, 3}), queries = random.Pick({1, 1, 2, 5, 17, 50});
-    const int64_t keys = queries < 3 ? random.Pick({1, 16, 65, 700}) : random.Pick({1, 3, 64, 67, 131});
-    const auto size = [&] { return queries < 6 ? random.Pick({1, 5, 16, 35, 64, 130}) : random.Pick({1, 5, 8, 19}); };
+    const int64_t heads = key_heads * random.Pick({1, 1, 3}), queries = random.Pick({1, 1, 2, 4, 7, 17, 50});
+    const int64_t keys = queries < 3 ? random.Pick({1, 16, 129, 1100}) : random.Pick({1, 3, 67, 128, 270});
+    const auto size = [&] { return queries < 8 ? random.Pick({1, 5, 16, 35, 64, 130}) : random.Pick({1, 5, 8, 19}); };
     Example example(random, {batch, heads, key_heads, queries, keys, size(), size()},
                     random.Pick({kHeadsFirst, kRowsFirst, kRowsFirst, kTransposed}));
     AttentionProblem& problem = example.problem;
@@ -147,12 +147,13 @@ TEST_CASE("attention over many blocks of rows") {
   Example causal(random, {1, 2, 1, 230, 230, 4, 3});
   causal.problem.keys_after = 0;
   Check(causal.problem);
+  Check(Example(random, {1, 32, 32, 50, 9, 2, 16}).problem);  // Values that lie 2 KiB apart.
 }
 
 TEST_CASE("masks, NaN and infinity behave as in the formula, wherever they fall among the tiles") {
   Random random(4);
-  constexpr int64_t kKeys = 600;
-  const std::pair<int64_t, int64_t> stretches[] = {{0, kKeys}, {0, kKeys - 1}, {70, kKeys}, {333, 334}};
+  constexpr int64_t kKeys = 1500;
+  const std::pair<int64_t, int64_t> stretches[] = {{0, kKeys}, {0, kKeys - 1}, {140, kKeys}, {333, 334}};
   for (const int64_t queries : {1, 9}) {
     for (const float special : {kLowest, -kInfinity, kInfinity, kNan}) {
       for (const auto& [begin, end] : stretches) {
