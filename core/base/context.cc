@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <exception>
+#include <thread>
 
+#include "base/os.h"
 #include "base/stop_token.h"
 #include "base/thread_pool.h"
 
@@ -17,6 +20,8 @@ constexpr double kLeastCyclesPerChunk = 4'000;
 constexpr double kMostCyclesPerChunk = 4'000'000;
 // Enough for threads that run at unequal speed to finish together.
 constexpr double kChunksPerThread = 16;
+// An item this long checks for a stop by itself, and is worth watching over.
+constexpr double kCyclesOfLongItem = 100'000'000;
 
 // Hands out the items of one loop.
 class Shares {
@@ -63,13 +68,29 @@ class Shares {
   std::exception_ptr failure_;
 };
 
+// Only the caller's thread can poll for Ctrl-C, so it goes on doing that while the others finish long items.
+void WorkAndWatch(ThreadPool& pool, int threads, StopToken& stop, FunctionRef<void(int)> work) {
+  std::atomic<int> working = 0;
+  const uint32_t forks = os::ForkCount();
+  pool.Run(threads, [&](int thread) {
+    ++working;
+    work(thread);
+    --working;
+    while (thread == 0 && working > 0 && !stop.Requested() && os::ForkCount() == forks) {
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+    }
+  });
+}
+
 }  // namespace
 
 void Context::ParallelFor(int64_t count, double cycles_per_item, FunctionRef<void(Chunk)> body) const {
   if (count <= 0) return;
-  cycles_per_item = std::max(cycles_per_item, 0.01);
+  cycles_per_item = std::max(0.01, cycles_per_item);
   const double cycles = static_cast<double>(count) * cycles_per_item;
-  const auto threads = static_cast<int>(std::min<double>(std::min<int64_t>(count, threads_), cycles / kLeastCyclesPerThread));
+  const int available = pool_ != nullptr ? std::min(threads_, ThreadPool::kMaxThreads) : 1;
+  const auto threads =
+      static_cast<int>(std::min<double>(std::min<int64_t>(count, available), cycles / kLeastCyclesPerThread));
   const auto items_in = [&](double chunk_cycles) {
     return std::max<int64_t>(1, static_cast<int64_t>(chunk_cycles / cycles_per_item));
   };
@@ -83,7 +104,12 @@ void Context::ParallelFor(int64_t count, double cycles_per_item, FunctionRef<voi
   }
   Shares shares(count, threads,
                 items_in(std::clamp(cycles / (threads * kChunksPerThread), kLeastCyclesPerChunk, kMostCyclesPerChunk)));
-  pool_->Run(threads, [&](int thread) { shares.Work(thread, body, *this); });
+  const auto work = [&](int thread) { shares.Work(thread, body, *this); };
+  if (stop_ != nullptr && cycles_per_item >= kCyclesOfLongItem) {
+    WorkAndWatch(*pool_, threads, *stop_, work);
+  } else {
+    pool_->Run(threads, work);
+  }
   shares.RethrowFailure();
 }
 

@@ -62,7 +62,7 @@ void File::Read(uint64_t offset, std::span<std::byte> destination) const {
 
 std::optional<std::string> ResolvePath(const std::string& path) {
   char resolved[PATH_MAX];
-  if (realpath(path.c_str(), resolved) == nullptr) return std::nullopt;
+  if (path.find('\0') != std::string::npos || realpath(path.c_str(), resolved) == nullptr) return std::nullopt;
   return resolved;
 }
 

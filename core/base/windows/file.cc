@@ -72,6 +72,7 @@ void File::Read(uint64_t offset, std::span<std::byte> destination) const {
 }
 
 std::optional<std::string> ResolvePath(const std::string& path) {
+  if (path.find('\0') != std::string::npos) return std::nullopt;
   const HANDLE handle = Open(path, 0, FILE_FLAG_BACKUP_SEMANTICS);
   if (handle == INVALID_HANDLE_VALUE) return std::nullopt;
   std::wstring wide(32768, L'\0');
