@@ -4,6 +4,7 @@
 #include <array>
 #include <limits>
 
+#include "base/stop_token.h"
 #include "kernels/lean_attention.h"
 #include "kernels/support.h"
 
@@ -195,6 +196,19 @@ TEST_CASE("a divided context gives the same bits whatever the timing") {
       const std::vector<float> first = Compute(WithThreads(7), example.problem, isa);
       for (int again = 0; again < 10; ++again) CHECK(Compute(WithThreads(7), example.problem, isa) == first);
     });
+  }
+}
+
+TEST_CASE("attention over endless keys stops when asked") {
+  Random random(8);
+  for (const int64_t queries : {1, 20}) {
+    Example example(random, {1, 1, 1, queries, 1, 8, 8});
+    example.problem.keys = int64_t{1} << 45;
+    for (const int threads : {1, 3}) {
+      ThreadPool pool;
+      StopToken stop(nullptr, {[](void* /*argument*/) { return true; }});
+      CHECK_THROWS_AS(Compute({&pool, threads, &stop, Heap()}, example.problem, ActiveIsa()), Error);
+    }
   }
 }
 

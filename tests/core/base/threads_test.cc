@@ -1,0 +1,194 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <csignal>
+#include <ctime>
+#include <optional>
+#include <stdexcept>
+#include <vector>
+
+#include "base/context.h"
+#include "base/stop_token.h"
+#include "base/support.h"
+#include "base/thread_pool.h"
+
+namespace ortolan::testing {
+namespace {
+
+constexpr double kCostly = 1e5;  // Cycles for which one item is worth a thread.
+
+// Whether a loop visits each item once, and no two chunks have one thread's number at the same time.
+bool CoversOnce(const Context& context, int64_t count, double cycles = kCostly) {
+  std::vector<int> visits(count);
+  std::vector<std::atomic<bool>> in_use(context.threads());
+  std::atomic<bool> clash = false;
+  context.ParallelFor(count, cycles, [&](Chunk chunk) {
+    if (in_use.at(chunk.thread).exchange(true) || chunk.size() < 1) clash = true;
+    for (int64_t i = chunk.begin; i < chunk.end; ++i) ++visits.at(i);
+    in_use[chunk.thread] = false;
+  });
+  return !clash && std::ranges::count(visits, 1) == count;
+}
+
+// Calls body(thread) once on every thread of the context, and says whether they all came.
+bool OnEveryThread(const Context& context, FunctionRef<void(int)> body, double cycles = kCostly) {
+  std::atomic<int> arrived = 0, met = 0;
+  context.ParallelFor(context.threads(), cycles, [&](Chunk chunk) {
+    ++arrived;
+    if (Eventually([&] { return arrived == context.threads(); })) ++met;
+    body(chunk.thread);
+  });
+  return met == context.threads();
+}
+
+TEST_CASE("a parallel loop visits every item once, whatever its size, cost and threads") {
+  ThreadPool pool;
+  for (const int threads : {1, 2, 5}) {
+    for (const int64_t count : {0, 1, 2, 7, 1000}) {
+      for (const double cycles : {0.0, -1.0, 50.0, kCostly, 1e12, double{INFINITY}, double{NAN}}) {
+        CHECK(CoversOnce({&pool, threads, nullptr, Heap()}, count, cycles));
+      }
+    }
+  }
+  CHECK(CoversOnce({&pool, ThreadPool::kMaxThreads + 50, nullptr, Heap()}, 1000));
+  CHECK(CoversOnce({nullptr, 4, nullptr, Heap()}, 1000));
+}
+
+TEST_CASE("a cheap loop stays on the caller's thread, in one piece") {
+  ThreadPool pool;
+  int chunks = 0;
+  Context(&pool, 4, nullptr, Heap()).ParallelFor(100, 1, [&](Chunk /*chunk*/) { ++chunks; });
+  CHECK(chunks == 1);
+}
+
+TEST_CASE("more callers than the pool has room for share it at once") {
+  ThreadPool pool;
+  std::atomic<int> failures = 0, inside = 0;
+  constexpr int kCallers = 24;
+  std::vector<std::thread> callers(kCallers);
+  for (int caller = 0; caller < kCallers; ++caller) {
+    callers[caller] = std::thread([&, caller] {
+      pool.Run(2, [&](int seat) {
+        if (seat != 0) return;
+        ++inside;
+        failures += !Eventually([&] { return inside == kCallers; });
+      });
+      for (int round = 0; round < 50; ++round) failures += !CoversOnce({&pool, 2 + caller % 4, nullptr, Heap()}, 37);
+    });
+  }
+  for (std::thread& caller : callers) caller.join();
+  CHECK(failures == 0);
+}
+
+TEST_CASE("loops nest") {
+  ThreadPool pool;
+  const Context context(&pool, 3, nullptr, Heap());
+  std::atomic<int> covered = 0;
+  CHECK(OnEveryThread(context,
+                      [&](int /*thread*/) { covered += CoversOnce(context.Serial(), 9) && CoversOnce(context, 9); }));
+  CHECK(covered == 3);
+}
+
+TEST_CASE("an exception on any thread reaches the caller, and the pool goes on") {
+  ThreadPool pool;
+  const Context context(&pool, 3, nullptr, Heap());
+  for (const int thrower : {0, 2, -1}) {
+    const auto fail = [=](int thread) {
+      if (thread == thrower || thrower == -1) throw std::runtime_error("broken");
+    };
+    CHECK_THROWS_WITH_AS(OnEveryThread(context, fail), "broken", std::runtime_error);
+    CHECK(CoversOnce(context, 100));
+  }
+}
+
+TEST_CASE("a request or a shared flag ends an endless loop") {
+  ThreadPool pool;
+  for (const int threads : {1, 3}) {
+    for (const bool by_flag : {false, true}) {
+      std::atomic<bool> flag = false;
+      StopToken stop(&flag, {});
+      const Context context(&pool, threads, &stop, Heap());
+      CHECK(FailsWith(ErrorCode::kStopped, "terminated", [&] {
+        context.ParallelFor(int64_t{1} << 60, 1, [&](Chunk /*chunk*/) { by_flag ? flag.store(true) : stop.Request(); });
+      }));
+      CHECK_THROWS_AS(context.Serial().CheckStop(), Error);
+    }
+  }
+}
+
+TEST_CASE("the caller alone polls, and goes on while it waits for another thread's long item") {
+  ThreadPool pool;
+  std::thread::id poller;
+  const auto poll = [](void* id) {
+    *static_cast<std::thread::id*>(id) = std::this_thread::get_id();
+    return true;
+  };
+  StopToken stop(nullptr, {poll, &poller});
+  const Context context(&pool, 2, &stop, Heap());
+  const auto long_item = [&](int thread) {
+    if (thread != 0) Eventually([&] { return context.CheckStop(), false; });
+  };
+  CHECK(FailsWith(ErrorCode::kStopped, "terminated", [&] { OnEveryThread(context, long_item, 1e10); }));
+  CHECK((poller == std::this_thread::get_id()));
+}
+
+TEST_CASE("workers go to sleep after a job, and wake for the next") {
+  ThreadPool pool;
+  const Context context(&pool, 3, nullptr, Heap());
+  clockid_t clocks[3];
+  const auto used_ns = [&] {
+    timespec first{}, second{};
+    CHECK((clock_gettime(clocks[1], &first) == 0 && clock_gettime(clocks[2], &second) == 0));
+    return (first.tv_sec + second.tv_sec) * 1'000'000'000 + first.tv_nsec + second.tv_nsec;
+  };
+  for (int round = 0; round < 2; ++round) {
+    REQUIRE(OnEveryThread(context, [&](int thread) { pthread_getcpuclockid(pthread_self(), &clocks[thread]); }));
+    const int64_t before = used_ns();
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    CHECK(used_ns() - before < 20'000'000);
+  }
+}
+
+TEST_CASE("workers leave signals to the host") {
+  ThreadPool pool;
+  bool blocked[2] = {};
+  CHECK(OnEveryThread({&pool, 2, nullptr, Heap()}, [&](int thread) {
+    sigset_t mask;
+    pthread_sigmask(SIG_SETMASK, nullptr, &mask);
+    blocked[thread] = sigismember(&mask, SIGTERM) == 1;
+  }));
+  CHECK((!blocked[0] && blocked[1]));
+}
+
+#ifndef __SANITIZE_THREAD__  // ThreadSanitizer forbids new threads after a fork.
+TEST_CASE("a forked child gets workers of its own, even if the parent's were busy") {
+  std::optional<ThreadPool> pool(std::in_place);
+  const Context context(&*pool, 3, nullptr, Heap());
+  REQUIRE(OnEveryThread(context, [](int /*thread*/) {}));
+  std::atomic<bool> running = false, done = false;
+  std::thread neighbour([&] {
+    while (!done) context.ParallelFor(10, kCostly, [&](Chunk /*chunk*/) { running = true; });
+  });
+  CHECK(Eventually([&] { return running.load(); }));
+  for (int round = 0; round < 6; ++round) {
+    const pid_t child = fork();
+    if (child == 0) {
+      alarm(30);
+      const bool worked = round % 2 == 0 || OnEveryThread(context, [](int /*thread*/) {});
+      pool.reset();
+      _exit(worked ? 0 : 1);
+    }
+    int status = -1;
+    CHECK(waitpid(child, &status, 0) == child);
+    CHECK(status == 0);
+  }
+  done = true;
+  neighbour.join();
+}
+#endif
+
+}  // namespace
+}  // namespace ortolan::testing
