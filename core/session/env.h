@@ -12,7 +12,7 @@ class Arena;
 
 // What all sessions of a process share. Each of them holds a reference, as does each Host, and the last to let go
 // releases it. Nothing with static storage holds one.
-class Env {
+class Env : public std::enable_shared_from_this<Env> {
  public:
   // The process's Env, which is made if there is none.
   static std::shared_ptr<Env> Acquire();

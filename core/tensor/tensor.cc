@@ -57,6 +57,16 @@ std::optional<Shape> Tensor::DenseOrder() const {
   return order;
 }
 
+Tensor Tensor::Clone() const {
+  Tensor clone(type_, shape_);
+  if (type_ == DataType::kString) {
+    std::ranges::copy(values<std::string>(), clone.data<std::string>());
+  } else {
+    std::copy_n(data_, DenseSize() * SizeOf(type_), clone.data_);
+  }
+  return clone;
+}
+
 Tensor Tensor::Strided(Shape shape, Shape strides, int64_t offset) const {
   Tensor view;
   view.buffer_ = buffer_;

@@ -91,6 +91,9 @@ class Tensor {
   // The axes by falling stride, if the elements are dense in that order, as those of a transposed tensor are.
   std::optional<Shape> DenseOrder() const;
 
+  // A copy of a dense tensor, on the heap.
+  Tensor Clone() const;
+
   // Views. The first trusts its caller to stay among this tensor's elements; the others throw on a mismatch.
   Tensor Strided(Shape shape, Shape strides, int64_t offset = 0) const;
   Tensor Permuted(std::span<const int64_t> order) const;

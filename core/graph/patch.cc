@@ -1,0 +1,171 @@
+#include "graph/patch.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "graph/fallback.h"
+#include "tensor/convert.h"
+
+namespace ortolan {
+namespace {
+
+Tensor AsTensor(const Attribute& attribute) {
+  if (const auto* integers = std::get_if<std::vector<int64_t>>(&attribute.data)) return Tensor::Vector(*integers);
+  if (const auto* floats = std::get_if<std::vector<float>>(&attribute.data)) return Tensor::Vector(*floats);
+  if (const auto* integer = std::get_if<int64_t>(&attribute.data)) return Tensor::Scalar(*integer);
+  if (const auto* number = std::get_if<float>(&attribute.data)) return Tensor::Scalar(*number);
+  Refuse("the attribute {} must hold numbers", Quoted{attribute.name});
+}
+
+// Drops the nodes that none of `results` depends on.
+void Prune(std::list<Node>& nodes, std::unordered_set<const Edge*> results) {
+  for (auto node = nodes.end(); node != nodes.begin();) {
+    --node;
+    if (std::ranges::any_of(node->outputs, [&](const Edge* edge) { return results.contains(edge); })) {
+      results.insert(node->inputs.begin(), node->inputs.end());
+    } else {
+      node = nodes.erase(node);
+    }
+  }
+}
+
+}  // namespace
+
+const ValueInfo& Wire::info() const {
+  Require(edge_ != nullptr, "an input is missing");
+  return edge_->info;
+}
+
+std::optional<int64_t> Wire::rank() const {
+  const std::optional<Dims>& shape = info().shape;
+  return shape ? std::optional<int64_t>(shape->size()) : std::nullopt;
+}
+
+Wire Patch::In(size_t input) {
+  Require(root_.In(input) != nullptr, "input {} is missing", input);
+  return Optional(input);
+}
+
+Wires Patch::Inputs() {
+  Wires inputs;
+  for (size_t input = 0; input < InputCount(); ++input) inputs.push_back(Optional(input));
+  return inputs;
+}
+
+Node& Patch::AddNode(std::string_view name, const Wires& inputs, Attributes attributes, size_t outputs) {
+  Node& node = nodes_.emplace_back();
+  node.op = name;
+  node.label = root_.label;
+  node.provider = root_.provider;
+  node.attributes = std::move(attributes);
+  for (const Wire& input : inputs) node.inputs.push_back(input.edge());
+  while (!node.inputs.empty() && node.inputs.back() == nullptr) node.inputs.pop_back();
+  while (node.outputs.size() < outputs) node.outputs.push_back(&edges_.emplace_back());
+  return node;
+}
+
+Wire Patch::Op(std::string_view name, const Wires& inputs, Attributes attributes) {
+  return Use(AddNode(name, inputs, std::move(attributes), 1).outputs.front());
+}
+
+Wires Patch::Op(std::string_view name, const Wires& inputs, Attributes attributes, size_t outputs) {
+  Wires results;
+  for (Edge* edge : AddNode(name, inputs, std::move(attributes), outputs).outputs) results.push_back(Use(edge));
+  return results;
+}
+
+Wire Patch::Op(const Operator& record, std::shared_ptr<const Operation> operation, const Wires& inputs) {
+  Node& node = AddNode(record.name, inputs, {}, 1);
+  node.record = &record;
+  node.operation = std::move(operation);
+  return Use(node.outputs.front());
+}
+
+Wire Patch::Constant(Tensor tensor) {
+  if (!tensor.dense()) Fail(ErrorCode::kFail, "internal error: the constant {} is not dense", tensor);
+  edges_.emplace_back().SetConstant(std::move(tensor));
+  return Use(&edges_.back());
+}
+
+Wire Patch::Scalar(double value, Wire like) {
+  if (like.type() != DataType::kUnknown) return Constant(ScalarOfType(like.type(), value));
+  return Op("CastLike", {Constant(Tensor::Scalar(value)), like});
+}
+
+bool Patch::Replace(Wires outputs) {
+  replacements_ = std::move(outputs);
+  return true;
+}
+
+bool Patch::Upgrade(const Wires& inputs, Attributes attributes) {
+  Replace(Op(root_.op, inputs, std::move(attributes), OutputCount()));
+  Node& node = nodes_.back();
+  node.bodies = root_.bodies;
+  node.captures = root_.captures;
+  node.inputs.insert(node.inputs.end(), root_.inputs.begin() + static_cast<ptrdiff_t>(InputCount()),
+                     root_.inputs.end());
+  return true;
+}
+
+bool Patch::UpgradeAttributesToInputs(int64_t opset, std::initializer_list<std::string_view> names) {
+  if (root_.opset >= opset) return false;
+  Wires inputs = {In(0)};
+  Attributes rest = attributes();
+  for (const std::string_view name : names) {
+    const Attribute* attribute = attributes().Find(name);
+    inputs.push_back(attribute != nullptr ? Constant(AsTensor(*attribute)) : Optional(inputs.size()));
+    rest.Remove(name);
+  }
+  return Upgrade(inputs, std::move(rest));
+}
+
+void Patch::Absorb(Node& inner) {
+  if (&inner != &root_ && std::ranges::find(absorbed_, &inner) == absorbed_.end()) absorbed_.push_back(&inner);
+  keeps_fallback_ |= inner.fallback != nullptr;
+}
+
+bool Patch::HasOutsideReaders() const {
+  for (const Node* inner : absorbed_) {
+    for (const Edge* edge : inner->outputs) {
+      if (edge == nullptr) continue;
+      int64_t inside = std::ranges::count(root_.inputs, edge);
+      for (const Node* reader : absorbed_) inside += std::ranges::count(reader->inputs, edge);
+      const auto reads_it = [&](const Node& node) { return std::ranges::count(node.inputs, edge) > 0; };
+      if (edge->readers > inside || std::ranges::any_of(nodes_, reads_it)) return true;
+    }
+  }
+  return false;
+}
+
+std::optional<Graph::Place> Patch::Apply(Graph& graph) {
+  if (HasOutsideReaders()) return std::nullopt;
+  std::unordered_set<const Edge*> results;
+  for (size_t output = 0; output < OutputCount(); ++output) {
+    if (!Wants(output)) continue;
+    Require(output < replacements_.size() && replacements_[output], "has no output {}", output);
+    results.insert(replacements_[output].edge());
+  }
+  Prune(nodes_, std::move(results));
+  if (keeps_fallback_) AttachFallback(nodes_.back(), root_, absorbed_);
+
+  auto first = std::next(root_.place);
+  for (Node& node : nodes_) {
+    const auto place = graph.Insert(root_.place, std::move(node));
+    if (&node == &nodes_.front()) first = place;
+  }
+  for (size_t output = 0; output < OutputCount(); ++output) {
+    if (Wants(output)) Graph::Forward(*root_.outputs[output], *replacements_[output].edge());
+  }
+  edges_.remove_if([](const Edge& edge) { return edge.readers == 0 && edge.producer == nullptr; });
+  graph.AdoptEdges(edges_);
+  graph.RemoveIfUnread(root_);
+  return first;
+}
+
+Wire operator+(Wire a, Wire b) { return a.patch().Op("Add", {a, b}); }
+Wire operator-(Wire a, Wire b) { return a.patch().Op("Sub", {a, b}); }
+Wire operator*(Wire a, Wire b) { return a.patch().Op("Mul", {a, b}); }
+Wire operator/(Wire a, Wire b) { return a.patch().Op("Div", {a, b}); }
+
+}  // namespace ortolan

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <unordered_set>
+#include <vector>
+
+#include "base/file.h"
+#include "onnx/model.h"
+
+namespace ortolan::onnx {
+
+// The weights that a model keeps in other files. It reads none outside the model's folder.
+class ExternalData {
+ public:
+  struct Place {
+    std::string location;
+    uint64_t offset = 0;
+    std::optional<uint64_t> length;
+  };
+
+  // Adds each file that it opens to `files`.
+  ExternalData(const ModelSource& source, std::vector<File::Stamp>& files) : source_(source), files_(files) {}
+
+  // Throws unless the place holds that many bytes. Call it before allocating them.
+  void Check(const Place& place, uint64_t bytes);
+  void Read(const Place& place, std::span<std::byte> destination);
+
+ private:
+  const File& Open(const std::string& location);
+  std::string Confine(const std::string& location) const;
+
+  const ModelSource& source_;
+  std::vector<File::Stamp>& files_;
+  std::unordered_set<std::string> listed_;
+  // One at a time, since a model may have a file for each of thousands of tensors.
+  std::string open_location_;
+  std::unique_ptr<File> open_file_;
+};
+
+}  // namespace ortolan::onnx

@@ -1,0 +1,66 @@
+#pragma once
+
+// The parts of an ONNX file that matter to running it, still joined by names.
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/context.h"
+#include "graph/attributes.h"
+#include "onnx/model.h"
+#include "onnx/tensor_reader.h"
+
+namespace ortolan::onnx {
+
+// How deep subgraphs, calls of functions and types may nest. It bounds every recursion over them.
+inline constexpr int kMaxNesting = 64;
+
+struct GraphProto;
+
+struct AttributeProto {
+  std::string name;
+  std::string reference;  // In a function: the name of the caller's attribute that gives its value.
+  std::optional<Attribute::Data> data;
+  std::shared_ptr<GraphProto> graph;
+};
+
+struct NodeProto {
+  std::string name, op_type, domain, overload;
+  std::vector<std::string> inputs, outputs;  // An empty name leaves one out.
+  std::vector<AttributeProto> attributes;
+};
+
+struct GraphProto {
+  std::string name, description;
+  std::vector<NodeProto> nodes;
+  std::vector<NamedTensor> initializers;
+  std::vector<Port> inputs, outputs;
+  // What it, or a graph in it, reads from outside. Sorted.
+  std::vector<std::string> outer_names;
+};
+
+struct FunctionProto {
+  std::string name, domain, overload;
+  std::vector<std::string> inputs, outputs;
+  std::vector<AttributeProto> defaults;
+  std::vector<NodeProto> nodes;
+  std::map<std::string, int64_t> opsets;
+};
+
+struct ModelProto {
+  Metadata metadata;
+  GraphProto graph;
+  std::vector<FunctionProto> functions;
+};
+
+// The nodes of each graph and function come out in an order that can run.
+ModelProto ParseModel(Fields fields, ExternalData& external, const std::map<std::string, Tensor>& replacements,
+                      const Context& context);
+
+// As errors name it.
+std::string Label(const NodeProto& node);
+
+}  // namespace ortolan::onnx

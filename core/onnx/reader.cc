@@ -1,0 +1,79 @@
+#include "onnx/reader.h"
+
+#include <algorithm>
+#include <optional>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "onnx/importer.h"
+#include "onnx/proto.h"
+
+namespace ortolan {
+namespace {
+
+// What people load by mistake, by its first bytes.
+std::optional<std::string_view> Mistake(onnx::Stream& stream) {
+  std::string start(std::min<uint64_t>(stream.size(), 64), '\0');
+  stream.Read(0, std::as_writable_bytes(std::span(start)));
+  const auto has_at = [&](size_t offset, std::string_view text) {
+    return start.size() >= offset && std::string_view(start).substr(offset).starts_with(text);
+  };
+  const size_t text = start.find_first_not_of(" \t\r\n\xef\xbb\xbf");
+  if (start.empty()) return "it is empty";
+  if (has_at(0, "version https://git-lfs")) return "it is a Git LFS pointer; `git lfs pull` fetches the real file";
+  if (has_at(0, "PK\3\4"))
+    return "it is a zip archive, as a PyTorch checkpoint is; torch.onnx.export makes ONNX of that";
+  if (has_at(0, "\x1f\x8b")) return "it is compressed with gzip; unpack it first";
+  if (has_at(0, "\x89HDF")) return "it is an HDF5 file, as Keras saves; tf2onnx makes ONNX of that";
+  if (has_at(0, "GGUF")) return "it is a GGUF file";
+  if (has_at(4, "ORTM")) return "it is in onnxruntime's own .ort format; load the .onnx file that it was made from";
+  if (has_at(4, "TFL3")) return "it is a TensorFlow Lite model; tf2onnx makes ONNX of that";
+  if (has_at(8, "{\"")) return "it is a safetensors file, which holds weights and no graph";
+  if (start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5) return "it is a Python pickle";
+  if (has_at(text, "<")) return "it is HTML or XML, such as a web page saved in place of the model";
+  if (has_at(text, "{")) return "it is JSON";
+  return std::nullopt;
+}
+
+onnx::ModelProto Parse(onnx::Stream stream, const ModelSource& source, std::vector<File::Stamp>& files,
+                       const Context& context) {
+  try {
+    onnx::ExternalData external(source, files);
+    return onnx::ParseModel(onnx::Fields(stream), external, source.initializers, context);
+  } catch (const Error& error) {
+    const auto mistake = error.code() == ErrorCode::kInvalidProtobuf ? Mistake(stream) : std::nullopt;
+    if (mistake) Fail(ErrorCode::kInvalidProtobuf, "this is no ONNX model: {}", *mistake);
+    throw;
+  }
+}
+
+std::vector<Port> InputsOf(const onnx::ModelProto& model) {
+  std::unordered_map<std::string_view, const Tensor*> initializers;
+  for (const auto& [name, tensor] : model.graph.initializers) initializers.emplace(name, &tensor);
+  std::vector<Port> inputs;
+  for (const Port& input : model.graph.inputs) {
+    const auto found = initializers.find(input.name);
+    // Before IR version 4 every initializer had to be listed as an input, and none could be overridden.
+    if (found != initializers.end() && model.metadata.ir_version < 4) continue;
+    inputs.push_back(input);
+    if (found != initializers.end()) inputs.back().initial = *found->second;
+  }
+  return inputs;
+}
+
+}  // namespace
+
+Signature ReadModel(const ModelSource& source, Graph& graph, const Context& context) {
+  Signature signature;
+  std::optional<File> file;
+  if (source.path) signature.files.push_back(file.emplace(*source.path).stamp());
+  const onnx::ModelProto model =
+      Parse(file ? onnx::Stream(*file) : onnx::Stream(source.bytes.view), source, signature.files, context);
+  signature.inputs = InputsOf(model);
+  signature.outputs = model.graph.outputs;
+  signature.metadata = model.metadata;
+  onnx::Import(model, signature.inputs, graph, context);
+  return signature;
+}
+
+}  // namespace ortolan

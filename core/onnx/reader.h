@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "base/context.h"
+#include "graph/graph.h"
+#include "onnx/model.h"
+
+namespace ortolan {
+
+// All of a model but its graph.
+struct Signature {
+  std::vector<Port> inputs, outputs;
+  Metadata metadata;
+  std::vector<File::Stamp> files;  // Those that were read, the model's own first.
+};
+
+// Fills an empty graph, whose inputs and outputs are then those of the signature.
+Signature ReadModel(const ModelSource& source, Graph& graph, const Context& context);
+
+}  // namespace ortolan

@@ -1,0 +1,188 @@
+#include "onnx/tensor_reader.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/integer.h"
+#include "tensor/convert.h"
+
+namespace ortolan::onnx {
+namespace {
+
+// A sparse tensor is held as a dense one, so a few bytes of a file could otherwise ask for any amount.
+constexpr uint64_t kMaxSparseBytes = uint64_t{2} << 30;
+
+struct TensorProto {
+  std::string name;
+  std::vector<int64_t> dims;
+  int64_t type = 0;
+  std::optional<Fields> raw;
+  std::vector<int64_t> integers;
+  std::vector<float> floats;
+  std::vector<double> doubles;
+  std::vector<std::string> strings;
+  bool is_external = false;
+  ExternalData::Place place;
+};
+
+uint64_t ParseCount(const std::string& text) {
+  uint64_t count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  Require(error == std::errc() && end == text.data() + text.size(), "{} is no offset or length of external data",
+          Quoted{text});
+  return count;
+}
+
+void ParsePlaceEntry(Fields fields, ExternalData::Place& place) {
+  std::string key, value;
+  while (fields.Next()) {
+    if (fields.number() == 1) key = fields.String();
+    if (fields.number() == 2) value = fields.String();
+  }
+  if (key == "location") place.location = value;
+  if (key == "offset") place.offset = ParseCount(value);
+  if (key == "length") place.length = ParseCount(value);
+}
+
+TensorProto Parse(Fields fields) {
+  TensorProto proto;
+  while (fields.Next()) {
+    switch (fields.number()) {
+      case 1: fields.AppendInts(proto.dims); break;
+      case 2: proto.type = fields.Int(); break;
+      case 4: fields.AppendFixed(proto.floats); break;
+      case 5:
+      case 7:
+      case 11: fields.AppendInts(proto.integers); break;
+      case 6: proto.strings.push_back(fields.String()); break;
+      case 8: proto.name = fields.String(); break;
+      case 9: proto.raw = fields.Message(); break;
+      case 10: fields.AppendFixed(proto.doubles); break;
+      case 13: ParsePlaceEntry(fields.Message(), proto.place); break;
+      case 14: proto.is_external = fields.Int() == 1; break;
+      default: break;
+    }
+  }
+  return proto;
+}
+
+// Spreads a stream of narrow elements, lowest bits first, from the start of the tensor's memory to a byte each.
+void Unpack(Tensor& tensor) {
+  const int bits = TraitsOf(tensor.type()).bits;
+  auto* bytes = reinterpret_cast<uint8_t*>(tensor.raw());
+  for (int64_t i = tensor.size(); i-- > 0;) {
+    const int64_t byte = i * bits / 8, shift = i * bits % 8;
+    const int pair = bytes[byte] | (shift + bits > 8 ? bytes[byte + 1] << 8 : 0);
+    bytes[i] = pair >> shift & ((1 << bits) - 1);
+  }
+}
+
+Tensor Decode(TensorProto& proto, ExternalData& external) {
+  const DataType type = ToDataType(proto.type);
+  const int64_t count = ElementCount(proto.dims);
+  const Shape shape(proto.dims.begin(), proto.dims.end());
+  if (type == DataType::kString) {
+    Require(std::ssize(proto.strings) == count, "its size is {}, but it has {} strings", count, proto.strings.size());
+    Tensor tensor(type, shape);
+    std::ranges::move(proto.strings, tensor.data<std::string>());
+    return tensor;
+  }
+
+  const int bits = TraitsOf(type).bits;
+  // Alone among the narrow types, those of 6 bits are not packed in a list of integers.
+  const bool packed = bits < 8 && (bits != 6 || proto.raw || proto.is_external);
+  const uint64_t needed = packed ? CeilDivide(count * bits, 8) : count * SizeOf(type);
+  const std::span<const std::byte> reals =
+      proto.doubles.empty() ? std::as_bytes(std::span(proto.floats)) : std::as_bytes(std::span(proto.doubles));
+  if (proto.is_external) {
+    external.Check(proto.place, needed);
+  } else {
+    const uint64_t given = proto.raw       ? proto.raw->remaining()
+                           : reals.empty() ? proto.integers.size() * std::min<size_t>(SizeOf(type), 8)
+                                           : reals.size();
+    Require(given == needed, "its size, {}{}, needs {} bytes, but it has {}", type, shape, needed, given);
+  }
+
+  Tensor tensor(type, shape);
+  const std::span bytes(tensor.raw(), needed);
+  if (proto.is_external) {
+    external.Read(proto.place, bytes);
+  } else if (proto.raw) {
+    proto.raw->ReadRemaining(bytes);
+  } else if (!reals.empty()) {
+    std::ranges::copy(reals, bytes.begin());
+  } else {
+    const size_t size = std::min<size_t>(SizeOf(type), 8);
+    for (size_t i = 0; i < proto.integers.size(); ++i) std::memcpy(&bytes[i * size], &proto.integers[i], size);
+  }
+  if (packed) Unpack(tensor);
+  if (type == DataType::kBool) {
+    for (std::byte& byte : bytes) byte = static_cast<std::byte>(byte != std::byte{0});
+  }
+  return tensor;
+}
+
+Tensor Scatter(const Tensor& values, const Tensor& indices, const Shape& shape) {
+  const int64_t count = ElementCount(shape), rank = std::ssize(shape);
+  const size_t size = SizeOf(values.type());
+  Require(count * size <= kMaxSparseBytes, "as a dense tensor it exceeds the limit of {}", ByteCount{kMaxSparseBytes});
+  const bool flat = indices.rank() == 1;
+  Require(indices.shape() == (flat ? Shape{values.size()} : Shape{values.size(), rank}),
+          "its indices {} do not fit its values {}", indices, values);
+  const std::vector<int64_t> positions = ToIntegers(indices);
+  const Shape extents = flat ? Shape{count} : shape;
+  Tensor dense(values.type(), shape);
+  const bool strings = values.type() == DataType::kString;
+  if (!strings) std::fill_n(dense.raw(), dense.bytes(), std::byte{0});
+  for (int64_t i = 0; i < values.size(); ++i) {
+    int64_t offset = 0;
+    for (size_t axis = 0; axis < extents.size(); ++axis) {
+      const int64_t position = positions[i * extents.size() + axis];
+      Require(position >= 0 && position < extents[axis], "its index {} is outside its shape {}", position, shape);
+      offset = offset * extents[axis] + position;
+    }
+    if (strings) {
+      dense.data<std::string>()[offset] = values.data<std::string>()[i];
+    } else {
+      std::memcpy(dense.raw() + offset * size, values.raw() + i * size, size);
+    }
+  }
+  return dense;
+}
+
+}  // namespace
+
+NamedTensor ReadTensor(Fields fields, ExternalData& external, const std::map<std::string, Tensor>& replacements) {
+  TensorProto proto = Parse(fields);
+  try {
+    const auto found = replacements.find(proto.name);
+    if (found == replacements.end()) return {proto.name, Decode(proto, external)};
+    const Tensor& given = found->second;
+    Require(given.type() == ToDataType(proto.type) && std::ranges::equal(given.shape(), proto.dims),
+            "it is {}{}, so {} cannot take its place", ToDataType(proto.type), proto.dims, given);
+    return {proto.name, given.Clone()};
+  } catch (...) {
+    RethrowWithContext(Format("tensor {}", Quoted{proto.name}));
+  }
+}
+
+NamedTensor ReadSparseTensor(Fields fields, ExternalData& external) {
+  NamedTensor values, indices;
+  std::vector<int64_t> dims;
+  while (fields.Next()) {
+    if (fields.number() == 1) values = ReadTensor(fields.Message(), external);
+    if (fields.number() == 2) indices = ReadTensor(fields.Message(), external);
+    if (fields.number() == 3) fields.AppendInts(dims);
+  }
+  try {
+    Require(values.tensor && (indices.tensor || values.tensor.size() == 0), "it lacks its values or its indices");
+    if (!indices.tensor) indices.tensor = Tensor(DataType::kInt64, {0});
+    return {values.name, Scatter(values.tensor, indices.tensor, Shape(dims.begin(), dims.end()))};
+  } catch (...) {
+    RethrowWithContext(Format("sparse tensor {}", Quoted{values.name}));
+  }
+}
+
+}  // namespace ortolan::onnx

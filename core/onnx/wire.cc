@@ -1,0 +1,115 @@
+#include "onnx/wire.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "base/error.h"
+
+namespace ortolan::onnx {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "files hold little-endian numbers, which are read in place");
+
+constexpr size_t kWindowSize = 16 << 10;
+
+[[noreturn]] void Corrupt(std::string_view what, uint64_t offset) {
+  Fail(ErrorCode::kInvalidProtobuf, "the data is corrupt, or no ONNX model: {} at byte {}", what, offset);
+}
+
+}  // namespace
+
+void Stream::Read(uint64_t offset, std::span<std::byte> destination) {
+  if (destination.empty()) return;
+  if (offset >= window_start_ && offset + destination.size() <= window_start_ + window_.size()) {
+    std::memcpy(destination.data(), &window_[offset - window_start_], destination.size());
+  } else {
+    file_->Read(offset, destination);
+  }
+}
+
+void Stream::MoveWindow(uint64_t offset) {
+  buffer_.resize(std::min<uint64_t>(kWindowSize, size_ - offset));
+  file_->Read(offset, buffer_);
+  window_start_ = offset;
+  window_ = buffer_;
+}
+
+bool Fields::Next() {
+  if (next_ == end_) return false;
+  const uint64_t tag = Varint();
+  number_ = tag >> 3;
+  encoding_ = tag & 7;
+  if (number_ == 0) Corrupt("a field numbered 0", next_);
+  switch (encoding_) {
+    case kVarint: varint_ = Varint(); break;
+    case kFixed64: Skip(8); break;
+    case kDelimited: Skip(Varint()); break;
+    case kFixed32: Skip(4); break;
+    default: Corrupt("a field of an unknown kind", next_);
+  }
+  return true;
+}
+
+uint64_t Fields::Varint() {
+  uint64_t value = 0;
+  for (int shift = 0; shift < 70; shift += 7) {
+    if (next_ == end_) Skip(1);
+    const uint8_t byte = stream_->Byte(next_++);
+    value |= uint64_t{byte & 0x7fU} << shift;
+    if (byte < 0x80) return value;
+  }
+  Corrupt("a number that is too long", next_);
+}
+
+void Fields::Skip(uint64_t length) {
+  if (length > remaining()) {
+    if (end_ != stream_->size()) Corrupt("a field that is longer than its message", next_);
+    Fail(ErrorCode::kInvalidProtobuf,
+         "the data is truncated, or no ONNX model: it ends after {} bytes, and a field needs {} more", end_,
+         length - remaining());
+  }
+  start_ = next_;
+  next_ += length;
+}
+
+void Fields::Expect(Encoding encoding) const {
+  if (encoding_ != encoding) Corrupt("a field of the wrong kind", next_);
+}
+
+size_t Fields::FixedCount(size_t size) const {
+  if (encoding_ != kDelimited) Expect(size == 4 ? kFixed32 : kFixed64);
+  if ((next_ - start_) % size != 0) Corrupt("a list that ends within a number", next_);
+  return (next_ - start_) / size;
+}
+
+int64_t Fields::Int() const {
+  Expect(kVarint);
+  return static_cast<int64_t>(varint_);
+}
+
+float Fields::Float() const {
+  Expect(kFixed32);
+  float value = 0;
+  stream_->Read(start_, std::as_writable_bytes(std::span(&value, 1)));
+  return value;
+}
+
+std::string Fields::String() const {
+  Expect(kDelimited);
+  std::string text(next_ - start_, '\0');
+  stream_->Read(start_, std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
+Fields Fields::Message() const {
+  Expect(kDelimited);
+  return {*stream_, start_, next_};
+}
+
+void Fields::AppendInts(std::vector<int64_t>& values) const {
+  if (encoding_ == kVarint) return values.push_back(Int());
+  for (Fields packed = Message(); packed.remaining() > 0;) values.push_back(static_cast<int64_t>(packed.Varint()));
+}
+
+}  // namespace ortolan::onnx

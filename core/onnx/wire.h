@@ -1,0 +1,84 @@
+#pragma once
+
+// Protocol Buffers' wire format, read from memory or through a small window onto a file.
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+
+namespace ortolan::onnx {
+
+class Stream {
+ public:
+  explicit Stream(std::span<const std::byte> bytes) : size_(bytes.size()), window_(bytes) {}
+  explicit Stream(const File& file) : file_(&file), size_(file.size()) {}
+
+  uint64_t size() const { return size_; }
+
+  // Both must stay below size().
+  uint8_t Byte(uint64_t offset) {
+    if (offset - window_start_ >= window_.size()) MoveWindow(offset);
+    return static_cast<uint8_t>(window_[offset - window_start_]);
+  }
+  void Read(uint64_t offset, std::span<std::byte> destination);
+
+ private:
+  void MoveWindow(uint64_t offset);
+
+  const File* file_ = nullptr;
+  uint64_t size_;
+  uint64_t window_start_ = 0;
+  std::span<const std::byte> window_;
+  std::vector<std::byte> buffer_;
+};
+
+// Walks the fields of one message. A getter throws if the field is not encoded as it expects.
+class Fields {
+ public:
+  explicit Fields(Stream& stream) : Fields(stream, 0, stream.size()) {}
+
+  // Moves to the next field, and says whether there is one.
+  bool Next();
+  uint64_t number() const { return number_; }
+
+  int64_t Int() const;
+  float Float() const;
+  std::string String() const;
+  Fields Message() const;
+
+  // For repeated fields, packed or not.
+  void AppendInts(std::vector<int64_t>& values) const;
+  template <class T>
+  void AppendFixed(std::vector<T>& values) const {
+    const size_t before = values.size(), count = FixedCount(sizeof(T));
+    values.resize(before + count);
+    stream_->Read(start_, std::as_writable_bytes(std::span(values).subspan(before)));
+  }
+
+  // For a message that is really a run of bytes.
+  uint64_t remaining() const { return end_ - next_; }
+  void ReadRemaining(std::span<std::byte> destination) const { stream_->Read(next_, destination); }
+
+ private:
+  enum Encoding : uint8_t { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
+
+  Fields(Stream& stream, uint64_t begin, uint64_t end) : stream_(&stream), next_(begin), end_(end) {}
+
+  uint64_t Varint();
+  void Skip(uint64_t length);
+  void Expect(Encoding encoding) const;
+  size_t FixedCount(size_t size) const;
+
+  Stream* stream_;
+  uint64_t next_, end_;
+  uint64_t number_ = 0;
+  uint8_t encoding_ = kVarint;
+  uint64_t start_ = 0;  // Of the field's bytes, which end at next_.
+  uint64_t varint_ = 0;
+};
+
+}  // namespace ortolan::onnx

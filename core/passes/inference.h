@@ -1,0 +1,13 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace ortolan {
+
+// Makes a node's operation from its attributes, after checking how many inputs and outputs it has.
+void Bind(Node& node, const Operator& record);
+
+// Sets what is known of a bound node's outputs from what is known of its inputs. Where it throws, nothing is.
+void InferOutputs(const Node& node);
+
+}  // namespace ortolan

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+
+#include "graph/patch.h"
+
+namespace ortolan {
+
+// Replaces the nodes that compute a shape by a constant, or by one node that reads the sizes where they first appear.
+// The tensors in between then lose the readers that would have kept them from being fused.
+class SizeChains {
+ public:
+  // To be shown the edges of one graph, in order.
+  void Note(Edge& edge);
+
+  static bool ReplaceByConstant(Patch& patch);
+  bool ReplaceBySizes(Patch& patch) const;
+
+ private:
+  struct Source {
+    Edge* edge;
+    int64_t axis;
+  };
+  struct Before {
+    bool operator()(const Dim& a, const Dim& b) const { return Dim::Compare(a, b) < 0; }
+  };
+
+  static bool Stands(const Source& source, const Dim& symbol);
+
+  std::map<Dim, Source, Before> sources_;
+};
+
+}  // namespace ortolan

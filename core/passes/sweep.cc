@@ -1,0 +1,133 @@
+#include "passes/sweep.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "passes/inference.h"
+#include "passes/size_chains.h"
+
+namespace ortolan {
+
+// One sweep of one graph.
+class Sweeper::Pass {
+ public:
+  Pass(Sweeper& sweeper, Graph& graph, Rules rules, const Provider* provider, bool is_body)
+      : sweeper_(sweeper), graph_(graph), rules_(rules), provider_(provider), is_body_(is_body) {}
+
+  void Run() {
+    for (auto next = graph_.nodes.begin(); next != graph_.nodes.end();) graph_.RemoveIfUnread(*next++);
+    for (Edge* input : graph_.inputs) sizes_.Note(*input);
+    for (auto next = graph_.nodes.begin(); next != graph_.nodes.end();) {
+      sweeper_.context_.CheckStop();
+      try {
+        next = Visit(*next);
+      } catch (...) {
+        RethrowWithContext(next->label);
+      }
+    }
+    graph_.FollowSuccessorsOfOutputs();
+  }
+
+ private:
+  using Next = std::optional<Graph::Place>;
+
+  Next Try(Node& node, FunctionRef<bool(Patch&)> rewrite) {
+    Patch patch(node);
+    return rewrite(patch) ? patch.Apply(graph_) : std::nullopt;
+  }
+
+  Graph::Place Visit(Node& node) {
+    Graph::FollowSuccessors(node.inputs);
+    if (node.operation == nullptr) {
+      const Operator* record = sweeper_.registry_.Find(node.op);
+      if (record == nullptr) Fail(ErrorCode::kNotImplemented, "needs the operator {}, which this build lacks", node.op);
+      if (record->lower != nullptr) {
+        if (const Next next = Try(node, [&](Patch& patch) { return record->lower(patch); })) return *next;
+      }
+      Bind(node, *record);
+    }
+    SweepBodies(node);
+    if (!Infer(node)) return std::next(node.place);
+    if (const Next next = Rewrite(node)) return *next;
+    for (Edge* output : node.outputs) {
+      if (output != nullptr) sizes_.Note(*output);
+    }
+    return std::next(node.place);
+  }
+
+  // Shapes that do not fit are no error in a branch that is never taken, so there they wait for a run.
+  bool Infer(const Node& node) const {
+    try {
+      InferOutputs(node);
+      return true;
+    } catch (const Error&) {
+      if (!is_body_) throw;
+      return false;
+    }
+  }
+
+  Next Rewrite(Node& node) {
+    Next next;
+    if (sweeper_.settings_.fold) {
+      next = Try(node, &SizeChains::ReplaceByConstant);
+      if (!next) next = Try(node, [&](Patch& patch) { return sweeper_.folder_.Fold(patch); });
+      if (!next && sweeper_.settings_.fuse_sizes)
+        next = Try(node, [&](Patch& patch) { return sizes_.ReplaceBySizes(patch); });
+    }
+    if (next || (provider_ != nullptr && node.provider != provider_)) return next;
+    for (const Rule& rule : rules_) {
+      if (!rule.op.empty() && rule.op != node.op) continue;
+      next = Try(node, [&](Patch& patch) { return rule.rewrite(patch, sweeper_.context_); });
+      if (next) break;
+    }
+    return next;
+  }
+
+  void SweepBodies(Node& node) {
+    if (node.bodies.empty()) return;
+    for (const Body& body : node.bodies) {
+      const auto captured = std::span(body.graph->inputs).last(node.captures);
+      for (size_t i = 0; i < node.captures; ++i) {
+        const Edge& outer = *node.inputs[node.InputCount() + i];
+        captured[i]->info = outer.info;
+        captured[i]->contents = outer.contents;
+        if (captured[i]->readers > 0) captured[i]->constant = outer.constant;
+      }
+    }
+    DropNeedlessCaptures(node);
+    for (const Body& body : node.bodies) Pass(sweeper_, *body.graph, rules_, provider_, true).Run();
+  }
+
+  // Those that the bodies now hold as constants of their own.
+  void DropNeedlessCaptures(Node& node) {
+    const size_t own = node.InputCount();
+    const std::vector<Edge*> captures(node.inputs.begin() + static_cast<ptrdiff_t>(own), node.inputs.end());
+    const auto drop = [&](std::vector<Edge*>& edges) {
+      const size_t first = edges.size() - captures.size();
+      size_t kept = first;
+      for (size_t i = 0; i < captures.size(); ++i) {
+        if (!captures[i]->constant) edges[kept++] = edges[first + i];
+      }
+      edges.resize(kept);
+    };
+    for (const Body& body : node.bodies) drop(body.graph->inputs);
+    drop(node.inputs);
+    node.captures = node.inputs.size() - own;
+    for (Edge* capture : captures) {
+      if (capture->constant) graph_.Release(*capture);
+    }
+  }
+
+  Sweeper& sweeper_;
+  Graph& graph_;
+  Rules rules_;
+  const Provider* provider_;
+  bool is_body_;
+  SizeChains sizes_;
+};
+
+void Sweeper::Sweep(Graph& graph, Rules rules, const Provider* provider) {
+  Pass(*this, graph, rules, provider, false).Run();
+}
+
+}  // namespace ortolan

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "base/context.h"
+#include "graph/patch.h"
+#include "ops/common/registry.h"
+#include "passes/folding.h"
+
+namespace ortolan {
+
+// Looks at a node, the patch's root, and at what leads to it. Returns whether it has filled in the patch.
+struct Rule {
+  std::string_view op;  // Of the roots that it is shown, or empty for all.
+  bool (*rewrite)(Patch& patch, const Context& context);
+};
+
+using Rules = std::span<const Rule>;
+
+// Every pass over a graph is a sweep from its first node to its last, in linear time. Each node is lowered, bound and
+// inferred, then shown to the rules. The nodes of a patch are swept next, so one rule can build on another's work.
+class Sweeper {
+ public:
+  struct Settings {
+    bool fold = true;
+    // Whether shape arithmetic becomes Ortolan's own operator, which no other runtime could read.
+    bool fuse_sizes = true;
+  };
+
+  Sweeper(const Registry& registry, const Context& context, Settings settings, int64_t weight_bytes)
+      : registry_(registry), context_(context), settings_(settings), folder_(context, weight_bytes) {}
+
+  const Context& context() const { return context_; }
+
+  // With a provider, the rules see only the nodes that it has claimed.
+  void Sweep(Graph& graph, Rules rules, const Provider* provider = nullptr);
+
+ private:
+  class Pass;
+
+  const Registry& registry_;
+  const Context& context_;
+  Settings settings_;
+  Folder folder_;
+};
+
+}  // namespace ortolan

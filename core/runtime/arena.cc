@@ -1,0 +1,115 @@
+#include "runtime/arena.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+
+namespace ortolan {
+namespace {
+
+// This much is kept for a single run that needed it. More takes two, so that a rare large input leaves nothing behind.
+constexpr size_t kAlwaysKept = size_t{32} << 20;
+// Keeps placing cheap where a Loop has left thousands of gaps.
+constexpr size_t kGapsSearched = 64;
+
+// AddressSanitizer sees an overrun only where each block comes from the heap.
+#if defined(__SANITIZE_ADDRESS__)
+constexpr bool kSanitized = true;
+#elif defined(__has_feature)
+constexpr bool kSanitized = __has_feature(address_sanitizer);
+#else
+constexpr bool kSanitized = false;
+#endif
+
+size_t Padded(size_t bytes) { return (std::max<size_t>(bytes, 1) + kAlignment - 1) / kAlignment * kAlignment; }
+
+}  // namespace
+
+void* Arena::Allocate(size_t bytes) {
+  // There are never more gaps than blocks, so Free needs no memory.
+  if (gaps_.capacity() <= blocks_) gaps_.reserve(2 * blocks_ + 16);
+  const size_t size = Padded(bytes), offset = Place(size);
+  void* block = nullptr;
+  if (offset + size <= capacity_) {
+    block = memory_ + offset;
+  } else {
+    try {
+      block = Heap().Allocate(bytes);
+      spilled_.emplace(block, offset);
+    } catch (...) {
+      if (block != nullptr) Heap().Free(block, bytes);
+      Vacate(offset, size);
+      throw;
+    }
+  }
+  ++blocks_;
+  peak_ = std::max(peak_, top_);
+  return block;
+}
+
+void Arena::Free(void* block, size_t bytes) noexcept {
+  size_t offset = reinterpret_cast<uintptr_t>(block) - reinterpret_cast<uintptr_t>(memory_);
+  if (offset >= capacity_) {
+    offset = spilled_.extract(block).mapped();
+    Heap().Free(block, bytes);
+  }
+  Vacate(offset, Padded(bytes));
+  --blocks_;
+}
+
+size_t Arena::Place(size_t size) {
+  auto best = gaps_.end();
+  for (auto gap = gaps_.end() - static_cast<ptrdiff_t>(std::min(gaps_.size(), kGapsSearched)); gap != gaps_.end();
+       ++gap) {
+    if (gap->size >= size && (best == gaps_.end() || gap->size < best->size)) best = gap;
+  }
+  if (best == gaps_.end()) return std::exchange(top_, top_ + size);
+  const size_t offset = best->offset;
+  *best = {offset + size, best->size - size};
+  if (best->size == 0) gaps_.erase(best);
+  return offset;
+}
+
+void Arena::Vacate(size_t offset, size_t size) noexcept {
+  auto after = std::ranges::upper_bound(gaps_, offset, {}, &Gap::offset);
+  if (after != gaps_.end() && after->offset == offset + size) {
+    size += after->size;
+    after = gaps_.erase(after);
+  }
+  if (after != gaps_.begin() && after[-1].offset + after[-1].size == offset) {
+    offset = after[-1].offset;
+    size += after[-1].size;
+    after = gaps_.erase(after - 1);
+  }
+  if (offset + size == top_) {
+    top_ = offset;
+  } else {
+    gaps_.insert(after, {offset, size});
+  }
+}
+
+void Arena::Settle() noexcept {
+  const size_t peak = recent_peaks_[runs_++ % recent_peaks_.size()] = std::exchange(peak_, 0);
+  if (kSanitized || (peak <= capacity_ && capacity_ <= kAlwaysKept)) return;
+  size_t highest = 0, second = 0;
+  for (const size_t each : recent_peaks_) {
+    second = std::max(second, std::min(highest, each));
+    highest = std::max(highest, each);
+  }
+  const size_t needed = highest <= kAlwaysKept ? highest : second;
+  // Pages that are never touched cost nothing, and the room spares a slowly growing input a new arena each time.
+  if (needed > capacity_ || capacity_ > 2 * needed + kAlwaysKept) Resize(Padded(needed + needed / 4));
+}
+
+void Arena::Resize(size_t capacity) noexcept {
+  if (memory_ != nullptr) Heap().Free(std::exchange(memory_, nullptr), std::exchange(capacity_, 0));
+  if (capacity == 0) return;
+  try {
+    memory_ = static_cast<std::byte*>(Heap().Allocate(capacity));
+    capacity_ = capacity;
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): blocks then come from the heap, one by one.
+  }
+}
+
+}  // namespace ortolan

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <unordered_map>
+#include <vector>
+
+#include "base/allocator.h"
+
+namespace ortolan {
+
+// The memory of one run's intermediate values, for one thread at a time.
+//
+// Blocks are placed by best fit as the run goes, so new sizes need no new plan, and a freed block is reused while it is
+// still in the cache. A block whose place lies past the end comes from the heap instead, and Settle makes room.
+class Arena final : public Allocator {
+ public:
+  Arena() = default;
+  Arena(const Arena&) = delete;
+  Arena& operator=(const Arena&) = delete;
+  ~Arena() { Resize(0); }
+
+  void* Allocate(size_t bytes) override;
+  void Free(void* block, size_t bytes) noexcept override;
+
+  // Between runs, with every block freed: fits the arena to what recent runs have needed.
+  void Settle() noexcept;
+
+  size_t capacity() const { return capacity_; }
+
+ private:
+  struct Gap {
+    size_t offset, size;
+  };
+
+  size_t Place(size_t size);
+  void Vacate(size_t offset, size_t size) noexcept;
+  void Resize(size_t capacity) noexcept;
+
+  std::byte* memory_ = nullptr;
+  size_t capacity_ = 0;
+  std::vector<Gap> gaps_;  // Below top_, by offset, and never adjacent.
+  size_t blocks_ = 0;
+  size_t top_ = 0, peak_ = 0;
+  std::unordered_map<void*, size_t> spilled_;  // The place of each block that is on the heap.
+  std::array<size_t, 32> recent_peaks_{};
+  size_t runs_ = 0;
+};
+
+}  // namespace ortolan

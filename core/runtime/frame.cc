@@ -1,0 +1,156 @@
+#include "runtime/frame.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "base/error.h"
+#include "ops/common/invoker.h"
+
+namespace ortolan {
+namespace {
+
+int64_t Nanoseconds() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
+
+template <class Operand>
+std::vector<std::string> Describe(std::span<const Operand> operands) {
+  std::vector<std::string> descriptions;
+  for (const Operand& operand : operands) descriptions.push_back(operand.value ? Format("{}", *operand.value) : "");
+  return descriptions;
+}
+
+}  // namespace
+
+// A body of the step that is running.
+class Frame::BodyFrame final : public Subgraph {
+ public:
+  BodyFrame(const Program& program, std::span<const Call::Input> captures) : frame_(program), captures_(captures) {}
+
+  void Enter(const Context& context, Profile* profile) {
+    context_ = &context;
+    profile_ = profile;
+  }
+
+  size_t InputCount() const override { return frame_.program_.inputs.size() - captures_.size(); }
+  size_t OutputCount() const override { return frame_.program_.outputs.size(); }
+
+  void Run(std::span<Value> inputs, std::span<Value> outputs) override {
+    Require(inputs.size() == InputCount() && outputs.size() == OutputCount(),
+            "its subgraph must have {} inputs and {} outputs, but has {} and {}", inputs.size(), outputs.size(),
+            InputCount(), OutputCount());
+    frame_.Run(*context_, profile_, inputs, captures_, outputs);
+  }
+
+ private:
+  Frame frame_;
+  std::span<const Call::Input> captures_;
+  const Context* context_ = nullptr;
+  Profile* profile_ = nullptr;
+};
+
+// A step, tied to one frame's slots.
+class Frame::Stage final : public Call::Site {
+ public:
+  Stage(const Program::Step& step, std::vector<Value>& slots)
+      : step_(step), invoker_(step.record->traits, *step.operation, step.promised), bodies_(step.bodies.size()) {
+    const auto value_in = [&](int32_t slot) { return slot == Program::kNoSlot ? nullptr : &slots[slot]; };
+    for (const auto [slot, dies] : step.inputs) inputs_.push_back({value_in(slot), dies});
+    for (const auto [slot, escapes] : step.outputs) outputs_.push_back({value_in(slot)});
+  }
+
+  void Run(const Context& context, Profile* profile) {
+    context_ = &context;
+    profile_ = profile;
+    for (size_t i = 0; i < outputs_.size(); ++i)
+      outputs_[i].memory = step_.outputs[i].escapes ? &Heap() : &context.memory();
+    try {
+      if (!invoker_.Invoke(context, OwnInputs(), outputs_, *this)) RunFallback();
+    } catch (...) {
+      RethrowWithContext(step_.label);
+    }
+  }
+
+  void RunProfiled(const Context& context, Profile& profile) {
+    Profile::Event event{step_.label, std::string(step_.record->name), std::string(step_.provider),
+                         Describe(OwnInputs())};
+    event.start_ns = Nanoseconds();
+    Run(context, &profile);
+    event.duration_ns = Nanoseconds() - event.start_ns;
+    event.outputs = Describe<Call::Output>(outputs_);
+    if (profile.events.size() < Profile::kMaxEvents) profile.events.push_back(std::move(event));
+  }
+
+  const Program::Step& step() const { return step_; }
+
+  std::string_view InputName(size_t input) const override {
+    return input < step_.input_names.size() ? std::string_view(step_.input_names[input]) : "";
+  }
+
+  Subgraph& Body(std::string_view attribute) override {
+    const auto found = std::ranges::find_if(step_.bodies, [&](const auto& body) { return body.first == attribute; });
+    Require(found != step_.bodies.end(), "the attribute {} is missing, or is no graph", Quoted{attribute});
+    std::unique_ptr<BodyFrame>& body = bodies_[found - step_.bodies.begin()];
+    if (body == nullptr) body = std::make_unique<BodyFrame>(found->second, std::span(inputs_).last(step_.captures));
+    body->Enter(*context_, profile_);
+    return *body;
+  }
+
+ private:
+  std::span<const Call::Input> OwnInputs() const { return {inputs_.data(), inputs_.size() - step_.captures}; }
+
+  void RunFallback() {
+    Require(step_.fallback != nullptr, "its inputs do not fit together");
+    if (fallback_ == nullptr) fallback_ = std::make_unique<Frame>(*step_.fallback);
+    fallback_->Run(*context_, profile_, {}, inputs_, {outputs_.front().value, 1});
+  }
+
+  const Program::Step& step_;
+  Invoker invoker_;
+  std::vector<Call::Input> inputs_;
+  std::vector<Call::Output> outputs_;
+  std::vector<std::unique_ptr<BodyFrame>> bodies_;
+  std::unique_ptr<Frame> fallback_;
+  const Context* context_ = nullptr;
+  Profile* profile_ = nullptr;
+};
+
+Frame::Frame(const Program& program) : program_(program), slots_(program.slots) {
+  for (const auto& [slot, tensor] : program.constants) slots_[slot] = tensor;
+  stages_.reserve(program.steps.size());
+  for (const Program::Step& step : program.steps) stages_.emplace_back(step, slots_);
+}
+
+Frame::~Frame() = default;
+
+void Frame::Run(const Context& context, Profile* profile, std::span<Value> inputs,
+                std::span<const Call::Input> captures, std::span<Value> outputs) {
+  context.CheckStop();
+  for (size_t i = 0; i < program_.inputs.size(); ++i) {
+    const int32_t slot = program_.inputs[i];
+    if (i < inputs.size()) {
+      if (slot != Program::kNoSlot) slots_[slot] = std::move(inputs[i]);
+      inputs[i].Clear();
+    } else if (slot != Program::kNoSlot) {
+      slots_[slot] = *captures[i - inputs.size()].value;
+    }
+  }
+  for (Stage& stage : stages_) {
+    if (profile == nullptr) {
+      stage.Run(context, nullptr);
+    } else {
+      stage.RunProfiled(context, *profile);
+    }
+    for (const int32_t slot : stage.step().released) slots_[slot].Clear();
+    context.CheckStop();
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const auto [slot, dies] = program_.outputs[i];
+    if (dies) {
+      outputs[i] = std::move(slots_[slot]);
+      slots_[slot].Clear();
+    } else {
+      outputs[i] = slots_[slot];
+    }
+  }
+}
+
+}  // namespace ortolan

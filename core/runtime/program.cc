@@ -1,0 +1,94 @@
+#include "runtime/program.h"
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "runtime/provider.h"
+
+namespace ortolan {
+namespace {
+
+std::unordered_set<const Edge*> EscapingEdges(const Graph& graph) {
+  std::unordered_set<const Edge*> escaping(graph.outputs().begin(), graph.outputs().end());
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (node->record->traits.view && node->outputs.size() == 1 && escaping.contains(node->outputs.front())) {
+      escaping.insert(node->In(0));
+    }
+  }
+  return escaping;
+}
+
+// Hands out slots, and takes each back after its value's last reader.
+class Slots {
+ public:
+  explicit Slots(Program& program) : program_(program) {}
+
+  int32_t Define(const Edge* edge) {
+    if (edge == nullptr || edge->readers == 0) return Program::kNoSlot;
+    if (vacant_.empty()) vacant_.push_back(program_.slots++);
+    const int32_t slot = vacant_.back();
+    vacant_.pop_back();
+    live_[edge] = {slot, edge->readers};
+    return slot;
+  }
+
+  Program::Operand Read(const Edge* edge) {
+    if (edge == nullptr) return {};
+    if (!live_.contains(edge)) {
+      live_[edge] = {program_.slots, INT64_MAX};
+      program_.constants.emplace_back(program_.slots++, edge->constant);
+    }
+    Live& live = live_[edge];
+    return {live.slot, --live.readers_left == 0};
+  }
+
+  void Vacate(int32_t slot) { vacant_.push_back(slot); }
+
+ private:
+  struct Live {
+    int32_t slot;
+    int64_t readers_left;
+  };
+
+  Program& program_;
+  std::unordered_map<const Edge*, Live> live_;
+  std::vector<int32_t> vacant_;
+};
+
+void ReadInputs(const Node& node, Slots& slots, Program::Step& step) {
+  std::unordered_map<int32_t, int> uses;
+  for (const Edge* edge : node.inputs) {
+    Program::Operand operand = slots.Read(edge);
+    if (operand.dies) step.released.push_back(operand.slot);
+    // What the step reads twice cannot be written over.
+    operand.dies &= uses[operand.slot]++ == 0;
+    step.inputs.push_back(operand);
+    step.input_names.push_back(edge != nullptr ? edge->name : "");
+  }
+}
+
+}  // namespace
+
+Program::Program(const Graph& graph, bool outputs_escape) {
+  const auto escaping = outputs_escape ? EscapingEdges(graph) : std::unordered_set<const Edge*>();
+  Slots plan(*this);
+  for (const Edge* input : graph.inputs) inputs.push_back(plan.Define(input));
+  steps.reserve(graph.nodes.size());
+  for (const Node& node : graph.nodes) {
+    Step& step =
+        steps.emplace_back(Step{.record = node.record, .operation = node.operation, .captures = node.captures});
+    step.label = node.label;
+    if (node.provider != nullptr) step.provider = node.provider->name();
+    ReadInputs(node, plan, step);
+    for (const Edge* edge : node.outputs) {
+      step.outputs.push_back({plan.Define(edge), escaping.contains(edge)});
+      step.promised.push_back(edge != nullptr ? edge->info : ValueInfo());
+    }
+    for (const int32_t slot : step.released) plan.Vacate(slot);
+    for (const Body& body : node.bodies) step.bodies.emplace_back(body.attribute, Program(*body.graph, false));
+    if (node.fallback != nullptr) step.fallback = std::make_unique<Program>(*node.fallback, false);
+  }
+  for (const Edge* output : graph.outputs()) outputs.push_back(plan.Read(output));
+}
+
+}  // namespace ortolan

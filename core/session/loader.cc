@@ -1,0 +1,126 @@
+#include "session/loader.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "base/cpu.h"
+#include "base/error.h"
+#include "base/os.h"
+#include "passes/pipeline.h"
+#include "passes/support.h"
+#include "providers/cpu/cpu_provider.h"
+#include "session/session.h"
+
+namespace ortolan {
+namespace {
+
+std::vector<std::unique_ptr<Provider>> ChooseProviders(const SessionOptions& options, const Logger& logger) {
+  for (const std::string& name : options.providers) {
+    if (name == CpuProvider::kName) continue;
+    logger.Log(Severity::kWarning, "the provider {} is not available; there are {}", Quoted{name},
+               AvailableProviders());
+  }
+  std::vector<std::unique_ptr<Provider>> providers;
+  providers.push_back(std::make_unique<CpuProvider>());
+  return providers;
+}
+
+void FixFreeAxes(const SessionOptions& options, Port& input, Edge& edge) {
+  if (!input.type.shape || !edge.info.shape) return;
+  for (size_t index = 0; index < input.type.shape->size(); ++index) {
+    DeclaredType::Axis& axis = (*input.type.shape)[index];
+    const auto apply = [&](const std::map<std::string, int64_t>& sizes, const std::string& key) {
+      const auto found = sizes.find(key);
+      if (key.empty() || found == sizes.end() || axis.size) return;
+      Require(found->second >= 0, "the free dimension {} cannot be {}", Quoted{key}, found->second);
+      (*edge.info.shape)[index] = *(axis.size = found->second);
+    };
+    apply(options.sizes_by_name, axis.name);
+    apply(options.sizes_by_denotation, axis.denotation);
+  }
+}
+
+void CollectWeights(const Graph& graph, std::unordered_set<const Buffer*>& weights) {
+  for (const Node& node : graph.nodes) {
+    for (const Edge* edge : node.inputs) {
+      if (edge != nullptr && edge->constant) weights.insert(&edge->constant.buffer());
+    }
+    for (const Attribute& attribute : node.attributes.all()) {
+      if (const auto* tensor = std::get_if<Tensor>(&attribute.data)) weights.insert(&tensor->buffer());
+    }
+    for (const Body& body : node.bodies) CollectWeights(*body.graph, weights);
+  }
+}
+
+size_t WeightBytes(const Graph& graph) {
+  std::unordered_set<const Buffer*> weights;
+  CollectWeights(graph, weights);
+  size_t bytes = 0;
+  for (const Buffer* buffer : weights) bytes += buffer->capacity();
+  return bytes;
+}
+
+void DeclareIfUndeclared(Port& output, const ValueInfo& info) {
+  if (output.type.kind != DeclaredType::kUndeclared || info.type == DataType::kUnknown) return;
+  output.type = {DeclaredType::kTensor, info.type};
+  if (!info.shape) return;
+  auto& axes = output.type.shape.emplace();
+  for (const Dim& dim : *info.shape) axes.push_back({dim.known() ? std::optional(dim.value()) : std::nullopt});
+}
+
+void Transform(const SessionOptions& options, const Context& context, Loaded& loaded, Graph& graph) {
+  Registry registry;
+  for (const auto& [name, implementation] : options.custom_operators) {
+    registry.Add(loaded.custom_records.emplace_back(name, implementation));
+  }
+  CheckSupport(graph, registry);
+  loaded.weight_bytes = WeightBytes(graph);
+
+  const Optimization level = options.optimization;
+  Sweeper sweeper(registry, context,
+                  {.fold = level >= Optimization::kBasic, .fuse_sizes = level >= Optimization::kExtended},
+                  static_cast<int64_t>(loaded.weight_bytes));
+  if (level >= Optimization::kBasic) {
+    Simplify(graph, sweeper);
+  } else {
+    sweeper.Sweep(graph, {});
+  }
+  if (level >= Optimization::kExtended) Fuse(graph, sweeper);
+  Partition(graph, loaded.providers);
+  if (level < Optimization::kLayout) return;
+  for (const auto& provider : loaded.providers) provider->Prepare(graph, sweeper);
+}
+
+}  // namespace
+
+std::vector<std::string> AvailableProviders() { return {std::string(CpuProvider::kName)}; }
+
+Loaded Load(Env& env, const ModelSource& source, const SessionOptions& options, StopToken& stop, Graph& graph) {
+  Require(options.threads >= 0, "the number of threads cannot be {}", options.threads);
+  const Logger logger(options.log_severity.value_or(env.logger().threshold()));
+  const Isa isa = ActiveIsa();
+  Loaded loaded;
+  loaded.threads = std::min(options.threads > 0 ? options.threads : os::UsableCores(), ThreadPool::kMaxThreads);
+  loaded.providers = ChooseProviders(options, logger);
+  const Context context(&env.pool(), loaded.threads, &stop, Heap());
+  try {
+    try {
+      Signature& signature = loaded.signature = ReadModel(source, graph, context);
+      for (size_t i = 0; i < graph.inputs.size(); ++i) FixFreeAxes(options, signature.inputs[i], *graph.inputs[i]);
+      Transform(options, context, loaded, graph);
+      for (size_t i = 0; i < graph.outputs().size(); ++i)
+        DeclareIfUndeclared(signature.outputs[i], graph.outputs()[i]->info);
+    } catch (const Error& error) {
+      // What would be a caller's mistake in a run is the model's own here.
+      if (error.code() == ErrorCode::kInvalidArgument) throw Error(ErrorCode::kInvalidGraph, error.message());
+      throw;
+    }
+  } catch (...) {
+    RethrowWithContext(source.path ? Format("cannot load {}", Quoted{*source.path}) : "cannot load the model");
+  }
+  logger.Log(Severity::kVerbose, "loaded a model of {} steps, for {} threads and {}", graph.nodes.size(),
+             loaded.threads, Name(isa));
+  return loaded;
+}
+
+}  // namespace ortolan

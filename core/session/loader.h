@@ -1,0 +1,28 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <vector>
+
+#include "base/stop_token.h"
+#include "onnx/reader.h"
+#include "runtime/provider.h"
+#include "session/custom_operators.h"
+#include "session/env.h"
+#include "session/options.h"
+
+namespace ortolan {
+
+// All that a loaded graph refers to, and what else loading found out.
+struct Loaded {
+  Signature signature;
+  std::list<CustomRecord> custom_records;
+  std::vector<std::unique_ptr<Provider>> providers;
+  int threads = 1;
+  size_t weight_bytes = 0;
+};
+
+// Takes a model the whole way from its source to a graph that is ready to be planned.
+Loaded Load(Env& env, const ModelSource& source, const SessionOptions& options, StopToken& stop, Graph& graph);
+
+}  // namespace ortolan

@@ -1,0 +1,110 @@
+#include "session/session.h"
+
+#include <unordered_map>
+
+#include "base/error.h"
+#include "runtime/arena.h"
+#include "runtime/detach.h"
+#include "runtime/frame.h"
+#include "session/input_check.h"
+#include "session/loader.h"
+
+namespace ortolan {
+namespace {
+
+class PortIndex {
+ public:
+  PortIndex(const std::vector<Port>& ports, std::string_view kind) : ports_(ports), kind_(kind) {
+    for (size_t i = 0; i < ports.size(); ++i) indices_.emplace(ports[i].name, i);
+  }
+
+  size_t Find(std::string_view name) const {
+    if (const auto found = indices_.find(name); found != indices_.end()) return found->second;
+    std::vector<Quoted> names;
+    for (const Port& port : ports_) {
+      if (!port.initial) names.push_back({port.name});
+    }
+    Refuse("the model has no {} {}; its {}s are {}", kind_, Quoted{name}, kind_, names);
+  }
+
+ private:
+  const std::vector<Port>& ports_;
+  std::string_view kind_;
+  std::unordered_map<std::string_view, size_t> indices_;
+};
+
+// Lends one of the Env's arenas for the length of a run.
+class ArenaLoan {
+ public:
+  explicit ArenaLoan(Shelf<Arena>& shelf) : shelf_(shelf), arena_(shelf.Take()) {
+    if (arena_ == nullptr) arena_ = std::make_unique<Arena>();
+  }
+  ArenaLoan(const ArenaLoan&) = delete;
+  ArenaLoan& operator=(const ArenaLoan&) = delete;
+  ~ArenaLoan() {
+    arena_->Settle();
+    shelf_.Put(std::move(arena_));
+  }
+
+  Arena& arena() const { return *arena_; }
+
+ private:
+  Shelf<Arena>& shelf_;
+  std::unique_ptr<Arena> arena_;
+};
+
+}  // namespace
+
+struct Session::State {
+  State(Loaded what_was_loaded, const Graph& graph) : loaded(std::move(what_was_loaded)), program(graph, true) {}
+
+  Loaded loaded;
+  Program program;
+  PortIndex input_index{loaded.signature.inputs, "input"};
+  PortIndex output_index{loaded.signature.outputs, "output"};
+  mutable Shelf<Frame> frames;
+};
+
+Session::Session(std::shared_ptr<Env> env, const ModelSource& source, const SessionOptions& options, StopToken& stop)
+    : env_(std::move(env)) {
+  Graph graph;
+  state_ = std::make_unique<State>(Load(*env_, source, options, stop, graph), graph);
+}
+
+Session::~Session() = default;
+
+const std::vector<Port>& Session::inputs() const { return state_->loaded.signature.inputs; }
+const std::vector<Port>& Session::outputs() const { return state_->loaded.signature.outputs; }
+const Metadata& Session::metadata() const { return state_->loaded.signature.metadata; }
+const std::vector<File::Stamp>& Session::files() const { return state_->loaded.signature.files; }
+size_t Session::weight_bytes() const { return state_->loaded.weight_bytes; }
+size_t Session::InputIndex(std::string_view name) const { return state_->input_index.Find(name); }
+size_t Session::OutputIndex(std::string_view name) const { return state_->output_index.Find(name); }
+
+std::vector<std::string> Session::providers() const {
+  std::vector<std::string> names;
+  for (const auto& provider : state_->loaded.providers) names.emplace_back(provider->name());
+  return names;
+}
+
+std::vector<Value> Session::Run(std::vector<Value> inputs, StopToken& stop, Profile* profile) const {
+  CompleteInputs(this->inputs(), inputs);
+  // The frame and the outputs may hold blocks of the arena when an exception passes, so they must go before it.
+  const ArenaLoan loan(env_->arenas());
+  const Context context(&env_->pool(), state_->loaded.threads, &stop, loan.arena());
+  std::unique_ptr<Frame> frame = state_->frames.Take();
+  if (frame == nullptr) frame = std::make_unique<Frame>(state_->program);
+  std::vector<Value> outputs(this->outputs().size());
+  frame->Run(context, profile, inputs, {}, outputs);
+  state_->frames.Put(std::move(frame));
+  for (Value& output : outputs) Detach(context, output);
+  return outputs;
+}
+
+std::string DescribeGraph(Env& env, const ModelSource& source, const SessionOptions& options, StopToken& stop) {
+  Graph graph;
+  const Loaded loaded = Load(env, source, options, stop, graph);
+  return Format("{}", graph);
+}
+
+}  // namespace ortolan
