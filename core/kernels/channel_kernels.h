@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/dispatch.h"
+
+namespace ortolan {
+
+// (x - center) scale + shift, with one of each for every channel.
+template <class T>
+struct ChannelAffine {
+  const T *center, *scale, *shift;
+};
+
+// Loops over dense [pixels, channels] arrays of float or double, on the calling thread.
+template <class T>
+struct ChannelKernels {
+  // The most pixels that `measure` takes, since its sums are plain running ones.
+  static constexpr int64_t kMostPixels = 256;
+
+  // `y` may be `x`.
+  void (*transform)(const T* x, T* y, int64_t pixels, int64_t channels, const ChannelAffine<T>& affine);
+
+  // Gives each channel's mean, and the sum of its squared distances from that.
+  void (*measure)(const T* x, int64_t pixels, int64_t channels, T* means, T* squares);
+};
+
+}  // namespace ortolan

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/context.h"
+#include "graph/shapes.h"
+#include "tensor/tensor.h"
+
+namespace ortolan {
+
+// A tensor [batch, channels, ...] whose memory is a dense [count, pixels, channels]. One that lies channels-first is
+// batch * channels images of a single channel, so the same loops serve both layouts.
+struct Images {
+  static Images ChannelsLastOf(const Context& context, const Tensor& x);
+  static Images ChannelsFirstOf(const Context& context, const Tensor& x);
+  // In whichever of the two layouts it has, or is nearer to.
+  static Images Of(const Context& context, const Tensor& x);
+
+  Tensor tensor;
+  Shape order;  // For Call::OutInOrder.
+  int64_t count, pixels, channels;
+};
+
+// The type of inputs `first` to `last`, which must be one, and a floating-point type.
+DataType CommonFloatType(const Shapes& io, size_t first = 0, size_t last = SIZE_MAX);
+
+// The shape of input 0, which must start with a batch and channels.
+const Dims& BatchAndChannels(const Shapes& io);
+
+// Throws if that input is given, and has another shape. `role` is what the user knows it as.
+void RequireShape(const Shapes& io, size_t input, std::string_view role, const Dims& wanted);
+
+}  // namespace ortolan

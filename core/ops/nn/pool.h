@@ -1,0 +1,16 @@
+#pragma once
+
+#include "base/context.h"
+#include "kernels/pooling.h"
+#include "ops/nn/images.h"
+#include "ops/nn/sliding.h"
+
+namespace ortolan {
+
+// Pools float32 or float64 images into `y`, which has their layout.
+void PoolImages(const Context& context, PoolProblem::Kind kind, const Images& x, const WindowAxes& axes, Tensor y);
+
+// Takes maxima, and gives in `indices` the row-major number of the first pixel that holds each, or -1 if none does.
+void FindMaxima(const Context& context, const Images& x, const WindowAxes& axes, Tensor y, Tensor indices);
+
+}  // namespace ortolan
