@@ -1,0 +1,62 @@
+"use strict";
+
+// Loads the addon, turns its jobs into promises, and closes it when this thread exits.
+
+const { addonPath } = require("./addon-path.js");
+
+/** @import { Addon, Ticket } from "./native.js" */
+
+/** @returns {Addon} */
+function load() {
+  try {
+    return require(addonPath);
+  } catch (cause) {
+    const reason = /** @type {Error} */ (cause).message.split("\n")[0];
+    const remedy = "Run `npm rebuild` with install scripts allowed; that needs CMake and a C++20 compiler.";
+    throw new Error(`Ortolan has no addon that loads on this system (${reason}). ${remedy}`, { cause });
+  }
+}
+
+const addon = load();
+/** @type {Map<number, () => void>} */
+const waiting = new Map();
+let exiting = false;
+
+addon.open((ticket) => waiting.get(ticket)?.());
+
+// process.exit() and an uncaught exception run no cleanup hook, and a listener that exits skips those after it.
+process.prependListener("exit", () => {
+  exiting = true;
+  addon.close();
+});
+
+/**
+ * Starts a job before it returns, and gives the job's result.
+ * @template Result
+ * @param {() => Ticket<Result>} start
+ * @param {AbortSignal | undefined} signal
+ * @returns {Promise<Result>}
+ */
+async function perform(start, signal) {
+  signal?.throwIfAborted();
+  // Like all that an exit listener starts, it never settles. A rejection would change the exit code.
+  if (exiting) return new Promise(() => {});
+
+  const ticket = start();
+  let wake = () => {};
+  await new Promise((resolve) => {
+    wake = () => resolve(undefined);
+    waiting.set(ticket, wake);
+    signal?.addEventListener("abort", wake);
+  });
+  waiting.delete(ticket);
+  signal?.removeEventListener("abort", wake);
+  if (signal?.aborted) {
+    addon.abandon(ticket);
+    throw signal.reason;
+  }
+  // Collecting here, and not in the addon's callback, gives errors the stack of the caller who awaits them.
+  return addon.collect(ticket);
+}
+
+module.exports = { addon, perform };

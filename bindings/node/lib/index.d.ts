@@ -1,0 +1,91 @@
+/// <reference lib="esnext.disposable" />
+
+import type { InferenceSession as Common, Tensor } from "onnxruntime-common";
+
+export * from "onnxruntime-common";
+
+/** An input or an output. A sequence is an array, a map is a Map, and an empty optional is null. */
+export type Value = Tensor | Value[] | Map<string | bigint | number, string | bigint | number> | null;
+
+export class InferenceSession {
+  private constructor();
+
+  /** Loads a model, off the event loop, from a path, a `file:` URL or bytes. */
+  static create(
+    model: string | URL | ArrayBufferLike | ArrayBufferView,
+    options?: InferenceSession.SessionOptions,
+  ): Promise<InferenceSession>;
+  static create(
+    buffer: ArrayBufferLike,
+    byteOffset: number,
+    byteLength?: number,
+    options?: InferenceSession.SessionOptions,
+  ): Promise<InferenceSession>;
+
+  /** The inputs that have no initial value in the model. */
+  readonly inputNames: readonly string[];
+  readonly outputNames: readonly string[];
+  readonly inputMetadata: readonly InferenceSession.ValueMetadata[];
+  readonly outputMetadata: readonly InferenceSession.ValueMetadata[];
+
+  /**
+   * Runs the model off the event loop, on copies of the feeds that are made before this returns.
+   * Where not all outputs are tensors, name their types: `run<{ scores: Map<string, number>[] }>(feeds)`.
+   */
+  run<Outputs = InferenceSession.ReturnType>(
+    feeds: InferenceSession.FeedsType,
+    options?: InferenceSession.RunOptions,
+  ): Promise<Outputs>;
+  run<Outputs = InferenceSession.ReturnType>(
+    feeds: InferenceSession.FeedsType,
+    fetches: InferenceSession.FetchesType | undefined,
+    options?: InferenceSession.RunOptions,
+  ): Promise<Outputs>;
+
+  /** Frees the model once the runs already started have ended. Later runs are refused. */
+  release(): Promise<void>;
+  [Symbol.asyncDispose](): Promise<void>;
+
+  startProfiling(): void;
+  /** Writes the profile in Chrome's trace format, if one is being taken, and gives the file's path. */
+  endProfiling(): string | undefined;
+}
+
+export namespace InferenceSession {
+  interface SessionOptions extends Common.SessionOptions {
+    /** Stops the load, which then rejects with the signal's reason. */
+    signal?: AbortSignal;
+  }
+  interface RunOptions extends Common.RunOptions {
+    /** Stops the run, which then rejects with the signal's reason. */
+    signal?: AbortSignal;
+  }
+  type FeedsType = { readonly [name: string]: Value | { readonly [key: string]: string | bigint | number } };
+
+  type OnnxValueMapType = Common.OnnxValueMapType;
+  type NullableOnnxValueMapType = Common.NullableOnnxValueMapType;
+  type FetchesType = Common.FetchesType;
+  type ReturnType = Common.ReturnType;
+  type ExecutionProviderOptionMap = Common.ExecutionProviderOptionMap;
+  type ExecutionProviderName = Common.ExecutionProviderName;
+  type ExecutionProviderConfig = Common.ExecutionProviderConfig;
+  type ExecutionProviderOption = Common.ExecutionProviderOption;
+  type CpuExecutionProviderOption = Common.CpuExecutionProviderOption;
+  type CudaExecutionProviderOption = Common.CudaExecutionProviderOption;
+  type DmlExecutionProviderOption = Common.DmlExecutionProviderOption;
+  type TensorRtExecutionProviderOption = Common.TensorRtExecutionProviderOption;
+  type WebAssemblyExecutionProviderOption = Common.WebAssemblyExecutionProviderOption;
+  type WebGLExecutionProviderOption = Common.WebGLExecutionProviderOption;
+  type XnnpackExecutionProviderOption = Common.XnnpackExecutionProviderOption;
+  type WebGpuExecutionProviderOption = Common.WebGpuExecutionProviderOption;
+  type WebNNExecutionProviderOption = Common.WebNNExecutionProviderOption;
+  type QnnExecutionProviderOption = Common.QnnExecutionProviderOption;
+  type CoreMLExecutionProviderOption = Common.CoreMLExecutionProviderOption;
+  type NnapiExecutionProviderOption = Common.NnapiExecutionProviderOption;
+  type ValueMetadataBase = Common.ValueMetadataBase;
+  type NonTensorValueMetadata = Common.NonTensorValueMetadata;
+  type TensorValueMetadata = Common.TensorValueMetadata;
+  type ValueMetadata = Common.ValueMetadata;
+}
+
+export function listSupportedBackends(): { name: string; bundled: boolean }[];

@@ -1,0 +1,71 @@
+// What passes between lib/ and the addon in src/.
+
+/** Numbers go in as bytes and come out as a buffer. A 4-bit number takes a byte of its own. */
+export interface PlainTensor<Numbers> {
+  type: string;
+  dims: readonly number[];
+  data: Numbers | string[];
+}
+
+export type Plain<Numbers> =
+  null | PlainTensor<Numbers> | Plain<Numbers>[] | { keys: PlainTensor<Numbers>; values: PlainTensor<Numbers> };
+
+export type DeclaredType =
+  | { kind: "tensor" | "sparse" | "undeclared"; element: string; shape?: (number | string)[] }
+  | { kind: "sequence" | "optional"; inner: DeclaredType }
+  | { kind: "map"; element: string; inner: DeclaredType };
+
+export interface Port {
+  name: string;
+  type: DeclaredType;
+  hasInitial: boolean;
+}
+
+export interface LoadRequest {
+  model: string | Uint8Array;
+  externalData: [location: string, pathOrBytes: string | Uint8Array][];
+  dataFolder?: string;
+  threads: number;
+  optimization: number;
+  providers: string[];
+  logSeverity?: number;
+  sizes: [name: string, size: number][];
+}
+
+export type Session = { readonly opaque: unique symbol };
+
+export interface Loaded {
+  session: Session;
+  inputs: Port[];
+  outputs: Port[];
+}
+
+export interface Step {
+  node: string;
+  op: string;
+  provider: string;
+  inputs: string[];
+  outputs: string[];
+  startNs: number;
+  durationNs: number;
+}
+
+export interface Ran {
+  outputs: Plain<ArrayBuffer>[];
+  events?: Step[];
+}
+
+/** Names a job that will give a `Result`. It must be collected, once the job has ended, or abandoned. */
+export type Ticket<Result> = number & { readonly result?: Result };
+
+export interface Addon {
+  open(onEnd: (ticket: number) => void): void;
+  /** Stops all jobs, closes all sessions and lets go of the environment. */
+  close(): void;
+  providers(): string[];
+  load(request: LoadRequest): Ticket<Loaded>;
+  run(session: Session, inputs: Plain<Uint8Array>[], fetches: number[], profiled: boolean): Ticket<Ran>;
+  collect<Result>(ticket: Ticket<Result>): Result;
+  abandon(ticket: number): void;
+  release(session: Session): void;
+}

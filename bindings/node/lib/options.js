@@ -1,0 +1,106 @@
+"use strict";
+
+// Checks the options that mean something here. The rest are accepted, as onnxruntime-node accepts them.
+
+const { env } = require("onnxruntime-common");
+const { isRecord, mustBe, unsupported } = require("./errors.js");
+const { providerNamed } = require("./providers.js");
+const { toExternalData, toPath } = require("./sources.js");
+
+const OPTIMIZATIONS = new Map(Object.entries({ disabled: 0, basic: 1, extended: 2, layout: 3, all: 99 }));
+const SEVERITIES = ["verbose", "info", "warning", "error", "fatal"];
+const MAX_INT32 = 2 ** 31 - 1;
+
+/** @type {(value: unknown, subject: string) => Record<string, any>} */
+function record(value, subject) {
+  if (!isRecord(value)) throw mustBe(subject, "an object", value);
+  return value;
+}
+
+/** @type {(value: unknown, subject: string) => unknown[]} */
+function list(value, subject) {
+  if (!Array.isArray(value)) throw mustBe(subject, "an array", value);
+  return Array.from(value);
+}
+
+/** @type {(value: any, subject: string, most: number) => number} */
+function count(value, subject, most) {
+  if (Number.isInteger(value) && value >= 0 && value <= most) return value;
+  throw mustBe(subject, `a whole number from 0 to ${most}`, value);
+}
+
+/** @type {(signal: any) => AbortSignal | undefined} */
+function abortSignal(signal) {
+  if (signal === undefined || signal === null) return undefined;
+  if (typeof signal.throwIfAborted !== "function") throw mustBe("signal", "an AbortSignal", signal);
+  return signal;
+}
+
+/** @type {(level: any) => number} */
+function optimization(level) {
+  const number = OPTIMIZATIONS.get(level);
+  if (number !== undefined) return number;
+  throw mustBe("graphOptimizationLevel", `one of ${[...OPTIMIZATIONS.keys()].join(", ")}`, level);
+}
+
+/** @type {(config: any, index: number) => string} */
+function provider(config, index) {
+  const name = config?.name ?? config;
+  if (typeof name !== "string") throw mustBe(`executionProviders[${index}]`, "a name, or an object with one", config);
+  return providerNamed(name);
+}
+
+/**
+ * While env.logLevel has its default, ORTOLAN_LOG decides.
+ * @type {(level: unknown) => number | undefined}
+ */
+function logSeverity(level) {
+  if (level !== undefined && level !== null) return count(level, "logSeverityLevel", SEVERITIES.length - 1);
+  return env.logLevel && env.logLevel !== "warning" ? SEVERITIES.indexOf(env.logLevel) : undefined;
+}
+
+/**
+ * Entries may nest or have dots in their keys: {session: {x: 1}} is {"session.x": 1}.
+ * @type {(extra: Record<string, any>, key: string) => unknown}
+ */
+const sessionEntry = (extra, key) => extra[`session.${key}`] ?? extra.session?.[key];
+
+/** @param {unknown} given */
+function readSessionOptions(given = {}) {
+  const options = record(given, "the session's options");
+  const prefix = options.profileFilePrefix ?? "onnxruntime_profile_";
+  if (typeof prefix !== "string") throw mustBe("profileFilePrefix", "a string", prefix);
+  const extra = record(options.extra ?? {}, "extra");
+  const dataFolder = sessionEntry(extra, "model_external_initializers_file_folder_path");
+  const sizes = Object.entries(record(options.freeDimensionOverrides ?? {}, "freeDimensionOverrides"));
+  const externalData = list(options.externalData ?? [], "externalData");
+  return {
+    signal: abortSignal(options.signal),
+    profiling: Boolean(options.enableProfiling),
+    profilePrefix: prefix,
+    externalData: externalData.map((entry, i) => toExternalData(entry, `externalData[${i}]`)),
+    settings: {
+      dataFolder: dataFolder === undefined ? undefined : toPath(dataFolder, "the folder of external data"),
+      threads: count(options.intraOpNumThreads ?? 0, "intraOpNumThreads", MAX_INT32),
+      optimization: optimization(options.graphOptimizationLevel ?? "all"),
+      providers: list(options.executionProviders ?? [], "executionProviders").map(provider),
+      logSeverity: logSeverity(options.logSeverityLevel),
+      sizes: sizes.map(
+        /** @returns {[string, number]} */
+        ([name, size]) => [name, count(size, `freeDimensionOverrides.${name}`, Number.MAX_SAFE_INTEGER)],
+      ),
+    },
+  };
+}
+
+/** @type {(given: unknown) => {signal?: AbortSignal}} */
+function readRunOptions(given = {}) {
+  const options = record(given, "the run's options");
+  if (options.activeLoraAdapters?.length) throw unsupported("LoRA adapters are not supported");
+  if (options.terminate) {
+    throw Object.assign(new Error("the run was terminated at the caller's request"), { code: "ORTOLAN_STOPPED" });
+  }
+  return { signal: abortSignal(options.signal) };
+}
+
+module.exports = { readRunOptions, readSessionOptions };

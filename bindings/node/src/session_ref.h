@@ -1,0 +1,46 @@
+#pragma once
+
+#include <napi.h>
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "session/host.h"
+
+namespace ortolan::node {
+
+// A session as JavaScript holds it. The collector is told its size, or it would see no reason to free one.
+class SessionRef {
+ public:
+  static Napi::Value Wrap(Napi::Env env, Host& host, std::shared_ptr<const Session> session) {
+    auto ref = std::unique_ptr<SessionRef>(new SessionRef(host, std::move(session)));
+    const auto external = Napi::External<SessionRef>::New(env, ref.get(), [](Napi::Env env, SessionRef* collected) {
+      collected->Release(env);
+      delete collected;
+    });
+    Napi::MemoryManagement::AdjustExternalMemory(env, ref.release()->bytes_);
+    return external;
+  }
+
+  static SessionRef& Unwrap(const Napi::Value& external) { return *external.As<Napi::External<SessionRef>>().Data(); }
+
+  std::shared_ptr<const Session> Get() const { return handle_.Get(); }
+
+  void Release(Napi::Env env) {
+    handle_.Close();
+    Napi::MemoryManagement::AdjustExternalMemory(env, -std::exchange(bytes_, 0));
+  }
+
+ private:
+  static constexpr int64_t kBytesBesidesWeights = 64 << 10;
+
+  SessionRef(Host& host, std::shared_ptr<const Session> session)
+      : bytes_(static_cast<int64_t>(session->weight_bytes()) + kBytesBesidesWeights),
+        handle_(host, std::move(session)) {}
+
+  int64_t bytes_;
+  Host::Handle handle_;
+};
+
+}  // namespace ortolan::node
