@@ -22,6 +22,7 @@ Edge* Latest(Edge* edge) {
 Node* DropReader(Edge& edge) {
   if (--edge.readers > 0) return nullptr;
   edge.constant = {};
+  edge.prepared.reset();
   return edge.producer != nullptr && IsUnread(*edge.producer) ? edge.producer : nullptr;
 }
 
@@ -60,9 +61,10 @@ class Printer {
 
   void PrintAttribute(const Attribute& attribute) {
     constexpr size_t kLongest = 60;
-    const std::string text = std::visit([](const auto& value) { return Format("{}", value); }, attribute.data);
-    out_ += Format(" {}",
-                   Quoted{attribute.name + "=" + (text.size() > kLongest ? text.substr(0, kLongest) + "..." : text)});
+    std::string text =
+        std::visit([&](const auto& value) { return Format("{}={}", attribute.name, value); }, attribute.data);
+    if (text.size() > kLongest) text.replace(text.begin() + kLongest, text.end(), 3, '.');
+    out_ += Format(" {}", Quoted{text});
   }
 
   std::string& out_;

@@ -22,8 +22,9 @@ struct Node;
 struct Edge {
   std::string name;
   ValueInfo info;
-  std::optional<Dims> contents;  // The elements of a small integer tensor.
-  Tensor constant;               // Dense, if there is one. It is dropped with its last reader.
+  std::optional<Dims> contents;          // The elements of a small integer tensor.
+  Tensor constant;                       // Dense, if there is one. It is dropped with its last reader.
+  std::shared_ptr<const void> prepared;  // What a provider has made of the constant, for its other readers.
   Node* producer = nullptr;
   int64_t readers = 0;  // Inputs of nodes, and outputs of the graph.
   // What has replaced it. Readers follow this when a sweep reaches them, which keeps replacing cheap.

@@ -147,7 +147,8 @@ std::optional<Graph::Place> Patch::Apply(Graph& graph) {
     results.insert(replacements_[output].edge());
   }
   Prune(nodes_, std::move(results));
-  if (keeps_fallback_) AttachFallback(nodes_.back(), root_, absorbed_);
+  if (keeps_fallback_ || (root_.fallback != nullptr && !absorbed_.empty()))
+    AttachFallback(nodes_.back(), root_, absorbed_);
 
   auto first = std::next(root_.place);
   for (Node& node : nodes_) {

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "base/error.h"
-#include "kernels/gemm.h"
 #include "ops/common/tensors.h"
 
 namespace ortolan {
@@ -25,10 +24,6 @@ BatchOffsets OffsetsOf(int64_t index, const Tensor& a, const Tensor& b, const Te
     offsets.c += position * c.strides()[axis];
   }
   return offsets;
-}
-
-MatrixView FirstMatrix(const Tensor& stack) {
-  return {stack.data<float>(), stack.dim(-2), stack.dim(-1), stack.stride(-2), stack.stride(-1)};
 }
 
 void MultiplyFloats(const Context& context, const Tensor& a, const Tensor& b, Tensor& c) {
@@ -66,6 +61,14 @@ void MultiplyPlainly(const Context& context, const Tensor& a, const Tensor& b, T
 }
 
 }  // namespace
+
+MatrixView FirstMatrix(const Tensor& stack) {
+  return {stack.data<float>(), stack.dim(-2), stack.dim(-1), stack.stride(-2), stack.stride(-1)};
+}
+
+Tensor AsRows(const Context& context, const Tensor& tensor) {
+  return Reshaped(context, tensor, {tensor.SizeOfAxes(0, tensor.rank() - 1), tensor.dim(-1)});
+}
 
 Dims MatMulShape(const Dims& a, const Dims& b) {
   Require(!a.empty() && !b.empty(), "cannot multiply the shapes {} and {}: one is a scalar", a, b);

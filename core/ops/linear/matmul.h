@@ -2,9 +2,16 @@
 
 #include "base/context.h"
 #include "graph/dim.h"
+#include "kernels/gemm.h"
 #include "tensor/tensor.h"
 
 namespace ortolan {
+
+// Of a float32 tensor of rank 2 or more.
+MatrixView FirstMatrix(const Tensor& stack);
+
+// A matrix that has a row for each run along the last axis.
+Tensor AsRows(const Context& context, const Tensor& tensor);
 
 // The shape of NumPy's matmul. Throws where the operands do not fit.
 Dims MatMulShape(const Dims& a, const Dims& b);

@@ -26,6 +26,23 @@ struct MatMul {
   }
 };
 
+// MatMul by a matrix, and a bias for each column.
+struct Linear {
+  void Infer(Shapes& io) const {
+    io.Out(0).type = io.CommonType();
+    const Dims& weights = io.Shape(1, 2);
+    io.Out(0).shape = MatMulShape(io.Shape(0), weights);
+    Require(!io.Has(2) || MayEqual(io.Shape(2), {weights[1]}), "needs a bias for each of {} columns", weights[1]);
+  }
+
+  void Run(Call& call) const {
+    const Tensor rows = AsRows(call.context(), call.In(0));
+    const BatchOffsets only;
+    Gemm(call.context(), FirstMatrix(rows), FirstMatrix(call.In(1)), call.Out(0).data<float>(), call.In(1).dim(1),
+         {&only, 1}, {.bias = call.Has(2) ? call.In(2).data<float>() : nullptr});
+  }
+};
+
 // Integers are scaled as float64, since a factor may be a fraction.
 Wire Scaled(Wire x, float factor, DataType type) {
   if (factor == 1) return x;
@@ -53,6 +70,7 @@ bool LowerGemm(Patch& patch) {
 Operators MatmulOps() {
   static constexpr Operator kOperators[] = {
       Define<MatMul>("MatMul", {.inputs = 2, .strided = Traits::kAllInputs, .widen = Widen::kNumbers}),
+      Define<Linear>("ortolan:Linear", {.inputs = {2, 3}, .strided = 0b11, .widen = Widen::kFloats}),
       Decompose("Gemm", LowerGemm),
   };
   return kOperators;

@@ -1,7 +1,19 @@
 #include "providers/cpu/cpu_provider.h"
 
+#include "passes/projections.h"
+#include "providers/cpu/packed_conv.h"
+#include "providers/cpu/packed_linear.h"
+#include "providers/cpu/tail.h"
+
 namespace ortolan {
 
-void CpuProvider::Prepare(Graph& graph, Sweeper& sweeper) const { sweeper.Sweep(graph, {}, this); }
+void CpuProvider::Prepare(Graph& graph, Sweeper& sweeper) const {
+  static constexpr Rule kPacking[] = {{"ortolan:Linear", PackLinear}, {"Conv", PackConv}};
+  static constexpr Rule kChaining[] = {{kPackedConv, ChainConvs}};
+  MergeProjections(graph);
+  sweeper.Sweep(graph, kPacking, this);
+  sweeper.Sweep(graph, TailRules(), this);
+  sweeper.Sweep(graph, kChaining, this);
+}
 
 }  // namespace ortolan

@@ -1,0 +1,60 @@
+#include <cmath>
+#include <numbers>
+
+#include "passes/pattern.h"
+#include "passes/rules.h"
+
+namespace ortolan {
+namespace {
+
+Pattern Apply(std::string_view op, const Pattern& x) { return Pattern::Op(op, {x}); }
+
+bool FuseGelu(Patch& patch, const Context& /*context*/) {
+  const Pattern x;
+  Match match(patch);
+  return match.Try(x * (Apply("Erf", x / std::numbers::sqrt2) + 1) * 0.5) &&
+         patch.Replace(patch.Op("Gelu", {match[x]}));
+}
+
+bool FuseTanhGelu(Patch& patch, const Context& /*context*/) {
+  constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi, kCubic = 0.044715;
+  const Pattern x;
+  const auto gelu = [&](const Pattern& inner) { return x * (Apply("Tanh", inner) + 1) * 0.5; };
+  Match match(patch);
+  return (match.Try(gelu((x + x * x * x * kCubic) * kScale)) || match.Try(gelu(x * (x * x * kCubic + 1) * kScale))) &&
+         patch.Replace(patch.Op("Gelu", {match[x]}, {{"approximate", "tanh"}}));
+}
+
+bool FuseSwish(Patch& patch, const Context& /*context*/) {
+  const Pattern x, alpha = Pattern::Scalar();
+  Match match(patch);
+  if (match.Try(x * Apply("Sigmoid", x))) return patch.Replace(patch.Op("Swish", {match[x]}));
+  // An attribute would round a float64 factor.
+  return match.Try(x * Apply("Sigmoid", x * alpha)) && match[x].type() != DataType::kFloat64 &&
+         patch.Replace(patch.Op("Swish", {match[x]}, {{"alpha", match.ValueOf(alpha)}}));
+}
+
+bool FuseHardSwish(Patch& patch, const Context& /*context*/) {
+  const Pattern x, gate = Apply("HardSigmoid", x);
+  Match match(patch);
+  if (match.Try(x * gate)) {
+    const Attributes& attributes = match.NodeOf(gate).attributes;
+    if (std::abs(attributes.Float("alpha", 0.2f) - 1.0f / 6) > 1e-6f || attributes.Float("beta", 0.5f) != 0.5f)
+      return false;
+  } else if (!match.Try(x * Pattern::Op("Clip", {x + 3, 0.0, 6}) / 6)) {
+    return false;
+  }
+  return patch.Replace(patch.Op("HardSwish", {match[x]}));
+}
+
+}  // namespace
+
+Rules ActivationRules() {
+  static constexpr Rule kRules[] = {
+      {"Mul", FuseGelu},  {"Div", FuseGelu},      {"Mul", FuseTanhGelu},
+      {"Mul", FuseSwish}, {"Mul", FuseHardSwish}, {"Div", FuseHardSwish},
+  };
+  return kRules;
+}
+
+}  // namespace ortolan

@@ -1,0 +1,107 @@
+#include <algorithm>
+
+#include "passes/pattern.h"
+#include "passes/rules.h"
+#include "tensor/convert.h"
+
+namespace ortolan {
+namespace {
+
+Pattern Mean(const Pattern& x) { return Pattern::Op("ReduceMean", {x, Pattern::Constant()}); }
+Pattern Root(const Pattern& x) { return Pattern::Op("Sqrt", {x}); }
+
+// The first axis, counted from the end, of a mean that runs over the last axes and keeps them.
+std::optional<int64_t> FirstAveragedAxis(const Node& mean) {
+  const Tensor& given = mean.In(1)->constant;
+  if (!mean.attributes.Flag("keepdims", true) || given.size() == 0 || !IsInteger(given.type())) return std::nullopt;
+  const std::optional<Dims>& shape = mean.In(0)->info.shape;
+  std::vector<int64_t> axes = ToIntegers(given);
+  for (int64_t& axis : axes) axis -= axis >= 0 && shape ? std::ssize(*shape) : 0;
+  std::ranges::sort(axes);
+  for (int64_t i = 0; i < std::ssize(axes); ++i) {
+    if (axes[i] != i - std::ssize(axes)) return std::nullopt;
+  }
+  return axes.front();
+}
+
+// Its scale is 1 until a later rule finds the real one. An attribute would round a float64 epsilon.
+bool ReplaceByNorm(Patch& patch, std::string_view op, Wire x, std::optional<int64_t> axis, double epsilon) {
+  if (!axis || !IsFloat(x.type()) || x.type() == DataType::kFloat64) return false;
+  return patch.Replace(patch.Op(op, {x, patch.Scalar(1, x)}, {{"axis", *axis}, {"epsilon", epsilon}}));
+}
+
+bool FuseLayerNorm(Patch& patch, const Context& /*context*/) {
+  const Pattern x, epsilon = Pattern::Scalar();
+  const Pattern mean = Mean(x), deviation = x - mean, variance = Mean(deviation * deviation);
+  Match match(patch);
+  if (!match.Try(deviation / Root(variance + epsilon))) return false;
+  const std::optional<int64_t> axis = FirstAveragedAxis(match.NodeOf(mean));
+  return axis == FirstAveragedAxis(match.NodeOf(variance)) &&
+         ReplaceByNorm(patch, "LayerNormalization", match[x], axis, match.ValueOf(epsilon));
+}
+
+// TensorFlow scales the input and the mean apart.
+bool FuseDistributedLayerNorm(Patch& patch, const Context& /*context*/) {
+  const Pattern x, epsilon = Pattern::Scalar(), scale = Pattern::Constant(), bias = Pattern::Constant();
+  const Pattern mean = Mean(x), deviation = x - mean, variance = Mean(deviation * deviation);
+  const Pattern factor = Pattern::Op("Mul", {Pattern::Op("Reciprocal", {Root(variance + epsilon)}), scale});
+  Match match(patch);
+  if (!match.Try(x * factor + (bias - mean * factor)) || match[x].type() != DataType::kFloat32) return false;
+  const std::optional<int64_t> axis = FirstAveragedAxis(match.NodeOf(mean));
+  if (!axis || axis != FirstAveragedAxis(match.NodeOf(variance))) return false;
+  const Wire normalized = patch.Op("LayerNormalization", {match[x], patch.Scalar(1, match[x])},
+                                   {{"axis", *axis}, {"epsilon", match.ValueOf(epsilon)}});
+  return patch.Replace(normalized * match[scale] + match[bias]);
+}
+
+bool FuseRmsNorm(Patch& patch, const Context& /*context*/) {
+  const Pattern x, epsilon = Pattern::Scalar(), mean_square = Mean(x * x);
+  Match match(patch);
+  return match.Try(x / Root(mean_square + epsilon)) &&
+         ReplaceByNorm(patch, "RMSNormalization", match[x], FirstAveragedAxis(match.NodeOf(mean_square)),
+                       match.ValueOf(epsilon));
+}
+
+// Whether a constant has one value for each element that is normalised together.
+bool FitsRows(const Tensor& constant, const Node& norm) {
+  const ValueInfo& x = norm.In(0)->info;
+  if (!x.shape || constant.type() != x.type || norm.In(1)->info.type != x.type) return false;
+  const int64_t axis = NormalizeAxis(norm.attributes.Int("axis", -1), std::ssize(*x.shape));
+  Dims row(x.shape->begin() + axis, x.shape->end());
+  if (constant.rank() > std::ssize(*x.shape)) return false;
+  while (std::ssize(row) < constant.rank()) row.insert(row.begin(), 1);
+  return row == ToDims(constant.shape());
+}
+
+bool AbsorbScale(Patch& patch, const Context& /*context*/) {
+  const Pattern x, scale = Pattern::Constant();
+  Match match(patch);
+  for (const std::string_view op : {"LayerNormalization", "RMSNormalization"}) {
+    const Pattern norm = Pattern::Op(op, {x, 1});
+    if (!match.Try(norm * scale)) continue;
+    return FitsRows(*match[scale].constant(), match.NodeOf(norm)) &&
+           patch.Replace(patch.Op(op, {match[x], match[scale]}, match.NodeOf(norm).attributes));
+  }
+  return false;
+}
+
+bool AbsorbBias(Patch& patch, const Context& /*context*/) {
+  const Pattern x, scale, bias = Pattern::Constant(), norm = Pattern::Op("LayerNormalization", {x, scale});
+  Match match(patch);
+  return match.Try(norm + bias) && FitsRows(*match[bias].constant(), match.NodeOf(norm)) &&
+         patch.Replace(
+             patch.Op("LayerNormalization", {match[x], match[scale], match[bias]}, match.NodeOf(norm).attributes));
+}
+
+}  // namespace
+
+Rules NormRules() {
+  static constexpr Rule kRules[] = {
+      {"Div", FuseLayerNorm}, {"Mul", FuseLayerNorm}, {"Add", FuseDistributedLayerNorm},
+      {"Div", FuseRmsNorm},   {"Mul", FuseRmsNorm},   {"Mul", AbsorbScale},
+      {"Add", AbsorbBias},
+  };
+  return kRules;
+}
+
+}  // namespace ortolan

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace ortolan {
+
+// Joins the products that make queries, keys and values from one input into one, whose result is split into views.
+// The new nodes are not yet bound, so a sweep must come next.
+void MergeProjections(Graph& graph);
+
+}  // namespace ortolan

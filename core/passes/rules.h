@@ -1,0 +1,17 @@
+#pragma once
+
+#include "passes/sweep.h"
+
+namespace ortolan {
+
+// Bring each idiom to one form, so that one fusion serves every exporter.
+Rules CanonicalRules();
+// Move constant factors, shifts and padding into the weights and attributes of convolutions.
+Rules ConvolutionRules();
+
+Rules ActivationRules();
+Rules NormRules();
+Rules AttentionRules();
+Rules LinearRules();
+
+}  // namespace ortolan

@@ -1,0 +1,114 @@
+#include "providers/cpu/packed_conv.h"
+
+#include "kernels/convolution.h"
+#include "ops/common/tensors.h"
+#include "ops/nn/conv.h"
+#include "passes/pattern.h"
+#include "providers/cpu/tail.h"
+
+namespace ortolan {
+namespace {
+
+constexpr Operator kRecord = {kPackedConv, {.inputs = {1, 2}, .strided = Traits::kAllInputs, .widen = Widen::kFloats}};
+
+// An inverted residual block has three, and each further one adds rows that neighbouring strips must both compute.
+constexpr size_t kLongestChain = 4;
+
+struct Layer {
+  Convolution convolution;
+  Shape weights_shape;
+  PackedFilter filter;
+  Tail tail;
+};
+
+// One convolution, or several in a row. Its result is channels-last.
+class PackedConv final : public TailedOperation {
+ public:
+  PackedConv(DataType type, std::vector<Layer> layers) : type_(type), layers_(std::move(layers)) {}
+
+  DataType type() const { return type_; }
+  const std::vector<Layer>& layers() const { return layers_; }
+  const Tail& tail() const override { return layers_.back().tail; }
+
+  std::shared_ptr<const Operation> WithActivation(const Activation& activation) const override {
+    std::vector<Layer> layers = layers_;
+    layers.back().tail.activation = activation;
+    return Share(new PackedConv(type_, std::move(layers)));
+  }
+
+  void Infer(Shapes& io) const override {
+    io.Out(0).type = type_;
+    Dims shape = io.Shape(0);
+    for (const Layer& layer : layers_) {
+      shape = layer.convolution.OutputShape(shape, ToDims(layer.weights_shape));
+      if (const std::optional<Shape> known = ToShape(shape)) ElementCount(*known);
+    }
+    InferWithResidual(io, type_, std::move(shape));
+  }
+
+  void Run(Call& call) const override {
+    const Shape order = ChannelsLast(call.In(0).rank());
+    const Tensor x = DenseInOrder(call.context(), call.In(0), order);
+    Destination to = MakeDestination(call, order);
+    SmallVector<ConvolutionStep, kLongestChain> steps;
+    Shape shape = x.shape();
+    for (const Layer& layer : layers_) {
+      const Window window = layer.convolution.WindowFor(shape, layer.weights_shape);
+      steps.push_back({window, &layer.filter, layer.tail.With(nullptr)});
+      shape[1] = layer.weights_shape[0];
+      for (size_t axis = 2; axis < shape.size(); ++axis)
+        shape[axis] = window.axes[Window::kAxes + axis - shape.size()].output;
+    }
+    steps.back().epilogue.residual = to.residual_data();
+    ConvolveChain(call.context(), x.data<float>(), x.dim(0), steps, to.output.data<float>());
+  }
+
+ private:
+  DataType type_;
+  std::vector<Layer> layers_;
+};
+
+// The input's shape, with 0 for what is not known.
+Shape ExpectedShape(const ValueInfo& x, int64_t rank) {
+  Shape shape(rank, 0);
+  for (int64_t axis = 0; x.shape && axis < rank; ++axis) {
+    if ((*x.shape)[axis].known()) shape[axis] = (*x.shape)[axis].value();
+  }
+  return shape;
+}
+
+}  // namespace
+
+bool PackConv(Patch& patch, const Context& context) {
+  const Wire x = patch.In(0), weights = patch.In(1), bias = patch.Optional(2);
+  if (!IsFloatConstant(weights) || (bias && !IsFloatConstant(bias))) return false;
+  const Shape& shape = weights.constant()->shape();
+  const int64_t rank = std::ssize(shape);
+  if (rank < 3 || rank > 2 + Window::kAxes || (bias && bias.constant()->shape() != Shape{shape[0]})) return false;
+
+  const Convolution convolution(patch.attributes());
+  Dims unknown;
+  while (std::ssize(unknown) < rank) unknown.push_back(Dim::UnknownSize());
+  convolution.OutputShape(x.info().shape.value_or(unknown), ToDims(shape));
+  const PackedFilter filter(context, Converted(context, *weights.constant(), DataType::kFloat32).data<float>(),
+                            shape[0], shape[1] * convolution.groups(), convolution.groups(),
+                            convolution.WindowFor(ExpectedShape(x.info(), rank), shape));
+  const Tail tail{bias ? Converted(context, *bias.constant(), DataType::kFloat32) : Tensor()};
+  return patch.Replace(
+      patch.Op(kRecord, Share(new PackedConv(weights.type(), {{convolution, shape, filter, tail}})), {x}));
+}
+
+bool ChainConvs(Patch& patch, const Context& /*context*/) {
+  Node* before = MadeBy(patch.In(0).edge(), kPackedConv);
+  if (before == nullptr || before->In(1) != nullptr) return false;
+  const auto& first = static_cast<const PackedConv&>(*before->operation);
+  const auto& second = static_cast<const PackedConv&>(*patch.root().operation);
+  std::vector<Layer> layers = first.layers();
+  layers.insert(layers.end(), second.layers().begin(), second.layers().end());
+  if (layers.size() > kLongestChain || first.type() != second.type()) return false;
+  patch.Absorb(*before);
+  return patch.Replace(patch.Op(kRecord, Share(new PackedConv(first.type(), std::move(layers))),
+                                {patch.Use(before->In(0)), patch.Optional(1)}));
+}
+
+}  // namespace ortolan

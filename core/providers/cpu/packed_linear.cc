@@ -1,0 +1,64 @@
+#include "providers/cpu/packed_linear.h"
+
+#include <numeric>
+
+#include "ops/common/tensors.h"
+#include "ops/linear/matmul.h"
+#include "providers/cpu/tail.h"
+
+namespace ortolan {
+namespace {
+
+constexpr Operator kRecord = {"cpu:Linear", {.inputs = {1, 2}, .strided = Traits::kAllInputs, .widen = Widen::kFloats}};
+
+class PackedLinear final : public TailedOperation {
+ public:
+  PackedLinear(DataType type, PackedMatrix weights, Tail tail)
+      : type_(type), weights_(std::move(weights)), tail_(std::move(tail)) {}
+
+  const Tail& tail() const override { return tail_; }
+
+  std::shared_ptr<const Operation> WithActivation(const Activation& activation) const override {
+    return Share(new PackedLinear(type_, weights_, {tail_.bias, activation}));
+  }
+
+  void Infer(Shapes& io) const override {
+    io.Out(0).type = type_;
+    InferWithResidual(io, type_, MatMulShape(io.Shape(0), {weights_.rows(), weights_.columns()}));
+  }
+
+  void Run(Call& call) const override {
+    const Tensor& x = call.In(0);
+    const int64_t depth = weights_.rows();
+    const Tensor rows = x.dense() ? Tensor() : AsRows(call.context(), x);
+    Shape order(x.rank());
+    std::iota(order.begin(), order.end(), 0);
+    Destination to = MakeDestination(call, order);
+    Gemm(call.context(), rows ? FirstMatrix(rows) : MatrixView{x.data<float>(), x.size() / depth, depth, depth},
+         weights_, to.output.data<float>(), weights_.columns(), tail_.With(to.residual_data()));
+  }
+
+ private:
+  DataType type_;
+  PackedMatrix weights_;
+  Tail tail_;
+};
+
+}  // namespace
+
+bool PackLinear(Patch& patch, const Context& context) {
+  const Wire weights = patch.In(1), bias = patch.Optional(2);
+  if (!IsFloatConstant(weights) || (bias && !IsFloatConstant(bias))) return false;
+  const Tensor& matrix = *weights.constant();
+  if (matrix.rank() != 2 || (bias && bias.constant()->shape() != Shape{matrix.dim(1)})) return false;
+  std::shared_ptr<const void>& packed = weights.edge()->prepared;
+  if (packed == nullptr) {
+    packed = std::make_shared<PackedMatrix>(context, FirstMatrix(Converted(context, matrix, DataType::kFloat32)));
+  }
+  Tail tail{bias ? Converted(context, *bias.constant(), DataType::kFloat32) : Tensor()};
+  const auto* operation =
+      new PackedLinear(matrix.type(), *static_cast<const PackedMatrix*>(packed.get()), std::move(tail));
+  return patch.Replace(patch.Op(kRecord, Share(operation), {patch.In(0)}));
+}
+
+}  // namespace ortolan

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "base/context.h"
+#include "graph/patch.h"
+
+namespace ortolan {
+
+// Replaces a Linear node whose weights and bias are constants by one that holds them packed.
+bool PackLinear(Patch& patch, const Context& context);
+
+}  // namespace ortolan
