@@ -13,11 +13,16 @@
 
 namespace ortolan {
 
+struct ValueInfo;
+
 // A graph that an attribute holds, ready to run. Values from outer scopes reach it by themselves.
 class Subgraph {
  public:
   virtual size_t InputCount() const = 0;
   virtual size_t OutputCount() const = 0;
+  // What was known at load. For an output, what the file declares fills the gaps, so that one is only a guess.
+  virtual const ValueInfo& InputInfo(size_t input) const = 0;
+  virtual const ValueInfo& OutputInfo(size_t output) const = 0;
   // Takes the inputs, and fills the outputs, which may have any strides. Throws if either count is wrong.
   virtual void Run(std::span<Value> inputs, std::span<Value> outputs) = 0;
 

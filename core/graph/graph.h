@@ -89,6 +89,8 @@ class Graph {
 
   std::vector<Edge*> inputs;
   std::list<Node> nodes;
+  // What the file says of a body's own inputs and of its outputs. Hints, and no facts.
+  std::vector<ValueInfo> declared_inputs, declared_outputs;
 
   const std::vector<Edge*>& outputs() const { return outputs_; }
 

@@ -204,8 +204,10 @@ class Importer {
     for (const NamedTensor& initializer : proto.initializers) initializers[initializer.name] = nullptr;
     // A declared shape is no fact here: what a Loop carries may change it from trip to trip.
     for (const Port& input : proto.inputs) {
-      if (!initializers.contains(input.name)) AddInput(input.name, *graph, names)->info.type = InfoOf(input.type).type;
+      if (initializers.contains(input.name)) continue;
+      AddInput(input.name, *graph, names)->info.type = graph->declared_inputs.emplace_back(InfoOf(input.type)).type;
     }
+    for (const Port& output : proto.outputs) graph->declared_outputs.push_back(InfoOf(output.type));
     for (const auto& [name, outer] : captures) {
       Edge* edge = outer == nullptr ? nullptr : graph->inputs.emplace_back(graph->AddEdge(std::string(name)));
       if (std::ranges::binary_search(proto.outer_names, name)) names[name] = edge;

@@ -32,6 +32,8 @@ class Frame::BodyFrame final : public Subgraph {
 
   size_t InputCount() const override { return frame_.program_.inputs.size() - captures_.size(); }
   size_t OutputCount() const override { return frame_.program_.outputs.size(); }
+  const ValueInfo& InputInfo(size_t input) const override { return frame_.program_.input_infos.at(input); }
+  const ValueInfo& OutputInfo(size_t output) const override { return frame_.program_.output_infos.at(output); }
 
   void Run(std::span<Value> inputs, std::span<Value> outputs) override {
     Require(inputs.size() == InputCount() && outputs.size() == OutputCount(),

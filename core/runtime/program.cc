@@ -18,6 +18,17 @@ std::unordered_set<const Edge*> EscapingEdges(const Graph& graph) {
   return escaping;
 }
 
+std::vector<ValueInfo> OutputInfos(const Graph& graph) {
+  std::vector<ValueInfo> infos = graph.declared_outputs;
+  infos.resize(graph.outputs().size());
+  for (size_t output = 0; output < infos.size(); ++output) {
+    const ValueInfo& inferred = graph.outputs()[output]->info;
+    if (inferred.type != DataType::kUnknown) infos[output].type = inferred.type;
+    if (inferred.shape) infos[output].shape = inferred.shape;
+  }
+  return infos;
+}
+
 // Hands out slots, and takes each back after its value's last reader.
 class Slots {
  public:
@@ -69,10 +80,13 @@ void ReadInputs(const Node& node, Slots& slots, Program::Step& step) {
 
 }  // namespace
 
-Program::Program(const Graph& graph, bool outputs_escape) {
+Program::Program(const Graph& graph, bool outputs_escape) : output_infos(OutputInfos(graph)) {
   const auto escaping = outputs_escape ? EscapingEdges(graph) : std::unordered_set<const Edge*>();
   Slots plan(*this);
-  for (const Edge* input : graph.inputs) inputs.push_back(plan.Define(input));
+  for (const Edge* input : graph.inputs) {
+    inputs.push_back(plan.Define(input));
+    input_infos.push_back(input->info);
+  }
   steps.reserve(graph.nodes.size());
   for (const Node& node : graph.nodes) {
     Step& step =

@@ -48,6 +48,7 @@ struct Program {
   std::vector<Step> steps;
   std::vector<Operand> outputs;
   int32_t slots = 0;
+  std::vector<ValueInfo> input_infos, output_infos;  // As Subgraph gives them.
 };
 
 }  // namespace ortolan
