@@ -13,19 +13,16 @@ struct Concat {
   explicit Concat(const Attributes& attributes) : axis(attributes.Int("axis")) {}
 
   void Infer(Shapes& io) const {
-    bool all_typed = true;
     Dim total;
     std::optional<Dims> shape;
     for (size_t input = 0; input < io.InputCount(); ++input) {
       const ValueInfo& part = io.In(input);
-      all_typed &= part.type != DataType::kUnknown;
-      if (part.type != DataType::kUnknown) io.Out(0).type = part.type;
       if (part.shape) Join(shape, *part.shape);
       total = total + (part.shape ? (*part.shape)[NormalizeAxis(axis, io.Rank(input))] : Dim::UnknownSize());
     }
-    if (all_typed) io.Out(0).type = io.CommonType();
     if (shape) (*shape)[NormalizeAxis(axis, std::ssize(*shape))] = total;
     io.Out(0).shape = std::move(shape);
+    io.Out(0).type = io.CommonType();
   }
 
   // Among symbols the later part's wins, since a cache comes first and has symbols that nothing else shares.
@@ -44,10 +41,7 @@ struct Concat {
     const std::optional<Shape> shape = FollowedShape(io, 0);
     if (!shape || ElementCount(*shape) == 0) return;
     std::vector<Dims> parts;
-    for (size_t input = 0; input < io.InputCount(); ++input) {
-      if (!IsInteger(io.Type(input))) return;
-      parts.push_back(io.Contents(input));
-    }
+    for (size_t input = 0; input < io.InputCount(); ++input) parts.push_back(io.Contents(input));
     const int64_t rows = ElementCount(std::span(*shape).first(NormalizeAxis(axis, std::ssize(*shape))));
     Dims contents;
     for (int64_t row = 0; row < rows; ++row) {

@@ -31,7 +31,7 @@ struct ConstantOfShape {
 
   void Propagate(Shapes& io) const {
     const std::optional<Shape> shape = FollowedShape(io, 0);
-    if (shape && IsSigned(value.type())) io.SetContents(0, Dims(ElementCount(*shape), ToInteger(value)));
+    if (shape) io.SetContents(0, Dims(ElementCount(*shape), ToInteger(value)));
   }
 
   void Run(Call& call) const { Copy(call.context(), value, call.Out(0)); }

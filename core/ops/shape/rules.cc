@@ -43,7 +43,8 @@ void RequireIndices(const Shapes& io, size_t input) {
 
 std::optional<Shape> FollowedShape(Shapes& io, size_t output) {
   const ValueInfo& info = io.Out(output);
-  std::optional<Shape> shape = info.shape ? ToShape(*info.shape) : std::nullopt;
+  if (!info.shape || !(IsInteger(info.type) || info.type == DataType::kBool)) return std::nullopt;
+  std::optional<Shape> shape = ToShape(*info.shape);
   return shape && ElementCount(*shape) <= Shapes::kMaxContents ? shape : std::nullopt;
 }
 

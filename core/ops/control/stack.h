@@ -1,0 +1,33 @@
+#pragma once
+
+#include "base/context.h"
+#include "graph/value_info.h"
+#include "tensor/tensor.h"
+
+namespace ortolan {
+
+// Collects what the trips of a loop give for one output, along a new first axis.
+class Stack {
+ public:
+  // `expected` is the number of items, where that is known.
+  explicit Stack(const Context& context, int64_t expected = 0) : context_(context), expected_(expected) {}
+
+  // Places rise from call to call, and those passed over hold zeros. All items have one type and shape.
+  void Put(int64_t place, const Tensor& item);
+
+  // The first `count` places. With no item to go by, `item` says what one would be; an unknown size counts as 0.
+  Tensor Finish(int64_t count, const ValueInfo& item);
+
+ private:
+  void Reserve(int64_t count);
+  void ZeroUpTo(int64_t place);
+
+  const Context& context_;
+  int64_t expected_;
+  DataType type_ = DataType::kUnknown;
+  Shape item_shape_;
+  Tensor items_;
+  int64_t filled_ = 0;
+};
+
+}  // namespace ortolan
