@@ -35,10 +35,21 @@ enum class Curve : uint8_t {
   kShrink,
 };
 
+// A step is 1, or 0 to repeat one value.
+struct Quantization {
+  const float *scale, *zero;
+  int64_t scale_step, zero_step;
+};
+
 // Loops over one run of floats, on the calling thread. An output may be the very same memory as an input.
 struct ElementKernels {
   void (*apply)(Curve curve, float alpha, float beta, const float* x, float* y, int64_t count);
   void (*prelu)(const float* x, const float* slope, float* y, int64_t count);
+
+  // y = clamp(round(x / scale) + zero), where NaN takes the lowest value.
+  void (*quantize)(const float* x, const Quantization& by, float low, float high, int32_t* y, int64_t count);
+  // y = (x - zero) scale
+  void (*dequantize)(const float* x, const Quantization& by, float* y, int64_t count);
 };
 
 }  // namespace ortolan

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "kernels/convert.h"
 #include "kernels/copy.h"
 
 namespace ortolan {
@@ -72,8 +73,8 @@ void ConvertInto(const Context& context, const Tensor& source, Tensor destinatio
   const DataType from = source.type(), to = destination.type();
   const auto is_slow = [](DataType type) { return IsFloat(type) && SizeOf(type) == 1; };
   context.ParallelFor(source.size(), is_slow(from) || is_slow(to) ? 40 : 1, [&](Chunk chunk) {
-    Convert(from, source.raw() + chunk.begin * SizeOf(from), to, destination.raw() + chunk.begin * SizeOf(to),
-            chunk.size(), rounding);
+    ConvertRun(from, source.raw() + chunk.begin * SizeOf(from), to, destination.raw() + chunk.begin * SizeOf(to),
+               chunk.size(), rounding);
   });
 }
 

@@ -1,37 +1,17 @@
 #include <cmath>
 
-#include "kernels/vector_math.h"
+#include "ops/math/combine.h"
 #include "ops/math/elementwise.h"
 
 namespace ortolan {
 namespace {
 
-template <class T>
-void RequireDivisor(T divisor) {
-  Require(divisor != 0, "cannot divide an integer by zero");
-}
-
-template <class T>
-bool IsMinusOne(T value) {
-  return std::is_signed_v<T> && value == static_cast<T>(-1);
-}
-
-template <class T>
-T Quotient(T a, T b) {
-  if constexpr (std::is_integral_v<T>) {
-    RequireDivisor(b);
-    // The lowest integer over -1 overflows, and traps.
-    if (IsMinusOne(b)) return static_cast<T>(-static_cast<Wrapping<T>>(a));
-  }
-  return a / b;
-}
-
 // With the sign of `a`.
 template <class T>
 T TruncatedRemainder(T a, T b) {
   if constexpr (std::is_integral_v<T>) {
-    RequireDivisor(b);
-    return IsMinusOne(b) ? 0 : a % b;
+    Require(b != 0, "cannot divide an integer by zero");
+    return std::is_signed_v<T> && b == static_cast<T>(-1) ? 0 : a % b;  // The lowest integer over -1 traps.
   } else {
     return std::fmod(a, b);
   }
@@ -87,29 +67,8 @@ struct Binary {
   }
 
   void Run(Call& call) const {
-    DispatchComputed(call.In(0).type(), [&]<class T> {
-      if constexpr (std::is_same_v<T, float>) {
-        MapElements(call, {{TypeOf<T>(), TypeOf<T>()}, TypeOf<T>(), 0.25, true}, [&](const Stretch& stretch) {
-          Kernels<VectorMath>().combine(operation, stretch.In<T>(0), stretch.steps[0], stretch.In<T>(1),
-                                        stretch.steps[1], stretch.Out<T>(), stretch.count);
-        });
-      } else {
-        RunAs<T>(call);
-      }
-    });
-  }
-
-  template <class T>
-  void RunAs(Call& call) const {
-    using Number = Wrapping<T>;
-    switch (operation) {
-      case Arithmetic::kAdd: return MapEach<T, T, T>(call, [](Number a, Number b) { return a + b; });
-      case Arithmetic::kSubtract: return MapEach<T, T, T>(call, [](Number a, Number b) { return a - b; });
-      case Arithmetic::kMultiply: return MapEach<T, T, T>(call, [](Number a, Number b) { return a * b; });
-      case Arithmetic::kDivide: return MapEach<T, T, T>(call, [](T a, T b) { return Quotient(a, b); }, 6);
-      case Arithmetic::kMax: return MapEach<T, T, T>(call, [](T a, T b) { return (b > a) | std::isnan(b) ? b : a; });
-      case Arithmetic::kMin: return MapEach<T, T, T>(call, [](T a, T b) { return (b < a) | std::isnan(b) ? b : a; });
-    }
+    Tensor y = ElementwiseOutput(call, 2);
+    CombineInto(call.context(), operation, call.In(0), call.In(1), y);
   }
 };
 

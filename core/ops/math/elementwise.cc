@@ -23,16 +23,6 @@ Shape MemoryOrder(const Tensor& tensor, int64_t rank) {
   return order;
 }
 
-Tensor MakeOutput(Call& call, std::span<const Tensor* const> inputs) {
-  const Tensor* largest = inputs[0];
-  for (size_t input = 0; input < inputs.size(); ++input) {
-    if (Tensor output = call.OutInPlace(0, input)) return output;
-    if (inputs[input]->size() > largest->size()) largest = inputs[input];
-  }
-  if (largest->dense()) return call.Out(0);
-  return call.OutInOrder(0, MemoryOrder(*largest, std::ssize(call.OutShape(0))));
-}
-
 // An expression over symbols is taken not to overflow an int64, but it well might an int32.
 bool Fits(const Dim& element, DataType type) {
   return type != DataType::kInt32 || (element.known() && element.value() == static_cast<int32_t>(element.value()));
@@ -40,12 +30,21 @@ bool Fits(const Dim& element, DataType type) {
 
 }  // namespace
 
+Tensor ElementwiseOutput(Call& call, size_t inputs) {
+  const Tensor* largest = &call.In(0);
+  for (size_t input = 0; input < inputs; ++input) {
+    if (Tensor output = call.OutInPlace(0, input)) return output;
+    if (call.In(input).size() > largest->size()) largest = &call.In(input);
+  }
+  if (largest->dense()) return call.Out(0);
+  return call.OutInOrder(0, MemoryOrder(*largest, std::ssize(call.OutShape(0))));
+}
+
 void MapElements(Call& call, const Signature& signature, StretchBody body) {
+  const size_t count = std::ranges::find(signature.inputs, DataType::kUnknown) - signature.inputs.begin();
   Operands inputs{};
-  size_t count = 0;
-  for (; count < kMaxOperands && signature.inputs[count] != DataType::kUnknown; ++count)
-    inputs[count] = &call.In(count);
-  Tensor output = MakeOutput(call, std::span(inputs).first(count));
+  for (size_t input = 0; input < count; ++input) inputs[input] = &call.In(input);
+  Tensor output = ElementwiseOutput(call, count);
   MapElements(call.context(), inputs, output, signature, body);
 }
 

@@ -48,7 +48,10 @@ using Operands = std::array<const Tensor*, kMaxOperands>;
 void MapElements(const Context& context, const Operands& inputs, Tensor& output, const Signature& signature,
                  StretchBody body);
 
-// From a call's first inputs to its output, which takes the memory of an input where it can, and else its layout.
+// Makes a call's output in the memory of one of its first `inputs` where it can, and else in the layout of the largest.
+Tensor ElementwiseOutput(Call& call, size_t inputs);
+
+// From a call's first inputs to such an output.
 void MapElements(Call& call, const Signature& signature, StretchBody body);
 
 // A caller's array of booleans may hold any byte, so loops read them as bytes.

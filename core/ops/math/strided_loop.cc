@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/convert.h"
 #include "ops/math/elementwise.h"
 
 namespace ortolan {
@@ -131,7 +132,7 @@ class TiledLoop {
       GatherFor(SizeOf(from))(wanted.source, axes_.data(), cut_, wanted.steps, input, gathered);
       dense = gathered;
     }
-    if (from != to) Convert(from, dense, to, buffer.bytes, access_[input] == kRepeated ? 1 : wanted.steps * within_);
+    if (from != to) ConvertRun(from, dense, to, buffer.bytes, access_[input] == kRepeated ? 1 : wanted.steps * within_);
   }
 
   void RunTiles(Chunk chunk, StretchBody body) const {
@@ -160,7 +161,7 @@ class TiledLoop {
       }
       body(stretch);
       if (stretch.output != destination) {
-        Convert(signature_.output, spare.bytes, output_.type(), destination, stretch.count);
+        ConvertRun(signature_.output, spare.bytes, output_.type(), destination, stretch.count);
       }
       if ((first += steps) == cut.size) {
         first = 0;

@@ -1,0 +1,60 @@
+#include "ops/quantize/quantize.h"
+
+#include <algorithm>
+
+#include "kernels/element_kernels.h"
+#include "ops/math/elementwise.h"
+
+namespace ortolan {
+namespace {
+
+constexpr DataType kFloat = DataType::kFloat32;
+
+Quantization QuantizationOf(const Stretch& stretch) {
+  return {stretch.In<float>(1), stretch.In<float>(2), stretch.steps[1], stretch.steps[2]};
+}
+
+// The kernels repeat a scale or a zero point, but never the values.
+bool Repeats(const Tensor& x, const Tensor& y) {
+  return x.size() != y.size() || (!x.dense() && std::ranges::find(x.strides(), 0) != x.strides().end());
+}
+
+}  // namespace
+
+void Quantize(const Context& context, const Tensor& x, const Tensor& scale, const Tensor& zero, Tensor& y,
+              bool saturate) {
+  const DataType type = y.type();
+  if (IsFloat(type)) {
+    return MapElements(
+        context, {&x, &scale, &zero}, y, {{kFloat, kFloat, kFloat}, type, 40}, [&](const Stretch& stretch) {
+          float levels[kStretchBytes / sizeof(float)];
+          for (int64_t i = 0; i < stretch.count; ++i) {
+            const float level = stretch.In<float>(0)[i] / stretch.In<float>(1)[i], offset = stretch.In<float>(2)[i];
+            levels[i] = offset == 0 ? level : level + offset;  // Adding 0 would lose the sign of -0.
+          }
+          Convert(kFloat, levels, type, stretch.output, stretch.count, {.saturate = saturate});
+        });
+  }
+  const auto levels = static_cast<float>(1 << TraitsOf(type).bits);
+  const float low = IsSigned(type) ? -levels / 2 : 0;
+  const Signature signature = {{kFloat, kFloat, kFloat}, DataType::kInt32, 0.7, !Repeats(x, y)};
+  MapElements(context, {&x, &scale, &zero}, y, signature, [&](const Stretch& stretch) {
+    Kernels<ElementKernels>().quantize(stretch.In<float>(0), QuantizationOf(stretch), low, low + levels - 1,
+                                       stretch.Out<int32_t>(), stretch.count);
+  });
+}
+
+void Dequantize(const Context& context, const Tensor& x, const Tensor& scale, const Tensor& zero, Tensor& y) {
+  const Signature signature = {{kFloat, kFloat, kFloat}, kFloat, 0.5, !Repeats(x, y)};
+  MapElements(context, {&x, &scale, &zero}, y, signature, [](const Stretch& stretch) {
+    Kernels<ElementKernels>().dequantize(stretch.In<float>(0), QuantizationOf(stretch), stretch.Out<float>(),
+                                         stretch.count);
+  });
+}
+
+DataType QuantizedType(DataType type) {
+  Require(IsNumber(type) && SizeOf(type) <= 2, "cannot quantise to {}: it needs a number of at most 16 bits", type);
+  return type;
+}
+
+}  // namespace ortolan

@@ -1,0 +1,102 @@
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "ops/math/elementwise.h"
+#include "ops/reduce/fold.h"
+#include "ops/reduce/lines.h"
+
+namespace ortolan {
+namespace {
+
+// Where a line holds a NaN, that is its extreme, as in NumPy.
+template <class T>
+bool Matches(T x, T extreme) {
+  return (x == extreme) | std::isnan(x);
+}
+
+template <class T>
+int64_t FindInLine(const T* x, int64_t length, T extreme, bool last) {
+  // Whole blocks are ruled out with vector instructions, and the one that remains is searched without a branch.
+  constexpr int64_t kBlock = 32;
+  int64_t begin = 0, end = length;
+  for (; end - begin > kBlock; last ? end -= kBlock : begin += kBlock) {
+    const T* block = x + (last ? end - kBlock : begin);
+    int found = 0;
+    for (int64_t i = 0; i < kBlock; ++i) found |= Matches(block[i], extreme);
+    if (found != 0) break;
+  }
+  const int64_t count = std::min(kBlock, end - begin), first = last ? end - count : begin;
+  uint32_t matches = 0;
+  for (int64_t i = 0; i < count; ++i) matches |= uint32_t{Matches(x[first + i], extreme)} << i;
+  return first + (last ? std::bit_width(matches) - 1 : std::countr_zero(matches));
+}
+
+template <class T>
+void FindInLines(const Context& context, const Lines& lines, const T* x, const T* extremes, bool last,
+                 int64_t* places) {
+  lines.ForEachBundle(context, 1, [&](Lines::Bundle bundle) {
+    const T* extreme = extremes + bundle.number;
+    int64_t* __restrict place = places + bundle.number;
+    if (lines.inner == 1) {
+      *place = FindInLine(x + bundle.first, lines.length, *extreme, last);
+      return;
+    }
+    std::fill_n(place, bundle.width, 0);
+    for (int64_t step = 0; step < lines.length; ++step) {
+      const int64_t i = last ? step : lines.length - 1 - step;
+      const T* row = x + bundle.first + i * lines.inner;
+      for (int64_t j = 0; j < bundle.width; ++j) place[j] ^= (place[j] ^ i) & -int64_t{Matches(row[j], extreme[j])};
+    }
+  });
+}
+
+struct ArgExtreme {
+  Fold fold;
+  int64_t axis;
+  bool keeps_axis, last;
+
+  ArgExtreme(const Attributes& attributes, Fold fold)
+      : fold(fold),
+        axis(attributes.Int("axis", 0)),
+        keeps_axis(attributes.Flag("keepdims", true)),
+        last(attributes.Flag("select_last_index")) {}
+
+  void Infer(Shapes& io) const {
+    io.Out(0).type = DataType::kInt64;
+    Dims shape = io.Shape(0);
+    Dim* along = &shape[NormalizeAxis(axis, io.Rank(0))];
+    const Dim length = std::exchange(*along, 1), lines = Product(shape);
+    Require(length != 0 || MayEqual(lines, 0), "axis {} of {} has no element to choose", axis, io.In(0));
+    if (!keeps_axis) shape.erase(along);
+    io.Out(0).shape = shape;
+    Numbers(io.Type(0));
+  }
+
+  void Run(Call& call) const {
+    const Context& context = call.context();
+    Tensor x = Converted(context, call.In(0), ComputedAs(call.In(0).type()));
+    if (!x.DenseOrder()) x = Dense(context, x);
+    const int64_t along = NormalizeAxis(axis, x.rank()), length = x.shape()[along];
+    if (length == 1) return Zero(context, call.Out(0));
+    const Lines lines{x.size() / (length * x.strides()[along]), length, x.strides()[along]};
+    const Tensor extremes = Folded(context, x, {along}, fold);
+    Tensor places = call.Temporary(DataType::kInt64, extremes.shape()).Strided(extremes.shape(), extremes.strides());
+    DispatchComputed(x.type(), [&]<class T> {
+      FindInLines(context, lines, x.data<T>(), extremes.data<T>(), last, places.data<int64_t>());
+    });
+    call.Set(0, places.ViewAs(call.OutShape(0)));
+  }
+};
+
+}  // namespace
+
+Operators ArgOps() {
+  static constexpr Operator kOperators[] = {
+      Define<ArgExtreme, Fold::kMax>("ArgMax", {.strided = 1}),
+      Define<ArgExtreme, Fold::kMin>("ArgMin", {.strided = 1}),
+  };
+  return kOperators;
+}
+
+}  // namespace ortolan

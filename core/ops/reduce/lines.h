@@ -1,0 +1,35 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "base/context.h"
+#include "base/integer.h"
+
+namespace ortolan {
+
+// Elements that lie as a dense [outer, length, inner], for work along the middle axis.
+struct Lines {
+  // Lines that lie side by side: element i of line j is at `first` + i inner + j.
+  struct Bundle {
+    int64_t first, width;
+    int64_t number;  // Of the first line, among all.
+  };
+
+  int64_t outer, length, inner;
+
+  template <class Body>
+  void ForEachBundle(const Context& context, double cycles_per_element, Body body) const {
+    constexpr int64_t kWidth = 512;
+    const int64_t bundles = CeilDivide(inner, kWidth), width = CeilDivide(inner, bundles);
+    context.ParallelFor(outer * bundles, cycles_per_element * static_cast<double>(length * width), [&](Chunk chunk) {
+      for (int64_t item = chunk.begin, slice = item / bundles, column = item % bundles * width; item < chunk.end;
+           ++item) {
+        body(Bundle{slice * length * inner + column, std::min(width, inner - column), slice * inner + column});
+        if ((column += width) >= inner) column = 0, ++slice;
+      }
+    });
+  }
+};
+
+}  // namespace ortolan
