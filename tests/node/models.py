@@ -99,6 +99,7 @@ def models():
         "chain": chain(20_000),
         "arithmetic": arithmetic(),
         "gather": build([gather], [value("x", ["n"], Type.INT64)], [value("y")], table=np.arange(3, dtype="f")),
+        "zeros": build([node("ConstantOfShape", ["x"], ["y"])], [value("x", [1], Type.INT64)], [value("y")]),
         "unknown": build(unknown, [value("x")], [value("y")]),
         "odd_names": build([node("Neg", ["größe"], ["__proto__"])], [value("größe")], [value("__proto__")]),
         "sequence": identity(helper.make_sequence_type_proto(floats)),

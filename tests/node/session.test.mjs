@@ -129,6 +129,14 @@ test("onnxruntime's options are accepted", async () => {
   }
 });
 
+test("an entry that would change onnxruntime's results is a warning", async (t) => {
+  const { mock } = t.mock.method(process, "emitWarning", () => {});
+  await load("affine", { extra: { optimization: { enable_gelu_approximation: "0" } } });
+  await load("affine", { extra: { session: { set_denormal_as_zero: "1" } } });
+  assert.equal(mock.callCount(), 1);
+  assert.match(mock.calls[0].arguments[0], /session\.set_denormal_as_zero has no effect/);
+});
+
 test("an unavailable provider is a warning, which either log level can silence", () => {
   const warnings = (setUp, options) => {
     const model = JSON.stringify(modelPath("affine"));

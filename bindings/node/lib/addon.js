@@ -6,10 +6,15 @@ const { addonPath } = require("./addon-path.js");
 
 /** @import { Addon, Ticket } from "./native.js" */
 
-/** @returns {Addon} */
+/**
+ * Not with require(): a test runner may evaluate this file anew, and each copy needs an instance of its own.
+ * @returns {Addon}
+ */
 function load() {
   try {
-    return require(addonPath);
+    const instance = { exports: /** @type {Addon} */ ({}) };
+    process.dlopen(instance, addonPath);
+    return instance.exports;
   } catch (cause) {
     const reason = /** @type {Error} */ (cause).message.split("\n")[0];
     const remedy = "Run `npm rebuild` with install scripts allowed; that needs CMake and a C++20 compiler.";
@@ -26,6 +31,7 @@ addon.open((ticket) => waiting.get(ticket)?.());
 
 // process.exit() and an uncaught exception run no cleanup hook, and a listener that exits skips those after it.
 process.prependListener("exit", () => {
+  if (Reflect.get(process, "_exiting") === false) return; // Somebody only emitted the event.
   exiting = true;
   addon.close();
 });

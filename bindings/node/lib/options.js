@@ -10,6 +10,17 @@ const { toExternalData, toPath } = require("./sources.js");
 const OPTIMIZATIONS = new Map(Object.entries({ disabled: 0, basic: 1, extended: 2, layout: 3, all: 99 }));
 const SEVERITIES = ["verbose", "info", "warning", "error", "fatal"];
 const MAX_INT32 = 2 ** 31 - 1;
+/** With these, onnxruntime trades accuracy for speed or refuses a model. */
+const KEYS_THAT_CHANGE_RESULTS = [
+  "mlas.enable_gemm_fastmath_arm64_bfloat16",
+  "optimization.enable_cast_chain_elimination",
+  "optimization.enable_gelu_approximation",
+  "session.disable_cpu_ep_fallback",
+  "session.enable_quant_qdq_cleanup",
+  "session.qdq_matmulnbits_accuracy_level",
+  "session.set_denormal_as_zero",
+  "session.strict_shape_type_inference",
+];
 
 /** @type {(value: unknown, subject: string) => Record<string, any>} */
 function record(value, subject) {
@@ -60,18 +71,30 @@ function logSeverity(level) {
 }
 
 /**
- * Entries may nest or have dots in their keys: {session: {x: 1}} is {"session.x": 1}.
- * @type {(extra: Record<string, any>, key: string) => unknown}
+ * Entries may nest: {session: {x: 1}} is "session.x".
+ * @type {(extra: Record<string, unknown>, prefix?: string) => [key: string, value: unknown][]}
  */
-const sessionEntry = (extra, key) => extra[`session.${key}`] ?? extra.session?.[key];
+const configEntries = (extra, prefix = "") =>
+  Object.entries(extra).flatMap(([key, value]) =>
+    isRecord(value) ? configEntries(value, `${prefix}${key}.`) : [[prefix + key, value]],
+  );
+
+/** @type {(extra: unknown) => Map<string, unknown>} */
+function readConfig(extra) {
+  const config = new Map(configEntries(record(extra, "extra")));
+  for (const key of KEYS_THAT_CHANGE_RESULTS) {
+    if (Number(config.get(key) ?? 0) === 0) continue;
+    process.emitWarning(`extra.${key} has no effect in Ortolan, so results may differ from onnxruntime's`);
+  }
+  return config;
+}
 
 /** @param {unknown} given */
 function readSessionOptions(given = {}) {
   const options = record(given, "the session's options");
   const prefix = options.profileFilePrefix ?? "onnxruntime_profile_";
   if (typeof prefix !== "string") throw mustBe("profileFilePrefix", "a string", prefix);
-  const extra = record(options.extra ?? {}, "extra");
-  const dataFolder = sessionEntry(extra, "model_external_initializers_file_folder_path");
+  const dataFolder = readConfig(options.extra ?? {}).get("session.model_external_initializers_file_folder_path");
   const sizes = Object.entries(record(options.freeDimensionOverrides ?? {}, "freeDimensionOverrides"));
   const externalData = list(options.externalData ?? [], "externalData");
   return {

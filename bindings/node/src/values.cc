@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/os.h"
 
 namespace ortolan::node {
 namespace {
@@ -36,10 +37,24 @@ Tensor ReadTensor(const Napi::Value& plain) {
   return tensor;
 }
 
+// Node-API ends the process when it cannot allocate a buffer, whereas JavaScript's constructor throws.
+Napi::ArrayBuffer NewBuffer(Napi::Env env, size_t bytes) {
+  constexpr size_t kCheckedFrom = size_t{32} << 20;
+  if (bytes < kCheckedFrom) return Napi::ArrayBuffer::New(env, bytes);
+  constexpr std::string_view kRefusal = "there is no memory to copy an output of {} to JavaScript";
+  if (bytes > os::AvailableMemory()) Fail(ErrorCode::kOutOfMemory, kRefusal, ByteCount{bytes});
+  try {
+    const auto constructor = env.Global().Get("ArrayBuffer").As<Napi::Function>();
+    return constructor.New({Napi::Value::From(env, bytes)}).As<Napi::ArrayBuffer>();
+  } catch (const Napi::Error&) {
+    Fail(ErrorCode::kOutOfMemory, kRefusal, ByteCount{bytes});
+  }
+}
+
 // A copy, since a buffer that points at native memory cannot be transferred to a worker, nor exist in Electron.
 Napi::Value WriteElements(Napi::Env env, const Tensor& tensor) {
   if (tensor.type() == DataType::kString) return WriteList(env, tensor.values<std::string>());
-  auto buffer = Napi::ArrayBuffer::New(env, tensor.bytes());
+  Napi::ArrayBuffer buffer = NewBuffer(env, tensor.bytes());
   std::copy_n(tensor.raw(), tensor.bytes(), static_cast<std::byte*>(buffer.Data()));
   return buffer;
 }
