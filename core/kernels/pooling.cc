@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <utility>
 
 #include "kernels/vector_math.h"
@@ -49,25 +50,66 @@ void PoolAlongLine(WindowKernels::Kernel kernel, const WindowRun& run) {
   }
 }
 
-// With a single channel and wide windows, vectors are best filled along the window.
-void PoolAlongWindows(const VectorMath& math, Arithmetic operation, const WindowRun& run) {
-  WindowRun::Taps planes = run.taps[0], lines = run.taps[1], taps = run.taps[2];
-  if (lines.x_step == taps.count) taps.count *= std::exchange(lines.count, 1);
-  for (int64_t pixel = 0; pixel < run.pixels; ++pixel) {
-    float total = math.reduce(operation, nullptr, 0);
-    for (int64_t plane = 0; plane < planes.count; ++plane) {
-      for (int64_t line = 0; line < lines.count; ++line) {
-        const float* x = run.x + pixel * run.x_step + plane * planes.x_step + line * lines.x_step;
-        const float part = math.reduce(operation, x, taps.count);
-        if (operation == Arithmetic::kAdd) {
-          total += part;
-        } else if (part > total || std::isnan(part)) {
-          total = part;
-        }
+// Pools large windows a part at a time, and combines the parts in double precision, so that the error of a sum does not
+// grow with its length. With a single channel, this also lets vectors run along the window.
+class PoolInParts {
+ public:
+  PoolInParts(const Context& context, bool max, WindowKernels::Kernel kernel, Isa isa)
+      : context_(context), max_(max), kernel_(kernel), math_(Kernels<VectorMath>(isa)) {}
+
+  void operator()(const WindowRun& run) const {
+    for (int64_t pixel = 0; pixel < run.pixels; ++pixel) {
+      for (int64_t channel = 0; channel < run.channels; channel += kChannels) {
+        const int64_t count = std::min(kChannels, run.channels - channel);
+        double totals[kChannels];
+        std::fill_n(totals, count, max_ ? -std::numeric_limits<double>::infinity() : 0);
+        AddWindow(run, run.x + pixel * run.x_step + channel, count, totals);
+        float* y = run.y + pixel * run.y_step + channel;
+        for (int64_t at = 0; at < count; ++at) y[at] = static_cast<float>(totals[at] * run.finish.scale);
       }
     }
-    run.y[pixel] = total * run.finish.scale;
   }
+
+ private:
+  static constexpr int64_t kChannels = 128;
+
+  void AddWindow(const WindowRun& run, const float* x, int64_t channels, double* totals) const {
+    const auto& [planes, lines, taps] = run.taps;
+    const bool along_taps = taps.x_step == 1;
+    const int64_t most = along_taps ? 1 << 20 : 256;
+    float results[kChannels];
+    WindowRun part = {.pixels = 1, .channels = channels, .taps = {{1}, {1}, taps}, .y = results};
+    for (int64_t line = 0; line < planes.count * lines.count; ++line) {
+      const float* start = x + line / lines.count * planes.x_step + line % lines.count * lines.x_step;
+      for (int64_t first = 0; first < taps.count; first += most) {
+        if (first > 0 || line > 0) context_.CheckStop();
+        part.x = start + first * taps.x_step;
+        part.taps[2].count = std::min(most, taps.count - first);
+        if (along_taps) {
+          results[0] = math_.reduce(max_ ? Arithmetic::kMax : Arithmetic::kAdd, part.x, part.taps[2].count);
+        } else {
+          kernel_(part);
+        }
+        for (int64_t at = 0; at < channels; ++at) totals[at] = Combine(totals[at], results[at]);
+      }
+    }
+  }
+
+  double Combine(double total, double part) const {
+    if (!max_) return total + part;
+    return part > total || std::isnan(part) ? part : total;
+  }
+
+  const Context& context_;
+  bool max_;
+  WindowKernels::Kernel kernel_;
+  const VectorMath& math_;
+};
+
+// Makes one line of a window's lines if nothing lies between them.
+void JoinLines(WindowRun& run) {
+  auto& [planes, lines, taps] = run.taps;
+  if (lines.count > 1 && lines.x_step == taps.count * taps.x_step) taps.count *= std::exchange(lines.count, 1);
 }
 
 }  // namespace
@@ -76,13 +118,14 @@ void Pool(const Context& context, const PoolProblem& problem, Isa isa) {
   const Window window = Tamed(problem.window);
   const bool max = problem.kind == PoolProblem::kMax;
   const WindowKernels::Kernel kernel = max ? Kernels<WindowKernels>(isa).max : Kernels<WindowKernels>(isa).sum;
-  constexpr int64_t kFewFloats = 8, kManyTaps = 24;
+  const PoolInParts pool_in_parts(context, max, kernel, isa);
+  constexpr int64_t kFewFloats = 8, kLongLine = 24, kLargeWindow = 1024;
   const auto pool = [&](WindowRun& run, const RunPlace& place) {
     run.finish.scale = static_cast<float>(1 / Divisor(problem.kind, window, run, place));
+    JoinLines(run);
     const auto& [planes, lines, taps] = run.taps;
-    const int64_t adjacent_taps = taps.count * (lines.x_step == taps.count ? lines.count : 1);
-    if (problem.channels == 1 && taps.x_step == 1 && adjacent_taps >= kManyTaps) {
-      PoolAlongWindows(Kernels<VectorMath>(isa), max ? Arithmetic::kMax : Arithmetic::kAdd, run);
+    if (planes.count * lines.count * taps.count > kLargeWindow || (taps.x_step == 1 && taps.count >= kLongLine)) {
+      pool_in_parts(run);
     } else if (run.pixels > 1 && taps.count > 0 && run.x_step <= kFewFloats) {
       PoolAlongLine(kernel, run);
     } else {

@@ -65,7 +65,21 @@ TEST_CASE("Pool takes long lines and whole images") {
     CheckPool(random, {{{}, Axis(7, 7), Axis(7, 7)}}, 1, 700, finite);
     CheckPool(random, {{{}, Axis(7, 7), Axis(7, 7)}}, 50, 1, finite);
     CheckPool(random, {{Axis(3, 2), Axis(4, 3), Axis(70, 30, 9, 9, 9)}}, 2, 1, finite);
+    CheckPool(random, {{{}, Axis(37, 37), Axis(33, 33)}}, 1, 150, finite);
+    CheckPool(random, {{Axis(5, 5), Axis(20, 19), Axis(30, 12, 5, 2, 2, 2)}}, 1, 3, finite);
     for (const int64_t stride : {1, 2}) CheckPool(random, {{{}, {}, Axis(1300, 3, stride, 1, 1)}}, 1, 3, finite);
+  }
+}
+
+TEST_CASE("Pool keeps its precision over a million pixels") {
+  for (const int64_t channels : {1, 3}) {
+    const std::vector<float> x(1'000'000 * channels, 0.1F);
+    CheckEverywhere(std::vector<double>(channels, 0.1), {0, 1e-5}, [&](const Context& context, Isa isa) {
+      std::vector<float> y(channels);
+      Pool(context,
+           {PoolProblem::kAverage, x.data(), y.data(), 1, channels, {{{}, Axis(1000, 1000), Axis(1000, 1000)}}}, isa);
+      return y;
+    });
   }
 }
 
