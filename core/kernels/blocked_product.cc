@@ -102,9 +102,9 @@ struct Workspace {
   std::byte* b = nullptr;
 };
 
-// `next` is what this thread will probably do afterwards.
+// `afterwards` is what this thread will probably read next.
 void Run(const Context& context, const BlockedProduct& problem, const DepthBlocks& blocks, const Task& task,
-         const Task* next, Workspace workspace) {
+         Upcoming afterwards, Workspace workspace) {
   const PanelLayout& layout = problem.b.Layout();
   const ResultOffsets offsets = problem.offsets(task.product);
   const int64_t origin = offsets.c + task.rows.begin * problem.c_stride;
@@ -124,13 +124,11 @@ void Run(const Context& context, const BlockedProduct& problem, const DepthBlock
       }
       finish.clamps &= last;
 
-      Upcoming upcoming;
+      Upcoming upcoming = afterwards;
       if (panel + 1 < task.panels.end) {
         upcoming = problem.b.Peek(task.product, panel + 1, depth);
       } else if (!last) {
         upcoming = problem.b.Peek(task.product, task.panels.begin, blocks.From(depth.end));
-      } else if (next != nullptr) {
-        upcoming = problem.b.Peek(next->product, next->panels.begin, blocks.From(0));
       }
       layout.kernels().multiply({task.rows.size(), columns.size(), run_depth, a,
                                  problem.b.Fetch(task.product, panel, depth, workspace.b), c, problem.c_stride, finish,
@@ -144,23 +142,33 @@ void Run(const Context& context, const BlockedProduct& problem, const DepthBlock
                         columns.size(), problem.c_stride, layout.isa());
 }
 
+// The block of a panel that is in use and the one that is on its way each take a fifth of the level-2 cache.
+int64_t CachedDepth(const PanelLayout& layout) {
+  return std::max(kLeastBlockDepth, CoreCaches().level2 / 5 / (layout.width() * kFloatBytes));
+}
+
+// What a thread reads first of a matrix whose columns the threads share.
+Upcoming FirstBlock(const Panels& panels, int threads, int thread) {
+  const PanelLayout& layout = panels.layout();
+  const IndexRange share = PartOf(layout.panels(), threads, thread);
+  if (layout.columns() == 0 || share.size() == 0) return {};
+  return panels.Rows(0, share.begin, {0, std::min(panels.depth(), CachedDepth(layout))});
+}
+
 }  // namespace
 
 void Multiply(const Context& context, const BlockedProduct& problem) {
   const PanelLayout& layout = problem.b.Layout();
   if (problem.products == 0 || problem.rows == 0 || layout.columns() == 0) return;
-  // The block of a panel that is in use and the one that is on its way each take a fifth of the level-2 cache.
-  const int64_t cached_depth = CoreCaches().level2 / 5 / (layout.width() * kFloatBytes);
-  const DepthBlocks blocks(problem.depth, problem.a.RunDepth(),
-                           std::min(problem.b.DepthLimit(), std::max(cached_depth, kLeastBlockDepth)));
+  const DepthBlocks blocks(problem.depth, problem.a.RunDepth(), std::min(problem.b.DepthLimit(), CachedDepth(layout)));
 
   // With few rows, reading the right-hand side is what takes the time; storing a result is worth a few steps.
   const double cycles = static_cast<double>(problem.products) * static_cast<double>(problem.rows + 4) *
                         static_cast<double>(problem.depth + 8) * static_cast<double>(layout.panels()) *
                         layout.cycles_per_step();
   constexpr double kLeastCyclesPerThread = 8'000;
-  const Tasks tasks(problem, blocks.step(),
-                    static_cast<int>(std::min<double>(context.threads(), cycles / kLeastCyclesPerThread)));
+  const auto threads = static_cast<int>(std::clamp<double>(cycles / kLeastCyclesPerThread, 1, context.threads()));
+  const Tasks tasks(problem, blocks.step(), threads);
 
   const int64_t a_bytes = RoundUp(problem.a.ScratchBytes(tasks.most_rows(), blocks.step()), kAlignment);
   const int64_t b_bytes = problem.b.ScratchBytes(blocks.step());
@@ -170,12 +178,18 @@ void Multiply(const Context& context, const BlockedProduct& problem) {
   context.ParallelFor(tasks.count(), cycles / static_cast<double>(tasks.count()), [&](Chunk chunk) {
     Workspace workspace;
     if (scratch) workspace = {scratch->data(chunk.thread), scratch->data(chunk.thread) + a_bytes};
+    const int64_t own_end = PartOf(tasks.count(), threads, chunk.thread).end;
     Task next = tasks[chunk.begin];
     for (int64_t index = chunk.begin; index < chunk.end; ++index) {
       const Task task = next;
-      const bool last = index + 1 == tasks.count();
-      if (!last) next = tasks[index + 1];
-      Run(context, problem, blocks, task, last ? nullptr : &next, workspace);
+      Upcoming afterwards;
+      if (index + 1 < tasks.count()) {
+        next = tasks[index + 1];
+        afterwards = problem.b.Peek(next.product, next.panels.begin, blocks.From(0));
+      }
+      if (index + 1 == own_end && problem.next != nullptr)
+        afterwards = FirstBlock(*problem.next, threads, chunk.thread);
+      Run(context, problem, blocks, task, afterwards, workspace);
     }
   });
 }

@@ -72,6 +72,7 @@ struct BlockedProduct {
   int64_t c_stride;
   FunctionRef<ResultOffsets(int64_t product)> offsets;
   const Epilogue& epilogue;
+  const Panels* next = nullptr;  // The right-hand side of a product that is likely to follow.
 };
 
 void Multiply(const Context& context, const BlockedProduct& problem);

@@ -11,6 +11,13 @@ namespace {
 
 bool HasDenseRows(const MatrixView& matrix) { return matrix.column_stride == 1 || matrix.columns <= 1; }
 
+// A view may repeat its elements more often than an integer can count.
+double Bytes(const MatrixView& matrix) {
+  return static_cast<double>(matrix.rows) * static_cast<double>(matrix.columns) * kFloatBytes;
+}
+
+bool FitsLevel1(const MatrixView& matrix) { return 2 * Bytes(matrix) <= static_cast<double>(CoreCaches().level1); }
+
 // Read in place if its rows are dense, and otherwise copied a block at a time.
 class LeftMatrix final : public LeftOperand {
  public:
@@ -47,8 +54,7 @@ class RightMatrix final : public RightOperand {
       : matrix_(matrix),
         batch_(batch),
         layout_(matrix.columns, isa),
-        compact_(matrix.row_stride == matrix.columns &&
-                 (layout_.panels() == 1 || matrix.rows * matrix.columns * kFloatBytes <= CoreCaches().level1 / 2)),
+        compact_(matrix.row_stride == matrix.columns && (layout_.panels() == 1 || FitsLevel1(matrix))),
         in_place_(matrix.column_stride == 1 && (compact_ || uses <= 2 * PanelKernels::kTileRows)) {}
 
   const PanelLayout& Layout() const override { return layout_; }
@@ -131,9 +137,9 @@ void MultiplyTiny(const MatrixView& a, const PanelLayout& layout, PanelOf panel_
 }
 
 void MultiplyBatch(const Context& context, const MatrixView& a, const RightOperand& b, float* c, int64_t c_stride,
-                   std::span<const BatchOffsets> batch, const Epilogue& epilogue) {
+                   std::span<const BatchOffsets> batch, const Epilogue& epilogue, const Panels* next = nullptr) {
   Multiply(context, {std::ssize(batch), a.rows, a.columns, LeftMatrix(a, batch, b.Layout().kernels()), b, c, c_stride,
-                     [&](int64_t product) { return ResultOffsets{batch[product].c}; }, epilogue});
+                     [&](int64_t product) { return ResultOffsets{batch[product].c}; }, epilogue, next});
 }
 
 void Pack(const Context& context, const MatrixView& b, Panels& panels) {
@@ -148,8 +154,7 @@ void Pack(const Context& context, const MatrixView& b, Panels& panels) {
 // Whether each block of rows would pack `b` for itself, and a copy of it is no great burden.
 bool RepaysPackingOnce(const MatrixView& a, const MatrixView& b) {
   constexpr int64_t kFewestRows = 192, kLargestCopy = int64_t{64} << 20;
-  const int64_t bytes = b.rows * b.columns * kFloatBytes;
-  return a.rows >= kFewestRows && bytes > CoreCaches().level1 && bytes <= kLargestCopy;
+  return a.rows >= kFewestRows && !FitsLevel1(b) && Bytes(b) <= kLargestCopy;
 }
 
 }  // namespace
@@ -164,7 +169,7 @@ int64_t PackedMatrix::rows() const { return panels_->depth(); }
 int64_t PackedMatrix::columns() const { return panels_->layout().columns(); }
 
 void Gemm(const Context& context, const MatrixView& a, const PackedMatrix& b, float* c, int64_t c_stride,
-          const Epilogue& epilogue) {
+          const Epilogue& epilogue, const PackedMatrix* next) {
   const Panels& panels = b.panels();
   if (IsTiny(a, b.columns())) {
     const auto packed = [&](int64_t panel, IndexRange columns) {
@@ -173,7 +178,8 @@ void Gemm(const Context& context, const MatrixView& a, const PackedMatrix& b, fl
     return MultiplyTiny(a, panels.layout(), packed, c, c_stride, epilogue);
   }
   const BatchOffsets only[1] = {};
-  MultiplyBatch(context, a, PackedOperand(panels), c, c_stride, only, epilogue);
+  MultiplyBatch(context, a, PackedOperand(panels), c, c_stride, only, epilogue,
+                next != nullptr ? &next->panels() : nullptr);
 }
 
 void Gemm(const Context& context, const MatrixView& a, const MatrixView& b, float* c, int64_t c_stride,

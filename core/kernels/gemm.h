@@ -40,9 +40,10 @@ class PackedMatrix {
   std::shared_ptr<const Panels> panels_;
 };
 
-// c = epilogue(a b), where the rows of c are `c_stride` apart. Any size may be 0.
+// c = epilogue(a b), where the rows of c are `c_stride` apart. Any size may be 0. If the caller knows the `next`
+// matrix that it will multiply by, the start of that is fetched while this product ends.
 void Gemm(const Context& context, const MatrixView& a, const PackedMatrix& b, float* c, int64_t c_stride,
-          const Epilogue& epilogue = {});
+          const Epilogue& epilogue = {}, const PackedMatrix* next = nullptr);
 
 // Where each product of a batch finds its operands, in elements from `a.data`, `b.data` and `c`.
 struct BatchOffsets {

@@ -70,7 +70,8 @@ void CheckProduct(Random& random, const Shape& shape) {
   INFO("packed");
   CheckEverywhere(expected, ForSumOf(shape.depth), [&](const Context& context, Isa isa) {
     std::vector<float> c = epilogue.initial();
-    Gemm(context, a.view, PackedMatrix(context, b.view, isa), c.data(), stride, epilogue.For(c));
+    const PackedMatrix next(context, a.view, isa);
+    Gemm(context, a.view, PackedMatrix(context, b.view, isa), c.data(), stride, epilogue.For(c), &next);
     return c;
   });
 }
@@ -101,6 +102,7 @@ TEST_CASE("Gemm takes awkward sizes, any strides, batches, NaN and infinity") {
 TEST_CASE("Gemm adds up blocks along each long side") {
   Random random(3);
   for (Shape shape : {Shape{7, 2100, 70},
+                      {200, 90, 100},
                       {1, 1100, 150},
                       {700, 20, 33},
                       {13, 30, 1500},
