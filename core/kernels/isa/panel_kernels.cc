@@ -76,6 +76,8 @@ void MultiplyTiles(const PanelProduct& product, int64_t begin, int64_t end, Look
           ORTOLAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
             sums[row][vector] = MultiplyAdd(factor, weights[vector], sums[row][vector]);
           }
+          // Or gcc loads all the factors first, and spills sums to make room.
+          if constexpr (kIsa == Isa::kNeon) asm volatile("");
         }
       }
     }
