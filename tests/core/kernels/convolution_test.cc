@@ -147,6 +147,13 @@ TEST_CASE("Convolve takes 3 by 3 filters of many channels, whatever the image an
   }
 }
 
+TEST_CASE("Convolve still has a residual that it overwrote when it meets NaN or infinity") {
+  Random random(9);
+  for (int round = 0; round < 16; ++round) {
+    CheckLayer(random, ForWinograd({Square(5, 3), 32, 32, 1, 1, /*finite=*/false, true, /*sizes_known=*/false}));
+  }
+}
+
 void CheckChain(Random& random, const std::vector<Layer>& layers, int64_t batch) {
   const Layer& first = layers.front();
   const std::vector<float> x =
