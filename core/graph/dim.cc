@@ -49,6 +49,17 @@ std::optional<Dim> Cancel(const Dim& a, const Dim& b) {
   return Algebra::Sum(0, std::move(quotient));
 }
 
+// Whether `dim` is 0 wherever `factor` is.
+bool VanishesWith(const Dim& dim, const Dim& factor) {
+  if (dim == factor || (!dim.known() && Cancel(dim, factor))) return true;
+  const auto vanishes = [&](const auto& atom) {
+    return Algebra::Of(atom) == factor || (atom->kind == Atom::kFloorDivide && VanishesWith(atom->operands[0], factor));
+  };
+  return dim.value() == 0 && std::ranges::all_of(Algebra::Terms(dim), [&](const Dim::Term& term) {
+           return std::ranges::any_of(term.factors, vanishes);
+         });
+}
+
 int64_t FloorDivideIntegers(int64_t a, int64_t b) {
   if (b == -1) return (Dim(a) * -1).value();
   return a / b - static_cast<int64_t>(a % b != 0 && (a < 0) != (b < 0));
@@ -94,7 +105,7 @@ Dim Max(const Dim& a, const Dim& b) {
 
 Dim NonZeroOr(const Dim& a, const Dim& b) {
   if (a == 0) return b;
-  if (a.known() || a == b || b == 0 || ProvablyAbove(a, 0)) return a;
+  if (a.known() || ProvablyAbove(a, 0) || VanishesWith(b, a)) return a;
   const Atom* inner = Algebra::AsAtom(b);
   if (inner != nullptr && inner->kind == Atom::kNonZeroOr && inner->operands[0] == a) return b;
   return Algebra::Function(Atom::kNonZeroOr, a.NonNegative() && b.NonNegative(), {a, b});

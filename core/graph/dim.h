@@ -30,6 +30,7 @@ class Dim {
   int64_t value() const { return constant_; }
   // Whether it is provably at least 0.
   bool NonNegative() const;
+  // Whether it is just as UnknownSize or UnknownInteger gave it.
   bool IsSymbol() const;
 
   friend Dim operator+(const Dim& a, const Dim& b);

@@ -13,8 +13,9 @@ constexpr int64_t kMaxWeight = 48;
 
 constinit std::atomic<int64_t> symbols_made = 0;
 
-Dim NewSymbol(bool non_negative) {
-  return Algebra::Of(std::make_shared<Atom>(Atom{Atom::kSymbol, non_negative, ++symbols_made}));
+Dim NewSymbol(bool non_negative, bool stands_for_expression = false) {
+  const int64_t id = ++symbols_made;
+  return Algebra::Of(std::make_shared<Atom>(Atom{Atom::kSymbol, non_negative, stands_for_expression ? -id : id}));
 }
 
 int64_t Weight(const Dim& dim) {
@@ -51,7 +52,7 @@ Dim Algebra::Sum(int64_t constant, std::vector<Dim::Term> terms) {
   std::erase_if(gathered, [](const Dim::Term& term) { return term.coefficient == 0; });
   Dim sum = constant;
   if (!gathered.empty()) sum.terms_ = std::make_shared<std::vector<Dim::Term>>(std::move(gathered));
-  return Weight(sum) > kMaxWeight ? NewSymbol(sum.NonNegative()) : sum;
+  return Weight(sum) > kMaxWeight ? NewSymbol(sum.NonNegative(), true) : sum;
 }
 
 Dim Algebra::Function(Atom::Kind kind, bool non_negative, std::vector<Dim> operands) {
@@ -84,7 +85,7 @@ bool Dim::NonNegative() const {
 
 bool Dim::IsSymbol() const {
   const Atom* atom = Algebra::AsAtom(*this);
-  return atom != nullptr && atom->kind == Atom::kSymbol;
+  return atom != nullptr && atom->kind == Atom::kSymbol && atom->id > 0;
 }
 
 std::strong_ordering Dim::Compare(const Dim& a, const Dim& b) {

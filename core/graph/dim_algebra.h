@@ -16,7 +16,7 @@ struct Atom {
 
   Kind kind;
   bool non_negative;
-  int64_t id = 0;             // Of a symbol.
+  int64_t id = 0;             // Of a symbol. Negative where it took the place of a large expression.
   std::vector<Dim> operands;  // Two, or for kBroadcast a sorted set.
   int64_t weight = 1;         // The number of atoms in it, itself included.
 };

@@ -129,10 +129,10 @@ Tensor Scatter(const Tensor& values, const Tensor& indices, const Shape& shape) 
   const size_t size = SizeOf(values.type());
   Require(count * size <= kMaxSparseBytes, "as a dense tensor it exceeds the limit of {}", ByteCount{kMaxSparseBytes});
   const bool flat = indices.rank() == 1;
-  Require(indices.shape() == (flat ? Shape{values.size()} : Shape{values.size(), rank}),
+  Require(flat ? indices.size() == values.size() : indices.shape() == Shape{values.size(), rank},
           "its indices {} do not fit its values {}", indices, values);
   const std::vector<int64_t> positions = ToIntegers(indices);
-  const Shape extents = flat ? Shape{count} : shape;
+  const std::span<const int64_t> extents = flat ? std::span(&count, 1) : std::span<const int64_t>(shape);
   Tensor dense(values.type(), shape);
   const bool strings = values.type() == DataType::kString;
   if (!strings) std::fill_n(dense.raw(), dense.bytes(), std::byte{0});

@@ -13,15 +13,6 @@ constexpr size_t kAlwaysKept = size_t{32} << 20;
 // Keeps placing cheap where a Loop has left thousands of gaps.
 constexpr size_t kGapsSearched = 64;
 
-// AddressSanitizer sees an overrun only where each block comes from the heap.
-#if defined(__SANITIZE_ADDRESS__)
-constexpr bool kSanitized = true;
-#elif defined(__has_feature)
-constexpr bool kSanitized = __has_feature(address_sanitizer);
-#else
-constexpr bool kSanitized = false;
-#endif
-
 size_t Padded(size_t bytes) { return (std::max<size_t>(bytes, 1) + kAlignment - 1) / kAlignment * kAlignment; }
 
 }  // namespace
@@ -91,7 +82,7 @@ void Arena::Vacate(size_t offset, size_t size) noexcept {
 
 void Arena::Settle() noexcept {
   const size_t peak = recent_peaks_[runs_++ % recent_peaks_.size()] = std::exchange(peak_, 0);
-  if (kSanitized || (peak <= capacity_ && capacity_ <= kAlwaysKept)) return;
+  if (kKeepsNothing || (peak <= capacity_ && capacity_ <= kAlwaysKept)) return;
   size_t highest = 0, second = 0;
   for (const size_t each : recent_peaks_) {
     second = std::max(second, std::min(highest, each));

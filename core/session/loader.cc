@@ -95,7 +95,8 @@ void Transform(const SessionOptions& options, const Context& context, Loaded& lo
 
 std::vector<std::string> AvailableProviders() { return {std::string(CpuProvider::kName)}; }
 
-Loaded Load(Env& env, const ModelSource& source, const SessionOptions& options, StopToken& stop, Graph& graph) {
+Loaded Load(Env& env, const ModelSource& source, const SessionOptions& options, StopToken& stop, Graph& graph,
+            void (*after_reading)(Graph&)) {
   Require(options.threads >= 0, "the number of threads cannot be {}", options.threads);
   const Logger logger(options.log_severity.value_or(env.logger().threshold()));
   const Isa isa = ActiveIsa();
@@ -107,6 +108,7 @@ Loaded Load(Env& env, const ModelSource& source, const SessionOptions& options, 
     try {
       Signature& signature = loaded.signature = ReadModel(source, graph, context);
       for (size_t i = 0; i < graph.inputs.size(); ++i) FixFreeAxes(options, signature.inputs[i], *graph.inputs[i]);
+      if (after_reading != nullptr) after_reading(graph);
       Transform(options, context, loaded, graph);
       for (size_t i = 0; i < graph.outputs().size(); ++i)
         DeclareIfUndeclared(signature.outputs[i], graph.outputs()[i]->info);

@@ -23,6 +23,8 @@ struct Loaded {
 };
 
 // Takes a model the whole way from its source to a graph that is ready to be planned.
-Loaded Load(Env& env, const ModelSource& source, const SessionOptions& options, StopToken& stop, Graph& graph);
+// `after_reading` sees the graph as the file has it.
+Loaded Load(Env& env, const ModelSource& source, const SessionOptions& options, StopToken& stop, Graph& graph,
+            void (*after_reading)(Graph&) = nullptr);
 
 }  // namespace ortolan
