@@ -1,20 +1,123 @@
 """Ortolan runs ONNX models, with the API of onnxruntime."""
 
-from . import _core
+import importlib
+from types import ModuleType
+
+from . import _core, _errors, _image_decoder  # noqa: F401
 from ._custom_ops import custom_op
+from ._devices import OrtArenaCfg, OrtDevice, OrtEpDevice, OrtHardwareDevice, OrtMemoryInfo
+from ._enums import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    OrtAllocatorType,
+    OrtDeviceMemoryType,
+    OrtDeviceVendorId,
+    OrtExecutionProviderDevicePolicy,
+    OrtHardwareDeviceType,
+    OrtMemoryInfoDeviceType,
+    OrtMemType,
+    OrtSparseFormat,
+)
+from ._environment import (
+    create_and_register_allocator,
+    create_and_register_allocator_v2,
+    disable_telemetry_events,
+    enable_telemetry_events,
+    get_build_info,
+    get_version_string,
+    has_collective_ops,
+    preload_dlls,
+    print_debug_info,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+    set_global_thread_pool_sizes,
+    set_seed,
+)
 from ._errors import (
     Error,
     Fail,
     InvalidArgument,
     InvalidGraph,
     InvalidProtobuf,
+    ModelLoadCanceled,
     NoSuchFile,
-    NotImplemented,
     OutOfMemory,
 )
+from ._errors import NotImplemented as NotImplemented  # Not in __all__, where it would hide the builtin.
+from ._io_binding import IOBinding
 from ._loading import describe_graph
 from ._metadata import ModelMetadata, NodeArg
-from ._options import GraphOptimizationLevel, RunOptions, SessionOptions
+from ._options import RunOptions, SessionOptions
+from ._ort_value import OrtValue, copy_tensors
+from ._providers import get_all_providers, get_available_providers, get_device, get_ep_devices
+from ._replace import replace_onnxruntime
 from ._session import InferenceSession
+from ._sparse import SparseTensor
 
+__all__ = [
+    "Error",
+    "ExecutionMode",
+    "ExecutionOrder",
+    "Fail",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "InvalidArgument",
+    "InvalidGraph",
+    "InvalidProtobuf",
+    "ModelLoadCanceled",
+    "ModelMetadata",
+    "NoSuchFile",
+    "NodeArg",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
+    "OrtDevice",
+    "OrtDeviceMemoryType",
+    "OrtDeviceVendorId",
+    "OrtEpDevice",
+    "OrtExecutionProviderDevicePolicy",
+    "OrtHardwareDevice",
+    "OrtHardwareDeviceType",
+    "OrtMemType",
+    "OrtMemoryInfo",
+    "OrtMemoryInfoDeviceType",
+    "OrtSparseFormat",
+    "OrtValue",
+    "OutOfMemory",
+    "RunOptions",
+    "SessionOptions",
+    "SparseTensor",
+    "copy_tensors",
+    "create_and_register_allocator",
+    "create_and_register_allocator_v2",
+    "custom_op",
+    "describe_graph",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_build_info",
+    "get_device",
+    "get_ep_devices",
+    "get_version_string",
+    "has_collective_ops",
+    "preload_dlls",
+    "print_debug_info",
+    "replace_onnxruntime",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "set_global_thread_pool_sizes",
+    "set_seed",
+]
 __version__ = _core.VERSION
+
+# Pickles and tracebacks name these classes, and should not depend on where they are defined.
+for _class in (InferenceSession, RunOptions, SessionOptions, ModelLoadCanceled, *_errors.CLASSES_BY_CODE):
+    _class.__module__ = __name__
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in ("backend", "capi"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

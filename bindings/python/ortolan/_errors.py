@@ -1,5 +1,8 @@
 """The exceptions, under onnxruntime's names."""
 
+import operator
+from typing import SupportsIndex
+
 
 class Error(Exception):
     """The base of all of Ortolan's exceptions."""
@@ -29,9 +32,51 @@ class NotImplemented(Error):
     """The model or the call needs something that Ortolan lacks."""
 
 
+Unsupported = NotImplemented  # Under its own name, readers and linters would take it for the builtin.
+
+
+class ModelLoadCanceled(Fail):
+    """The load was ended through SessionOptions.set_load_cancellation_flag."""
+
+
+class MissingConfigEntry(Error, RuntimeError):
+    """The options have no config entry with that key."""
+
+
 class OutOfMemory(Fail, MemoryError):
     """A tensor is too large for the memory that is free."""
 
 
+# Ortolan never raises these, but clients name them in `except` clauses.
+class DeviceReset(Error): ...
+
+
+class EngineError(Error): ...
+
+
+class EPFail(Error): ...
+
+
+class ModelLoaded(Error): ...
+
+
+class ModelRequiresCompilation(Error): ...
+
+
+class NoModel(Error): ...
+
+
+class NotFound(Error): ...
+
+
+class RuntimeException(Error): ...
+
+
 # In the order of the core's ErrorCode.
 CLASSES_BY_CODE = (Fail, InvalidArgument, NoSuchFile, InvalidProtobuf, InvalidGraph, NotImplemented, OutOfMemory, Fail)
+
+
+def require_int(value: object, what: str, low: int, high: int) -> int:
+    if not isinstance(value, SupportsIndex) or not low <= (number := operator.index(value)) <= high:
+        raise InvalidArgument(f"{what} must be a whole number from {low} to {high}, got {value!r}")
+    return number

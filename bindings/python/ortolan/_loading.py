@@ -1,36 +1,105 @@
 """Turns a model and its options into the core's request to load it."""
 
 import os
-from typing import TypeAlias
+import warnings
+from collections.abc import Iterable
+from typing import Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
 from . import _core
 from ._custom_ops import REGISTRY
+from ._enums import GraphOptimizationLevel
+from ._errors import Fail, InvalidArgument, require_int
 from ._options import SessionOptions
-from ._types import Array
 
-Model: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
+
+@runtime_checkable
+class ModelProto(Protocol):
+    def SerializeToString(self) -> bytes: ...
+
+
+Model: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
+# An absolute path, or the model's bytes.
+Source: TypeAlias = str | bytes
+
+DATA_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
+# With these, onnxruntime trades accuracy for speed or refuses a model.
+_KEYS_THAT_CHANGE_RESULTS = (
+    "mlas.enable_gemm_fastmath_arm64_bfloat16",
+    "optimization.enable_cast_chain_elimination",
+    "optimization.enable_gelu_approximation",
+    "session.disable_cpu_ep_fallback",
+    "session.enable_quant_qdq_cleanup",
+    "session.qdq_matmulnbits_accuracy_level",
+    "session.set_denormal_as_zero",
+    "session.strict_shape_type_inference",
+)
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    """Unlike os.path.abspath it keeps "..", whose meaning depends on the links before it."""
+    text = os.fsdecode(path)
+    return text if not text or os.path.isabs(text) else os.path.join(os.getcwd(), text)
+
+
+def source_of(model: Model) -> Source:
+    if isinstance(model, str | os.PathLike):
+        return absolute(model)
+    if isinstance(model, bytes | bytearray | memoryview):
+        return bytes(model)
+    if isinstance(model, ModelProto):
+        return model.SerializeToString()
+    raise TypeError(f"a model must be a path, bytes or an onnx.ModelProto, got {type(model).__name__}")
+
+
+def checked(options: object) -> SessionOptions:
+    if options is None:
+        return SessionOptions()
+    if not isinstance(options, SessionOptions):
+        kind = type(options)
+        raise TypeError(f"the options must be ortolan.SessionOptions, got {kind.__module__}.{kind.__name__}")
+    if options.graph_optimization_level not in list(GraphOptimizationLevel):
+        raise InvalidArgument(f"{options.graph_optimization_level!r} is not a GraphOptimizationLevel")
+    for key in _KEYS_THAT_CHANGE_RESULTS:
+        if str(options._config.get(key, "0")) != "0":
+            warnings.warn(
+                f"the config entry {key} has no effect, so results may differ from onnxruntime's", stacklevel=3
+            )
+    return options
 
 
 class Request:
     """What src/loading.cc reads."""
 
-    def __init__(self, model: Model, options: SessionOptions) -> None:
-        self.model = os.fspath(model) if isinstance(model, str | os.PathLike) else np.frombuffer(model, np.uint8)
-        self.data_folder: str | None = None
-        self.external_data: dict[str, Array] = {}
-        self.initializers: dict[str, Array] = {}
-        self.threads = options.intra_op_num_threads
+    def __init__(self, source: Source, options: SessionOptions, providers: Iterable[str], stop: _core.StopFlag) -> None:
+        self.model = os.fsencode(source) if isinstance(source, str) else np.frombuffer(source, np.uint8)
+        folder = options._config.get(DATA_FOLDER_KEY)
+        self.data_folder = os.fsencode(folder) if folder else None
+        self.external_data = options._external_data
+        self.initializers = options._initializers
+        # To onnxruntime, as here, a negative number is the default.
+        self.threads = max(0, require_int(options.intra_op_num_threads, "intra_op_num_threads", -(2**31), 2**31 - 1))
         self.optimization = int(options.graph_optimization_level)
-        self.log_severity = options.log_severity_level
-        self.providers: list[str] = []
-        self.sizes_by_name: dict[str, int] = {}
-        self.sizes_by_denotation: dict[str, int] = {}
+        self.log_severity = require_int(options.log_severity_level, "log_severity_level", -1, 4)
+        self.providers = list(providers)
+        self.sizes_by_name = options._sizes_by_name
+        self.sizes_by_denotation = options._sizes_by_denotation
         self.operators = dict(REGISTRY)
-        self.stop = _core.StopFlag()
+        self.stop = stop
+
+
+def require_unchanged(files: Iterable["_core.Stamp"]) -> None:
+    for path, size, modified_ns in files:
+        try:
+            now = os.stat(path)
+        except OSError as error:
+            raise Fail(f'cannot rebuild the session from "{os.fsdecode(path)}": {error.strerror}') from None
+        if (now.st_size, now.st_mtime_ns) != (size, modified_ns):
+            raise Fail(f'cannot rebuild the session: "{os.fsdecode(path)}" has changed since it was loaded')
 
 
 def describe_graph(model: Model, options: SessionOptions | None = None) -> str:
     """The graph that a session with these options would run, one line for each node."""
-    return _core.describe_graph(Request(model, options or SessionOptions()))
+    options = checked(options)
+    return _core.describe_graph(Request(source_of(model), options, options._providers, options._stop))

@@ -1,36 +1,158 @@
-"""The session."""
+"""The ways to run a session."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from . import _core
-from ._loading import Model, Request
-from ._metadata import ModelMetadata, NodeArg
-from ._options import RunOptions, SessionOptions
+from ._devices import CPU_MEMORY, OrtDevice, OrtEpDevice, OrtMemoryInfo, require_cpu
+from ._errors import InvalidArgument
+from ._io_binding import IOBinding
+from ._options import RunOptions
+from ._ort_value import OrtValue
+from ._providers import get_ep_devices
+from ._session_base import SessionBase
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from ._background import Job
+
+Names: TypeAlias = Sequence[str] | None
+Feed: TypeAlias = Mapping[str, Any]
+UserData = TypeVar("UserData")
 
 
-class InferenceSession:
+class InferenceSession(SessionBase):
     """A model, ready to run. Any number of threads may use it at once."""
 
-    def __init__(self, path_or_bytes: Model, sess_options: SessionOptions | None = None, **kwargs: object) -> None:
-        request = Request(path_or_bytes, sess_options or SessionOptions())
-        self._operators = request.operators
-        self._sess = _core.Session(request)
+    def run(self, output_names: Names, input_feed: Feed, run_options: RunOptions | None = None) -> list[Any]:
+        """Returns the named outputs, or all of them for None or an empty list."""
+        if run_options is None and self._run_profiler is None:
+            return self._sess.run(output_names, input_feed, self._custom_operators, None, None)
+        return self.__run_until(_stop_flag(run_options), output_names, input_feed)
 
-    def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
-    ) -> list[Any]:
-        stop = None if run_options is None else run_options._stop
-        return self._sess.run(output_names, input_feed, self._operators, stop, None)
+    def run_async(
+        self,
+        output_names: Names,
+        input_feed: Feed,
+        callback: Callable[[list[Any], UserData, str], object],
+        user_data: UserData,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Returns at once. Another thread then calls `callback(outputs, user_data, error)`, with "" for no error."""
 
-    def get_inputs(self) -> list[NodeArg]:
-        return [NodeArg(*port[:3]) for port in self._sess.inputs() if not port[3]]
+        def report(future: "Future[list[Any]]") -> None:
+            if (error := future.exception()) is None:
+                callback(future.result(), user_data, "")
+            else:
+                callback([], user_data, str(error) or type(error).__name__)
 
-    def get_outputs(self) -> list[NodeArg]:
-        return [NodeArg(*port[:3]) for port in self._sess.outputs()]
+        required = [port.name for port in self._inputs_meta if not port.type.startswith("optional")]
+        if missing := [name for name in required if name not in input_feed]:
+            raise InvalidArgument(f"the inputs {missing} are missing from those given, {list(input_feed)}")
+        job = self.__job(output_names, input_feed, run_options)
+        job.future.add_done_callback(report)
+        job.start()
 
-    def get_modelmeta(self) -> ModelMetadata:
-        return ModelMetadata(**self._sess.metadata())
+    async def arun(self, output_names: Names, input_feed: Feed, run_options: RunOptions | None = None) -> list[Any]:
+        """`run` for asyncio. Cancelling the task stops the run."""
+        import asyncio
 
-    def get_providers(self) -> list[str]:
-        return self._sess.providers()
+        job = self.__job(output_names, input_feed, run_options)
+        job.start()
+        try:
+            return await asyncio.wrap_future(job.future)
+        finally:
+            job.stop.set = True
+
+    def run_with_ort_values(
+        self, output_names: Names, input_dict_ort_values: Feed, run_options: RunOptions | None = None
+    ) -> list[OrtValue]:
+        results = self.__run_until(_stop_flag(run_options), output_names, input_dict_ort_values)
+        types = {port.name: port.type for port in self._outputs_meta}
+        names = output_names or [port.name for port in self._outputs_meta]
+        return [OrtValue(result, _type=types[name]) for name, result in zip(names, results, strict=True)]
+
+    def run_with_ortvaluevector(
+        self,
+        run_options: RunOptions | None,
+        feed_names: Sequence[str],
+        feeds: Sequence[OrtValue],
+        fetch_names: Sequence[str],
+        fetches: list[OrtValue],
+        fetch_devices: Sequence[OrtDevice],
+    ) -> None:
+        """Writes into the values of `fetches`, or fills it if it is empty."""
+        for device in fetch_devices:
+            require_cpu(device._name)
+        binding = self.io_binding()
+        for name, value in zip(feed_names, feeds, strict=True):
+            binding.bind_ortvalue_input(name, value)
+        for name, value in zip(fetch_names, fetches or [OrtValue(None)] * len(fetch_names), strict=True):
+            binding.bind_ortvalue_output(name, value)
+        self.run_with_iobinding(binding, run_options)
+        fetches[:] = binding.get_outputs()
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        if iobinding._session is not self:
+            raise InvalidArgument("the IOBinding belongs to another session")
+        iobinding._run(run_options)
+
+    def create_ortvalue_from_shape_and_type(
+        self, shape: Sequence[int], element_type: Any, device_type: str, device_id: int = 0, vendor_id: int = -1
+    ) -> OrtValue:
+        return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type, device_id, vendor_id)
+
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [CPU_MEMORY] * len(self._inputs_meta)
+
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [CPU_MEMORY] * len(self._outputs_meta)
+
+    def get_input_epdevices(self) -> list[OrtEpDevice]:
+        return get_ep_devices()[-1:] * len(self._inputs_meta)
+
+    def get_tuning_results(self) -> list[dict[str, Any]]:
+        """Nothing is tuned at run time."""
+        return []
+
+    def set_tuning_results(self, results: Sequence[object], *, error_on_invalid: bool = False) -> None:
+        if results and error_on_invalid:
+            raise InvalidArgument("no provider takes tuning results")
+
+    def set_ep_dynamic_options(self, options: Mapping[str, str]) -> None:
+        """No provider has any."""
+
+    def release_captured_graph(self, graph_annotation_id: int = 0) -> None:
+        """No provider captures graphs."""
+
+    def enable_fallback(self) -> None:
+        """A failed run is never tried again on another provider."""
+
+    def disable_fallback(self) -> None:
+        """A failed run is never tried again on another provider."""
+
+    def __run_until(self, stop: _core.StopFlag | None, names: Names, feed: Feed) -> list[Any]:
+        if (profiler := self._run_profiler) is None:
+            return self._sess.run(names, feed, self._custom_operators, stop, None)
+        with profiler.span("model_run") as steps:
+            return self._sess.run(names, feed, self._custom_operators, stop, steps)
+
+    def __job(self, names: Names, feed: Feed, options: RunOptions | None) -> "Job":
+        from ._background import Job
+
+        _stop_flag(options)
+        # The caller may reuse its containers at once.
+        names, feed = names[:] if isinstance(names, list) else names, dict(feed)
+        return Job(lambda stop: self.__run_until(stop, names, feed), options)
+
+
+def _stop_flag(options: object) -> _core.StopFlag | None:
+    if options is None:
+        return None
+    if not isinstance(options, RunOptions):
+        raise TypeError(f"run_options must be ortolan.RunOptions, got {type(options).__name__}")
+    return options._stop

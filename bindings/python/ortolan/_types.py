@@ -50,7 +50,9 @@ _ML_TYPES = {
 }
 NAMES = dict(enumerate([*_NUMPY_TYPES, *_ML_TYPES], start=1))
 NUMBERS = {name: number for number, name in NAMES.items()}
-_NUMBERS_BY_DTYPE = {dtype: NUMBERS[name] for name, dtype in (_NUMPY_TYPES | _ML_TYPES).items()}
+# onnxruntime packs these types, where Ortolan and ml_dtypes give each element a byte.
+PACKED_BITS = {"uint4": 4, "int4": 4, "float4e2m1": 4, "uint2": 2, "int2": 2, "float6e2m3": 6, "float6e3m2": 6}
+ONNX_NAMES = {dtype: name for name, dtype in (_NUMPY_TYPES | _ML_TYPES).items()}
 
 
 def dtype_of(element_type: Any) -> np.dtype[Any]:
@@ -63,19 +65,31 @@ def dtype_of(element_type: Any) -> np.dtype[Any]:
         return np.dtype(_NUMPY_TYPES[name])
     import ml_dtypes
 
-    return np.dtype(getattr(ml_dtypes, _ML_TYPES[name]))
+    scalar_type: type[np.generic] = getattr(ml_dtypes, _ML_TYPES[name])
+    return np.dtype(scalar_type)
+
+
+def name_of(dtype: np.dtype[Any]) -> str:
+    if (name := ONNX_NAMES.get(dtype_of(dtype).name)) is None:
+        raise InvalidArgument(f"ONNX has no element type like {dtype}")
+    return name
 
 
 def number_of(dtype: np.dtype[Any]) -> int:
-    if (number := _NUMBERS_BY_DTYPE.get(dtype_of(dtype).name)) is None:
-        raise InvalidArgument(f"ONNX has no element type like {dtype}")
-    return number
+    return NUMBERS[name_of(dtype)]
+
+
+def dense(array: object) -> Array:
+    """The array itself if the core can borrow its memory, and otherwise a copy that it can."""
+    found = np.asarray(array)
+    return np.require(found, dtype_of(number_of(found.dtype)), ["C_CONTIGUOUS", "ALIGNED"])
 
 
 class Wrapper:
-    """The base of objects that stand for a value, which they hold in `_value`."""
+    """The base of objects that stand for a value."""
 
-    _value: Any
+    def _unwrap(self) -> object:
+        raise NotImplementedError
 
 
 def plain_input(value: object, declared: str, name: str) -> Plain:
@@ -87,8 +101,8 @@ def plain_input(value: object, declared: str, name: str) -> Plain:
 
 def plain(value: object, declared: str = "") -> Plain:
     """`declared`, as in "seq(tensor(float))", gives a type to Python's lists and numbers. Arrays keep their own."""
-    if isinstance(value, Wrapper):
-        value = value._value
+    while isinstance(value, Wrapper):
+        value = value._unwrap()
     if value is None or isinstance(value, np.ndarray):
         return value
     kind, _, inner = declared.removesuffix(")").partition("(")

@@ -1,4 +1,5 @@
 #include "arrays.h"
+#include "dlpack.h"
 #include "loading.h"
 #include "session.h"
 #include "text.h"
@@ -34,6 +35,8 @@ void Bind(nb::module_& module) {
   BindSession(module);
   module.def("describe_graph", Describe);
   module.def("available_providers", ListProviders);
+  module.def("dlpack_type_code", [](const nb::capsule& tensor) { return DlpackTypeCode(tensor); });
+  module.def("set_dlpack_type_code", [](const nb::capsule& tensor, uint8_t code) { DlpackTypeCode(tensor) = code; });
   module.def("set_log_severity", SetLogSeverity);
 }
 

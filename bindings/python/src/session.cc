@@ -12,11 +12,11 @@ using Handle = Host::Handle;
 nb::handle to_plain;
 
 void Construct(Handle* self, nb::handle request) {
-  std::optional<Handle> loaded;  // The host must know of the session before the crossing ends.
+  std::shared_ptr<const Session> loaded;
   Load(request, [&](const auto& env, const auto& source, const auto& options, StopToken& stop) {
-    loaded.emplace(TheHost(), std::make_shared<const Session>(env, source, options, stop));
+    loaded = std::make_shared<const Session>(env, source, options, stop);
   });
-  new (self) Handle(TheHost(), loaded.value().Get());
+  new (self) Handle(TheHost(), std::move(loaded));
 }
 
 Value BorrowInput(const Port& port, nb::handle given, Lenders& lenders) {
@@ -115,7 +115,9 @@ nb::dict DescribeMetadata(const Metadata& metadata) {
 
 nb::list DescribeFiles(const std::vector<File::Stamp>& files) {
   nb::list list;
-  for (const File::Stamp& file : files) list.append(nb::make_tuple(ToStr(file.path), file.size, file.modified_ns));
+  for (const File::Stamp& file : files) {
+    list.append(nb::make_tuple(nb::bytes(file.path.data(), file.path.size()), file.size, file.modified_ns));
+  }
   return list;
 }
 

@@ -33,7 +33,11 @@ inline std::string ToText(nb::handle object) {
     const auto* characters = static_cast<const char*>(PyUnicode_DATA(object.ptr()));
     return {characters, static_cast<size_t>(PyUnicode_GET_LENGTH(object.ptr()))};
   }
-  return ToText(Checked(PyUnicode_AsEncodedString(object.ptr(), "utf-8", "surrogateescape")));
+  const nb::object encoded = nb::steal(PyUnicode_AsEncodedString(object.ptr(), "utf-8", "surrogateescape"));
+  if (encoded.is_valid()) return ToText(encoded);
+  if (PyErr_ExceptionMatches(PyExc_UnicodeError) == 0) throw nb::python_error();
+  PyErr_Clear();
+  Refuse("a str holds a lone surrogate, which UTF-8 cannot encode");
 }
 
 }  // namespace ortolan::python

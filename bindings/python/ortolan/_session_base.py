@@ -1,0 +1,173 @@
+"""How a session is loaded, rebuilt, pickled and copied, and what it tells of its model."""
+
+import copy
+import os
+from contextlib import nullcontext
+from typing import Any, Self
+
+from . import _core
+from ._errors import Fail, ModelLoadCanceled
+from ._loading import DATA_FOLDER_KEY, Model, Request, Source, absolute, checked, require_unchanged, source_of
+from ._metadata import ModelMetadata, NodeArg
+from ._options import SessionOptions
+from ._pickling import require_known_version, versioned
+from ._profiler import Profiler
+from ._providers import Choice, ProviderOptions, Providers, choose
+
+
+class SessionBase:
+    # Slots keep these apart from the attributes that users add, which a pickle carries as they are. Clients of
+    # onnxruntime read several of them by these names.
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_custom_operators",
+        "_inputs_meta",
+        "_model_meta",
+        "_model_path",
+        "_model_source",
+        "_outputs_meta",
+        "_overridable_initializers",
+        "_profiling_start_time_ns",
+        "_provider_choice",
+        "_providers",
+        "_run_profiler",
+        "_sess",
+        "_sess_options",
+    )
+
+    _run_profiler: Profiler | None
+
+    def __init__(
+        self,
+        path_or_bytes: Model,
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: ProviderOptions | None = None,
+        **kwargs: object,
+    ) -> None:
+        given = checked(sess_options)
+        options = copy.copy(given)
+        if folder := options._config.get(DATA_FOLDER_KEY):
+            options._config[DATA_FOLDER_KEY] = absolute(folder)
+        choice = choose(providers, provider_options) if providers else choose(list(options._providers.items()), None)
+        self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
+        try:
+            self.__load(source_of(path_or_bytes), options, choice, given._stop)
+        except Fail:
+            if given._stop.set:
+                raise ModelLoadCanceled("the load was canceled through its options") from None
+            raise
+
+    def get_inputs(self) -> list[NodeArg]:
+        """Those without an initial value."""
+        return list(self._inputs_meta)
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that have an initial value, and so may be left out."""
+        return list(self._overridable_initializers)
+
+    def get_outputs(self) -> list[NodeArg]:
+        return list(self._outputs_meta)
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return self._model_meta
+
+    def get_session_options(self) -> SessionOptions:
+        return self._sess_options
+
+    def get_providers(self) -> list[str]:
+        return list(self._providers)
+
+    def get_provider_options(self) -> Choice:
+        return {name: dict(self._provider_choice.get(name, {})) for name in self._providers}
+
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
+    ) -> None:
+        """Loads the model again. If that fails, the session stays as it was."""
+        self.__rebuild(self._model_source, self._sess.files(), self._sess_options, choose(providers, provider_options))
+
+    def end_profiling(self) -> str:
+        """Writes the profile and returns its path, or "" if none is being recorded."""
+        profiler, self._run_profiler = self._run_profiler, None
+        return "" if profiler is None else profiler.end()
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._profiling_start_time_ns
+
+    @property
+    def _model_bytes(self) -> bytes | None:
+        return self._model_source if isinstance(self._model_source, bytes) else None
+
+    def __load(self, source: Source, options: SessionOptions, choice: Choice, stop: _core.StopFlag) -> None:
+        request = Request(source, options, choice, stop)
+        profiler = Profiler(options.profile_file_prefix) if options.enable_profiling else None
+        with profiler.span("session_initialization") if profiler else nullcontext():
+            self._sess = _core.Session(request)
+        self._model_source, self._sess_options, self._provider_choice, self._custom_operators = (
+            source,
+            options,
+            choice,
+            request.operators,
+        )
+        self._run_profiler = profiler
+        self._profiling_start_time_ns = profiler.start_time_ns if profiler else 0
+        inputs = self._sess.inputs()
+        self._inputs_meta = [NodeArg(*port[:3]) for port in inputs if not port[3]]
+        self._overridable_initializers = [NodeArg(*port[:3]) for port in inputs if port[3]]
+        self._outputs_meta = [NodeArg(*port[:3]) for port in self._sess.outputs()]
+        self._model_meta = ModelMetadata(**self._sess.metadata())
+        self._providers = self._sess.providers()
+
+    def __rebuild(self, source: Source, files: list["_core.Stamp"], options: SessionOptions, choice: Choice) -> None:
+        require_unchanged(files)
+        self.__load(source, options, choice, _core.StopFlag())
+        require_unchanged(files)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return versioned(
+            source=self._model_source,
+            given_path=self._model_path,
+            files=self._sess.files(),
+            options=self._sess_options,
+            providers=self._provider_choice,
+            attributes=vars(self),
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        require_known_version(state)
+        self._model_path = state["given_path"]
+        choice = choose(list(state["providers"].items()), None)
+        self.__rebuild(state["source"], state["files"], state["options"], choice)
+        vars(self).update(state["attributes"])
+
+    def __copy__(self) -> Self:
+        """The loaded model never changes, so copies share it."""
+        twin = object.__new__(type(self))
+        for name in SessionBase.__slots__:
+            if not name.startswith("__"):
+                setattr(twin, name, getattr(self, name))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        twin = memo[id(self)] = self.__copy__()
+        twin._sess_options = copy.copy(self._sess_options)
+        twin._model_meta = copy.deepcopy(self._model_meta)
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
+
+    def __repr__(self) -> str:
+        if not hasattr(self, "_providers"):
+            return f"{type(self).__name__}(not loaded)"
+        model = repr(self._model_path) if self._model_path else f"<{len(self._model_source)} bytes>"
+        inputs, outputs = _summary(self._inputs_meta), _summary(self._outputs_meta)
+        return f"{type(self).__name__}({model}, inputs={inputs}, outputs={outputs}, providers={self._providers})"
+
+
+def _summary(ports: list[NodeArg]) -> str:
+    def shape(port: NodeArg) -> str:
+        return f"[{', '.join('?' if size is None else str(size) for size in port.shape)}]" if port.shape else ""
+
+    return "{" + ", ".join(f"{port.name!r}: {port.type}{shape(port)}" for port in ports) + "}"
