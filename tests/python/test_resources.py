@@ -1,0 +1,73 @@
+"""What the package costs a process: imports, memory, threads and idle time. Each is measured in a new one."""
+
+import pytest
+
+from processes import output_of
+from small_models import affine
+
+PRELUDE = """
+import gc, os, time
+import numpy as np
+import ortolan
+
+def megabytes():
+    gc.collect()
+    return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE") >> 20
+
+def threads():
+    return len(os.listdir("/proc/self/task"))
+
+def used(threads=2):
+    session = ortolan.InferenceSession("model.onnx", ortolan.SessionOptions(intra_op_num_threads=threads))
+    session.run(None, FEED)
+    return session
+
+FEED = {"x": np.ones((64, 512), np.float32)}
+"""
+
+
+@pytest.fixture
+def measure(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(affine(512).SerializeToString())
+    # AddressSanitizer would otherwise keep what is freed.
+    no_quarantine = {"ASAN_OPTIONS": "quarantine_size_mb=0:detect_leaks=0"}
+    return lambda *lines: float(output_of(PRELUDE + "\n".join(lines), cwd=tmp_path, **no_quarantine))
+
+
+def test_import_needs_only_numpy():
+    code = """
+        import sys, numpy
+        before = set(sys.modules)
+        import ortolan
+        packages = {name.partition(".")[0] for name in set(sys.modules) - before}
+        print(*sorted(packages - (sys.stdlib_module_names - {"asyncio", "concurrent", "logging"})))
+    """
+    assert output_of(code) == "ortolan"
+
+
+@pytest.mark.parametrize(("resource", "limit"), [("megabytes", 30), ("threads", 1)])
+def test_sessions_come_and_go_without_growth(measure, resource, limit):
+    cycle = "for _ in range({}): used()"
+    assert measure(cycle.format(10), f"n = {resource}()", cycle.format(100), f"print({resource}() - n)") < limit
+
+
+def test_memory_returns_after_a_large_input(measure):
+    held = measure(
+        "session = used(); before = megabytes()",
+        "session.run(None, {'x': np.ones((1 << 16, 512), np.float32)})",
+        "for _ in range(100):",
+        "    session.run(None, FEED); time.sleep(0.02)",
+        "    if megabytes() - before < 32: break",
+        "print(megabytes() - before)",
+    )
+    assert held < 32
+
+
+def test_idle_after_a_run(measure):
+    wait = "time.sleep(0.2)"
+    assert measure("s = used()", wait, "t = time.process_time()", wait, "print(time.process_time() - t)") < 0.02
+
+
+def test_one_cpu_means_no_pool(measure):
+    confine = "os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})"
+    assert measure(confine, "before = threads(); session = used(0)", "print(threads() - before)") == 0
