@@ -1,0 +1,61 @@
+#pragma once
+
+// Decision trees in the one form that a Forest is built from.
+
+#include <bit>
+#include <cstdint>
+#include <type_traits>
+#include <vector>
+
+namespace ortolan {
+
+// A split or a leaf. Several splits may share a child.
+struct TreeNode {
+  double threshold = 0;  // Never NaN.
+  uint32_t feature = 0;
+  uint32_t below = 0, above = 0;  // A split's children, or the range of a leaf's votes.
+  bool leaf = false;
+  bool inclusive = false;      // The threshold itself counts as above.
+  bool missing_above = false;  // So does NaN.
+};
+
+struct Vote {
+  uint32_t target;
+  double weight;
+};
+
+// Every index is in range.
+struct Trees {
+  enum class Aggregate : uint8_t { kAverage, kSum, kMin, kMax };
+
+  static constexpr int64_t kMaxNodes = 1 << 28;
+
+  std::vector<TreeNode> nodes;
+  std::vector<uint32_t> roots;
+  std::vector<Vote> votes;
+  int64_t targets = 1;
+  Aggregate aggregate = Aggregate::kSum;
+  std::vector<double> bases;  // Added to the first targets, at the end.
+};
+
+// Features are compared as unsigned integers of the same order, where NaN can take either end.
+template <class Real>
+using OrderKey = std::conditional_t<sizeof(Real) == 4, uint32_t, uint64_t>;
+
+template <class Real>
+OrderKey<Real> KeyOf(Real value) {
+  using Key = OrderKey<Real>;
+  constexpr int kSignBit = 8 * sizeof(Key) - 1;
+  const auto bits = std::bit_cast<Key>(value + 0);  // The sum turns -0 into 0.
+  return bits ^ (-(bits >> kSignBit) | Key{1} << kSignBit);
+}
+
+// The highest key that goes below.
+template <class Real>
+OrderKey<Real> ThresholdKey(const TreeNode& split) {
+  const auto nearest = static_cast<Real>(split.threshold);
+  if (nearest > split.threshold || (nearest == split.threshold && split.inclusive)) return KeyOf(nearest) - 1;
+  return KeyOf(nearest);
+}
+
+}  // namespace ortolan
