@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <unordered_map>
+
+#include "base/context.h"
+#include "tensor/tensor.h"
+
+namespace ortolan {
+
+// Finds strings, integers or floats in a list. NaN equals NaN, and of equal keys the last counts.
+class Dictionary {
+ public:
+  // Takes a dense vector.
+  explicit Dictionary(Tensor keys);
+
+  const Tensor& keys() const { return keys_; }
+  int64_t size() const { return keys_.size(); }
+
+  // Throws unless both are strings or both are numbers, which are then converted to the kind of the keys.
+  void RequireComparable(DataType type) const;
+
+  // The place of each element of the dense `x`, or size() for none, as int64 of the same shape.
+  Tensor Find(const Context& context, const Tensor& x) const;
+
+ private:
+  Tensor Codes(const Context& context, const Tensor& numbers) const;
+
+  Tensor keys_;
+  std::unordered_map<std::string_view, int64_t> strings_;
+  std::unordered_map<int64_t, int64_t> numbers_;
+};
+
+}  // namespace ortolan

@@ -1,0 +1,240 @@
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "ops/common/family.h"
+#include "ops/ml/points.h"
+#include "ops/ml/tables.h"
+
+namespace ortolan {
+namespace {
+
+int64_t RowSize(const Tensor& x) { return x.rank() == 0 ? 1 : x.dim(-1); }
+
+// Calls body(first) for each run of `period` elements.
+template <class Body>
+void ForEachRun(const Context& context, int64_t size, int64_t period, const Body& body) {
+  context.ParallelFor(size / period, 0.5 * static_cast<double>(period), [&](Chunk chunk) {
+    for (int64_t run = chunk.begin; run < chunk.end; ++run) body(run * period);
+  });
+}
+
+struct Scaler {
+  std::vector<float> offsets, scales;
+
+  explicit Scaler(const Attributes& attributes)
+      : offsets(attributes.Floats("offset")), scales(attributes.Floats("scale")) {
+    const size_t size = std::max({offsets.size(), scales.size(), size_t{1}});
+    if (offsets.size() <= 1) offsets.assign(size, offsets.empty() ? 0 : float{offsets[0]});
+    if (scales.size() <= 1) scales.assign(size, scales.empty() ? 1 : float{scales[0]});
+    Require(offsets.size() == scales.size(), "has {} offsets but {} scales", offsets.size(), scales.size());
+  }
+
+  void Infer(Shapes& io) const {
+    io.Out(0) = {DataType::kFloat32, io.In(0).shape};
+    RequireNumbers(io);
+    Require(scales.size() == 1 || (io.Rank(0) > 0 && MayEqual(io.Shape(0).back(), std::ssize(scales))),
+            "needs {} features in each row, got {}", scales.size(), io.In(0));
+  }
+
+  void Run(Call& call) const {
+    const Tensor& given = call.In(0);
+    const Tensor input =
+        given.type() == DataType::kFloat64 ? given : Converted(call.context(), given, DataType::kFloat32);
+    Tensor output = call.Out(0);
+    const int64_t period = std::ssize(scales);
+    Dispatch<float, double>(input.type(), [&]<class T> {
+      ForEachRun(call.context(), input.size(), period,
+                 [period, x = input.data<T>(), y = output.data<float>(), offset = offsets.data(),
+                  scale = scales.data()](int64_t first) {
+                   for (int64_t i = 0; i < period; ++i)
+                     y[first + i] = static_cast<float>((x[first + i] - offset[i]) * scale[i]);
+                 });
+    });
+  }
+};
+
+struct Imputer {
+  Tensor floats, integers;
+  float missing_float;
+  int64_t missing_integer;
+
+  explicit Imputer(const Attributes& attributes)
+      : floats(FirstList(attributes, {"imputed_value_floats"})),
+        integers(FirstList(attributes, {"imputed_value_int64s"})),
+        missing_float(attributes.Float("replaced_value_float", 0)),
+        missing_integer(attributes.Int("replaced_value_int64", 0)) {}
+
+  void Infer(Shapes& io) const {
+    io.Out(0) = io.In(0);
+    RequireNumbers(io);
+    const bool real = IsFloat(io.Type(0));
+    Require(IsNumber((real ? floats : integers).type()), "needs \"imputed_value_{}\" for {}",
+            real ? "floats" : "int64s", io.In(0));
+  }
+
+  // As in onnxruntime, the first value serves every feature unless each has its own.
+  void Run(Call& call) const {
+    const Tensor& input = call.In(0);
+    const Tensor values = Converted(call.context(), IsFloat(input.type()) ? floats : integers, input.type());
+    Tensor output = call.Out(0);
+    const int64_t period = values.size() == RowSize(input) ? values.size() : 1;
+    Dispatch<float, double, int32_t, int64_t>(input.type(), [&]<class T> {
+      const auto missing = std::is_integral_v<T> ? static_cast<T>(missing_integer) : static_cast<T>(missing_float);
+      ForEachRun(
+          call.context(), input.size(), period,
+          [period, missing, x = input.data<T>(), y = output.data<T>(), imputed = values.data<T>()](int64_t first) {
+            for (int64_t i = 0; i < period; ++i) {
+              const T value = x[first + i], substitute = imputed[i];
+              y[first + i] = (value == missing) | ((value != value) & (missing != missing)) ? substitute : value;
+            }
+          });
+    });
+  }
+};
+
+bool LowerBinarizer(Patch& patch) {
+  const Wire x = patch.In(0), threshold = patch.Constant(Tensor::Scalar(patch.attributes().Float("threshold", 0)));
+  // An integer may be compared with a fraction.
+  const Wire real = IsFloat(x.type()) ? x : patch.Op("Cast", {x}, {{"to", DataType::kFloat64}});
+  return patch.Replace(patch.Op("CastLike", {patch.Op("Greater", {real, patch.Op("CastLike", {threshold, real})}), x}));
+}
+
+struct Normalizer {
+  enum class Norm : uint8_t { kMax, kL1, kL2 };
+
+  Norm norm;
+
+  explicit Normalizer(const Attributes& attributes)
+      : norm(attributes.Choice<Norm>("norm", "MAX", {"MAX", "L1", "L2"})) {}
+
+  void Infer(Shapes& io) const {
+    io.Out(0) = {DataType::kFloat32, io.In(0).shape};
+    ShapeOfTable(io);
+  }
+
+  // The maximum keeps its sign, as the standard writes it and onnxruntime has it.
+  float Divisor(std::span<const float> row) const {
+    if (norm == Norm::kMax) return *std::max_element(row.begin(), row.end());
+    double sum = 0;
+    for (const double value : row) sum += norm == Norm::kL1 ? std::abs(value) : value * value;
+    return static_cast<float>(norm == Norm::kL1 ? sum : std::sqrt(sum));
+  }
+
+  void Run(Call& call) const {
+    const Tensor input = AsTable(call.context(), call.In(0));
+    Tensor output = call.Out(0);
+    const int64_t size = input.dim(1);
+    ForEachRun(call.context(), input.size(), size,
+               [&, x = input.values<float>(), y = output.data<float>()](int64_t first) {
+                 const float measured = Divisor(x.subspan(first, size)), divisor = measured == 0 ? 1 : measured;
+                 for (int64_t i = first, end = first + size; i < end; ++i) y[i] = x[i] / divisor;
+               });
+  }
+};
+
+struct ArrayFeatureExtractor {
+  void Infer(Shapes& io) const {
+    io.Out(0).type = io.Type(0);
+    Require(io.Type(1) == DataType::kInt64, "needs int64 indices, got {}", io.In(1));
+    Dims shape = io.Shape(0);
+    Require(!shape.empty(), "needs at least one axis, got {}", io.In(0));
+    shape.back() = Product(io.Shape(1));
+    if (shape.size() == 1) shape.insert(shape.begin(), 1);
+    io.Out(0).shape = shape;
+  }
+
+  void Run(Call& call) const {
+    const Tensor& input = call.In(0);
+    const std::span<const int64_t> indices = call.In(1).values<int64_t>();
+    const int64_t size = input.dim(-1), count = std::ssize(indices);
+    for (const int64_t index : indices) {
+      Require(index >= 0 && index < size, "index {} is outside 0..{} of {}", index, size - 1, call.Name(0));
+    }
+    const Tensor output = call.Out(0);
+    const Scratch<int64_t> places(call.context(), output.size());
+    ForEachRun(call.context(), output.size(), count, [&](int64_t first) {
+      const int64_t row_start = first / count * size;
+      for (int64_t i = 0; i < count; ++i) places.data()[first + i] = row_start + indices[i];
+    });
+    TakeItems(call.context(), input, places.data(), output);
+  }
+};
+
+// Each input is cut, or padded with zeros, to its stated width.
+struct FeatureVectorizer {
+  std::vector<int64_t> widths;
+
+  explicit FeatureVectorizer(const Attributes& attributes) : widths(attributes.Ints("inputdimensions")) {}
+
+  void Infer(Shapes& io) const {
+    io.Out(0).type = DataType::kFloat32;
+    Require(widths.size() == io.InputCount(), "has {} inputs, but \"inputdimensions\" is {}", io.InputCount(), widths);
+    const auto rows = [&](size_t input) { return io.Rank(input) < 2 ? 1 : io.Shape(input)[0]; };
+    int64_t total = 0;
+    for (size_t input = 0; input < widths.size(); ++input) {
+      RequireNumbers(io, input);
+      Require(widths[input] >= 0, "\"inputdimensions\" holds {}", widths[input]);
+      Require(MayEqual(rows(input), rows(0)), "needs equally many rows, got {} and {}", io.In(0), io.In(input));
+      total = CheckedAdd(total, widths[input]);
+    }
+    io.Out(0).shape = {rows(0), total};
+  }
+
+  void Run(Call& call) const {
+    const Context& context = call.context();
+    const Tensor y = call.Out(0);
+    for (int64_t input = 0, first = 0; input < std::ssize(widths); first += widths[input++]) {
+      const Tensor x = Converted(context, call.In(input), DataType::kFloat32);
+      const int64_t size = x.size() / y.dim(0), kept = std::min(size, widths[input]);
+      Copy(context, x.ViewAs({y.dim(0), size}).Sliced(1, 0, kept), y.Sliced(1, first, kept));
+      Zero(context, y.Sliced(1, first + kept, widths[input] - kept));
+    }
+  }
+};
+
+struct CDist {
+  enum class Metric : uint8_t { kSquared, kEuclidean };
+
+  Metric metric;
+
+  explicit CDist(const Attributes& attributes)
+      : metric(attributes.Choice<Metric>("metric", "sqeuclidean", {"sqeuclidean", "euclidean"})) {}
+
+  void Infer(Shapes& io) const {
+    io.Out(0).type = io.CommonType();
+    Require(IsFloat(io.Type(0)), "needs floats, got {}", io.In(0));
+    const Dims &a = io.Shape(0, 2), &b = io.Shape(1, 2);
+    Require(MayEqual(a[1], b[1]), "needs points with equally many features, got {} and {}", io.In(0), io.In(1));
+    io.Out(0).shape = {a[0], b[0]};
+  }
+
+  void Run(Call& call) const {
+    const Context& context = call.context();
+    Tensor y = call.Out(0);
+    Points(context, call.In(1), context.memory()).SquaredDistances(context, call.In(0), y.raw());
+    if (metric == Metric::kSquared) return;
+    Dispatch<float, double>(y.type(), [&]<class T> {
+      context.ParallelFor(y.size(), 2, [&](Chunk chunk) {
+        for (T& value : y.values<T>().subspan(chunk.begin, chunk.size())) value = std::sqrt(value);
+      });
+    });
+  }
+};
+
+}  // namespace
+
+Operators FeatureOps() {
+  static constexpr Operator kOperators[] = {
+      Define<Scaler>("ai.onnx.ml:Scaler"),
+      Define<Imputer>("ai.onnx.ml:Imputer", {.widen = Widen::kNumbers}),
+      Decompose("ai.onnx.ml:Binarizer", LowerBinarizer),
+      Define<Normalizer>("ai.onnx.ml:Normalizer"),
+      Define<ArrayFeatureExtractor>("ai.onnx.ml:ArrayFeatureExtractor", {.inputs = 2}),
+      Define<FeatureVectorizer>("ai.onnx.ml:FeatureVectorizer", {.inputs = {1, Arity::kAny}}),
+      Define<CDist>("com.microsoft:CDist", {.inputs = 2, .widen = Widen::kFloats}),
+  };
+  return kOperators;
+}
+
+}  // namespace ortolan

@@ -1,0 +1,32 @@
+#include "ops/ml/points.h"
+
+#include <algorithm>
+
+#include "kernels/distances.h"
+#include "ops/common/tensors.h"
+
+namespace ortolan {
+
+Points::Points(const Context& context, const Tensor& points, Allocator& memory)
+    : count_(points.dim(0)),
+      transposed_(points.type(), {points.dim(1), RoundUp(count_, DistanceKernels::kColumnMultiple)}, memory) {
+  Zero(context, transposed_.Sliced(1, count_, transposed_.dim(1) - count_));
+  Copy(context, points.Permuted(Shape{1, 0}), transposed_.Sliced(1, 0, count_));
+}
+
+void Points::SquaredDistances(const Context& context, const Tensor& x, void* y) const {
+  constexpr int64_t kRowsInBand = 16;
+  const int64_t rows = x.dim(0), depth = x.dim(1);
+  const double cycles = kRowsInBand * (0.1 * static_cast<double>(transposed_.size()) + static_cast<double>(count_));
+  context.ParallelFor(CeilDivide(rows, kRowsInBand), cycles, [&](Chunk chunk) {
+    const int64_t first = chunk.begin * kRowsInBand, height = std::min(chunk.end * kRowsInBand, rows) - first;
+    const auto measure = [&]<class Real>(void (*kernel)(const DistanceProblem<Real>&)) {
+      kernel({x.data<Real>() + first * depth, transposed_.data<Real>(), static_cast<Real*>(y) + first * count_, height,
+              depth, count_});
+    };
+    const auto& kernels = Kernels<DistanceKernels>();
+    x.type() == DataType::kFloat32 ? measure(kernels.of_floats) : measure(kernels.of_doubles);
+  });
+}
+
+}  // namespace ortolan

@@ -1,0 +1,36 @@
+#pragma once
+
+// What the operators of classical machine learning share: rows of features, and lists in attributes.
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "base/context.h"
+#include "graph/attributes.h"
+#include "graph/shapes.h"
+
+namespace ortolan {
+
+struct TableShape {
+  Dim rows, features;
+};
+
+void RequireNumbers(const Shapes& io, size_t input = 0);
+
+// Of input 0, which must be numbers. A vector is one row.
+TableShape ShapeOfTable(const Shapes& io);
+
+// The same, for a model that takes just so many features. Returns the rows.
+Dim RowsOfTable(const Shapes& io, int64_t features);
+
+// Dense [rows, features].
+Tensor AsTable(const Context& context, const Tensor& x, DataType type = DataType::kFloat32);
+
+// The first of these attributes that has elements, whether a list or a tensor, as a vector. Else no tensor.
+Tensor FirstList(const Attributes& attributes, std::initializer_list<std::string_view> names);
+
+// y[i] = items[indices[i]], in row-major order, for items of any type. The indices must be in range.
+void TakeItems(const Context& context, const Tensor& items, const int64_t* indices, Tensor y);
+
+}  // namespace ortolan

@@ -1,0 +1,130 @@
+#include <algorithm>
+#include <optional>
+
+#include "kernels/forest.h"
+#include "ops/common/family.h"
+#include "ops/ml/scores.h"
+#include "ops/ml/tables.h"
+#include "ops/ml/tree_attributes.h"
+
+namespace ortolan {
+namespace {
+
+Dim RowsFor(const Forest& forest, const Shapes& io) {
+  const TableShape table = ShapeOfTable(io);
+  Require(MayBeAtLeast(table.features, forest.features()), "needs at least {} features in each row, got {}",
+          forest.features(), io.In(0));
+  return table.rows;
+}
+
+// Fills `y`, which is dense. Only float64 features are compared and summed as such.
+void Evaluate(const Context& context, const Forest& forest, const Tensor& features, Tensor y) {
+  const DataType type = features.type() == DataType::kFloat64 ? DataType::kFloat64 : DataType::kFloat32;
+  const Tensor x = AsTable(context, features, type);
+  Tensor scores = y.type() == type ? y : Tensor(type, y.shape(), context.memory());
+  Dispatch<float, double>(
+      type, [&]<class Real> { forest.Evaluate(context, x.data<Real>(), x.dim(0), x.dim(1), scores.data<Real>()); });
+  if (y.type() != type) ConvertInto(context, scores, y);
+}
+
+struct TreeRegressor {
+  enum Form : uint8_t { kIndexed, kWithIds };
+
+  Form form;
+  Forest forest;
+  PostTransform transform;
+
+  TreeRegressor(const Attributes& attributes, Form form)
+      : form(form),
+        forest(form == kIndexed ? ReadIndexedTrees(attributes)
+                                : ReadTreesWithIds(attributes, "target_", attributes.Int("n_targets"))),
+        transform(form == kIndexed ? NumberedTransform(attributes) : ReadPostTransform(attributes)) {}
+
+  static PostTransform NumberedTransform(const Attributes& attributes) {
+    const int64_t number = attributes.Int("post_transform", 0);
+    Require(number >= 0 && number <= 4, "\"post_transform\" is {}, which is outside 0..4", number);
+    return static_cast<PostTransform>(number);
+  }
+
+  void Infer(Shapes& io) const {
+    io.Out(0).type = form == kIndexed ? io.Type(0) : DataType::kFloat32;
+    Require(IsFloat(io.Out(0).type), "needs floats, got {}", io.In(0));
+    io.Out(0).shape = {RowsFor(forest, io), forest.targets()};
+  }
+
+  void Run(Call& call) const {
+    const Tensor y = call.Out(0);
+    Evaluate(call.context(), forest, call.In(0), y);
+    TransformScores(call.context(), transform, y);
+  }
+};
+
+class TreeClassifier {
+ public:
+  explicit TreeClassifier(const Attributes& attributes)
+      : labels_(attributes), transform_(ReadPostTransform(attributes)), forest_(Read(attributes)) {}
+
+  void Infer(Shapes& io) const {
+    io.Out(0).type = labels_.type();
+    io.Out(1).type = DataType::kFloat32;
+    const Dim rows = RowsFor(forest_, io);
+    io.Out(0).shape = {rows};
+    io.Out(1).shape = {rows, labels_.size()};
+  }
+
+  void Run(Call& call) const {
+    const Context& context = call.context();
+    const Tensor y = call.Out(1);
+    const bool paired = forest_.targets() < labels_.size();
+    const Tensor scores = paired ? call.Temporary(DataType::kFloat32, {y.dim(0), 1}) : y;
+    Evaluate(context, forest_, call.In(0), scores);
+    if (only_voted_) {
+      labels_.WriteEither(call, scores.data<float>() + *only_voted_, forest_.targets(), probabilities_ ? 0.5F : 0);
+    } else {
+      labels_.WriteBest(call, scores.data<float>());
+    }
+    if (paired) {
+      const Counterpart counterpart = probabilities_ ? Counterpart::kComplement : Counterpart::kNegative;
+      PairScores(context, transform_, counterpart, scores.data<float>(), y);
+    } else {
+      TransformScores(context, transform_, y);
+    }
+  }
+
+ private:
+  // Exporters write a binary classifier with votes for one class alone, usually the first, which yet speak for the
+  // second. They are probabilities if none is negative, and else margins.
+  Trees Read(const Attributes& attributes) {
+    Trees trees = ReadTreesWithIds(attributes, "class_", labels_.size());
+    const std::vector<Vote>& votes = trees.votes;
+    const auto like_first = [&](const Vote& vote) { return vote.target == votes[0].target; };
+    if (labels_.size() != 2 || votes.empty() || !std::all_of(votes.begin(), votes.end(), like_first)) return trees;
+    only_voted_ = votes[0].target;
+    probabilities_ = std::all_of(votes.begin(), votes.end(), [](const Vote& vote) { return vote.weight >= 0; });
+    if (only_voted_ == 0 && trees.bases.size() < 2) {
+      trees.targets = 1;
+    } else if (!trees.bases.empty()) {
+      trees.bases[1 - *only_voted_] = 0;
+    }
+    return trees;
+  }
+
+  ClassLabels labels_;
+  PostTransform transform_;
+  std::optional<int64_t> only_voted_;
+  bool probabilities_ = false;
+  Forest forest_;
+};
+
+}  // namespace
+
+Operators TreeOps() {
+  static constexpr Operator kOperators[] = {
+      Define<TreeRegressor, TreeRegressor::kIndexed>("ai.onnx.ml:TreeEnsemble", {.widen = Widen::kFloats}),
+      Define<TreeRegressor, TreeRegressor::kWithIds>("ai.onnx.ml:TreeEnsembleRegressor"),
+      Define<TreeClassifier>("ai.onnx.ml:TreeEnsembleClassifier", {.outputs = 2}),
+  };
+  return kOperators;
+}
+
+}  // namespace ortolan

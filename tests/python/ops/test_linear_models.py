@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+
+from ml_support import check_ml, run_ml
+from support import randn
+
+TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"]
+KERNELS = [("LINEAR", 0), ("POLY", 2), ("POLY", 3), ("POLY", 4), ("RBF", 0), ("SIGMOID", 0)]
+
+
+def floats(count, seed=1):
+    return randn(count, seed=seed).tolist()
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize(("targets", "size"), [(1, 5), (1, 300), (2, 300), (19, 5)])
+def test_linear_regressor(transform, targets, size):
+    weights = {"coefficients": floats(targets * size), "intercepts": floats(targets)}
+    check_ml("LinearRegressor", [randn(21, size) / 4], targets=targets, post_transform=transform, **weights)
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize(("targets", "labels"), [(1, ["no", "yes"]), (2, ["no", "yes"]), (3, ["c", "a", "b"])])
+def test_linear_classifier(transform, targets, labels):
+    weights = {"coefficients": floats(targets * 5), "intercepts": floats(targets), "classlabels_strings": labels}
+    check_ml("LinearClassifier", [randn(21, 5)], outputs=2, post_transform=transform, **weights)
+
+
+@pytest.mark.parametrize("x", [randn(5), randn(0, 5), randn(3, 5, dtype=np.float64), np.int64([[1, 2, 3, 4, 5]])])
+def test_shapes_and_types_of_features(x):
+    check_ml(
+        "LinearClassifier", [x], outputs=2, coefficients=floats(15), intercepts=floats(3), classlabels_ints=[4, 2, 9]
+    )
+
+
+def machine(kernel, degree, vectors):
+    return {"kernel_type": kernel, "kernel_params": [0.2, 0.5, float(degree)], "support_vectors": floats(vectors * 5)}
+
+
+@pytest.mark.parametrize(("kernel", "degree"), KERNELS)
+@pytest.mark.parametrize("one_class", [0, 1])
+def test_svm_regressor(kernel, degree, one_class):
+    weights = {"n_supports": 37, "coefficients": floats(37), "rho": [0.3], **machine(kernel, degree, 37)}
+    check_ml("SVMRegressor", [randn(35, 5)], one_class=one_class, atol=1e-4, **weights)
+
+
+def classifier(counts, kernel="RBF", degree=0, calibrated=False):
+    pairs = len(counts) * (len(counts) - 1) // 2
+    return {
+        "vectors_per_class": counts,
+        "coefficients": floats((len(counts) - 1) * sum(counts)),
+        "rho": floats(pairs),
+        "classlabels_ints": [10 - i for i in range(len(counts))],
+        **machine(kernel, degree, sum(counts)),
+        **({"prob_a": floats(pairs, 2), "prob_b": floats(pairs, 3)} if calibrated else {}),
+    }
+
+
+@pytest.mark.parametrize(("kernel", "degree"), KERNELS)
+def test_svm_classifier_kernels(kernel, degree):
+    check_ml("SVMClassifier", [randn(35, 5)], outputs=2, atol=1e-4, **classifier([3, 20, 1, 7], kernel, degree))
+
+
+@pytest.mark.parametrize("counts", [[4, 5], [4, 5, 2], [1, 2, 3, 4, 5]])
+@pytest.mark.parametrize("calibrated", [False, True])
+@pytest.mark.parametrize("transform", TRANSFORMS[:3])
+def test_svm_classifier_scores(counts, calibrated, transform):
+    check_ml(
+        "SVMClassifier",
+        [randn(18, 5)],
+        outputs=2,
+        post_transform=transform,
+        **classifier(counts, calibrated=calibrated),
+    )
+
+
+def test_svms_without_support_vectors_are_linear():
+    linear = {"kernel_params": [0.0, 0.0, 0.0], "rho": [0.5, 0.5, 0.5]}
+    check_ml("SVMRegressor", [randn(9, 5)], coefficients=floats(5), **linear)
+    check_ml("SVMClassifier", [randn(9, 5)], outputs=2, coefficients=floats(15), classlabels_ints=[3, 1, 2], **linear)
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes", "message"),
+    [
+        ("LinearRegressor", {"coefficients": floats(4)}, r"needs 4 features in each row, got float32\[2, 5\]"),
+        ("LinearRegressor", {"coefficients": floats(5), "targets": 2}, "5 weights do not make 2 rows"),
+        ("LinearRegressor", {"coefficients": floats(5), "intercepts": floats(2)}, "2 intercepts for 1 targets"),
+        ("LinearClassifier", {"coefficients": floats(5)}, "needs class labels"),
+        ("SVMRegressor", {"coefficients": floats(5)}, '"rho" has 0 elements'),
+        ("SVMRegressor", {"coefficients": floats(5), "rho": [0.0], "n_supports": 9}, '"coefficients" has 5 elements'),
+        ("SVMClassifier", classifier([2, 3]) | {"vectors_per_class": [6, -1]}, '"vectors_per_class" holds -1'),
+        ("SVMClassifier", classifier([2, 3]) | {"vectors_per_class": [5]}, "a count of vectors for each"),
+        ("SVMClassifier", classifier([2, 3]) | {"support_vectors": floats(7)}, "do not make 5 vectors"),
+        ("SVMClassifier", classifier([2, 3]) | {"prob_a": [1.0]}, '"prob_b" has 0 elements'),
+    ],
+)
+def test_malformed_models(op, attributes, message):
+    with pytest.raises(Exception, match=message):
+        run_ml(op, [randn(2, 5)], outputs=2 if "Classifier" in op else 1, **attributes)

@@ -1,0 +1,204 @@
+import numpy as np
+import pytest
+from onnx import numpy_helper
+
+from ml_support import check_ml, run_ml
+from support import load, single_node
+
+MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]
+# Few enough that features often equal thresholds.
+VALUES = np.float32([-np.inf, -2, -0.5, -0.0, 0, 1e-40, 0.1, 1, 3, np.inf])
+
+
+def features(rows, dtype=np.float32, seed=0):
+    pool = np.append(VALUES, np.nan) if np.issubdtype(dtype, np.floating) else np.arange(-3, 4)
+    return np.random.default_rng(seed).choice(pool, (rows, 6)).astype(dtype)
+
+
+def random_trees(prefix, targets_of, *, trees=9, depth=6, modes=MODES, positive=False, seed=0):
+    """Attributes of the older operators. `targets_of(tree)` lists what each leaf of that tree votes for."""
+    rng = np.random.default_rng(seed)
+    nodes, votes = [], []
+    for tree in range(trees):
+        levels = [0]
+        for node, level in enumerate(levels):
+            if level < depth and rng.random() < 0.85:
+                split = rng.choice(modes), rng.integers(6), float(rng.choice(VALUES)), rng.integers(2)
+                nodes.append((tree, node, *split, len(levels), len(levels) + 1))
+                levels.extend([level + 1] * 2)
+            else:
+                nodes.append((tree, node, "LEAF", 0, 0.0, 0, 0, 0))
+                votes += [(tree, node, t, rng.uniform(0 if positive else -1, 1) / trees) for t in targets_of(tree)]
+    names = "treeids nodeids modes featureids values missing_value_tracks_true truenodeids falsenodeids"
+    attributes = {f"nodes_{name}": [node[i] for node in nodes] for i, name in enumerate(names.split())}
+    for i, name in enumerate(["treeids", "nodeids", "ids", "weights"]):
+        attributes[f"{prefix}_{name}"] = [vote[i] for vote in votes]
+    return attributes
+
+
+def stump(**changes):
+    return {
+        "n_targets": 1,
+        "nodes_treeids": [0, 0, 0],
+        "nodes_nodeids": [0, 1, 2],
+        "nodes_modes": ["BRANCH_LEQ", "LEAF", "LEAF"],
+        "nodes_featureids": [0, 0, 0],
+        "nodes_values": [0.0, 0.0, 0.0],
+        "nodes_truenodeids": [1, 0, 0],
+        "nodes_falsenodeids": [2, 0, 0],
+        "target_treeids": [0, 0],
+        "target_nodeids": [1, 2],
+        "target_ids": [0, 0],
+        "target_weights": [10.0, 20.0],
+        **changes,
+    }
+
+
+@pytest.mark.parametrize("rows", [1, 13, 700])
+@pytest.mark.parametrize("modes", [MODES, *([mode] for mode in MODES)])
+def test_branch_modes_with_missing_values(modes, rows):
+    check_ml(
+        "TreeEnsembleRegressor", [features(rows)], n_targets=1, **random_trees("target", lambda _: [0], modes=modes)
+    )
+
+
+@pytest.mark.parametrize("aggregate", ["SUM", "AVERAGE", "MIN", "MAX"])
+@pytest.mark.parametrize("targets_of", [lambda tree: [tree % 4], lambda tree: [0, 1 + tree % 2, 3]])
+@pytest.mark.parametrize("rows", [2, 200])
+def test_aggregates(aggregate, targets_of, rows):
+    trees = random_trees("target", targets_of) | {"base_values": [1.0, 2.0, 3.0, 4.0]}
+    check_ml("TreeEnsembleRegressor", [features(rows)], n_targets=4, aggregate_function=aggregate, **trees)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.int64])
+@pytest.mark.parametrize("transform", ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"])
+def test_many_classes(dtype, transform):
+    trees = random_trees("class", lambda _: [0, 1, 2], positive=True) | {"classlabels_strings": ["c", "a", "b", "none"]}
+    check_ml("TreeEnsembleClassifier", [features(70, dtype)], 1, outputs=2, post_transform=transform, **trees)
+
+
+@pytest.mark.parametrize("transform", ["NONE", "SOFTMAX", "LOGISTIC"])
+@pytest.mark.parametrize("positive", [False, True])
+@pytest.mark.parametrize(
+    ("voted", "base"), [(0, {}), (0, {"base_values": [0.02]}), (0, {"base_values": [0.02, 0.3]}), (1, {})]
+)
+def test_binary_classifier_with_votes_for_one_class(transform, positive, voted, base):
+    trees = random_trees("class", lambda _: [voted], positive=positive, depth=3) | base
+    check_ml(
+        "TreeEnsembleClassifier",
+        [features(40)],
+        outputs=2,
+        classlabels_int64s=[5, 7],
+        post_transform=transform,
+        **trees,
+    )
+
+
+def test_binary_classifier_with_votes_for_both_classes_names_the_better():
+    trees = random_trees("class", lambda _: [0, 1], positive=True)
+    labels, scores = run_ml("TreeEnsembleClassifier", [features(40)], outputs=2, classlabels_int64s=[5, 7], **trees)
+    assert set(labels) == {5, 7}
+    np.testing.assert_array_equal(labels, np.array([5, 7])[scores.argmax(1)])
+
+
+@pytest.mark.parametrize("aggregate", ["SUM", "MIN"])
+def test_a_target_without_votes_has_its_base_value(aggregate):
+    trees = stump(n_targets=2, base_values=[1.0, 2.0], aggregate_function=aggregate)
+    assert run_ml("TreeEnsembleRegressor", [np.float32([1])], **trees)[0].tolist() == [[21, 2]]
+
+
+def test_probit():
+    trees = random_trees("target", lambda _: [0], positive=True)
+    check_ml("TreeEnsembleRegressor", [features(30)], n_targets=1, post_transform="PROBIT", atol=1e-3, **trees)
+
+
+def test_a_row_gives_the_same_bits_in_any_batch():
+    x = features(1500)
+    trees = random_trees("target", lambda _: [0], trees=21, depth=9)
+    session = load(single_node("ai.onnx.ml:TreeEnsembleRegressor", [x], free=True, n_targets=1, **trees)[0])
+    [whole] = session.run(None, {"in0": x})
+    for rows in (0, 1, 7, 8, 9, 33, 65, 513):
+        np.testing.assert_array_equal(session.run(None, {"in0": x[:rows]})[0], whole[:rows], strict=True)
+
+
+@pytest.mark.parametrize(("dtype", "expected"), [(np.float64, [10, 10, 20]), (np.float32, [20, 20, 20])])
+def test_float64_thresholds_are_exact(dtype, expected):
+    attributes = stump(nodes_values_as_tensor=numpy_helper.from_array(np.float64([0.1, 0, 0])))
+    del attributes["nodes_values"]
+    x = np.array([[0.1 - 1e-12], [0.1], [0.1 + 1e-12]], dtype)
+    assert run_ml("TreeEnsembleRegressor", [x], **attributes)[0].ravel().tolist() == expected
+
+
+def test_ids_may_be_any_numbers_in_any_order():
+    ids = {"nodes_nodeids": [9, -4, 2], "nodes_truenodeids": [-4, 0, 0], "target_nodeids": [2, -4]}
+    assert run_ml("TreeEnsembleRegressor", [np.float32([-1])], **stump(**ids))[0].tolist() == [[20]]
+
+
+def indexed(modes, splits, yes, no, weights, dtype=np.float32, **more):
+    """Attributes of TreeEnsemble for one feature. A child below 0 is leaf ~child."""
+    return {
+        "n_targets": 1,
+        "tree_roots": [0],
+        "nodes_modes": numpy_helper.from_array(np.uint8(modes)),
+        "nodes_splits": numpy_helper.from_array(np.array(splits, dtype)),
+        "nodes_featureids": [0] * len(modes),
+        "nodes_truenodeids": [max(child, ~child) for child in yes],
+        "nodes_trueleafs": [int(child < 0) for child in yes],
+        "nodes_falsenodeids": [max(child, ~child) for child in no],
+        "nodes_falseleafs": [int(child < 0) for child in no],
+        "leaf_targetids": [0] * len(weights),
+        "leaf_weights": numpy_helper.from_array(np.array(weights, dtype)),
+        **more,
+    }
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("copies", [1, 30])
+def test_membership(dtype, copies):
+    sets = numpy_helper.from_array(np.array([7, 0, 3, 5, np.nan, 4, np.nan], dtype))
+    trees = indexed([6, 6], [0, 0], [~0, ~1], [1, ~2], [1, 2, 3], dtype, membership_values=sets)
+    x = np.array([0, 1, 3, 4, 5, 7, 8, np.nan] * copies, dtype)[:, None]
+    expected = np.array([1, 3, 1, 2, 1, 1, 3, 2] * copies, dtype)[:, None]
+    check_ml("TreeEnsemble", [x], 5, against=[expected], nodes_missing_value_tracks_true=[0, 1], **trees)
+
+
+def test_a_long_chain_of_shared_nodes_is_not_unfolded():
+    count = 50_000
+    chain = [*range(1, count), ~0]
+    trees = indexed([0] * count, np.arange(count), chain, [*chain[:-1], ~1], [1, 2])
+    assert run_ml("TreeEnsemble", [np.float32([[0], [1e9]] * 40)], 5, **trees)[0].ravel().tolist() == [1, 2] * 40
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"nodes_truenodeids": [0, 0, 0]}, "form a cycle"),
+        ({"nodes_truenodeids": [7, 0, 0]}, "tree 0 has no node 7"),
+        ({"nodes_nodeids": [0, 1, 1]}, "tree 0 has node 1 twice"),
+        ({"nodes_values": [0.0]}, '"nodes_values" has 1 elements, but needs 3'),
+        ({"nodes_featureids": [-1, 0, 0]}, '"nodes_featureids" holds -1'),
+        ({"nodes_featureids": [2, 0, 0]}, "needs at least 3 features"),
+        ({"nodes_modes": ["BRANCH", "LEAF", "LEAF"]}, 'mode is "BRANCH"'),
+        ({"target_ids": [0, 1]}, '"target_ids" holds 1, which is outside 0..0'),
+        ({"base_values": [1.0, 2.0]}, "2 base values for 1 targets"),
+        ({"n_targets": -1}, "number of targets is -1"),
+    ],
+)
+def test_malformed_trees(changes, message):
+    with pytest.raises(Exception, match=message):
+        run_ml("TreeEnsembleRegressor", [np.zeros((1, 2), np.float32)], **stump(**changes))
+
+
+@pytest.mark.parametrize(
+    ("trees", "message"),
+    [
+        (indexed([0], [0], [~0], [~1], [1]), '"nodes_falsenodeids" holds 1'),
+        (indexed([0], [0], [0], [~0], [1]), "form a cycle"),
+        (indexed([7], [0], [~0], [~0], [1]), '"nodes_modes" holds 7'),
+        (indexed([6], [0], [~0], [~0], [1]), "has no set for node 0"),
+        (indexed([0], [0], [~0], [~0], [1], tree_roots=[1]), '"tree_roots" holds 1'),
+    ],
+)
+def test_malformed_indexed_trees(trees, message):
+    with pytest.raises(Exception, match=message):
+        run_ml("TreeEnsemble", [np.zeros((1, 1), np.float32)], 5, **trees)
