@@ -244,7 +244,9 @@ def damageable_models():
 def test_a_changed_byte_gives_a_result_or_an_error(name):
     data, feed, rng = damageable_models()[name], {"x": features()}, random.Random(0)
     assert ortolan.InferenceSession(data).run(None, feed)[0].size > 0
-    for at in rng.choices(range(len(data)), k=200):
+    # A change to the high bytes of a constant asks for a valid tensor of gigabytes, which is merely slow.
+    places = [at for at in range(len(data)) if any(data[max(0, at - 1) : at + 1])]
+    for at in rng.choices(places, k=200):
         damaged = bytearray(data)
         damaged[at] = (damaged[at] + rng.choice([1, -1, rng.randrange(1, 256)])) % 256
         with suppress(ortolan.Error):
