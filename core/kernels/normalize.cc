@@ -37,6 +37,12 @@ void MergeTotals(SoftmaxTotals* totals, int64_t segments, int64_t column, bool l
   const auto weight = [&](int64_t i) { return std::exp(double{totals[i].maxima[column]} - maximum); };
   double sum = 0;
   for (int64_t i = 0; i < segments; ++i) sum += weight(i) * totals[i].sums[column];
+  if (logarithm) {
+    // Each segment's sum lacks a 1, and the whole must lack only that of a segment with the maximum.
+    const SoftmaxTotals* top = std::find_if(totals, totals + segments,
+                                            [&](const SoftmaxTotals& each) { return each.maxima[column] == maximum; });
+    for (int64_t i = 0; i < segments; ++i) sum += totals + i == top ? 0 : weight(i);
+  }
   for (int64_t i = 0; i < segments; ++i) {
     totals[i].sums[column] = static_cast<float>(logarithm ? sum : sum / weight(i));
     totals[i].maxima[column] = maximum;

@@ -21,7 +21,7 @@ struct SoftmaxStrip {
 // One for each column of a strip.
 struct alignas(64) SoftmaxTotals {
   float maxima[SoftmaxStrip::kMostColumns];  // Never minus infinity, so that they can be subtracted from it.
-  float sums[SoftmaxStrip::kMostColumns];    // Of exp(x - maximum).
+  float sums[SoftmaxStrip::kMostColumns];    // Of exp(x - maximum); for the logarithm, less 1.
 };
 
 struct Moments {
@@ -36,7 +36,7 @@ struct NormalizeKernels {
   void (*softmax)(const SoftmaxStrip& first, int64_t count);
   // Also leaves exp(x - maximum) in y, unless the logarithm is wanted.
   void (*measure_softmax)(const SoftmaxStrip& strip, SoftmaxTotals& totals);
-  // Divides y by the sums, or writes x - maximum - log(sum).
+  // Divides y by the sums, or writes x - maximum - log(1 + sum).
   void (*finish_softmax)(const SoftmaxStrip& strip, const SoftmaxTotals& totals);
 
   void (*normalize)(const RowNormProblem& problem, int64_t first_row, int64_t end_row);

@@ -18,10 +18,24 @@ int64_t RowsAtOnce(int64_t length) { return length <= 512 ? kMostRowsAtOnce : le
       0, length, kLowest, [=](auto piece) { return piece.Read(x); }, [](Vec a, Vec b) { return Max(a, b); }));
 }
 
+// Counts the maxima apart from the other powers, which may be too small to change a sum with 1 in it.
+[[gnu::always_inline]] inline Vec PowerOfLesser(Vec distance, Vec& maxima) {
+  maxima = distance == 0 ? maxima + 1 : maxima;
+  return distance == 0 ? Vec{} : Exp(distance);
+}
+
+Vec LogOfSum(Vec excess) { return excess <= 1 ? LogOfOnePlus(excess) : Log(1 + excess); }
+
 float RowSum(const float* x, float* y, int64_t length, float maximum, bool logarithm) {
+  if (logarithm) {
+    Vec maxima{};
+    const double lesser =
+        SumPieces(length, [&](auto piece) { return PowerOfLesser(piece.Pad(piece.Read(x) - maximum, -1), maxima); });
+    return static_cast<float>(lesser + (SumOfLanes(maxima) - 1));
+  }
   return static_cast<float>(SumPieces(length, [=](auto piece) {
     const Vec power = Exp(piece.Read(x) - maximum);
-    if (!logarithm) piece.Write(y, power);
+    piece.Write(y, power);
     return power;
   }));
 }
@@ -29,7 +43,7 @@ float RowSum(const float* x, float* y, int64_t length, float maximum, bool logar
 [[gnu::always_inline]] inline void FinishRow(const float* x, float* y, int64_t length, float maximum, float sum,
                                              bool logarithm) {
   if (logarithm) {
-    const Vec log_of_sum = Log(Splat(sum));
+    const Vec log_of_sum = LogOfSum(Splat(sum));
     ForEachPiece(length, [=](auto piece) { piece.Write(y, piece.Read(x) - maximum - log_of_sum); });
   } else {
     const float factor = 1 / sum;
@@ -47,10 +61,17 @@ void MeasureSoftmax(const SoftmaxStrip& strip, SoftmaxTotals& totals) {
     const int64_t end = strip.length * strip.inner;
     Vec maximum = Splat(kLowest), sum{};
     for (int64_t at = 0; at < end; at += strip.inner) maximum = Max(maximum, piece.Read(strip.x + at));
-    for (int64_t at = 0; at < end; at += strip.inner) {
-      const Vec power = Exp(piece.Read(strip.x + at) - maximum);
-      if (!strip.logarithm) piece.Write(strip.y + at, power);
-      sum += power;
+    if (strip.logarithm) {
+      Vec maxima{};
+      for (int64_t at = 0; at < end; at += strip.inner)
+        sum += PowerOfLesser(piece.Read(strip.x + at) - maximum, maxima);
+      sum += maxima - 1;
+    } else {
+      for (int64_t at = 0; at < end; at += strip.inner) {
+        const Vec power = Exp(piece.Read(strip.x + at) - maximum);
+        piece.Write(strip.y + at, power);
+        sum += power;
+      }
     }
     piece.Write(totals.maxima, maximum);
     piece.Write(totals.sums, sum);
@@ -63,7 +84,7 @@ void FinishSoftmax(const SoftmaxStrip& strip, const SoftmaxTotals& totals) {
   }
   ForEachPiece(strip.columns, [strip, &totals](auto piece) {
     const Vec maximum = piece.Read(totals.maxima), sum = piece.Read(totals.sums);
-    const Vec term = strip.logarithm ? Log(sum) : 1 / sum;
+    const Vec term = strip.logarithm ? LogOfSum(sum) : 1 / sum;
     for (int64_t at = 0; at < strip.length * strip.inner; at += strip.inner) {
       float* y = strip.y + at;
       piece.Write(y, strip.logarithm ? piece.Read(strip.x + at) - maximum - term : piece.Read(y) * term);

@@ -71,10 +71,13 @@ struct SoftmaxOperator : AlongAxis {
     lines.ForEach(call.context(), 40, [&](int64_t start) {
       const double* x = lines.x.data<double>() + start;
       double* y = lines.y.data<double>() + start;
-      double most = x[0], sum = 0;
-      for (int64_t at = 0; at < end; at += step) most = std::max(most, x[at]);
-      for (int64_t at = 0; at < end; at += step) sum += std::exp(x[at] - most);
-      const double log_sum = std::log(sum);
+      int64_t best = 0;
+      for (int64_t at = 0; at < end; at += step) best = x[at] > x[best] ? at : best;
+      // The largest power is 1, beside which the others may vanish.
+      const double most = x[best];
+      double others = 0;
+      for (int64_t at = 0; at < end; at += step) others += std::exp(x[at] - most) - (at == best ? 1 : 0);
+      const double sum = 1 + others, log_sum = std::log1p(others);
       for (int64_t at = 0; at < end; at += step)
         y[at] = logarithm ? x[at] - most - log_sum : std::exp(x[at] - most) / sum;
     });
