@@ -76,10 +76,15 @@ Wires Patch::Op(std::string_view name, const Wires& inputs, Attributes attribute
 }
 
 Wire Patch::Op(const Operator& record, std::shared_ptr<const Operation> operation, const Wires& inputs) {
-  Node& node = AddNode(record.name, inputs, {}, 1);
-  node.record = &record;
-  node.operation = std::move(operation);
-  return Use(node.outputs.front());
+  return Op(record, std::move(operation), inputs, 1).front();
+}
+
+Wires Patch::Op(const Operator& record, std::shared_ptr<const Operation> operation, const Wires& inputs,
+                size_t outputs) {
+  Wires results = Op(record.name, inputs, {}, outputs);
+  nodes_.back().record = &record;
+  nodes_.back().operation = std::move(operation);
+  return results;
 }
 
 Wire Patch::Constant(Tensor tensor) {

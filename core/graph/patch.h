@@ -61,6 +61,7 @@ class Patch {
   Wires Op(std::string_view name, const Wires& inputs, Attributes attributes, size_t outputs);
   // A node whose operation holds more than attributes could, such as packed weights.
   Wire Op(const Operator& record, std::shared_ptr<const Operation> operation, const Wires& inputs);
+  Wires Op(const Operator& record, std::shared_ptr<const Operation> operation, const Wires& inputs, size_t outputs);
 
   Wire Constant(Tensor tensor);
   Wire Int(int64_t value) { return Constant(Tensor::Scalar(value)); }
