@@ -12,6 +12,14 @@ struct ChannelAffine {
   const T *center, *scale, *shift;
 };
 
+// For each of some pixels, `taps` places in an image and their weights. A negative offset stands for zeros.
+template <class T>
+struct BlendTable {
+  const int64_t* offsets;
+  const T* weights;
+  int64_t taps;
+};
+
 // Loops over dense [pixels, channels] arrays of float or double, on the calling thread.
 template <class T>
 struct ChannelKernels {
@@ -23,6 +31,9 @@ struct ChannelKernels {
 
   // Gives each channel's mean, and the sum of its squared distances from that.
   void (*measure)(const T* x, int64_t pixels, int64_t channels, T* means, T* squares);
+
+  // Makes each pixel of `y` the weighted sum of the runs of `channels` values that start at its offsets in `x`.
+  void (*blend)(const T* x, const BlendTable<T>& table, int64_t pixels, int64_t channels, T* y);
 };
 
 }  // namespace ortolan

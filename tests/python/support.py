@@ -80,6 +80,14 @@ def peer(model, feeds):
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
 
 
+def as_float32(op, inputs, opset=22, **options):
+    """What onnxruntime gives in float32, for a floating-point type that it may lack."""
+    dtype = inputs[0].dtype
+    inputs = [x.astype(np.float32) if isinstance(x, np.ndarray) and x.dtype == dtype else x for x in inputs]
+    results = peer(*single_node(op, inputs, opset=opset, **options))
+    return [y.astype(dtype) if y.dtype == np.float32 else y for y in results]
+
+
 def assert_same(actual, expected, rtol=1e-4, atol=1e-5):
     if isinstance(expected, list | tuple):
         assert len(actual) == len(expected)

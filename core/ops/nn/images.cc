@@ -42,4 +42,8 @@ void RequireShape(const Shapes& io, size_t input, std::string_view role, const D
   Require(MayEqual(io.Shape(input), wanted), "the shape of {} must be {}, got {}", role, wanted, io.Shape(input));
 }
 
+Wire AtLeastFloat32(Wire x) {
+  return IsNarrowFloat(x.type()) ? x.patch().Op("Cast", {x}, {{"to", DataType::kFloat32}}) : x;
+}
+
 }  // namespace ortolan

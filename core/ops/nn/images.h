@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "base/context.h"
+#include "graph/patch.h"
 #include "graph/shapes.h"
 #include "tensor/tensor.h"
 
@@ -29,5 +30,8 @@ const Dims& BatchAndChannels(const Shapes& io);
 
 // Throws if that input is given, and has another shape. `role` is what the user knows it as.
 void RequireShape(const Shapes& io, size_t input, std::string_view role, const Dims& wanted);
+
+// For decompositions whose inner values would overflow or round too much as half floats.
+Wire AtLeastFloat32(Wire x);
 
 }  // namespace ortolan

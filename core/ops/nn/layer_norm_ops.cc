@@ -119,7 +119,7 @@ struct RowNorm {
 bool LowerMeanVarianceNormalization(Patch& patch) {
   const Attributes& attributes = patch.attributes();
   const Wire input = patch.In(0);
-  const Wire x = IsNarrowFloat(input.type()) ? patch.Op("Cast", {input}, {{"to", DataType::kFloat32}}) : input;
+  const Wire x = AtLeastFloat32(input);
   const Wire axes =
       attributes.Has("axes") ? patch.Constant(Tensor::Vector(attributes.Ints("axes"))) : patch.Ints({0, 2, 3});
   const Wire apart = x - patch.Op("ReduceMean", {x, axes});

@@ -116,9 +116,8 @@ bool LowerLpPool(Patch& patch, std::string_view sum) {
   const double p =
       patch.opset() < 2 ? patch.attributes().Float("p", 2) : static_cast<double>(patch.attributes().Int("p", 2));
   Require(p > 0, "p must be positive, got {}", p);
-  // The powers of half floats would overflow.
   const Wire input = patch.In(0);
-  const Wire x = IsNarrowFloat(input.type()) ? patch.Op("Cast", {input}, {{"to", DataType::kFloat32}}) : input;
+  const Wire x = AtLeastFloat32(input);
   const auto power = [&](Wire base, double exponent) {
     if (exponent == 1) return base;
     return exponent == 0.5 ? patch.Op("Sqrt", {base}) : patch.Op("Pow", {base, patch.Scalar(exponent, x)});

@@ -1,0 +1,107 @@
+#include "ops/image/resample.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "kernels/channel_kernels.h"
+#include "kernels/index_range.h"
+#include "ops/common/tensors.h"
+#include "ops/image/sampling.h"
+
+namespace ortolan {
+namespace {
+
+// An axis' samples, with offsets in place of indices.
+class Table {
+ public:
+  Table(const Context& context, const AxisSamples& samples, int64_t step)
+      : offsets_(context, samples.indices.size()),
+        weights_(samples.weights),
+        outputs_(samples.indices.dim(0)),
+        taps_(samples.indices.dim(1)) {
+    std::ranges::transform(samples.indices.values<int64_t>(), offsets_.data(), [=](int64_t i) { return i * step; });
+  }
+
+  int64_t outputs() const { return outputs_; }
+  int64_t taps() const { return taps_; }
+  int64_t FirstOffset(int64_t output) const { return offsets_.data()[output * taps_]; }
+
+  // Computes some outputs, each a run of `channels` elements.
+  void Apply(DataType type, const std::byte* x, IndexRange outputs, int64_t channels, std::byte* y) const {
+    const int64_t* offsets = offsets_.data() + outputs.begin * taps_;
+    if (!weights_) return PickPixels(type, x, offsets, outputs.size(), channels, y);
+    Dispatch<float, double>(type, [&]<class T> {
+      Kernels<ChannelKernels<T>>().blend(reinterpret_cast<const T*>(x),
+                                         {offsets, weights_.data<T>() + outputs.begin * taps_, taps_}, outputs.size(),
+                                         channels, reinterpret_cast<T*>(y));
+    });
+  }
+
+ private:
+  Scratch<int64_t> offsets_;
+  const Tensor& weights_;
+  int64_t outputs_, taps_;
+};
+
+double Cycles(int64_t runs, int64_t channels, int64_t taps) {
+  return static_cast<double>(runs) * (1 + static_cast<double>(channels) / 8) * static_cast<double>(taps);
+}
+
+void ResampleAxis(const Context& context, const Tensor& x, const AxisSamples& samples, Tensor y) {
+  const int64_t inner = x.stride(samples.axis), line = x.dim(samples.axis) * inner, size = SizeOf(x.type());
+  const Table table(context, samples, inner);
+  context.ParallelFor(y.size() / inner, Cycles(1, inner, table.taps()), [&](Chunk chunk) {
+    for (int64_t item = chunk.begin; item < chunk.end;) {
+      const int64_t first = item % table.outputs(), count = std::min(table.outputs() - first, chunk.end - item);
+      table.Apply(x.type(), x.raw() + item / table.outputs() * line * size, {first, first + count}, inner,
+                  y.raw() + item * inner * size);
+      item += count;
+    }
+  });
+}
+
+// Two adjacent axes in one pass: each line of the output is resampled from one blend of the input's lines.
+void ResamplePlane(const Context& context, const Tensor& x, const AxisSamples& down, const AxisSamples& across,
+                   Tensor y) {
+  const int64_t inner = x.stride(across.axis), x_line = x.stride(down.axis), y_line = y.stride(down.axis);
+  const int64_t plane = x.dim(down.axis) * x_line, size = SizeOf(x.type());
+  const Table lines(context, down, x_line), pixels(context, across, inner);
+  const bool blends = static_cast<bool>(down.weights);
+  const Scratch<std::byte> blended(context, blends ? x_line * size : 0, context.threads());
+  const double cycles = 30 + Cycles(blends, x_line, lines.taps()) + Cycles(pixels.outputs(), inner, pixels.taps());
+  context.ParallelFor(y.size() / y_line, cycles, [&](Chunk chunk) {
+    const std::byte* previous = nullptr;
+    for (int64_t item = chunk.begin; item < chunk.end; ++item) {
+      const int64_t line = item % lines.outputs();
+      const std::byte* from = x.raw() + item / lines.outputs() * plane * size;
+      std::byte* to = y.raw() + item * y_line * size;
+      if (blends) lines.Apply(x.type(), from, {line, line + 1}, x_line, blended.data(chunk.thread));
+      from = blends ? blended.data(chunk.thread) : from + lines.FirstOffset(line) * size;
+      if (from == previous && !blends && x.type() != DataType::kString) {
+        std::memcpy(to, to - y_line * size, y_line * size);
+      } else {
+        pixels.Apply(x.type(), from, {0, pixels.outputs()}, inner, to);
+      }
+      previous = from;
+    }
+  });
+}
+
+}  // namespace
+
+void Resample(const Context& context, Tensor x, std::span<const AxisSamples> samples, Tensor y) {
+  if (samples.empty()) return Copy(context, x, y);
+  while (!samples.empty()) {
+    // Pairs form from the end, so that the last pass, which is the largest as a rule, is of two axes.
+    const bool pair = samples.size() % 2 == 0 && samples[1].axis == samples[0].axis + 1;
+    const std::span<const AxisSamples> now = samples.first(pair ? 2 : 1);
+    samples = samples.subspan(now.size());
+    Shape shape = x.shape();
+    for (const AxisSamples& each : now) shape[each.axis] = each.indices.dim(0);
+    const Tensor result = samples.empty() ? y : Tensor(x.type(), shape, context.memory());
+    pair ? ResamplePlane(context, x, now[0], now[1], result) : ResampleAxis(context, x, now[0], result);
+    x = result;
+  }
+}
+
+}  // namespace ortolan

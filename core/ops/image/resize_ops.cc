@@ -1,0 +1,176 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "ops/common/family.h"
+#include "ops/image/resample.h"
+#include "ops/image/resize_filter.h"
+#include "ops/image/sampling.h"
+
+namespace ortolan {
+namespace {
+
+// Upsample, and Resize of opset 10, took only scales and had one way to place pixels.
+bool LowerUpsample(Patch& patch) {
+  const Attributes& old = patch.attributes();
+  const Wire scales = old.Has("scales") ? patch.Constant(Tensor::Vector(old.Floats("scales"))) : patch.In(1);
+  const std::string mode = old.String("mode", "nearest");
+  return patch.Replace(patch.Op("Resize", {patch.In(0), {}, scales},
+                                {{"mode", mode == "bilinear" ? "linear" : mode.c_str()},
+                                 {"coordinate_transformation_mode", "asymmetric"},
+                                 {"nearest_mode", "simple"}}));
+}
+
+int64_t ToSize(double size) {
+  Require(size <= static_cast<double>(kMaxElements), "an axis of the output would have {} positions", size);
+  return static_cast<int64_t>(size);
+}
+
+Dim ScaledSize(const Dim& size, double scale) {
+  Require(scale > 0, "scales must be positive, got {}", scale);
+  int exponent = 0;
+  if (scale == std::floor(scale)) return size * ToSize(scale);
+  if (std::frexp(scale, &exponent) == 0.5 && exponent > -32) return FloorDivide(size, ToSize(1 / scale));
+  // The product is float32, as the scale is: 10 * 0.7 gives 7.
+  return size.known() ? ToSize(static_cast<float>(size.value()) * static_cast<float>(scale)) : Dim::UnknownSize();
+}
+
+struct Resize {
+  enum Input : uint8_t { kX, kRegion, kScales, kSizes };
+  enum Aspect : uint8_t { kStretch, kNotLarger, kNotSmaller };
+
+  ResizeFilter filter;
+  std::vector<int64_t> axes;
+  Aspect aspect;
+  float extrapolation;
+
+  explicit Resize(const Attributes& attributes)
+      : filter(attributes),
+        axes(attributes.Ints("axes")),
+        aspect(
+            attributes.Choice<Aspect>("keep_aspect_ratio_policy", "stretch", {"stretch", "not_larger", "not_smaller"})),
+        extrapolation(attributes.Float("extrapolation_value", 0)) {}
+
+  static bool Lower(Patch& patch) { return patch.opset() < 11 && LowerUpsample(patch); }
+
+  Shape AxesOf(int64_t rank) const {
+    if (!axes.empty()) return NormalizeAxes(axes, rank);
+    Shape all(rank);
+    std::iota(all.begin(), all.end(), 0);
+    return all;
+  }
+
+  // The one scale that keeps the aspect ratio.
+  double CommonScale(const Shape& shape, const Shape& resized, std::span<const int64_t> sizes) const {
+    double common = 1;
+    for (size_t i = 0; i < resized.size(); ++i) {
+      Require(shape[resized[i]] > 0 && sizes[i] >= 0, "cannot keep the aspect ratio from {} to {}", shape, sizes);
+      const double scale = static_cast<double>(sizes[i]) / static_cast<double>(shape[resized[i]]);
+      common = i == 0 ? scale : aspect == kNotLarger ? std::min(common, scale) : std::max(common, scale);
+    }
+    return common;
+  }
+
+  void Infer(Shapes& io) const {
+    io.Out(0).type = io.Type(kX);
+    const Dims& x = io.Shape(kX);
+    const Shape resized = AxesOf(io.Rank(kX));
+    Dims shape = x;
+    for (const int64_t axis : resized) shape[axis] = Dim::UnknownSize();
+    io.Out(0).shape = shape;
+    // An empty tensor stands for one that is left out.
+    const auto length = [&](size_t input) { return io.Has(input) ? io.Known(Product(io.Shape(input))) : 0; };
+    const int64_t scales = length(kScales), sizes = length(kSizes), count = std::ssize(resized);
+    Require(std::min(scales, sizes) == 0 && std::max(scales, sizes) == count,
+            "needs {} scales or {} sizes for shape {}, got {} scales and {} sizes", count, count, x, scales, sizes);
+    if (scales > 0) {
+      const std::vector<double> factors = ToDoubles(io.Data(kScales));
+      for (int64_t i = 0; i < count; ++i) shape[resized[i]] = ScaledSize(x[resized[i]], factors[i]);
+    } else if (sizes > 0 && aspect == kStretch) {
+      const Dims wanted = io.Contents(kSizes);
+      for (int64_t i = 0; i < count; ++i) {
+        Require(MayBeAtLeast(wanted[i], 0) && (x[resized[i]] != 0 || MayEqual(wanted[i], 0)),
+                "cannot resize {} to the sizes {}", x, wanted);
+        shape[resized[i]] = wanted[i];
+      }
+    } else if (sizes > 0) {
+      Shape known(x.size());
+      for (const int64_t axis : resized) known[axis] = io.Known(x[axis]);
+      const double scale = CommonScale(known, resized, io.Ints(kSizes));
+      for (const int64_t axis : resized) shape[axis] = ToSize(scale * static_cast<double>(known[axis]) + 0.5);
+    }
+    io.Out(0).shape = std::move(shape);
+    if (filter.crops()) {
+      Require(length(kRegion) == 2 * count, "tf_crop_and_resize needs a roi of {} values, got {}", 2 * count,
+              length(kRegion));
+    }
+  }
+
+  SmallVector<AxisChange> Changes(const Call& call) const {
+    const Shape &x = call.In(kX).shape(), &y = call.OutShape(0), resized = AxesOf(call.In(kX).rank());
+    const auto values = [&](size_t input) {
+      return call.Has(input) ? ToDoubles(call.In(input)) : std::vector<double>();
+    };
+    std::vector<double> scales = values(kScales);
+    if (scales.empty() && aspect != kStretch && !resized.empty()) {
+      scales.assign(resized.size(), CommonScale(x, resized, ToIntegers(call.In(kSizes))));
+    }
+    const std::vector<double> region = filter.crops() ? values(kRegion) : std::vector<double>();
+    SmallVector<AxisChange> changes;
+    for (size_t axis = 0; axis < x.size(); ++axis) changes.push_back({x[axis], y[axis]});
+    for (size_t i = 0; i < resized.size(); ++i) {
+      AxisChange& change = changes[resized[i]];
+      change.scale =
+          scales.empty() ? static_cast<double>(change.output) / static_cast<double>(change.input) : scales[i];
+      if (region.empty()) continue;
+      change.start = region[i];
+      change.end = region[resized.size() + i];
+    }
+    return changes;
+  }
+
+  void Run(Call& call) const {
+    const Context& context = call.context();
+    const SmallVector<AxisChange> changes = Changes(call);
+    const Tensor& input = call.In(kX);
+    if (std::ranges::all_of(changes, &AxisChange::none)) return call.Set(0, input);
+    // Axes are taken in the order in which they lie in memory, so the layout is kept.
+    const auto resize = [&](const Tensor& any) {
+      const Tensor x = any.DenseOrder() ? any : Dense(context, any);
+      const Shape order = *x.DenseOrder();
+      Tensor y = x.type() == input.type() ? call.OutInOrder(0, order)
+                                          : Tensor(x.type(), call.OutShape(0), order, context.memory());
+      std::vector<AxisSamples> samples;
+      for (int64_t place = 0; place < x.rank(); ++place) {
+        const AxisChange& change = changes[order[place]];
+        if (!change.none()) samples.push_back(filter.Samples(context, place, change, x.type()));
+      }
+      Resample(context, x.Permuted(order), samples, y.Permuted(order));
+      return y;
+    };
+    const Tensor y = filter.nearest() ? resize(input) : OnReals(context, input, resize);
+    for (size_t axis = 0; filter.crops() && axis < changes.size(); ++axis) Extrapolate(context, changes[axis], axis, y);
+    call.Set(0, y);
+  }
+
+  void Extrapolate(const Context& context, const AxisChange& change, size_t axis, const Tensor& y) const {
+    for (int64_t begin = 0, end = 0; begin < change.output; begin = ++end) {
+      while (end < change.output && filter.Outside(change, end)) ++end;
+      if (end == begin) continue;
+      const Tensor outside = y.Sliced(static_cast<int64_t>(axis), begin, end - begin);
+      IsNumber(y.type()) ? Copy(context, ScalarOfType(y.type(), extrapolation), outside) : Zero(context, outside);
+    }
+  }
+};
+
+}  // namespace
+
+Operators ResizeOps() {
+  static constexpr Operator kOperators[] = {
+      Define<Resize>("Resize", {.inputs = {1, 4}, .strided = 1}),
+      Decompose("Upsample", LowerUpsample),
+  };
+  return kOperators;
+}
+
+}  // namespace ortolan

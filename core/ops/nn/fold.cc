@@ -1,0 +1,110 @@
+#include "ops/nn/fold.h"
+
+#include <algorithm>
+
+#include "kernels/window_geometry.h"
+
+namespace ortolan {
+namespace {
+
+// The windows that reach any of some positions.
+IndexRange WindowsOver(const WindowAxis& axis, IndexRange positions) {
+  return Within({StepsBelow(positions.begin - Position(axis, 0, axis.kernel - 1), axis.stride),
+                 StepsBelow(positions.end + axis.pad_before, axis.stride)},
+                {0, axis.output});
+}
+
+// Visits each tap that falls on a pixel, with its window. All three are row-major numbers.
+void ForEachTapOn(std::span<const WindowAxis> axes, int64_t pixel, FunctionRef<void(int64_t, int64_t)> visit) {
+  if (axes.empty()) return visit(0, 0);
+  const WindowAxis& last = axes.back();
+  const int64_t position = pixel % last.input;
+  const IndexRange windows = WindowsOver(last, {position, position + 1});
+  ForEachTapOn(axes.first(axes.size() - 1), pixel / last.input, [&](int64_t outer_tap, int64_t outer_window) {
+    for (int64_t window = windows.begin; window < windows.end; ++window) {
+      const int64_t offset = position - Position(last, window, 0);
+      if (offset % last.dilation != 0) continue;
+      visit(outer_tap * last.kernel + offset / last.dilation, outer_window * last.output + window);
+    }
+  });
+}
+
+template <class T>
+void AddRun(const T* __restrict values, const T* __restrict factors, T* __restrict y, int64_t count) {
+  if (factors == nullptr) {
+    for (int64_t i = 0; i < count; ++i) y[i] += values[i];
+  } else {
+    for (int64_t i = 0; i < count; ++i) y[i] += values[i] * factors[i];
+  }
+}
+
+// Adds one line of windows to some pixels of one line of the image.
+template <class T>
+void FoldLine(const FoldProblem<T>& problem, const T* values, const T* factors, T* y, IndexRange pixels) {
+  constexpr int64_t kLongRun = 8;
+  const WindowAxis& axis = problem.axes.back();
+  const int64_t channels = problem.channels;
+  const bool joined = axis.dilation == 1 && problem.tap_step == channels && problem.pixel_step == channels;
+  const IndexRange windows = WindowsOver(axis, pixels);
+  if ((joined ? axis.kernel : 1) * channels >= kLongRun || factors != nullptr) {
+    for (int64_t window = windows.begin; window < windows.end; ++window) {
+      const IndexRange taps = TapsOn(axis, window, pixels);
+      const int64_t together = joined ? taps.size() : 1;
+      for (int64_t tap = taps.begin; tap < taps.end; tap += together) {
+        AddRun(values + window * problem.window_step + tap * problem.tap_step,
+               factors == nullptr ? nullptr : factors + tap * channels,
+               y + Position(axis, window, tap) * problem.pixel_step, together * channels);
+      }
+    }
+    return;
+  }
+  // Short runs go across the windows. The last tap comes first, so that sums are in the same order as above.
+  for (int64_t tap = axis.kernel; tap-- > 0;) {
+    const int64_t start = Position(axis, 0, tap);
+    const IndexRange across =
+        Within({StepsBelow(pixels.begin - start, axis.stride), StepsBelow(pixels.end - start, axis.stride)}, windows);
+    const int64_t from_step = problem.window_step, to_step = std::min(axis.stride, axis.input) * problem.pixel_step;
+    for (int64_t channel = 0; channel < channels && across.size() > 0; ++channel) {
+      const T* from = values + across.begin * from_step + tap * problem.tap_step + channel;
+      T* to = y + Position(axis, across.begin, tap) * problem.pixel_step + channel;
+      if (from_step == 1 && to_step == 1) {
+        AddRun<T>(from, nullptr, to, across.size());
+      } else {
+        for (int64_t i = 0; i < across.size(); ++i) to[i * to_step] += from[i * from_step];
+      }
+    }
+  }
+}
+
+}  // namespace
+
+template <class T>
+void Fold(const Context& context, const FoldProblem<T>& problem) {
+  if (Volume(problem.axes, &WindowAxis::input) == 0 || Volume(problem.axes, &WindowAxis::output) == 0) return;
+  const std::span<const WindowAxis> outer(problem.axes.data(), problem.axes.size() - 1);
+  const WindowAxis& last = problem.axes.back();
+  // A thread owns a piece of a line of the image, so no two add to the same pixel.
+  constexpr int64_t kPieceValues = 8192;
+  const int64_t lines = Volume(outer, &WindowAxis::input);
+  const int64_t pieces = CeilDivide(last.input, CeilDivide(kPieceValues, problem.channels));
+  double cycles = 0.5 * static_cast<double>(problem.channels + 2) / static_cast<double>(lines * pieces);
+  for (const WindowAxis& axis : problem.axes) cycles *= static_cast<double>(axis.output * axis.kernel);
+  context.ParallelFor(problem.images * lines * pieces, 100 + cycles, [&](Chunk chunk) {
+    for (int64_t item = chunk.begin; item < chunk.end; ++item) {
+      const int64_t line = item / pieces;
+      const IndexRange pixels = PartOf(last.input, pieces, item % pieces);
+      ForEachTapOn(outer, line % lines, [&](int64_t tap, int64_t window) {
+        const int64_t at = line / lines * problem.image_step + window * last.output * problem.window_step;
+        FoldLine(problem, problem.values + at + tap * last.kernel * problem.tap_step,
+                 problem.factors == nullptr ? nullptr : problem.factors + tap * last.kernel * problem.channels,
+                 problem.y + line * last.input * problem.pixel_step, pixels);
+      });
+    }
+  });
+}
+
+template void Fold(const Context&, const FoldProblem<float>&);
+template void Fold(const Context&, const FoldProblem<double>&);
+template void Fold(const Context&, const FoldProblem<uint64_t>&);
+
+}  // namespace ortolan

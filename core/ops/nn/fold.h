@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/context.h"
+#include "ops/nn/sliding.h"
+
+namespace ortolan {
+
+// The reverse of reading windows: each tap of each window has values, which are added to the pixel that it falls on.
+// As everywhere, the `input` sizes of the axes are the image's, and the `output` sizes count windows.
+template <class T>
+struct FoldProblem {
+  WindowAxes axes;
+  int64_t images, channels;
+  const T* values;  // Those of one tap are adjacent.
+  int64_t image_step, window_step, tap_step;
+  const T* factors;  // For the values, as dense [taps, channels]; or null.
+  T* y;              // Dense, except that pixels are `pixel_step` apart.
+  int64_t pixel_step;
+};
+
+// For float, double and uint64_t.
+template <class T>
+void Fold(const Context& context, const FoldProblem<T>& problem);
+
+}  // namespace ortolan
