@@ -1,5 +1,6 @@
 #include "providers/cpu/cpu_provider.h"
 
+#include "ops/recurrent/recurrent.h"
 #include "passes/projections.h"
 #include "providers/cpu/packed_conv.h"
 #include "providers/cpu/packed_linear.h"
@@ -8,7 +9,10 @@
 namespace ortolan {
 
 void CpuProvider::Prepare(Graph& graph, Sweeper& sweeper) const {
-  static constexpr Rule kPacking[] = {{"ortolan:Linear", PackLinear}, {"Conv", PackConv}};
+  static constexpr Rule kPacking[] = {
+      {"ortolan:Linear", PackLinear}, {"Conv", PackConv}, {"RNN", PackRecurrentWeights}, {"GRU", PackRecurrentWeights},
+      {"LSTM", PackRecurrentWeights},
+  };
   static constexpr Rule kChaining[] = {{kPackedConv, ChainConvs}};
   MergeProjections(graph);
   sweeper.Sweep(graph, kPacking, this);

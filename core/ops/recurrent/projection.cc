@@ -1,0 +1,47 @@
+#include "ops/recurrent/projection.h"
+
+#include "ops/common/tensors.h"
+
+namespace ortolan {
+namespace {
+
+Tensor OwnCopy(const Context& context, const Tensor& tensor) {
+  Tensor copy(tensor.type(), tensor.shape());
+  Copy(context, tensor, copy);
+  return copy;
+}
+
+}  // namespace
+
+Projection::Projection(const Context& context, const Tensor& weights, const Tensor& bias)
+    : inputs_(weights.dim(1)), outputs_(weights.dim(0)), bias_(bias ? OwnCopy(context, bias) : Tensor()) {
+  if (weights.type() == DataType::kFloat32) {
+    packed_.emplace(context,
+                    MatrixView{weights.data<float>(), inputs_, outputs_, weights.stride(1), weights.stride(0)});
+  } else {
+    transposed_ = OwnCopy(context, weights.Permuted(Shape{1, 0}));
+  }
+}
+
+void Projection::Apply(const Context& context, const float* x, int64_t rows, float* y, int64_t y_stride,
+                       bool add) const {
+  Gemm(context, {x, rows, inputs_, inputs_}, *packed_, y, y_stride,
+       {.bias = bias_ ? bias_.data<float>() : nullptr, .residual = add ? y : nullptr});
+}
+
+void Projection::Apply(const Context& context, const double* x, int64_t rows, double* y, int64_t y_stride,
+                       bool add) const {
+  const double *weights = transposed_.data<double>(), *bias = bias_ ? bias_.data<double>() : nullptr;
+  context.ParallelFor(rows, static_cast<double>((inputs_ + 1) * outputs_), [&](Chunk chunk) {
+    for (int64_t row = chunk.begin; row < chunk.end; ++row) {
+      double* sums = y + row * y_stride;
+      for (int64_t i = 0; i < outputs_; ++i) sums[i] = (add ? sums[i] : 0) + (bias != nullptr ? bias[i] : 0);
+      for (int64_t input = 0; input < inputs_; ++input) {
+        const double value = x[row * inputs_ + input];
+        for (int64_t i = 0; i < outputs_; ++i) sums[i] += value * weights[input * outputs_ + i];
+      }
+    }
+  });
+}
+
+}  // namespace ortolan

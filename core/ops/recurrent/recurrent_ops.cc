@@ -1,0 +1,213 @@
+#include <algorithm>
+
+#include "base/cpu.h"
+#include "kernels/index_range.h"
+#include "ops/common/family.h"
+#include "ops/nn/images.h"
+#include "ops/recurrent/cell.h"
+#include "ops/recurrent/recurrent.h"
+
+namespace ortolan {
+namespace {
+
+enum Input : uint8_t { kX, kW, kR, kB, kLengths, kFirstHidden, kFirstMemory, kPeepholes };
+
+// One run's tensors, with time before the batch whatever the layout.
+struct Sequences {
+  int64_t steps, batch, size;
+  Tensor gates;           // [steps, batch, directions, gates * size]
+  Tensor all_hidden;      // [steps, directions, batch, size], or no tensor.
+  Tensor hidden, memory;  // [directions, batch, size]
+  Tensor spare;           // The same.
+  Tensor peepholes;
+  const int32_t* lengths;  // Or null.
+};
+
+struct Recurrent {
+  enum Direction : uint8_t { kForward, kReverse, kBidirectional };
+
+  Direction direction;
+  int64_t directions;
+  Cell cell;
+  std::optional<int64_t> hidden_size;
+  bool batch_first;
+  // Where there are any, they stand for the inputs W, R and B.
+  std::shared_ptr<const RecurrentWeights> packed;
+
+  Recurrent(const Attributes& attributes, Cell::Kind kind)
+      : direction(attributes.Choice<Direction>("direction", "forward", {"forward", "reverse", "bidirectional"})),
+        directions(direction == kBidirectional ? 2 : 1),
+        cell(attributes, kind, directions),
+        batch_first(attributes.Flag("layout")) {
+    if (attributes.Has("hidden_size")) hidden_size = attributes.Int("hidden_size");
+    Require(hidden_size.value_or(1) > 0, "hidden_size must be positive, got {}", hidden_size.value_or(1));
+  }
+
+  void CheckWeights(const Dims& w, const Dims& r, const Dims* b, const Dim& inputs, const Dim& size) const {
+    const Dim width = size * cell.gates();
+    const auto check = [](std::string_view role, const Dims& shape, const Dims& wanted) {
+      Require(MayEqual(shape, wanted), "the shape of {} must be {}, got {}", role, wanted, shape);
+    };
+    check("W", w, {directions, width, inputs});
+    check("R", r, {directions, width, size});
+    if (b != nullptr) check("B", *b, {directions, 2 * width});
+  }
+
+  void Infer(Shapes& io) const {
+    const DataType type = CommonFloatType(io, kX, kB);
+    for (size_t output = 0; output < io.OutputCount(); ++output) io.Out(output).type = type;
+    const Dims& x = io.Shape(kX, 3);
+    const Dim &steps = x[batch_first ? 1 : 0], &batch = x[batch_first ? 0 : 1];
+    const Dim size = hidden_size ? *hidden_size : io.Shape(kR, 3)[2];
+    const Dims state = batch_first ? Dims{batch, directions, size} : Dims{directions, batch, size};
+    io.Out(0).shape = batch_first ? Dims{batch, steps, directions, size} : Dims{steps, directions, batch, size};
+    io.Out(1).shape = state;
+    io.Out(2).shape = state;
+    if (packed) {
+      Require(MayEqual(x[2], packed->input.inputs()), "the input {} must have {} features, as W has", x,
+              packed->input.inputs());
+    } else {
+      CheckWeights(io.Shape(kW), io.Shape(kR), io.Has(kB) ? &io.Shape(kB) : nullptr, x[2], size);
+    }
+    RequireShape(io, kLengths, "sequence_lens", {batch});
+    RequireShape(io, kFirstHidden, "initial_h", state);
+    RequireShape(io, kFirstMemory, "initial_c", state);
+    RequireShape(io, kPeepholes, "P", {directions, 3 * size});
+    for (size_t input = kLengths; input < io.InputCount(); ++input) {
+      const DataType wanted = input == kLengths ? DataType::kInt32 : type;
+      if (io.Has(input))
+        Require(io.Type(input) == wanted, "input {} must be {}, got {}", input, wanted, io.Type(input));
+    }
+  }
+
+  void Run(Call& call) const {
+    if (packed) return RunWith(call, *packed);
+    RunWith(call, cell.Pack(call.context(), call.In(kW), call.In(kR), call.Has(kB) ? call.In(kB) : Tensor()));
+  }
+
+  void RunWith(Call& call, const RecurrentWeights& weights) const {
+    const Context& context = call.context();
+    const Shape swap = batch_first ? Shape{1, 0, 2} : Shape{0, 1, 2};
+    const Tensor x = Dense(context, call.In(kX).Permuted(swap));
+    Sequences run = {x.dim(0), x.dim(1), weights.recurrent[0].inputs()};
+    const auto state = [&](size_t input, size_t output) {
+      const Tensor tensor = output < call.OutputCount() ? call.OutInOrder(output, swap).Permuted(swap)
+                                                        : call.Temporary(x.type(), {directions, run.batch, run.size});
+      call.Has(input) ? Copy(context, call.In(input).Permuted(swap), tensor) : Zero(context, tensor);
+      return tensor;
+    };
+    run.hidden = state(kFirstHidden, 1);
+    if (cell.kind() == Cell::kLstm) run.memory = state(kFirstMemory, 2);
+    if (cell.kind() == Cell::kGru) run.spare = call.Temporary(x.type(), run.hidden.shape());
+    if (call.Wants(0)) run.all_hidden = call.OutInOrder(0, batch_first ? Shape{1, 2, 0, 3} : Shape{0, 1, 2, 3});
+    if (call.Has(kPeepholes)) run.peepholes = call.In(kPeepholes);
+    if (call.Has(kLengths)) ReadLengths(context, call.In(kLengths), run);
+    run.gates = call.Temporary(x.type(), {run.steps, run.batch, weights.input.outputs()});
+    Dispatch<float, double>(x.type(), [&]<class T> {
+      weights.input.Apply(context, x.data<T>(), run.steps * run.batch, run.gates.data<T>(), run.gates.dim(2), false);
+      ForEachLane(context, run, [&](const Context& within, int64_t way, IndexRange rows) {
+        Scan<T>(within, weights, run, way, rows);
+      });
+    });
+  }
+
+  // What lies beyond a sequence's end is zeros, and so is the last state of an empty one.
+  static void ReadLengths(const Context& context, const Tensor& lengths, Sequences& run) {
+    run.lengths = lengths.data<int32_t>();
+    for (int64_t row = 0; row < run.batch; ++row) {
+      const int32_t length = run.lengths[row];
+      Require(length >= 0 && length <= run.steps, "sequence_lens holds {}, but the input has {} steps", length,
+              run.steps);
+      if (length == 0) Zero(context, run.hidden.Sliced(1, row, 1));
+      if (length == 0 && run.memory) Zero(context, run.memory.Sliced(1, row, 1));
+    }
+  }
+
+  // Directions and rows are independent, so threads that take some each never wait for one another. But weights too
+  // large for one core's cache are better shared out, unless there are rows enough to repay streaming them.
+  void ForEachLane(const Context& context, const Sequences& run,
+                   FunctionRef<void(const Context&, int64_t way, IndexRange rows)> body) const {
+    constexpr int64_t kManyRows = 16;
+    const int64_t weights = cell.gates() * run.size * run.size, per_way = CeilDivide(context.threads(), directions);
+    const bool fits = weights * static_cast<int64_t>(SizeOf(run.gates.type())) <= CoreCaches().level2 * 3 / 4;
+    const int64_t parts = std::clamp<int64_t>(fits ? run.batch : run.batch / kManyRows, 1, per_way);
+    const int64_t lanes = directions * parts;
+    if (lanes == 1 || (!fits && 2 * lanes <= context.threads())) {
+      for (int64_t way = 0; way < directions; ++way) body(context, way, {0, run.batch});
+      return;
+    }
+    const double cycles =
+        static_cast<double>(run.steps * run.batch / parts) * (200 + static_cast<double>(weights) / 16);
+    context.ParallelFor(lanes, cycles, [&](Chunk chunk) {
+      for (int64_t lane = chunk.begin; lane < chunk.end; ++lane) {
+        body(context.Serial(), lane / parts, PartOf(run.batch, parts, lane % parts));
+      }
+    });
+  }
+
+  template <class T>
+  void Scan(const Context& context, const RecurrentWeights& weights, Sequences& run, int64_t way,
+            IndexRange rows) const {
+    const int64_t size = run.size, width = cell.gates() * size;
+    const auto at = [](Tensor& tensor, int64_t offset) { return tensor ? tensor.data<T>() + offset : nullptr; };
+    for (int64_t count = 0; count < run.steps; ++count) {
+      context.CheckStop();
+      const int64_t time = direction == kReverse || way == 1 ? run.steps - 1 - count : count;
+      const auto active = [&](int64_t row) { return run.lengths == nullptr || time < run.lengths[row]; };
+      // Adjacent rows go together, as long as all or none of them have this step.
+      for (int64_t first = rows.begin, end = first; first < rows.end; first = end) {
+        while (end < rows.end && active(end) == active(first)) ++end;
+        const int64_t place = (way * run.batch + first) * size;
+        T *hidden = at(run.hidden, place), *kept = at(run.all_hidden, time * run.hidden.size() + place);
+        if (!active(first)) {
+          if (kept != nullptr) std::fill_n(kept, (end - first) * size, 0);
+          continue;
+        }
+        cell.Advance<T>(context, weights,
+                        {way, end - first, at(run.gates, ((time * run.batch + first) * directions + way) * width),
+                         directions * width, hidden, at(run.memory, place), at(run.spare, place),
+                         at(run.peepholes, way * 3 * size)});
+        if (kept != nullptr) std::copy_n(hidden, (end - first) * size, kept);
+      }
+    }
+  }
+};
+
+constexpr Operator kPacked = {"ortolan:PackedRecurrent",
+                              {.inputs = {1, 8}, .outputs = {0, 3}, .widen = Widen::kFloats}};
+
+}  // namespace
+
+bool PackRecurrentWeights(Patch& patch, const Context& context) {
+  const Recurrent* plain = patch.root().As<Recurrent>();
+  if (plain == nullptr || plain->packed) return false;
+  const Tensor *w = patch.In(kW).constant(), *r = patch.In(kR).constant(), *b = patch.Optional(kB).constant();
+  if (w == nullptr || r == nullptr || (b == nullptr && patch.Optional(kB))) return false;
+  const DataType type = patch.In(kX).type();
+  if (!IsFloat(type) || w->rank() != 3 || r->rank() != 3 || w->size() == 0 || r->size() == 0) return false;
+
+  Recurrent recurrent = *plain;
+  recurrent.hidden_size = plain->hidden_size.value_or(r->dim(2));
+  const Dims bias_shape = b != nullptr ? ToDims(b->shape()) : Dims();
+  recurrent.CheckWeights(ToDims(w->shape()), ToDims(r->shape()), b != nullptr ? &bias_shape : nullptr, w->dim(2),
+                         *recurrent.hidden_size);
+  const auto widened = [&](const Tensor* tensor) {
+    return tensor == nullptr ? Tensor() : Converted(context, *tensor, IsNarrowFloat(type) ? DataType::kFloat32 : type);
+  };
+  recurrent.packed = std::make_shared<RecurrentWeights>(plain->cell.Pack(context, widened(w), widened(r), widened(b)));
+  Wires inputs = patch.Inputs();
+  std::fill(inputs.begin() + kW, inputs.begin() + std::min<ptrdiff_t>(kB + 1, std::ssize(inputs)), Wire());
+  return patch.Replace(
+      patch.Op(kPacked, Share(new OperationOf<Recurrent>(std::move(recurrent))), inputs, patch.OutputCount()));
+}
+
+Operators RecurrentOps() {
+  static constexpr Operator kOperators[] = {
+      Define<Recurrent, Cell::kRnn>("RNN", {.inputs = {3, 6}, .outputs = {0, 2}, .widen = Widen::kFloats}),
+      Define<Recurrent, Cell::kGru>("GRU", {.inputs = {3, 6}, .outputs = {0, 2}, .widen = Widen::kFloats}),
+      Define<Recurrent, Cell::kLstm>("LSTM", {.inputs = {3, 8}, .outputs = {0, 3}, .widen = Widen::kFloats}),
+  };
+  return kOperators;
+}
+
+}  // namespace ortolan
