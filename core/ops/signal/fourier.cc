@@ -1,0 +1,203 @@
+#include "ops/signal/fourier.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numbers>
+
+#include "kernels/fourier_kernels.h"
+
+namespace ortolan {
+namespace {
+
+// What is left of a length when the kernels' radices are divided out.
+int64_t RoughPart(int64_t length) {
+  for (const int64_t radix : {2, 3, 5}) {
+    while (length % radix == 0) length /= radix;
+  }
+  return length;
+}
+
+int64_t SmoothAtLeast(int64_t least) {
+  int64_t best = 2 * least;
+  for (const int64_t odd : {1, 3, 5, 9, 15}) {
+    best = std::min(best, odd * static_cast<int64_t>(std::bit_ceil<uint64_t>(CeilDivide(least, odd))));
+  }
+  return best;
+}
+
+// exp(-2 pi i k / count) for each k. Each is the product of two from short tables, which spares most of the sines.
+template <class T>
+void FillRoots(const Context& context, int64_t count, SplitComplex<T> roots) {
+  const auto fine = static_cast<int64_t>(std::sqrt(count));
+  const double angle = -2 * std::numbers::pi / static_cast<double>(count);
+  const Scratch<double> table(context, fine, 2);
+  double *cosines = table.data(0), *sines = table.data(1);
+  for (int64_t k = 0; k < fine; ++k) {
+    cosines[k] = std::cos(angle * static_cast<double>(k));
+    sines[k] = std::sin(angle * static_cast<double>(k));
+  }
+  for (int64_t first = 0; first < count; first += fine) {
+    const double cosine = std::cos(angle * static_cast<double>(first)),
+                 sine = std::sin(angle * static_cast<double>(first));
+    for (int64_t k = 0; k < std::min(fine, count - first); ++k) {
+      roots.real[first + k] = static_cast<T>(cosine * cosines[k] - sine * sines[k]);
+      roots.imaginary[first + k] = static_cast<T>(cosine * sines[k] + sine * cosines[k]);
+    }
+  }
+}
+
+template <class T>
+SplitComplex<T> Swapped(SplitComplex<T> values) {
+  return {values.imaginary, values.real};
+}
+
+// The forward transform of one length, for [length, lanes] arrays that hold a signal in each lane. Swapping the real
+// and imaginary parts before and after it gives the inverse. A length with a prime factor above 5 becomes a
+// convolution of a smoother one, after Bluestein.
+template <class T>
+class Plan {
+ public:
+  Plan(const Context& context, int64_t length)
+      : length_(length),
+        padded_(RoughPart(length) == 1 ? length : SmoothAtLeast(2 * length - 1)),
+        tables_(context, padded_, padded_ == length ? 2 : 6) {
+    FillRoots(context, padded_, Table(kTwiddles));
+    if (padded_ != length) PrepareChirp(context);
+  }
+
+  // How many rows each array needs.
+  int64_t padded() const { return padded_; }
+
+  // Overwrites both arrays, and may exchange them.
+  void Transform(const Context& context, SplitComplex<T>& values, SplitComplex<T>& spare, int64_t lanes) const {
+    if (padded_ == length_) return Passes(context, values, spare, lanes);
+    Multiply(values, Table(kChirp), length_, lanes);
+    for (T* part : {values.real, values.imaginary}) std::fill(part + length_ * lanes, part + padded_ * lanes, 0);
+    Passes(context, values, spare, lanes);
+    Multiply(values, Table(kFilter), padded_, lanes);
+    values = Swapped(values);
+    Passes(context, values, spare, lanes);
+    values = Swapped(values);
+    Multiply(values, Table(kChirp), length_, lanes);
+  }
+
+ private:
+  enum TableName : uint8_t { kTwiddles, kChirp, kFilter };
+
+  SplitComplex<T> Table(TableName name) const { return {tables_.data(2 * name), tables_.data(2 * name + 1)}; }
+
+  void PrepareChirp(const Context& context) {
+    const Scratch<T> scratch(context, std::max(padded_, 2 * length_), 4);
+    SplitComplex<T> roots = {scratch.data(0), scratch.data(1)}, filter = {scratch.data(2), scratch.data(3)};
+    FillRoots(context, 2 * length_, roots);
+    const SplitComplex<T> chirp = Table(kChirp);
+    for (T* part : {filter.real, filter.imaginary}) std::fill_n(part, padded_, 0);
+    const T scale = 1 / static_cast<T>(padded_);
+    for (int64_t k = 0, square = 0; k < length_; square = (square + 2 * k + 1) % (2 * length_), ++k) {
+      chirp.real[k] = roots.real[square];
+      chirp.imaginary[k] = roots.imaginary[square];
+      const int64_t mirror = k == 0 ? 0 : padded_ - k;
+      filter.real[k] = filter.real[mirror] = chirp.real[k] * scale;
+      filter.imaginary[k] = filter.imaginary[mirror] = -chirp.imaginary[k] * scale;
+    }
+    Passes(context, filter, roots, 1);
+    std::copy_n(filter.real, padded_, Table(kFilter).real);
+    std::copy_n(filter.imaginary, padded_, Table(kFilter).imaginary);
+  }
+
+  void Passes(const Context& context, SplitComplex<T>& values, SplitComplex<T>& spare, int64_t lanes) const {
+    const SplitComplex<T> twiddles = Table(kTwiddles);
+    int64_t done = 1;
+    // With the even radices last, the middle bin of a real signal meets no twiddle, and stays exactly real.
+    for (const int64_t radix : {5, 3, 4, 2}) {
+      for (; padded_ / done % radix == 0; done *= radix) {
+        context.CheckStop();
+        Kernels<FourierKernels<T>>().pass(
+            {radix, padded_ / done / radix, done * lanes, values, spare, {twiddles.real, twiddles.imaginary}, done});
+        std::swap(values, spare);
+      }
+    }
+  }
+
+  static void Multiply(SplitComplex<T> values, SplitComplex<T> factors, int64_t rows, int64_t lanes) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const T cosine = factors.real[row], sine = factors.imaginary[row];
+      for (int64_t i = row * lanes; i < (row + 1) * lanes; ++i) {
+        const T real = values.real[i], imaginary = values.imaginary[i];
+        values.real[i] = real * cosine - imaginary * sine;
+        values.imaginary[i] = real * sine + imaginary * cosine;
+      }
+    }
+  }
+
+  int64_t length_, padded_;
+  Scratch<T> tables_;
+};
+
+int64_t SignalStart(const Tensor& signals, int64_t number) {
+  return number / signals.shape()[1] * signals.strides()[0] + number % signals.shape()[1] * signals.strides()[1];
+}
+
+// Fills the lanes of `values` with signals from number `first` on.
+template <class T>
+void Read(const FourierProblem& problem, int64_t first, int64_t lanes, SplitComplex<T> values) {
+  const int64_t length = problem.length, step = problem.x.stride(2), part_step = problem.x.stride(3);
+  const int64_t given = std::min(problem.x.dim(2), problem.half_spectrum ? length / 2 + 1 : length);
+  const T* window = problem.window ? problem.window.data<T>() : nullptr;
+  for (int64_t part = 0; part < 2; ++part) {
+    T* to = part == 0 ? values.real : values.imaginary;
+    const int64_t count = part < problem.x.dim(3) ? given : 0;
+    for (int64_t lane = 0; lane < lanes && count > 0; ++lane) {
+      const T* from = problem.x.data<T>() + SignalStart(problem.x, first + lane) + part * part_step;
+      for (int64_t i = 0; i < count; ++i) to[i * lanes + lane] = from[i * step] * (window != nullptr ? window[i] : 1);
+    }
+    std::fill(to + count * lanes, to + length * lanes, 0);
+    // The rest of a real signal's spectrum mirrors it, conjugated.
+    for (int64_t i = 1; problem.half_spectrum && 2 * i < length; ++i) {
+      const T sign = part == 0 ? 1 : -1;
+      for (int64_t lane = 0; lane < lanes; ++lane) to[(length - i) * lanes + lane] = sign * to[i * lanes + lane];
+    }
+  }
+}
+
+template <class T>
+void Write(FourierProblem& problem, int64_t first, int64_t lanes, SplitComplex<T> values) {
+  const int64_t count = problem.y.dim(2), step = problem.y.stride(2), part_step = problem.y.stride(3);
+  const T scale = problem.inverse ? 1 / static_cast<T>(problem.length) : 1;
+  for (int64_t lane = 0; lane < lanes; ++lane) {
+    for (int64_t part = 0; part < problem.y.shape()[3]; ++part) {
+      const T* from = (part == 0 ? values.real : values.imaginary) + lane;
+      T* to = problem.y.data<T>() + SignalStart(problem.y, first + lane) + part * part_step;
+      for (int64_t i = 0; i < count; ++i) to[i * step] = from[i * lanes] * scale;
+    }
+  }
+}
+
+}  // namespace
+
+void Fourier(const Context& context, FourierProblem problem) {
+  Dispatch<float, double>(problem.x.type(), [&]<class T> {
+    const Plan<T> plan(context, problem.length);
+    // Signals side by side fill vectors from the first pass on, as long as they fit in the cache.
+    constexpr int64_t kLanes = 16, kLongestSideBySide = 4096;
+    const int64_t signals = problem.y.SizeOfAxes(0, 2);
+    const int64_t together = plan.padded() <= kLongestSideBySide ? std::min(kLanes, signals) : 1;
+    const int64_t size = plan.padded() * together, blocks = CeilDivide(signals, together);
+    // The gap keeps the four arrays out of each other's cache sets.
+    const int64_t apart = RoundUp(size, kLanes) + 5 * kLanes;
+    const Scratch<T> scratch(context, 4 * apart, blocks > 1 ? context.threads() : 1);
+    context.ParallelFor(blocks, 200 + 10 * static_cast<double>(size), [&](Chunk chunk) {
+      T* memory = scratch.data(blocks > 1 ? chunk.thread : 0);
+      for (int64_t first = chunk.begin * together; first < chunk.end * together; first += together) {
+        const int64_t lanes = std::min(together, signals - first);
+        SplitComplex<T> values = {memory, memory + apart}, spare = {memory + 2 * apart, memory + 3 * apart};
+        Read(problem, first, lanes, problem.inverse ? Swapped(values) : values);
+        plan.Transform(context, values, spare, lanes);
+        Write(problem, first, lanes, problem.inverse ? Swapped(values) : values);
+      }
+    });
+  });
+}
+
+}  // namespace ortolan
