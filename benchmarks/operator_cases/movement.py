@@ -23,7 +23,7 @@ def copies(scale: int) -> Iterator[Case]:
     yield Case("copy transpose heads", "Transpose", [heads], {"perm": [0, 2, 1, 3]})
     yield Case("copy transpose channels", "Transpose", [image], {"perm": [0, 2, 3, 1]})
     yield Case("copy transpose rgb", "Transpose", [normal(scale, 224, 224, 3)], {"perm": [0, 3, 1, 2]})
-    yield Case("copy concat channels", "Concat", [image, image, image], {"axis": 1})
+    yield Case("copy concat channels", "Concat", [image, image + 1, image + 2], {"axis": 1})
     yield Case("copy concat columns", "Concat", [normal(20000 * scale, 1)] * 4, {"axis": 1})
     yield Case("copy split", "Split", [normal(128 * scale, 2304)], {"axis": 1, "num_outputs": 3}, outputs=3)
     bounds = [integers(0, 1), integers(56, 56), integers(2, 3), integers(2, 2)]

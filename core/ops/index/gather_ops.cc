@@ -44,16 +44,16 @@ struct Gather {
     const Context& context = call.context();
     const Tensor& x = call.In(0);
     const int64_t along = NormalizeAxis(axis, x.rank()), size = x.dim(along);
+    // One index, such as that of the keys among packed heads, needs only a view.
+    if (call.In(1).size() == 1) {
+      const int64_t position = Position(ToInteger(call.In(1)), size, call.Name(0));
+      return call.Set(0, x.Sliced(along, position, 1).ViewAs(call.OutShape(0)));
+    }
     const Tensor indices = Converted(context, call.In(1), DataType::kInt64);
     const Scratch<int64_t> scratch(context, indices.size());
     const std::span positions(scratch.data(), indices.size());
     std::transform(indices.values<int64_t>().begin(), indices.values<int64_t>().end(), positions.begin(),
                    [size, name = call.Name(0)](int64_t index) { return Position(index, size, name); });
-    // One index picks a part of a view, such as the keys among packed heads, without making the rest dense.
-    if (positions.size() == 1) {
-      const Tensor part = x.Sliced(along, positions[0], 1).ViewAs(call.OutShape(0));
-      return x.dense() ? Copy(context, part, call.Out(0)) : call.Set(0, part);
-    }
     GatherSlices(context, Dense(context, x), along, positions, call.Out(0));
   }
 };

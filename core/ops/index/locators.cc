@@ -43,13 +43,27 @@ ElementLocator::ElementLocator(const Call& call, const Tensor& data, int64_t axi
       axis_stride_(std::exchange(strides_[NormalizeAxis(axis, data.rank())], 0)),
       name_(call.Name(0)) {}
 
+void ElementLocator::LocateRow(const int64_t* indices, int64_t index_step, int64_t base,
+                               std::span<int64_t> offsets) const {
+  const int64_t size = axis_size_, stride = axis_stride_, step = strides_.back(), count = std::ssize(offsets);
+  // The usual row has no branch, so it compiles to vectors. Only an index from 0 to size - 1 leaves the sign clear.
+  if (index_step == 1 && stride == 1 && step == 0) {
+    uint64_t signs = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      const auto index = static_cast<uint64_t>(indices[i]);
+      signs |= index | (size - 1 - index);
+      offsets[i] = static_cast<int64_t>(base + index);
+    }
+    if (static_cast<int64_t>(signs) >= 0) return;
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    offsets[i] = base + i * step + Position(indices[i * index_step], size, name_) * stride;
+  }
+}
+
 void ElementLocator::operator()(int64_t first, std::span<int64_t> offsets) const {
   const Shape &shape = indices_.shape(), &index_strides = indices_.strides();
   const size_t last = shape.size() - 1;
-  const int64_t* const indices = indices_.data<int64_t>();
-  const int64_t size = axis_size_, stride = axis_stride_, index_step = index_strides[last], step = strides_[last];
-  const Quoted name = name_;
-
   int64_t coordinates[kMaxRank], read = 0, base = 0;
   const auto move = [&](size_t axis, int64_t steps) {
     coordinates[axis] += steps;
@@ -62,9 +76,7 @@ void ElementLocator::operator()(int64_t first, std::span<int64_t> offsets) const
   }
   while (!offsets.empty()) {
     const int64_t count = std::min<int64_t>(shape[last] - coordinates[last], std::ssize(offsets));
-    for (int64_t i = 0; i < count; ++i) {
-      offsets[i] = base + i * step + Position(indices[read + i * index_step], size, name) * stride;
-    }
+    LocateRow(indices_.data<int64_t>() + read, index_strides[last], base, offsets.first(count));
     offsets = offsets.subspan(count);
     move(last, count);
     for (size_t axis = last; axis > 0 && coordinates[axis] == shape[axis]; --axis) {

@@ -12,7 +12,7 @@ namespace ortolan {
 [[noreturn]] void RefuseIndex(int64_t index, int64_t size, Quoted tensor);
 
 // Counts a negative index from the end. Throws if it is outside the axis.
-inline int64_t Position(int64_t index, int64_t size, Quoted tensor) {
+inline int64_t Position(int64_t index, int64_t size, const Quoted& tensor) {
   const int64_t position = index < 0 ? index + size : index;
   if (static_cast<uint64_t>(position) >= static_cast<uint64_t>(size)) RefuseIndex(index, size, tensor);
   return position;
@@ -29,6 +29,8 @@ class ElementLocator {
   void operator()(int64_t first, std::span<int64_t> offsets) const;
 
  private:
+  void LocateRow(const int64_t* indices, int64_t index_step, int64_t base, std::span<int64_t> offsets) const;
+
   Tensor indices_;
   Shape strides_;  // Those of the data, with 0 along the axis.
   int64_t axis_size_, axis_stride_;

@@ -50,6 +50,13 @@ def test_elements(axis, shape):
     check("ScatterElements", [x, indices, updates], [expected], axis=axis, reduction="add")
 
 
+def test_gather_elements_along_rows():
+    indices = indices_below(2, 2, 3, 50) + 2
+    check("GatherElements", [X, indices], [np.take_along_axis(X, indices, 2)], axis=2)
+    indices[1, 2, 20] = 4
+    refuses(r"index 4 is outside 0\.\.3", "GatherElements", [X, indices], axis=2)
+
+
 def test_expanded_indices():
     nodes = [node("Expand", "i shape", "e"), node("GatherElements", "x e", "y", axis=1)]
     feeds = {"x": X, "i": np.int32([[2], [0]])}
