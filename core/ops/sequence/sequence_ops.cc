@@ -73,7 +73,7 @@ struct SequenceErase : Opaque {
 
 struct SplitToSequence : Opaque {
   // Views cost no memory of the run's, so an empty or expanded tensor could else ask for any number of them.
-  static constexpr int64_t kMostParts = 1 << 24;
+  static constexpr int64_t kMostParts = 1 << 22;
 
   int64_t axis;
   bool keep_axis;

@@ -57,6 +57,7 @@ Shape SharedOrder(std::span<const Tensor* const> tensors) {
 void Concatenate(const Context& context, std::span<const Tensor* const> parts, int64_t axis, const Tensor& whole) {
   int64_t start = 0;
   for (const Tensor* part : parts) {
+    context.CheckStop();
     const int64_t size = part->dim(axis);
     Copy(context, *part, whole.Sliced(axis, start, size));
     start += size;

@@ -65,25 +65,19 @@ Dim Bound(const Dim& bound, const Dim& size, const Dim& least, const Dim& most) 
   return Min(Max(bound - minus_one_if_negative * size, least), most);
 }
 
-// What a slice takes of one axis.
-struct Cut {
-  Cut(const Dim& size, const Dim& start, const Dim& end, int64_t given_step)
-      : step(std::max(given_step, -kMaxElements)) {
-    Require(step != 0, "a step cannot be 0");
-    // As in onnxruntime, the largest integer of either width means "all the way", in either direction.
-    const bool open = end == INT32_MAX || end == INT64_MAX;
-    if (step > 0) {
-      first = Bound(start, size, 0, size);
-      count = CeilDivide(Max((open ? size : Bound(end, size, 0, size)) - first, 0), std::min(step, kMaxElements));
-    } else {
-      first = Bound(start, size, 0, size - 1);
-      count = CeilDivide(Max(first - (open ? -1 : Bound(end, size, -1, size - 1)), 0), -step);
-    }
-  }
+Dim FirstOfSlice(const Dim& size, const Dim& start, int64_t step) {
+  return Bound(start, size, 0, step > 0 ? size : size - 1);
+}
 
-  int64_t step;
-  Dim first, count;
-};
+Dim SizeOfSlice(const Dim& size, const Dim& start, const Dim& end, int64_t step) {
+  Require(step != 0, "a step cannot be 0");
+  step = std::clamp(step, -kMaxElements, kMaxElements);
+  const Dim first = FirstOfSlice(size, start, step);
+  // As in onnxruntime, the largest integer of either width means "all the way", in either direction.
+  const bool open = end == INT32_MAX || end == INT64_MAX;
+  if (step > 0) return CeilDivide(Max((open ? size : Bound(end, size, 0, size)) - first, 0), step);
+  return CeilDivide(Max(first - (open ? -1 : Bound(end, size, -1, size - 1)), 0), -step);
+}
 
 struct Slice {
   static bool Lower(Patch& patch) { return patch.UpgradeAttributesToInputs(10, {"starts", "ends", "axes"}); }
@@ -102,32 +96,37 @@ struct Slice {
             "the starts {}, ends {}, axes {} and steps {} differ in length", starts, ends, *axes, steps);
     for (size_t i = 0; i < starts.size(); ++i) {
       Dim& size = shape[(*axes)[i]];
-      size = steps[i].known() ? Cut(size, starts[i], ends[i], steps[i].value()).count : Dim::UnknownSize();
+      size = steps[i].known() ? SizeOfSlice(size, starts[i], ends[i], steps[i].value()) : Dim::UnknownSize();
     }
     io.Out(0).shape = std::move(shape);
   }
 
   // `list` gives the elements of an input, or none for one that is left out.
-  static Tensor View(Tensor x, FunctionRef<std::vector<int64_t>(size_t)> list) {
-    const std::vector<int64_t> starts = list(1), ends = list(2), axes = list(3), steps = list(4);
+  static Tensor View(const Tensor& x, const Shape& shape, FunctionRef<std::vector<int64_t>(size_t)> list) {
+    const std::vector<int64_t> starts = list(1), axes = list(3), steps = list(4);
+    Shape strides = x.strides();
+    int64_t offset = 0;
     for (size_t i = 0; i < starts.size(); ++i) {
-      const int64_t axis = axes.empty() ? static_cast<int64_t>(i) : axes[i];
-      const Cut cut(x.dim(axis), starts[i], ends[i], steps.empty() ? 1 : steps[i]);
-      x = x.Sliced(axis, cut.first.value(), cut.count.value(), cut.step);
+      const size_t axis = axes.empty() ? i : NormalizeAxis(axes[i], x.rank());
+      const int64_t step = steps.empty() ? 1 : steps[i];
+      offset += FirstOfSlice(x.shape()[axis], starts[i], step).value() * strides[axis];
+      if (shape[axis] > 1) strides[axis] *= step;
     }
-    return x;
+    return x.Strided(shape, std::move(strides), offset);
   }
 
   void Propagate(Shapes& io) const {
     const auto list = [&](size_t input) { return io.Has(input) ? io.Ints(input) : std::vector<int64_t>(); };
-    PropagateView(io, 0, [&](const Tensor& x) { return View(x, list); });
+    if (const std::optional<Shape> shape = FollowedShape(io, 0)) {
+      PropagateView(io, 0, [&](const Tensor& x) { return View(x, *shape, list); });
+    }
   }
 
   void Run(Call& call) const {
     const auto list = [&](size_t input) {
       return call.Has(input) ? ToIntegers(call.In(input)) : std::vector<int64_t>();
     };
-    call.Set(0, View(call.In(0), list));
+    call.Set(0, View(call.In(0), call.OutShape(0), list));
   }
 };
 
