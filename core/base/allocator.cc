@@ -12,12 +12,27 @@ namespace {
 // malloc recycles smaller blocks without new page faults, but might keep larger ones for good.
 constexpr size_t kMappedFrom = size_t{32} << 20;
 
+// glibc's aligned allocation wants more room than the block that it has just freed, and so takes fresh pages for each of
+// many runs. From this size on, where that matters, a plain block is aligned by hand.
+constexpr size_t kAlignedByHandFrom = size_t{64} << 10;
+
+// The byte before the block says how far it is from the start.
+void* AllocateAndAlign(size_t bytes) {
+  auto* const start = static_cast<uint8_t*>(::operator new(bytes + kAlignment, std::nothrow));
+  if (start == nullptr) return nullptr;
+  const size_t gap = kAlignment - reinterpret_cast<uintptr_t>(start) % kAlignment;
+  start[gap - 1] = static_cast<uint8_t>(gap);
+  return start + gap;
+}
+
 class HeapAllocator final : public Allocator {
  public:
   void* Allocate(size_t bytes) override {
     void* block = nullptr;
-    if (bytes < kMappedFrom) {
+    if (bytes < kAlignedByHandFrom) {
       block = ::operator new(bytes, std::align_val_t{kAlignment}, std::nothrow);
+    } else if (bytes < kMappedFrom) {
+      block = AllocateAndAlign(bytes);
     } else if (const uint64_t available = os::AvailableMemory(); bytes > available) {
       Fail(ErrorCode::kOutOfMemory, "cannot allocate {}: only {} of memory is free", ByteCount{bytes},
            ByteCount{available});
@@ -29,8 +44,11 @@ class HeapAllocator final : public Allocator {
   }
 
   void Free(void* block, size_t bytes) noexcept override {
-    if (bytes < kMappedFrom) {
+    if (bytes < kAlignedByHandFrom) {
       ::operator delete(block, std::align_val_t{kAlignment});
+    } else if (bytes < kMappedFrom) {
+      auto* const aligned = static_cast<uint8_t*>(block);
+      ::operator delete(aligned - aligned[-1]);
     } else {
       os::UnmapPages(block, bytes);
     }
