@@ -16,7 +16,11 @@ ortolan_list_families(families.cc ${layers})
 find_package(Threads REQUIRED)
 
 add_library(ortolan_core STATIC ${base} ${system} ${kernels} ${layers} ${CMAKE_CURRENT_BINARY_DIR}/families.cc)
-target_include_directories(ortolan_core PUBLIC . include)
+add_library(ortolan::ortolan ALIAS ortolan_core)
+ortolan_reject_static_destructors(ortolan_core)
+target_compile_features(ortolan_core PUBLIC cxx_std_20)
+target_include_directories(ortolan_core PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>
+                           $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_definitions(ortolan_core PRIVATE $<$<BOOL:${WIN32}>:NOMINMAX>)
 target_link_libraries(ortolan_core PUBLIC Threads::Threads)
 target_precompile_headers(ortolan_core PRIVATE <algorithm> <array> <atomic> <cmath> <cstring> <deque> <list> <memory>

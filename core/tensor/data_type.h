@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <type_traits>
 
 #include "ortolan/data_type.h"
 
@@ -64,22 +63,6 @@ constexpr bool IsNarrowFloat(DataType type) { return IsFloat(type) && SizeOf(typ
 DataType ToDataType(int64_t number);
 
 void Print(std::string& out, DataType type);
-
-template <class T>
-consteval DataType TypeOf() {
-  using enum DataType;
-  if constexpr (std::is_same_v<T, std::string>) {
-    return kString;
-  } else if constexpr (std::is_same_v<T, bool>) {
-    return kBool;
-  } else if constexpr (std::is_floating_point_v<T>) {
-    return sizeof(T) == 4 ? kFloat32 : kFloat64;
-  } else {
-    static_assert(std::is_integral_v<T>);
-    if (std::is_signed_v<T>) return sizeof(T) == 1 ? kInt8 : sizeof(T) == 2 ? kInt16 : sizeof(T) == 4 ? kInt32 : kInt64;
-    return sizeof(T) == 1 ? kUint8 : sizeof(T) == 2 ? kUint16 : sizeof(T) == 4 ? kUint32 : kUint64;
-  }
-}
 
 [[noreturn]] void RefuseType(DataType type);
 

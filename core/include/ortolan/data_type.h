@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <type_traits>
 
 namespace ortolan {
 
@@ -36,5 +38,21 @@ enum class DataType : uint8_t {
   kFloat6E2M3,
   kFloat6E3M2,
 };
+
+template <class T>
+consteval DataType TypeOf() {
+  using enum DataType;
+  if constexpr (std::is_same_v<T, std::string>) {
+    return kString;
+  } else if constexpr (std::is_same_v<T, bool>) {
+    return kBool;
+  } else if constexpr (std::is_floating_point_v<T>) {
+    return sizeof(T) == 4 ? kFloat32 : kFloat64;
+  } else {
+    static_assert(std::is_integral_v<T>);
+    if (std::is_signed_v<T>) return sizeof(T) == 1 ? kInt8 : sizeof(T) == 2 ? kInt16 : sizeof(T) == 4 ? kInt32 : kInt64;
+    return sizeof(T) == 1 ? kUint8 : sizeof(T) == 2 ? kUint16 : sizeof(T) == 4 ? kUint32 : kUint64;
+  }
+}
 
 }  // namespace ortolan

@@ -1,0 +1,132 @@
+# Each target installs what it needs into .venv and node_modules. CONTRIBUTING.md says which to run when.
+
+SYSTEM_PYTHON ?= python3
+FUZZ_SECONDS ?= 1200
+CLANG ?= clang++-19
+
+VENV := $(CURDIR)/.venv
+export PATH := $(VENV)/bin:$(PATH)
+export PYTHON := $(VENV)/bin/python
+export PYTHONPATH := $(CURDIR)/build/release/python
+export ORTOLAN_BUILD := $(CURDIR)/build/release
+export ORT_DISABLE_TELEMETRY := 1
+
+JOBS := $(shell getconf _NPROCESSORS_ONLN)
+CPP_FILES = $(shell find core bindings tests samples benchmarks -name '*.cc' -o -name '*.h')
+PYTEST = $(PYTHON) -m pytest -q
+OPERATOR_TESTS := tests/python/ops tests/python/test_fusions.py tests/python/test_random_graphs.py \
+                  tests/python/test_hostile_models.py
+
+# $(call build,FOLDER,CMAKE OPTIONS,TARGETS)
+define build
+cmake -S . -B build/$1 -G Ninja --log-level=WARNING --no-warn-unused-cli -DPython_EXECUTABLE=$(PYTHON) \
+  -DCMAKE_CXX_COMPILER_LAUNCHER=$(shell command -v ccache) -DCMAKE_EXPORT_COMPILE_COMMANDS=ON $2 >/dev/null
+cmake --build build/$1 -j $(JOBS) --target $3 -- --quiet
+endef
+
+.NOTPARALLEL:
+.PHONY: build build-tests demo test test-quick lint format test-python test-node test-core test-asan test-full test-tsan \
+        test-cross test-slow dist fuzz doctest clean
+
+build: .venv/build.installed node_modules/.package-lock.json
+	$(call build,release,-DORTOLAN_PYTHON=ON -DORTOLAN_NODE=ON,_core ortolan_node)
+
+build-tests: build doctest .venv/test.installed
+	$(call build,release,-DORTOLAN_TESTS=ON,core_tests)
+
+demo: build .venv/demo.installed
+	python samples/digits/make_model.py build/digits
+	python samples/digits/classify.py build/digits > build/digits/python.txt
+	node samples/digits/classify.mjs build/digits > build/digits/node.txt
+	@cd build/digits && tail -n +1 python.txt node.txt && cmp python.txt node.txt && echo && echo "Python and Node agree."
+
+test: test-core test-python test-node lint test-asan
+
+test-quick: test-core
+	$(PYTEST) -n $(JOBS) $(OPERATOR_TESTS) tests/python/test_session.py
+
+test-core: build-tests
+	build/release/tests/core/core_tests
+
+test-python: build .venv/test.installed
+	$(PYTEST) -n $(JOBS)
+
+test-node: build .venv/test.installed
+	npm test
+
+lint: build-tests
+	ruff check .
+	ruff format --check .
+	mypy
+	npm run lint
+	@clang-format --dry-run --Werror $(CPP_FILES) && echo "clang-format: nothing to change"
+	python tools/tidy.py build/release
+
+format: .venv/test.installed node_modules/.package-lock.json
+	ruff check --fix .
+	ruff format .
+	npm run format
+	@clang-format -i $(CPP_FILES)
+
+# Python is not built with the sanitizers, so their runtime must be loaded first, and its own leaks overlooked.
+test-asan: doctest .venv/test.installed
+	$(call build,asan,-DORTOLAN_SANITIZE="address;undefined" -DORTOLAN_PYTHON=ON -DORTOLAN_TESTS=ON,_core core_tests)
+	ASAN_OPTIONS=allocator_may_return_null=1 build/asan/tests/core/core_tests
+	PYTHONPATH=build/asan/python ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+	  LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	  $(PYTEST) -n $(JOBS) $(OPERATOR_TESTS) tests/python/test_conformance.py
+
+test-full: test test-tsan test-cross test-slow
+
+test-tsan: doctest .venv/build.installed
+	$(call build,tsan,-DORTOLAN_SANITIZE=thread -DORTOLAN_TESTS=ON,core_tests)
+	build/tsan/tests/core/core_tests --source-file='*/base/*,*/session/*'
+
+# NEON, older x86-64 processors, and Windows.
+test-cross: build-tests
+	tools/need-packages qemu-aarch64 qemu-user
+	tools/need-packages aarch64-linux-gnu-g++ g++-aarch64-linux-gnu
+	tools/need-packages x86_64-w64-mingw32-g++-posix g++-mingw-w64-x86-64-posix
+	for cpu in Nehalem Haswell; do \
+	  qemu-x86_64 -cpu $$cpu build/release/tests/core/core_tests --source-file='*/kernels/*,*/session/*' || exit; \
+	done
+	$(call build,aarch64,--toolchain cmake/aarch64.toolchain.cmake -DORTOLAN_TESTS=ON,core_tests)
+	qemu-aarch64 build/aarch64/tests/core/core_tests --source-file='*/kernels/*,*/tensor/*,*/session/*'
+	$(call build,mingw,--toolchain cmake/mingw.toolchain.cmake,ortolan_core)
+
+# Packages, heavy clients and heavy exporters.
+test-slow: build dist .venv/slow.installed
+	$(PYTEST) tests/slow
+	npm run test:packages
+
+dist: .venv/dist.installed node_modules/.package-lock.json
+	rm -rf dist
+	tools/build-python-packages dist
+	npm pack --pack-destination dist
+
+fuzz: build .venv/test.installed
+	tools/need-packages $(CLANG) clang-19 libclang-rt-19-dev
+	PYTHONPATH=$(PYTHONPATH):tests/fuzz $(PYTEST) -p seeds --seeds build/seeds $(OPERATOR_TESTS)
+	$(call build,fuzz,-DCMAKE_CXX_COMPILER=$(CLANG) -DORTOLAN_SANITIZE="address;undefined" -DORTOLAN_FUZZ=ON,fuzz_read fuzz_run)
+	cd build/fuzz && for target in read run; do \
+	  mkdir -p corpus_$$target && \
+	  tests/fuzz/fuzz_$$target corpus_$$target ../seeds -max_total_time=$(FUZZ_SECONDS) -timeout=10 -rss_limit_mb=4096 || exit; \
+	done
+
+doctest:
+	tools/need-packages /usr/include/doctest/doctest.h doctest-dev
+
+$(PYTHON):
+	$(SYSTEM_PYTHON) -m venv $(VENV)
+	pip install -q 'pip>=25.1'
+
+# The groups are in pyproject.toml.
+.venv/%.installed: pyproject.toml | $(PYTHON)
+	pip install -q --no-compile --group $*
+	touch $@
+
+node_modules/.package-lock.json: package-lock.json
+	npm ci --ignore-scripts --no-audit --no-fund
+
+clean:
+	rm -rf build dist bindings/node/bin

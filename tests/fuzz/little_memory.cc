@@ -1,0 +1,6 @@
+// The linker puts this in the place of os::AvailableMemory, so that a large tensor is refused instead of filled.
+
+#include <cstdint>
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" uint64_t __wrap__ZN7ortolan2os15AvailableMemoryEv() { return 0; }

@@ -1,0 +1,75 @@
+"""What the build itself promises, checked on the folder that ORTOLAN_BUILD names."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pybind11
+import pytest
+
+import ortolan
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("ORTOLAN_BUILD", Path(ortolan.__file__).parents[2]))
+
+
+def run(*command, **options):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+def test_cpp_host_outlives_the_python_that_it_embeds(tmp_path):
+    run("cmake", "--install", BUILD, "--prefix", tmp_path / "prefix")
+    prefixes = f"-DCMAKE_PREFIX_PATH={tmp_path / 'prefix'};{pybind11.get_cmake_dir()}"
+    run(
+        "cmake",
+        "-S",
+        ROOT / "samples/embedded_python",
+        "-B",
+        tmp_path,
+        prefixes,
+        f"-DPython_EXECUTABLE={sys.executable}",
+    )
+    run("cmake", "--build", tmp_path)
+    run(sys.executable, ROOT / "samples/digits/make_model.py", tmp_path)
+    environment = os.environ | {
+        "ORTOLAN_LOG": "verbose",
+        "PYTHONPATH": os.pathsep.join(sys.path),
+        "PYTHONHOME": sys.base_prefix,
+    }
+    log = run(tmp_path / "host", tmp_path / "digits.onnx", env=environment).stderr
+    assert re.findall(r"created|released|^[^[:]+(?=:)", log, re.MULTILINE) == [
+        *("created", "C++ before Python"),
+        *("created", "Python", "released"),
+        *("C++ after Python", "released"),
+    ]
+    assert len(set(re.findall(r"digit (\d)", log))) == 1
+
+
+@pytest.mark.parametrize(
+    ("definition", "allowed"),
+    [
+        ("constinit int count = 0;", True),
+        ("std::string name;", False),
+        ("thread_local std::string name; auto& Name() { return name; }", False),
+    ],
+)
+def test_build_rejects_destructors_that_run_at_exit(tmp_path, definition, allowed):
+    (tmp_path / "a.cc").write_text(f"#include <string>\n{definition}\n")
+    run("c++", "-std=c++20", "-c", "a.cc", cwd=tmp_path)
+    check = ["cmake", "-DNM=nm", "-DOBJECTS=a.o", "-P", ROOT / "cmake/static_destructors.cmake"]
+    result = subprocess.run(check, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (result.returncode == 0, "a.o" in result.stderr) == (allowed, not allowed)
+
+
+def test_no_function_is_shared_between_instruction_sets():
+    """The linker keeps any one copy of an inline function, which could put AVX-512 into baseline code."""
+    objects = [path for path in BUILD.glob("core/CMakeFiles/*/kernels/isa/*.o") if "baseline" not in path.parts[-4]]
+    assert objects
+    for path in objects:
+        isa = path.parts[-4].removeprefix("ortolan_").removesuffix(".dir")
+        weak = re.findall(r" W (.*)", run("nm", "--demangle", path).stdout)
+        assert [name for name in weak if f"{isa}::" not in name] == []

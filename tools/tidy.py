@@ -1,0 +1,50 @@
+"""Runs clang-tidy over what a build folder compiles: python tools/tidy.py BUILD_FOLDER [PATH_PART ...]"""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+ONLY_FOR_GCC = ("-fvect-cost-model", "-Winvalid-pch", "-Werror")
+
+
+def flags_of(command: str) -> list[str]:
+    """The compiler's flags, less the precompiled header, which Clang cannot read."""
+    words = iter(shlex.split(command)[1:])
+    flags = []
+    for word in words:
+        if word in ("-o", "-c", "-include"):
+            next(words)
+        elif not word.startswith(ONLY_FOR_GCC):
+            flags.append(word)
+    return flags
+
+
+def findings(entry: dict[str, str]) -> str:
+    command = ["clang-tidy", "--quiet", entry["file"], "--", *flags_of(entry["command"])]
+    result = subprocess.run(command, cwd=entry["directory"], capture_output=True, text=True, check=False)
+    return (result.stdout or result.stderr or f"{entry['file']}: clang-tidy failed") if result.returncode else ""
+
+
+def main(build: str, *parts: str) -> int:
+    entries = json.loads(Path(build, "compile_commands.json").read_text())
+    sources = [ROOT / folder for folder in ("core", "bindings", "tests")]
+    # A kernel is compiled for each instruction set, and checked for the last.
+    chosen = {
+        entry["file"]: entry
+        for entry in entries
+        if any(map(Path(entry["file"]).is_relative_to, sources))
+        and any(part in entry["file"] for part in parts or [""])
+    }
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        failures = [text for text in pool.map(findings, chosen.values()) if text]
+    print(*failures, f"clang-tidy: {len(chosen)} files, {len(failures)} with findings", sep="\n")
+    return int(bool(failures) or not chosen)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
