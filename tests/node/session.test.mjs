@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
-import { copyFileSync, readFileSync, readdirSync, writeFileSync } from "node:fs";
+import { copyFileSync, mkdirSync, readFileSync, readdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
@@ -56,6 +56,18 @@ test("external data is found beside the model, in the options, or in a named fol
   copyFileSync(modelPath("external"), alone);
   await assert.rejects(InferenceSession.create(alone), /weights\.bin/);
   await checkAffine(await InferenceSession.create(alone, { externalData: [{ path: "weights.bin", data: bytes }] }));
+});
+
+test("the optimised model is saved as one file, and a failure to save leaves nothing behind", async (t) => {
+  const folder = temporaryFolder(t);
+  const optimizedModelFilePath = join(folder, "optimised.onnx");
+  await checkAffine(await load("external", { optimizedModelFilePath }));
+  await checkAffine(await InferenceSession.create(optimizedModelFilePath, { optimizedModelFilePath }));
+  await checkAffine(await InferenceSession.create(readFileSync(optimizedModelFilePath)));
+
+  mkdirSync(join(folder, "taken"));
+  await assert.rejects(load("affine", { optimizedModelFilePath: join(folder, "taken") }), { code: "EISDIR" });
+  assert.deepEqual(readdirSync(folder).sort(), ["optimised.onnx", "taken"]);
 });
 
 test("metadata gives names, types and shapes", async () => {

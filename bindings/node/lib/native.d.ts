@@ -30,6 +30,7 @@ export interface LoadRequest {
   providers: string[];
   logSeverity?: number;
   sizes: [name: string, size: number][];
+  exporting: boolean;
 }
 
 export type Session = { readonly opaque: unique symbol };
@@ -38,6 +39,8 @@ export interface Loaded {
   session: Session;
   inputs: Port[];
   outputs: Port[];
+  /** The optimised model, if the request was exporting. */
+  exported?: ArrayBuffer;
 }
 
 export interface Step {

@@ -101,6 +101,7 @@ function readSessionOptions(given = {}) {
     signal: abortSignal(options.signal),
     profiling: Boolean(options.enableProfiling),
     profilePrefix: prefix,
+    exportPath: options.optimizedModelFilePath ? toPath(options.optimizedModelFilePath, "optimizedModelFilePath") : "",
     externalData: externalData.map((entry, i) => toExternalData(entry, `externalData[${i}]`)),
     settings: {
       dataFolder: dataFolder === undefined ? undefined : toPath(dataFolder, "the folder of external data"),

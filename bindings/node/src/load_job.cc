@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -74,7 +75,8 @@ Napi::Value WritePorts(Napi::Env env, const std::vector<Port>& ports) {
 
 class LoadJob final : public Job {
  public:
-  LoadJob(Host& host, const Napi::Object& request) : host_(host), options_(ReadOptions(request)) {
+  LoadJob(Host& host, const Napi::Object& request)
+      : host_(host), options_(ReadOptions(request)), exporting_(request.Get("exporting").ToBoolean()) {
     if (const Napi::Value model = request.Get("model"); model.IsString()) {
       source_.path = ReadString(model);
     } else {
@@ -97,21 +99,25 @@ class LoadJob final : public Job {
     ModelSource source = std::move(source_);  // So that the copies are freed here, and not by the event loop.
     for (const auto& [location, path] : data_files_) source.external_data[location] = ReadFile(path, stop);
     session_ = std::make_shared<Session>(host_.env(), source, options_, stop);
+    if (exporting_) exported_ = ExportModel(*host_.env(), source, options_, stop);
   }
 
   Napi::Value Result(Napi::Env env) override {
     auto loaded = Napi::Object::New(env);
     loaded.Set("inputs", WritePorts(env, session_->inputs()));
     loaded.Set("outputs", WritePorts(env, session_->outputs()));
+    if (exporting_) loaded.Set("exported", WriteBytes(env, std::as_bytes(std::span(exported_))));
     loaded.Set("session", SessionRef::Wrap(env, host_, std::move(session_)));
     return loaded;
   }
 
   Host& host_;
   SessionOptions options_;
+  bool exporting_;
   ModelSource source_;
   std::map<std::string, std::string> data_files_;  // Paths, by the locations that the model knows them as.
   std::shared_ptr<const Session> session_;
+  std::string exported_;
 };
 
 }  // namespace

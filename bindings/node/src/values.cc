@@ -51,12 +51,9 @@ Napi::ArrayBuffer NewBuffer(Napi::Env env, size_t bytes) {
   }
 }
 
-// A copy, since a buffer that points at native memory cannot be transferred to a worker, nor exist in Electron.
 Napi::Value WriteElements(Napi::Env env, const Tensor& tensor) {
   if (tensor.type() == DataType::kString) return WriteList(env, tensor.values<std::string>());
-  Napi::ArrayBuffer buffer = NewBuffer(env, tensor.bytes());
-  std::copy_n(tensor.raw(), tensor.bytes(), static_cast<std::byte*>(buffer.Data()));
-  return buffer;
+  return WriteBytes(env, {tensor.raw(), tensor.bytes()});
 }
 
 Napi::Value WriteTensor(Napi::Env env, const Tensor& tensor) {
@@ -97,6 +94,12 @@ Tensor ReadBytes(const Napi::Value& array) {
   Tensor tensor(DataType::kUint8, {static_cast<int64_t>(array.As<Napi::Uint8Array>().ElementLength())});
   CopyBytes(array, tensor);
   return tensor;
+}
+
+Napi::ArrayBuffer WriteBytes(Napi::Env env, std::span<const std::byte> bytes) {
+  Napi::ArrayBuffer buffer = NewBuffer(env, bytes.size());
+  std::ranges::copy(bytes, static_cast<std::byte*>(buffer.Data()));
+  return buffer;
 }
 
 }  // namespace ortolan::node
