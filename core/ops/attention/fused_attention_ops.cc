@@ -1,6 +1,4 @@
-#include <algorithm>
-
-#include "kernels/attention.h"
+#include "ops/attention/attend.h"
 #include "ops/common/family.h"
 
 namespace ortolan {
@@ -11,14 +9,6 @@ Tensor WithFourAxes(const Tensor& tensor) {
   while (shape.size() < 4) shape.insert(shape.begin(), 1);
   return tensor.BroadcastTo(shape);
 }
-
-template <class T>
-Heads<T> HeadsOf(T* data, const Tensor& tensor) {
-  const Shape& strides = tensor.strides();
-  return {data, strides[0], strides[1], strides[2], strides[3]};
-}
-
-Heads<const float> HeadsOf(const Tensor& tensor) { return HeadsOf(tensor.data<float>(), tensor); }
 
 // Softmax(scale query key + mask) value, as a graph of MatMul nodes has it: the keys are columns.
 struct FusedAttention {
@@ -45,25 +35,12 @@ struct FusedAttention {
   }
 
   void Run(Call& call) const {
-    const Tensor query = WithFourAxes(call.In(0));
-    const int64_t batch = query.dim(0), heads = query.dim(1), queries = query.dim(2), head_size = query.dim(3);
-    const int64_t keys = call.In(1).dim(-1), value_size = call.In(2).dim(-1);
-    const Tensor key = call.In(1).BroadcastTo({batch, heads, head_size, keys}).Permuted(Shape{0, 1, 3, 2});
-    const Tensor value = call.In(2).BroadcastTo({batch, heads, keys, value_size});
-    // With the heads of a row side by side, the Transpose and Reshape that nearly always follow copy nothing.
-    const int64_t rank = call.In(0).rank();
-    Tensor output = WithFourAxes(rank == 4   ? call.OutInOrder(0, Shape{0, 2, 1, 3})
-                                 : rank == 3 ? call.OutInOrder(0, Shape{1, 0, 2})
-                                             : call.Out(0));
-    Heads<float> destination = HeadsOf(output.data<float>(), output);
-    destination.column_stride = 1;
-
-    AttentionProblem problem{batch,      heads,          heads,        queries,        keys,       head_size,
-                             value_size, HeadsOf(query), HeadsOf(key), HeadsOf(value), destination};
-    if (call.Has(3)) problem.mask = HeadsOf(call.In(3).BroadcastTo({batch, heads, queries, keys}));
-    problem.scale = scale;
-    problem.zero_when_all_masked = zero_when_all_masked;
-    Attend(call.context(), problem);
+    AttentionTask task{.query = WithFourAxes(call.In(0)), .scale = scale, .zero_when_all_masked = zero_when_all_masked};
+    const int64_t batch = task.query.dim(0), heads = task.query.dim(1), keys = call.In(1).dim(-1);
+    task.key = call.In(1).BroadcastTo({batch, heads, task.query.dim(3), keys}).Permuted(Shape{0, 1, 3, 2});
+    task.value = call.In(2).BroadcastTo({batch, heads, keys, call.In(2).dim(-1)});
+    if (call.Has(3)) task.mask = call.In(3);
+    call.Set(0, Attend(call.context(), task).ViewAs(call.OutShape(0)));
   }
 };
 

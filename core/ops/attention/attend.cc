@@ -1,0 +1,89 @@
+#include "ops/attention/attend.h"
+
+#include <cmath>
+#include <limits>
+
+#include "kernels/attention.h"
+#include "ops/attention/heads.h"
+#include "ops/common/tensors.h"
+
+namespace ortolan {
+namespace {
+
+template <class T>
+Heads<T> HeadsOf(T* data, const Tensor& tensor) {
+  const Shape& strides = tensor.strides();
+  return {data, strides[0], strides[1], strides[2], strides[3]};
+}
+
+Heads<const float> HeadsOf(const Tensor& tensor) {
+  Heads<const float> heads = HeadsOf(tensor.data<float>(), tensor);
+  if (tensor.dim(3) == 1) heads.column_stride = 1;
+  return heads;
+}
+
+float ScaleOf(const AttentionTask& task) {
+  return task.scale.value_or(1 / std::sqrt(static_cast<float>(std::max<int64_t>(task.query.dim(3), 1))));
+}
+
+}  // namespace
+
+Tensor AdditiveMask(const Context& context, const Tensor& mask, DataType type) {
+  Tensor compact = mask;
+  for (int64_t axis = 0; axis < mask.rank(); ++axis) {
+    if (mask.stride(axis) == 0 && mask.dim(axis) > 1) compact = compact.Sliced(axis, 0, 1);
+  }
+  if (mask.type() != DataType::kBool) return Converted(context, compact, type);
+
+  compact = Dense(context, compact);
+  Tensor numbers(DataType::kFloat32, compact.shape(), context.memory());
+  context.ParallelFor(compact.size(), 0.5, [seen = compact.raw(), added = numbers.data<float>()](Chunk chunk) {
+    for (int64_t i = chunk.begin; i < chunk.end; ++i) {
+      added[i] = seen[i] != std::byte{0} ? 0 : -std::numeric_limits<float>::infinity();
+    }
+  });
+  return Converted(context, numbers, type);
+}
+
+Tensor Attend(const Context& context, const AttentionTask& task) {
+  if (task.query.type() == DataType::kFloat64 || task.sinks) {
+    return AttendThroughScores(context, task, [](ScoreStage, Tensor&) {});
+  }
+  const Tensor query = Converted(context, task.query, DataType::kFloat32),
+               key = Converted(context, task.key, DataType::kFloat32),
+               value = Converted(context, task.value, DataType::kFloat32);
+  const int64_t batch = query.dim(0), heads = query.dim(1), queries = query.dim(2), keys = key.dim(2);
+  Tensor output(DataType::kFloat32, {batch, heads, queries, value.dim(3)}, kTokensOutermost, context.memory());
+  const Tensor mask =
+      task.mask ? AdditiveMask(context, task.mask, DataType::kFloat32).BroadcastTo({batch, heads, queries, keys})
+                : Tensor();
+  Attend(context, AttentionProblem{.batch = batch,
+                                   .heads = heads,
+                                   .key_heads = key.dim(1),
+                                   .queries = queries,
+                                   .keys = keys,
+                                   .head_size = query.dim(3),
+                                   .value_size = value.dim(3),
+                                   .query = HeadsOf(query),
+                                   .key = HeadsOf(key),
+                                   .value = HeadsOf(value),
+                                   .output = HeadsOf(output.data<float>(), output),
+                                   .mask = mask ? HeadsOf(mask) : Heads<const float>(),
+                                   .scale = ScaleOf(task),
+                                   .softcap = task.softcap,
+                                   .keys_before = task.keys_before,
+                                   .keys_after = task.keys_after,
+                                   .offsets = task.offsets.empty() ? nullptr : task.offsets.data(),
+                                   .key_counts = task.key_counts.empty() ? nullptr : task.key_counts.data(),
+                                   .zero_when_all_masked = task.zero_when_all_masked});
+  return output;
+}
+
+Tensor Attend(const Context& context, const AttentionTask& task, ScoreStage stage, const Tensor& scores) {
+  if (!scores) return Attend(context, task);
+  return AttendThroughScores(context, task, [&](ScoreStage reached, const Tensor& current) {
+    if (reached == stage) ConvertInto(context, current, scores);
+  });
+}
+
+}  // namespace ortolan
