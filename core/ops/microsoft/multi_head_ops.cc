@@ -1,0 +1,184 @@
+// MultiHeadAttention, and the operators that are a projection followed by it.
+
+#include <algorithm>
+
+#include "ops/attention/attend.h"
+#include "ops/attention/cache.h"
+#include "ops/attention/heads.h"
+#include "ops/common/family.h"
+#include "ops/nn/images.h"
+
+namespace ortolan {
+namespace {
+
+constexpr std::string_view kMultiHeadAttention = "com.microsoft:MultiHeadAttention";
+
+// Takes one index of an axis, as a view.
+Wire Pick(Wire x, int64_t axis, int64_t index) {
+  Patch& patch = x.patch();
+  const Wire axes = patch.Ints({axis});
+  return patch.Op("Squeeze", {patch.Op("Slice", {x, patch.Ints({index}), patch.Ints({index + 1}), axes}), axes});
+}
+
+struct MultiHeadAttention {
+  enum Input : uint8_t { kQuery, kKey, kValue, kBias, kPadding, kScoreBias, kPastKey, kPastValue, kInputs };
+  enum Output : uint8_t { kResult, kPresentKey, kPresentValue, kScores };
+
+  int64_t heads;
+  float scale, hidden_score;
+  bool causal;
+
+  explicit MultiHeadAttention(const Attributes& attributes)
+      : heads(HeadCount(attributes, "num_heads")),
+        scale(attributes.Float("scale", 0)),
+        hidden_score(attributes.Float("mask_filter_value", -10000)),
+        causal(attributes.Flag("unidirectional")) {}
+
+  // Unpacks the inputs, and adds the bias by nodes that the projections can take in.
+  static bool Lower(Patch& patch) {
+    if (patch.Optional(kInputs) || patch.Optional(kInputs + 1)) {
+      Fail(ErrorCode::kNotImplemented, "past_sequence_length and cache_indirection are not implemented");
+    }
+    if (patch.Optional(kKey) && patch.Optional(kValue) && !patch.Optional(kBias)) return false;
+    Wires inputs = patch.Inputs();
+    inputs.resize(kInputs);
+    const size_t first_packed = !inputs[kKey] ? kQuery : !inputs[kValue] ? kKey : kBias;
+    for (size_t input = first_packed; input < kBias; ++input) {
+      const Wire part = Pick(patch.In(first_packed), 3, static_cast<int64_t>(input - first_packed));
+      inputs[input] = patch.Op("Reshape", {part, patch.Ints({0, 0, -1})});
+    }
+    if (const Wire bias = std::exchange(inputs[kBias], {})) {
+      const Wire width = patch.Op("Shape", {inputs[kQuery]}, {{"start", -1}});
+      const Wire bounds[] = {patch.Ints({0}), width, width + width, patch.Ints({INT64_MAX})};
+      for (size_t input = kQuery; input < kBias; ++input) {
+        // Keys and values that come in heads are an earlier run's, and have their bias.
+        if (inputs[input].rank() == 4) continue;
+        inputs[input] = inputs[input] + patch.Op("Slice", {bias, bounds[input], bounds[input + 1]});
+      }
+    }
+    return patch.Upgrade(inputs, patch.attributes());
+  }
+
+  void Infer(Shapes& io) const {
+    const DataType type = CommonFloatType(io, kQuery, kValue);
+    for (size_t output = 0; output < io.OutputCount(); ++output) io.Out(output).type = type;
+    Require(io.Has(kPastKey) == io.Has(kPastValue), "past_key and past_value must be given together");
+    const Dims query = HeadsShape(io.Shape(kQuery, 3), "the query", heads);
+    const Dims fresh_key = HeadsShape(io.Shape(kKey), "the key", heads),
+               fresh_value = HeadsShape(io.Shape(kValue), "the value", heads);
+    io.Out(kResult).shape = PackedShape(AttendedShape(query, fresh_key, fresh_value));
+    const Dims key = AfterPast(io, kPastKey, "past_key", fresh_key),
+               value = AfterPast(io, kPastValue, "past_value", fresh_value);
+    AttendedShape(query, key, value);
+    io.Out(kPresentKey).shape = key;
+    io.Out(kPresentValue).shape = value;
+    const Dims scores = {query[0], heads, query[2], key[2]};
+    io.Out(kScores).shape = scores;
+    for (const size_t input : {kScoreBias, kPastKey, kPastValue}) {
+      Require(!io.Has(input) || io.Type(input) == type, "input {} must be {}, like the query", input, type);
+    }
+    if (io.Has(kScoreBias)) {
+      Require(MayBroadcastTo(io.Shape(kScoreBias), scores), "attention_bias {} does not broadcast to the scores {}",
+              io.Shape(kScoreBias), scores);
+    }
+    if (io.Has(kPadding)) CheckPadding(io, scores);
+  }
+
+  static void CheckPadding(const Shapes& io, const Dims& scores) {
+    const Dims& mask = io.Shape(kPadding);
+    const Dim &batch = scores[0], &keys = scores[3];
+    const bool bounds = MayEqual(mask, {batch}) || MayEqual(mask, {batch * 2}) || MayEqual(mask, {batch * 3 + 2});
+    const bool flags = (mask.size() == 2 && MayBroadcastTo(mask, {batch, keys})) ||
+                       (mask.size() == 3 && MayBroadcastTo(mask, {batch, scores[2], keys}));
+    Require(bounds || flags, "the mask {} holds neither lengths nor a flag for each key of the scores {}", mask,
+            scores);
+    Require(IsInteger(io.Type(kPadding)) || io.Type(kPadding) == DataType::kBool, "the mask must hold integers");
+  }
+
+  // What the padding adds to the scores, or no tensor where it hides nothing.
+  Tensor PaddingScores(Call& call, int64_t batch, int64_t keys) const {
+    const Tensor mask = Converted(call.context(), call.In(kPadding), DataType::kInt32);
+    const std::span<const int32_t> given = mask.values<int32_t>();
+    Tensor scores;
+    if (mask.rank() == 1) {
+      scores = call.Temporary(DataType::kFloat32, {batch, 1, 1, keys});
+      auto* next = scores.data<float>();
+      for (int64_t entry = 0; entry < batch; ++entry) {
+        const int64_t start = mask.size() == 2 * batch ? given[batch + entry] : 0, end = given[entry];
+        for (int64_t key = 0; key < keys; ++key) *next++ = key >= start && key < end ? 0 : hidden_score;
+      }
+    } else if (mask.rank() == 3 || mask.dim(1) > 1) {  // One flag for all keys would change no weight.
+      scores = call.Temporary(DataType::kFloat32, {mask.dim(0), 1, mask.rank() == 3 ? mask.dim(1) : 1, mask.dim(-1)});
+      std::ranges::transform(given, scores.data<float>(), [&](int32_t flag) { return flag > 0 ? 0 : hidden_score; });
+    }
+    return scores && std::ranges::count(scores.values<float>(), 0.0F) < scores.size() ? scores : Tensor();
+  }
+
+  Tensor Mask(Call& call, const Shape& scores) const {
+    const Context& context = call.context();
+    const Tensor padding = call.Has(kPadding) ? PaddingScores(call, scores[0], scores[3]) : Tensor();
+    if (!call.Has(kScoreBias)) return padding;
+    if (!padding) return call.In(kScoreBias);
+    const Shape shape = *ToShape(Broadcast(ToDims(padding.shape()), ToDims(call.In(kScoreBias).shape())));
+    const Tensor spread = Dense(context, padding.BroadcastTo(shape));
+    Tensor sum = call.Temporary(DataType::kFloat32, shape);
+    Copy(context, Converted(context, call.In(kScoreBias), DataType::kFloat32), sum);
+    std::ranges::transform(sum.values<float>(), spread.values<float>(), sum.data<float>(), std::plus());
+    return sum;
+  }
+
+  void Run(Call& call) const {
+    AttentionTask task{.query = SplitHeads(call.In(kQuery), heads),
+                       .key = ExtendCache(call, kPastKey, SplitHeads(call.In(kKey), heads), kPresentKey),
+                       .value = ExtendCache(call, kPastValue, SplitHeads(call.In(kValue), heads), kPresentValue)};
+    const int64_t batch = task.query.dim(0), queries = task.query.dim(2);
+    if (scale != 0) task.scale = scale;
+    task.mask = Mask(call, {batch, heads, queries, task.key.dim(2)});
+    if (causal && queries > 1) task.keys_after = 0;
+    if (call.Has(kPastKey)) task.offsets = Shape(batch, call.In(kPastKey).dim(2));
+    const Tensor scores = call.Wants(kScores) ? call.Out(kScores) : Tensor();
+    call.Set(kResult, PackHeads(Attend(call.context(), task, ScoreStage::kMasked, scores)));
+  }
+};
+
+// `projected` has the queries, keys and values side by side, and the past has its keys and values stacked.
+bool AttendToProjection(Patch& patch, Wire projected, Wire mask, Wire past, Wire score_bias) {
+  const Attributes& attributes = patch.attributes();
+  if (attributes.Flag("do_rotary") || attributes.Flag("past_present_share_buffer")) {
+    Fail(ErrorCode::kNotImplemented, "do_rotary and past_present_share_buffer are not implemented");
+  }
+  const std::vector<int64_t> widths = attributes.Ints("qkv_hidden_sizes");
+  const Wire sizes = widths.empty() ? Wire() : patch.Constant(Tensor::Vector(widths));
+  Wires inputs = patch.Op("Split", {projected, sizes}, {{"axis", -1}}, 3);
+  inputs.insert(inputs.end(), {Wire(), mask, score_bias});
+  if (past) inputs.insert(inputs.end(), {Pick(past, 0, 0), Pick(past, 0, 1)});
+  const Wires outputs = patch.Op(kMultiHeadAttention, inputs, attributes, 3);
+  const auto raised = [&](Wire x) { return patch.Op("Unsqueeze", {x, patch.Ints({0})}); };
+  return patch.Replace({outputs[0], patch.Op("Concat", {raised(outputs[1]), raised(outputs[2])}, {{"axis", 0}})});
+}
+
+bool LowerAttention(Patch& patch) {
+  const Wire product = patch.Op("MatMul", {patch.In(0), patch.In(1)});
+  return AttendToProjection(patch, patch.Optional(2) ? product + patch.In(2) : product, patch.Optional(3),
+                            patch.Optional(4), patch.Optional(5));
+}
+
+bool LowerQuantizedAttention(Patch& patch) {
+  const Wire bias = patch.In(2), scale = patch.In(3) * patch.In(4);
+  const Wire integers = patch.Op("MatMulInteger", {patch.In(0), patch.In(1), patch.Optional(6), patch.Optional(7)});
+  return AttendToProjection(patch, patch.Op("CastLike", {integers, bias}) * scale + bias, patch.Optional(5),
+                            patch.Optional(8), {});
+}
+
+}  // namespace
+
+Operators MultiHeadOps() {
+  static constexpr Operator kOperators[] = {
+      Define<MultiHeadAttention>(kMultiHeadAttention, {.inputs = {3, 8}, .outputs = {1, 4}, .strided = 0b11100111}),
+      Decompose("com.microsoft:Attention", LowerAttention),
+      Decompose("com.microsoft:QAttention", LowerQuantizedAttention),
+  };
+  return kOperators;
+}
+
+}  // namespace ortolan

@@ -1,0 +1,157 @@
+"""The attention operators of com.microsoft, against onnxruntime."""
+
+import numpy as np
+import pytest
+
+import ortolan
+from support import Const, assert_same, check_node, load, peer, randn, run_node, single_node
+
+
+def check(op, inputs, **options):
+    check_node(f"com.microsoft:{op}", inputs, against=peer, opset=21, **options)
+
+
+def int32(*values):
+    return np.array(values, np.int32)
+
+
+def flags(*shape):
+    mask = (randn(*shape) > -0.5).astype(np.int32)
+    mask[..., 0] = 1
+    return mask
+
+
+MASKS = [None, int32(7, 3), flags(2, 7), flags(2, 4, 7)]
+
+
+@pytest.mark.parametrize("mask", [*MASKS, int32(7, 6, 0, 2), int32(0, 0)[:, None]])
+@pytest.mark.parametrize("causal", [0, 1])
+def test_attention(mask, causal):
+    weights, bias = Const(randn(10, 36) / 3), Const(randn(36))
+    inputs = [randn(2, 4, 10), weights, bias, mask, randn(2, 2, 3, 3, 4)]
+    check("Attention", inputs, outputs=2, num_heads=3, unidirectional=causal)
+
+
+def test_attention_with_narrow_values_and_a_bias_on_the_scores():
+    inputs = [randn(2, 4, 10), randn(10, 30) / 3, randn(30), flags(2, 4), None, randn(1, 3, 4, 4)]
+    check("Attention", inputs, num_heads=3, qkv_hidden_sizes=[12, 12, 6], scale=0.3, mask_filter_value=-2.0)
+
+
+@pytest.mark.parametrize("columns", [(), (36,)])
+def test_quantized_attention(columns):
+    rng = np.random.default_rng(0)
+    x, weights = rng.integers(0, 256, (2, 4, 10), np.uint8), rng.integers(-60, 60, (10, 36), np.int8)
+    scales = [np.float32(0.01), Const(rng.uniform(0.005, 0.01, columns), np.float32)]
+    inputs = [
+        x,
+        Const(weights),
+        Const(randn(36)),
+        *scales,
+        int32(4, 2),
+        np.uint8(120),
+        Const(np.ones(columns, np.int8)),
+    ]
+    check("QAttention", inputs, num_heads=3)
+
+
+@pytest.mark.parametrize("mask", MASKS)
+@pytest.mark.parametrize("causal", [0, 1])
+@pytest.mark.parametrize("biased", [False, True])
+def test_multi_head_attention(mask, causal, biased):
+    biases = [randn(36), randn(2, 1, 4, 7)] if biased else [None, None]
+    inputs = [*(randn(2, 4, 12, seed=i) for i in range(3)), biases[0], mask, biases[1]]
+    cache = [randn(2, 3, 3, 4), randn(2, 3, 3, 4, seed=1)]
+    check("MultiHeadAttention", inputs + cache, outputs=3, num_heads=3, unidirectional=causal)
+
+
+def test_multi_head_attention_across_sequences():
+    query, bias = randn(2, 4, 12), np.concatenate([randn(12), np.zeros(24, np.float32)])
+    check("MultiHeadAttention", [query, randn(2, 9, 12), randn(2, 9, 6), randn(30)], num_heads=3)
+    check("MultiHeadAttention", [query, randn(2, 3, 9, 4), randn(2, 3, 9, 4, seed=1), bias], num_heads=3)
+
+
+def test_multi_head_attention_shows_its_scores():
+    inputs = [randn(2, 4, 12), randn(2, 7, 12), randn(2, 7, 12, seed=1), None, flags(2, 7)]
+    model, feeds = single_node("com.microsoft:MultiHeadAttention", inputs, outputs=4, opset=21, num_heads=3)
+    model.graph.output[3].type.tensor_type.elem_type = model.graph.input[0].type.tensor_type.elem_type
+    assert_same(load(model).run(None, feeds), peer(model, feeds))
+
+
+def test_multi_head_attention_unpacks():
+    packed = randn(2, 4, 3, 3, 5)
+    parts = [packed[:, :, :, i].reshape(2, 4, 15) for i in range(3)]
+    expected = peer(*single_node("com.microsoft:MultiHeadAttention", parts, opset=21, num_heads=3))
+    for inputs in ([packed], [parts[0], packed[:, :, :, 1:]]):
+        assert_same(run_node("com.microsoft:MultiHeadAttention", inputs, num_heads=3), expected)
+
+
+@pytest.mark.parametrize("interleaved", [0, 1])
+@pytest.mark.parametrize("positions", [np.array([2]), np.array([[0, 5, 1], [3, 3, 8]])], ids=["first", "each"])
+def test_rotary_embedding(interleaved, positions):
+    tables = [randn(9, 4), randn(9, 4, seed=1)]
+    check("RotaryEmbedding", [randn(2, 3, 16), positions, *tables], interleaved=interleaved)
+    check("RotaryEmbedding", [randn(2, 4, 3, 8), positions, *tables], interleaved=interleaved)
+    check("RotaryEmbedding", [randn(2, 3, 24), positions, *tables], num_heads=2, rotary_embedding_dim=8)
+
+
+HEADS = {"num_heads": 4, "kv_num_heads": 2}
+
+
+def grouped(tokens, room, lengths, packed=False, dtype=np.float32):
+    """Inputs for sequences that have these lengths after the step, and a past with `room` rows."""
+    batch = len(lengths)
+    fresh = [randn(batch, tokens, 32 * n, seed=seed, dtype=dtype) for seed, n in enumerate([4, 2, 2])]
+    past = [randn(batch, 2, room, 32, seed=seed, dtype=dtype) for seed in range(2)]
+    for entry, length in enumerate(lengths):
+        for each in past:
+            each[entry, :, max(length - tokens, 0) :] = 0
+    fresh = [np.concatenate(fresh, -1), None, None] if packed else fresh
+    return [*fresh, *past, int32(*lengths) - 1, np.int32(max(lengths))]
+
+
+STEPS = [(5, 0, [5, 5]), (1, 6, [7, 7]), (1, 6, [7, 3]), (1, 12, [7, 9]), (3, 4, [7]), (3, 12, [7]), (5, 12, [5])]
+
+
+@pytest.mark.parametrize("step", STEPS, ids=str)
+@pytest.mark.parametrize("settings", [{}, {"local_window_size": 3}, {"softcap": 2.0, "scale": 0.4}], ids=str)
+def test_group_query_attention(step, settings):
+    check("GroupQueryAttention", grouped(*step), outputs=3, **HEADS, **settings)
+
+
+@pytest.mark.parametrize("step", STEPS, ids=str)
+@pytest.mark.parametrize(("pairs", "interleaved"), [(16, 0), (8, 1)])
+def test_group_query_attention_rotates(step, pairs, interleaved):
+    inputs = [*grouped(*step, packed=bool(interleaved)), randn(12, pairs), randn(12, pairs, seed=1)]
+    settings = {"outputs": 3, "do_rotary": 1, "rotary_interleaved": interleaved, **HEADS}
+    check("GroupQueryAttention", inputs, **settings)
+    positions = np.random.default_rng(0).integers(0, 7, (len(step[2]), step[0]))
+    check("GroupQueryAttention", [*inputs, positions], **settings)
+
+
+@pytest.mark.parametrize("step", [(5, 0, [5, 5]), (1, 12, [7, 7])], ids=str)
+def test_group_query_attention_extras(step):
+    inputs = [*grouped(*step), None, None, None]
+    check("GroupQueryAttention", [*inputs, randn(1, 4, step[0], step[2][0])], outputs=3, **HEADS)
+    check("GroupQueryAttention", [*inputs, None, randn(4)], outputs=3, **HEADS)
+    check("GroupQueryAttention", inputs, outputs=3, smooth_softmax=1, **HEADS)
+    check("GroupQueryAttention", inputs, outputs=3, causal=0, **HEADS)
+    check("GroupQueryAttention", inputs, outputs=4, qk_output=2, **HEADS)
+    check("GroupQueryAttention", grouped(*step, dtype=np.float16), outputs=3, rtol=1e-2, atol=1e-2, **HEADS)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({5: int32(7)}, "seqlens_k holds 7, but total_sequence_length is 7"),
+        ({5: int32(-1)}, "seqlens_k holds -1"),
+        ({5: int32(1, 2)}, "a length for each of 1 sequences"),
+        ({5: int32(8), 6: np.int32(9)}, "implies 8 earlier tokens, but the past holds 6"),
+        ({6: np.int32(-2)}, "must be one length"),
+        ({3: randn(1, 3, 6, 32)}, "past_key must have the shape"),
+        ({1: None}, "must be given together"),
+    ],
+)
+def test_group_query_attention_errors(changes, message):
+    inputs = [changes.get(i, each) for i, each in enumerate(grouped(1, 6, [7]))]
+    with pytest.raises(ortolan.Error, match=message):
+        run_node("com.microsoft:GroupQueryAttention", inputs, outputs=3, **HEADS)
