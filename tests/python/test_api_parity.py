@@ -98,6 +98,21 @@ def test_exception_classes():
     assert exceptions(ortolan) >= exceptions(onnxruntime) > set()
 
 
+@pytest.mark.parametrize("element", ["float", "float16", "double", "int64", "int32", "uint8", "bool"])
+def test_type_helper(element):
+    from onnxruntime.transformers.io_binding_helper import TypeHelper as Theirs
+
+    from ortolan._onnxruntime.transformers.io_binding_helper import TypeHelper as Ours
+
+    def conversions(helper):
+        name = f"tensor({element})"
+        in_numpy, in_torch = helper.ort_type_to_numpy_type(name), helper.ort_type_to_torch_type(name)
+        return in_numpy, in_torch, helper.ort_type_to_onnx_type(name), helper.torch_type_to_numpy_type(in_torch)
+
+    assert conversions(Ours) == conversions(Theirs)
+    assert public(Ours) == public(Theirs)
+
+
 def test_the_reference_mentions_every_name():
     text = (DOCS / "python.md").read_text() + (DOCS / "switching.md").read_text()
     classes = [

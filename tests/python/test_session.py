@@ -2,6 +2,7 @@
 
 import gc
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -97,6 +98,22 @@ def test_optimization_levels(level):
 def test_wrong_options(name, value):
     with pytest.raises(ortolan.InvalidArgument, match=str(value)):
         ortolan.InferenceSession(affine(), ortolan.SessionOptions(**{name: value}))
+
+
+def test_optimized_model_is_saved_once(tmp_path):
+    path = tmp_path / "optimized.onnx"
+    session = ortolan.InferenceSession(affine(), ortolan.SessionOptions(optimized_model_filepath=path))
+    assert_affine(ortolan.InferenceSession(path))
+    path.unlink()
+    assert_affine(pickle.loads(pickle.dumps(session)))
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(("name", "message"), [("absent/model.onnx", "No such file"), ("model.ort", ".ort format")])
+def test_optimized_model_that_cannot_be_saved(tmp_path, name, message):
+    with pytest.raises(ortolan.Error, match=f"{name}.*{message}"):
+        ortolan.InferenceSession(affine(), ortolan.SessionOptions(optimized_model_filepath=tmp_path / name))
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_misspelt_options_and_missing_entries():

@@ -10,7 +10,8 @@ import numpy as np
 from . import _core
 from ._custom_ops import REGISTRY
 from ._enums import GraphOptimizationLevel
-from ._errors import Fail, InvalidArgument, require_int
+from ._errors import Fail, InvalidArgument, Unsupported, require_int
+from ._files import replacing
 from ._options import SessionOptions
 
 
@@ -97,6 +98,18 @@ def require_unchanged(files: Iterable["_core.Stamp"]) -> None:
             raise Fail(f'cannot rebuild the session from "{os.fsdecode(path)}": {error.strerror}') from None
         if (now.st_size, now.st_mtime_ns) != (size, modified_ns):
             raise Fail(f'cannot rebuild the session: "{os.fsdecode(path)}" has changed since it was loaded')
+
+
+def save_optimized(source: Source, options: SessionOptions, stop: _core.StopFlag) -> None:
+    path = os.fsdecode(options.optimized_model_filepath)
+    if path.endswith(".ort") or options._config.get("session.save_model_format") == "ORT":
+        raise Unsupported(f'cannot save "{path}" in the .ort format: the optimised model is ONNX')
+    model = _core.export_model(Request(source, options, (), stop))
+    try:
+        with replacing(path) as file:
+            file.write(model)
+    except OSError as error:
+        raise Fail(f'cannot save the optimised model as "{path}": {error.strerror}') from None
 
 
 def describe_graph(model: Model, options: SessionOptions | None = None) -> str:

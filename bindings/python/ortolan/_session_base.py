@@ -7,7 +7,17 @@ from typing import Any, Self
 
 from . import _core
 from ._errors import Fail, ModelLoadCanceled
-from ._loading import DATA_FOLDER_KEY, Model, Request, Source, absolute, checked, require_unchanged, source_of
+from ._loading import (
+    DATA_FOLDER_KEY,
+    Model,
+    Request,
+    Source,
+    absolute,
+    checked,
+    require_unchanged,
+    save_optimized,
+    source_of,
+)
 from ._metadata import ModelMetadata, NodeArg
 from ._options import SessionOptions
 from ._pickling import require_known_version, versioned
@@ -54,6 +64,8 @@ class SessionBase:
         self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
         try:
             self.__load(source_of(path_or_bytes), options, choice, given._stop)
+            if options.optimized_model_filepath:
+                save_optimized(self._model_source, options, given._stop)
         except Fail:
             if given._stop.set:
                 raise ModelLoadCanceled("the load was canceled through its options") from None

@@ -15,6 +15,14 @@ nb::object Describe(nb::handle request) {
   return ToStr(text);
 }
 
+nb::bytes Export(nb::handle request) {
+  std::string model;
+  Load(request, [&](const auto& env, const auto& source, const auto& options, StopToken& stop) {
+    model = ExportModel(*env, source, options, stop);
+  });
+  return nb::bytes(model.data(), model.size());
+}
+
 nb::list ListProviders() {
   nb::list names;
   for (const std::string& name : AvailableProviders()) names.append(ToStr(name));
@@ -34,6 +42,7 @@ void Bind(nb::module_& module) {
           [](StopFlag& flag, bool set) { flag.set = set; });
   BindSession(module);
   module.def("describe_graph", Describe);
+  module.def("export_model", Export);
   module.def("available_providers", ListProviders);
   module.def("dlpack_type_code", [](const nb::capsule& tensor) { return DlpackTypeCode(tensor); });
   module.def("set_dlpack_type_code", [](const nb::capsule& tensor, uint8_t code) { DlpackTypeCode(tensor) = code; });

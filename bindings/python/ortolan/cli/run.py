@@ -1,7 +1,6 @@
 """Run a model on arrays from .npy files."""
 
 import argparse
-import os
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ortolan import InferenceSession, InvalidArgument, SessionOptions
+from ortolan._files import replacing
 from ortolan._types import Array
 
 
@@ -80,12 +80,7 @@ def _flatten(name: str, value: object) -> Iterator[tuple[str, Array]]:
 
 def _save(arrays: list[tuple[str, Array]], path: Path) -> None:
     """np.savez takes names as keywords, so it cannot save an output called "file"."""
-    partial = path.with_name(f"{path.name}.{os.getpid()}.part")
-    try:
-        with zipfile.ZipFile(partial, "w") as archive:
-            for name, array in arrays:
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                    np.lib.format.write_array(file, array, allow_pickle=False)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(str(path)) as destination, zipfile.ZipFile(destination, "w") as archive:
+        for name, array in arrays:
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.lib.format.write_array(file, array, allow_pickle=False)
