@@ -83,6 +83,13 @@ void Encode(DataType from, const void* source, DataType to, void* destination, i
     } else {
       Map<double, uint8_t>(wide, destination, count, encode);
     }
+  } else if (IsFloat(from)) {
+    double wide[kBlock];
+    ConvertNative(from, source, DataType::kFloat64, wide, count);
+    const int levels = 1 << TraitsOf(to).bits, low = IsSigned(to) ? -levels / 2 : 0;
+    Map<double, uint8_t>(wide, destination, count, [=](double value) {
+      return value > low - 1 && value < low + levels ? static_cast<int>(value) & (levels - 1) : 0;
+    });
   } else {
     uint8_t bytes[kBlock];
     ConvertNative(from, source, DataType::kUint8, bytes, count);
@@ -135,7 +142,13 @@ void Convert(DataType from, const void* source, DataType to, void* destination, 
       } else {
         float wide[kBlock];
         Decode(from, in, wide, size);
-        Convert(DataType::kFloat32, wide, to, out, size, rounding);
+        if (IsFloat(from)) {
+          Convert(DataType::kFloat32, wide, to, out, size, rounding);
+        } else {
+          int32_t whole[kBlock];
+          std::copy_n(wide, size, whole);
+          Convert(DataType::kInt32, whole, to, out, size, rounding);
+        }
       }
     }
   }

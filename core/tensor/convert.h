@@ -15,7 +15,8 @@ struct Rounding {
 };
 
 // Converts a run of numbers or booleans as ONNX's Cast does. A float becomes an integer by dropping its fraction, with
-// NaN as 0, and an integer that does not fit wraps around.
+// NaN as 0, and an integer that does not fit wraps around. ONNX leaves open what becomes of a float that does not fit:
+// it wraps too, but in a type of fewer than 8 bits it is 0, as in ml_dtypes.
 void Convert(DataType from, const void* source, DataType to, void* destination, int64_t count, Rounding rounding = {});
 
 // The elements of a dense tensor. The first takes integers and booleans alone.

@@ -89,12 +89,10 @@ struct Reduce {
     const Tensor x = Converted(context, call.In(0), ComputeType(type));
     const Shape axes = AxesOf(call.Has(1) ? ToIntegers(call.In(1)) : std::vector<int64_t>(), x.rank());
     Tensor y;
-    if (x.size() == 0 && fold == Fold::kMax && SizeOf(type) < SizeOf(x.type()) && !IsFloat(type)) {
-      // The identity of the wider type would wrap around to something else.
-      y = Tensor::Scalar<int64_t>(IsSigned(type) ? -(int64_t{1} << (TraitsOf(type).bits - 1)) : 0);
-      y = y.BroadcastTo(call.OutShape(0));
-    } else if (x.size() == 0 && fold == Fold::kMin && IsSigned(type) && SizeOf(type) < SizeOf(x.type())) {
-      y = Tensor::Scalar((int64_t{1} << (TraitsOf(type).bits - 1)) - 1).BroadcastTo(call.OutShape(0));
+    if (x.size() == 0 && !IsFloat(type) && x.type() != type && (fold == Fold::kMax || fold == Fold::kMin)) {
+      // The limits of the wider type would wrap around to other values.
+      const int64_t levels = int64_t{1} << TraitsOf(type).bits, lowest = IsSigned(type) ? -levels / 2 : 0;
+      y = Tensor::Scalar(fold == Fold::kMax ? lowest : lowest + levels - 1).BroadcastTo(call.OutShape(0));
     } else if (finish == kLogOfExponentials) {
       Dispatch<float, double>(x.type(), [&]<class T> { y = LogSumExp<T>(context, x, axes); });
     } else {
