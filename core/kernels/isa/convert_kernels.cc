@@ -16,6 +16,14 @@ bool Cast(const void* source, void* destination, int64_t count) {
   return true;
 }
 
+template <class To>
+bool FromBooleans(const void* source, void* destination, int64_t count) {
+  const auto* __restrict from = static_cast<const uint8_t*>(source);
+  To* __restrict to = static_cast<To*>(destination);
+  for (int64_t i = 0; i < count; ++i) to[i] = static_cast<To>((from[i] + 255) >> 8);  // 1 for any byte but 0.
+  return true;
+}
+
 // C++ defines the conversion only for floats that fit.
 template <class To>
 bool Truncate(const void* source, void* destination, int64_t count) {
@@ -62,6 +70,9 @@ bool Convert(DataType from, const void* source, DataType to, void* destination, 
     case Pair(kFloat16, kFloat32): return FromHalves(source, destination, count);
     case Pair(kFloat32, kFloat16): return ToHalves(source, destination, count);
 #endif
+    case Pair(kBool, kFloat32): return FromBooleans<float>(source, destination, count);
+    case Pair(kBool, kInt32): return FromBooleans<int32_t>(source, destination, count);
+    case Pair(kBool, kInt64): return FromBooleans<int64_t>(source, destination, count);
     case Pair(kUint8, kFloat32): return Cast<uint8_t, float>(source, destination, count);
     case Pair(kInt8, kFloat32): return Cast<int8_t, float>(source, destination, count);
     case Pair(kInt32, kFloat32): return Cast<int32_t, float>(source, destination, count);

@@ -119,6 +119,11 @@ struct Pow {
       return MapEach<int64_t, int64_t, int64_t>(call, [](int64_t x, int64_t y) { return IntegerPower(x, y); }, 10);
     }
     const double only = call.In(1).size() == 1 && IsFloat(base) ? ToDouble(call.In(1)) : 0;
+    if (only == 0.5 && base == DataType::kFloat32) {
+      return MapElements(call, {{base}, base}, [](const Stretch& stretch) {
+        Kernels<VectorMath>().activate({Activation::kSqrt}, stretch.In<float>(0), stretch.Out<float>(), stretch.count);
+      });
+    }
     if (only == 2 || only == 3) {
       return Dispatch<float, double>(base, [&]<class T> {
         if (only == 2) return MapEach<T, T>(call, [](T x) { return x * x; });

@@ -41,9 +41,11 @@ void Combine(Arithmetic operation, const Stretch& stretch) {
 }  // namespace
 
 void CombineInto(const Context& context, Arithmetic operation, const Tensor& a, const Tensor& b, Tensor& y) {
-  DispatchComputed(y.type(), [&]<class T> {
+  // Images are bytes, and widening those would cost more than the arithmetic.
+  const bool bytes = y.type() == DataType::kUint8 && a.type() == y.type() && b.type() == y.type();
+  Dispatch<float, int64_t, int32_t, double, uint64_t, uint8_t>(bytes ? y.type() : ComputedAs(y.type()), [&]<class T> {
     constexpr bool kVectorised = std::is_same_v<T, float>;
-    const double cycles = kVectorised ? 0.25 : operation == Arithmetic::kDivide ? 5 : 1;
+    const double cycles = kVectorised ? 0.25 : operation == Arithmetic::kDivide ? 5 : sizeof(T) / 8.0;
     MapElements(context, {&a, &b}, y, {{TypeOf<T>(), TypeOf<T>()}, TypeOf<T>(), cycles, kVectorised},
                 [&](const Stretch& stretch) { Combine<T>(operation, stretch); });
   });

@@ -3,6 +3,7 @@
 
 #include "ops/math/elementwise.h"
 #include "ops/quantize/gguf_formats.h"
+#include "ops/reduce/lines.h"
 
 namespace ortolan {
 namespace {
@@ -43,11 +44,7 @@ class Packing {
   // Makes the output with the axis innermost, and calls `body` with the bytes of each row of the input and of that.
   void ForEachRow(Call& call, FunctionRef<void(std::span<const uint8_t>, std::span<uint8_t>)> body) const {
     const int64_t rank = call.In(0).rank(), axis = Axis(rank);
-    Shape order;
-    for (int64_t other = 0; other < rank; ++other) {
-      if (other != axis) order.push_back(other);
-    }
-    order.push_back(axis);
+    const Shape order = OrderWithLast(axis, rank);
     const Tensor x = DenseInOrder(call.context(), call.In(0), order);
     Tensor y = call.OutInOrder(0, order);
     const size_t rows = y.size() / y.dim(axis), read = x.bytes() / rows, written = y.bytes() / rows;

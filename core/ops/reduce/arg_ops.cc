@@ -37,17 +37,19 @@ void FindInLines(const Context& context, const Lines& lines, const T* x, const T
                  int64_t* places) {
   lines.ForEachBundle(context, 1, [&](Lines::Bundle bundle) {
     const T* extreme = extremes + bundle.number;
-    int64_t* __restrict place = places + bundle.number;
     if (lines.inner == 1) {
-      *place = FindInLine(x + bundle.first, lines.length, *extreme, last);
+      places[bundle.number] = FindInLine(x + bundle.first, lines.length, *extreme, last);
       return;
     }
-    std::fill_n(place, bundle.width, 0);
+    using Place = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
+    Place found[Lines::kWidth];
+    std::fill_n(found, bundle.width, 0);
     for (int64_t step = 0; step < lines.length; ++step) {
-      const int64_t i = last ? step : lines.length - 1 - step;
+      const auto i = static_cast<Place>(last ? step : lines.length - 1 - step);
       const T* row = x + bundle.first + i * lines.inner;
-      for (int64_t j = 0; j < bundle.width; ++j) place[j] ^= (place[j] ^ i) & -int64_t{Matches(row[j], extreme[j])};
+      for (int64_t j = 0; j < bundle.width; ++j) found[j] ^= (found[j] ^ i) & -Place{Matches(row[j], extreme[j])};
     }
+    std::copy_n(found, bundle.width, places + bundle.number);
   });
 }
 
@@ -75,10 +77,12 @@ struct ArgExtreme {
 
   void Run(Call& call) const {
     const Context& context = call.context();
-    Tensor x = Converted(context, call.In(0), ComputedAs(call.In(0).type()));
+    Tensor x = Converted(context, call.In(0), ComparedAs(call.In(0), axis));
     if (!x.DenseOrder()) x = Dense(context, x);
     const int64_t along = NormalizeAxis(axis, x.rank()), length = x.shape()[along];
     if (length == 1) return Zero(context, call.Out(0));
+    // Short lines are searched side by side.
+    if (length <= 32 && x.strides()[along] < 16) x = DenseInOrder(context, x, OrderWithFirst(along, x.rank()));
     const Lines lines{x.size() / (length * x.strides()[along]), length, x.strides()[along]};
     const Tensor extremes = Folded(context, x, {along}, fold);
     Tensor places = call.Temporary(DataType::kInt64, extremes.shape()).Strided(extremes.shape(), extremes.strides());

@@ -48,15 +48,26 @@ void FoldMatrix(Fold fold, const void* source, int64_t rows, int64_t columns, in
   if constexpr (std::is_same_v<T, float>) {
     if (row_stride == 0) return Kernels<FoldKernels>().rows(fold, x, rows, columns, y);
     Kernels<FoldKernels>().columns(fold, x, rows, columns, row_stride, y);
-  } else {
-    std::fill_n(y, row_stride == 0 ? rows : columns, IdentityOf<T>(fold));
+  } else if (row_stride != 0) {
+    std::fill_n(y, columns, IdentityOf<T>(fold));
     WithStep<T>(fold, [&](auto step) {
       for (int64_t row = 0; row < rows; ++row) {
-        if (row_stride == 0) {
-          for (int64_t i = 0; i < columns; ++i) y[row] = step(y[row], x[row * columns + i]);
-        } else {
-          for (int64_t i = 0; i < columns; ++i) y[i] = step(y[i], x[row * row_stride + i]);
-        }
+        for (int64_t i = 0; i < columns; ++i) y[i] = step(y[i], x[row * row_stride + i]);
+      }
+    });
+  } else {
+    // A long row is first folded as a narrow matrix, whose columns do not wait for each other.
+    constexpr int64_t kWidth = 32;
+    const int64_t bulk = columns < 4 * kWidth ? 0 : columns / kWidth * kWidth;
+    std::fill_n(y, rows, IdentityOf<T>(fold));
+    for (int64_t row = 0; row < rows && bulk > 0; ++row) {
+      T parts[kWidth];
+      FoldMatrix<T>(fold, x + row * columns, bulk / kWidth, kWidth, kWidth, parts);
+      FoldMatrix<T>(Joining(fold), parts, 1, kWidth, 0, y + row);
+    }
+    WithStep<T>(fold, [&](auto step) {
+      for (int64_t row = 0; row < rows; ++row) {
+        for (int64_t i = bulk; i < columns; ++i) y[row] = step(y[row], x[row * columns + i]);
       }
     });
   }

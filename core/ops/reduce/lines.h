@@ -5,6 +5,7 @@
 
 #include "base/context.h"
 #include "base/integer.h"
+#include "tensor/tensor.h"
 
 namespace ortolan {
 
@@ -16,11 +17,12 @@ struct Lines {
     int64_t number;  // Of the first line, among all.
   };
 
+  static constexpr int64_t kWidth = 512;  // Of a bundle, at most.
+
   int64_t outer, length, inner;
 
   template <class Body>
   void ForEachBundle(const Context& context, double cycles_per_element, Body body) const {
-    constexpr int64_t kWidth = 512;
     const int64_t bundles = CeilDivide(inner, kWidth), width = CeilDivide(inner, bundles);
     context.ParallelFor(outer * bundles, cycles_per_element * static_cast<double>(length * width), [&](Chunk chunk) {
       for (int64_t item = chunk.begin, slice = item / bundles, column = item % bundles * width; item < chunk.end;
@@ -31,5 +33,12 @@ struct Lines {
     });
   }
 };
+
+// The order of axes that has one of them first, or last, and the others as they are.
+Shape OrderWithFirst(int64_t axis, int64_t rank);
+Shape OrderWithLast(int64_t axis, int64_t rank);
+
+// The type to compare elements in: ComputedAs gives it, but it must be as wide as a place along that axis.
+DataType ComparedAs(const Tensor& x, int64_t axis);
 
 }  // namespace ortolan

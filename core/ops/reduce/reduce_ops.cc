@@ -63,10 +63,9 @@ struct Reduce {
     io.Out(0).type = io.Type(0);
     if (io.Type(0) != DataType::kBool || (fold != Fold::kMax && fold != Fold::kMin)) Numbers(io.Type(0));
     const Dims& shape = io.Shape(0);
-    if (keeps_axes) {
+    if (keeps_axes && io.Has(1) && !(io.HasContents(1) && ToShape(io.Contents(1)))) {
       // The rank is known even where the axes are not.
-      Dims& unknown = io.Out(0).shape.emplace();
-      for (const Dim& size : shape) unknown.push_back(io.Has(1) && !io.HasContents(1) ? Dim::UnknownSize() : size);
+      for (Dim& size : io.Out(0).shape.emplace(shape)) size = Dim::UnknownSize();
     }
     std::vector<int64_t> given;
     if (io.Has(1) && (io.In(1).shape != Dims{0})) given = io.Ints(1);

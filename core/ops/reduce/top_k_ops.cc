@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "ops/math/elementwise.h"
+#include "ops/reduce/lines.h"
 
 namespace ortolan {
 namespace {
@@ -13,7 +14,7 @@ constexpr int64_t kBlock = 256;
 
 // Signed integers in the order of the numbers, with NaN above all. `flip` is -1 to reverse that, or 0.
 template <class T, class Key>
-void ToKeys(const std::byte* source, int64_t stride, int64_t count, Key flip, Key* __restrict keys) {
+void ToKeys(const std::byte* source, int64_t count, Key flip, Key* __restrict keys) {
   const auto key_of = [](T x) -> Key {
     if constexpr (std::is_floating_point_v<T>) {
       const Key bits = std::bit_cast<Key>(x), sign = bits >> (8 * sizeof(Key) - 1);
@@ -24,18 +25,14 @@ void ToKeys(const std::byte* source, int64_t stride, int64_t count, Key flip, Ke
     }
   };
   const auto* x = reinterpret_cast<const T*>(source);
-  if (stride == 1) {
-    for (int64_t i = 0; i < count; ++i) keys[i] = key_of(x[i]) ^ flip;
-  } else {
-    for (int64_t i = 0; i < count; ++i) keys[i] = key_of(x[i * stride]) ^ flip;
-  }
+  for (int64_t i = 0; i < count; ++i) keys[i] = key_of(x[i]) ^ flip;
 }
 
 // Finds the `k` lowest keys of a line. An Entry is a key above its place, so that one comparison also settles ties.
 template <class Key, class Entry>
 class Selection {
  public:
-  using Reader = void (*)(const std::byte*, int64_t, int64_t, Key, Key*);
+  using Reader = void (*)(const std::byte*, int64_t, Key, Key*);
 
   static int64_t Room(int64_t k, int64_t length) { return std::min(length, 2 * k + 2 * kGroup); }
 
@@ -45,20 +42,21 @@ class Selection {
   void Offer(const Key* keys, int64_t first, int64_t count) {
     for (int64_t begin = 0; begin < count; begin += kGroup) {
       const int64_t end = std::min(count, begin + kGroup);
-      if (pruned_ && end - begin == kGroup) {
+      if (bounded_ && end - begin == kGroup) {
         Key any = 0;
         for (int64_t i = 0; i < kGroup; ++i) any |= keys[begin + i] < bound_;
         if (any == 0) continue;
       }
-      for (int64_t i = begin; i < end; ++i) {
-        entries_[size_] = Entry{keys[i]} << kShift | (first + i);
-        size_ += !pruned_ || keys[i] < bound_;
+      if (k_ <= kFew) {
+        Insert(keys + begin, first + begin, end - begin);
+      } else {
+        Append(keys + begin, first + begin, end - begin);
       }
-      if (size_ >= 2 * k_) Prune();
     }
   }
 
   void Finish() {
+    if (k_ <= kFew) return;
     if (size_ > k_) Prune();
     std::sort(entries_, entries_ + k_);
   }
@@ -66,20 +64,45 @@ class Selection {
   int64_t Place(int64_t rank) const { return static_cast<std::make_unsigned_t<Key>>(entries_[rank]); }
 
  private:
-  static constexpr int64_t kGroup = 32;
+  static constexpr int64_t kGroup = 32, kFew = 16;
   static constexpr int kShift = 8 * sizeof(Key);
+
+  // Keeps the entries sorted.
+  void Insert(const Key* keys, int64_t first, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) {
+      if (bounded_ && keys[i] >= bound_) continue;
+      const Entry entry = Entry{keys[i]} << kShift | (first + i);
+      int64_t slot = bounded_ ? k_ - 1 : size_++;
+      for (; slot > 0 && entries_[slot - 1] > entry; --slot) entries_[slot] = entries_[slot - 1];
+      entries_[slot] = entry;
+      if (size_ == k_) Bound();
+    }
+  }
+
+  // Takes linear time for any k and any order of the keys.
+  void Append(const Key* keys, int64_t first, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) {
+      entries_[size_] = Entry{keys[i]} << kShift | (first + i);
+      size_ += !bounded_ || keys[i] < bound_;
+    }
+    if (size_ >= 2 * k_) Prune();
+  }
 
   void Prune() {
     std::nth_element(entries_, entries_ + k_ - 1, entries_ + size_);
     size_ = k_;
+    Bound();
+  }
+
+  void Bound() {
     bound_ = static_cast<Key>(entries_[k_ - 1] >> kShift);
-    pruned_ = true;
+    bounded_ = true;
   }
 
   Entry* entries_;
   int64_t k_, size_ = 0;
   Key bound_ = 0;
-  bool pruned_ = false;
+  bool bounded_ = false;
 };
 
 struct TopK {
@@ -107,12 +130,10 @@ struct TopK {
   }
 
   void Run(Call& call) const {
-    DataType type = ComputedAs(call.In(0).type());
-    // The places in such a line need 64 bits.
-    if (call.In(0).dim(axis) > INT32_MAX && SizeOf(type) == 4)
-      type = IsFloat(type) ? DataType::kFloat64 : DataType::kInt64;
-    const Tensor x = Converted(call.context(), call.In(0), type);
-    DispatchComputed(type, [&]<class T> {
+    const Tensor& given = call.In(0);
+    const Tensor x = DenseInOrder(call.context(), Converted(call.context(), given, ComparedAs(given, axis)),
+                                  OrderWithLast(NormalizeAxis(axis, given.rank()), given.rank()));
+    DispatchComputed(x.type(), [&]<class T> {
       if constexpr (sizeof(T) == 4) {
         Select<int32_t, int64_t>(call, x, ToKeys<T, int32_t>);
       } else {
@@ -124,30 +145,29 @@ struct TopK {
   template <class Key, class Entry>
   void Select(Call& call, const Tensor& x, typename Selection<Key, Entry>::Reader read) const {
     const Context& context = call.context();
-    const int64_t along = NormalizeAxis(axis, x.rank()), length = x.shape()[along], inner = x.strides()[along];
+    const int64_t along = NormalizeAxis(axis, x.rank()), length = x.shape()[along],
+                  inner = x.SizeOfAxes(along + 1, x.rank());
     const int64_t k = call.OutShape(0)[along];
     Tensor values = x.type() == call.OutType(0) ? call.Out(0) : call.Temporary(x.type(), call.OutShape(0));
     auto* places = call.Out(1).template data<int64_t>();
     const Scratch<Entry> entries(context, Selection<Key, Entry>::Room(k, length), context.threads());
-    context.ParallelFor(
-        x.size() / length, static_cast<double>(length) + 100.0 * static_cast<double>(k), [&](Chunk chunk) {
-          for (int64_t line = chunk.begin; line < chunk.end; ++line) {
-            const auto element = [&](int64_t i) {
-              return x.raw() + ((line / inner * length + i) * inner + line % inner) * sizeof(Key);
-            };
-            Selection<Key, Entry> selection(entries.data(chunk.thread), k);
-            for (int64_t first = 0; first < length; first += kBlock) {
-              Key keys[kBlock];
-              read(element(first), inner, std::min(kBlock, length - first), largest ? -1 : 0, keys);
-              selection.Offer(keys, first, std::min(kBlock, length - first));
-            }
-            selection.Finish();
-            for (int64_t rank = 0, at = line / inner * k * inner + line % inner; rank < k; ++rank, at += inner) {
-              places[at] = selection.Place(rank);
-              std::memcpy(values.raw() + at * sizeof(Key), element(places[at]), sizeof(Key));
-            }
-          }
-        });
+    const double cycles = static_cast<double>(length) + 100.0 * static_cast<double>(k);
+    context.ParallelFor(x.size() / length, cycles, [&](Chunk chunk) {
+      for (int64_t line = chunk.begin; line < chunk.end; ++line) {
+        const std::byte* elements = x.raw() + line * length * sizeof(Key);
+        Selection<Key, Entry> selection(entries.data(chunk.thread), k);
+        for (int64_t first = 0; first < length; first += kBlock) {
+          Key keys[kBlock];
+          read(elements + first * sizeof(Key), std::min(kBlock, length - first), largest ? -1 : 0, keys);
+          selection.Offer(keys, first, std::min(kBlock, length - first));
+        }
+        selection.Finish();
+        for (int64_t rank = 0, at = line / inner * k * inner + line % inner; rank < k; ++rank, at += inner) {
+          places[at] = selection.Place(rank);
+          std::memcpy(values.raw() + at * sizeof(Key), elements + places[at] * sizeof(Key), sizeof(Key));
+        }
+      }
+    });
     if (x.type() != call.OutType(0)) ConvertInto(context, values, call.Out(0));
   }
 };
@@ -155,7 +175,7 @@ struct TopK {
 }  // namespace
 
 Operators TopKOps() {
-  static constexpr Operator kOperators[] = {Define<TopK>("TopK", {.inputs = 2, .outputs = 2})};
+  static constexpr Operator kOperators[] = {Define<TopK>("TopK", {.inputs = 2, .outputs = 2, .strided = 1})};
   return kOperators;
 }
 

@@ -102,7 +102,7 @@ TEST_CASE("every number has a defined integer") {
 }
 
 TEST_CASE("vector conversions give the bits of the portable ones") {
-  constexpr DataType kTypes[] = {kFloat32, kFloat16, kBfloat16, kUint8, kInt8, kInt16, kInt32, kInt64};
+  constexpr DataType kTypes[] = {kFloat32, kFloat16, kBfloat16, kUint8, kInt8, kInt16, kInt32, kInt64, kBool};
   Random random(1);
   for (const Isa isa : SupportedIsas()) {
     for (const DataType from : kTypes) {
