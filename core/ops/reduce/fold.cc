@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "ops/math/elementwise.h"
 
@@ -55,19 +56,12 @@ void FoldMatrix(Fold fold, const void* source, int64_t rows, int64_t columns, in
         for (int64_t i = 0; i < columns; ++i) y[i] = step(y[i], x[row * row_stride + i]);
       }
     });
+  } else if constexpr (std::is_same_v<T, double>) {
+    Kernels<FoldKernels>().rows_of_doubles(fold, x, rows, columns, y);
   } else {
-    // A long row is first folded as a narrow matrix, whose columns do not wait for each other.
-    constexpr int64_t kWidth = 32;
-    const int64_t bulk = columns < 4 * kWidth ? 0 : columns / kWidth * kWidth;
-    std::fill_n(y, rows, IdentityOf<T>(fold));
-    for (int64_t row = 0; row < rows && bulk > 0; ++row) {
-      T parts[kWidth];
-      FoldMatrix<T>(fold, x + row * columns, bulk / kWidth, kWidth, kWidth, parts);
-      FoldMatrix<T>(Joining(fold), parts, 1, kWidth, 0, y + row);
-    }
     WithStep<T>(fold, [&](auto step) {
       for (int64_t row = 0; row < rows; ++row) {
-        for (int64_t i = bulk; i < columns; ++i) y[row] = step(y[row], x[row * columns + i]);
+        y[row] = std::accumulate(x + row * columns, x + (row + 1) * columns, IdentityOf<T>(fold), step);
       }
     });
   }
