@@ -61,7 +61,8 @@ void TakeMoves(const Sweep& sweep, const int8_t* columns, Bytes* final_states) {
 #pragma GCC unroll 8
     for (int tile = 0; tile < kTiles; ++tile) {
       const auto bins = (Bytes)LoadInts(column + tile * kTile);
-      states[tile] = (bins > threshold) & (states[tile] == from) ? to : states[tile];
+      const Bytes next = bins > threshold ? to : from;
+      states[tile] = states[tile] == from ? next : states[tile];
     }
   }
 #pragma GCC unroll 8
