@@ -14,6 +14,8 @@ constexpr double kCostOfVectorMove = 1.75;
 constexpr double kCostOfSweep = 0.5;
 constexpr double kCostOfArrival = 1.5;
 constexpr double kCostOfBinning = 3;
+// A crown that has grown this much dearer than the best so far will not become the best.
+constexpr double kMostSetback = 8;
 
 int32_t EveryByte(uint32_t byte) { return static_cast<int32_t>((byte & 0xFF) * 0x01010101U); }
 
@@ -86,8 +88,8 @@ double Crowns::Grow(const Trees& trees, const Paths& paths, uint32_t root, std::
       if (state_at[node] == state && paths.place(node).height == height) split(state);
     }
     const double sweep_cost = kCostOfSweep + cost_of_move * static_cast<double>(moves_.size() - first_move);
-    if (node_of.size() > kMostStates || sweep_cost >= best_cost) break;
     const double cost = sweep_cost + (height == 1 && paths.holds_weights() ? 0 : height - 1 + kCostOfArrival);
+    if (node_of.size() > kMostStates || cost > best_cost + kMostSetback) break;
     if (cost >= best_cost) continue;
     best_cost = cost;
     best_height = height - 1;
