@@ -51,11 +51,12 @@ def test_array_feature_extractor(x):
 
 def test_feature_vectorizer_cuts_and_pads():
     check_ml("FeatureVectorizer", [table(np.int32, 4, 3), table(np.int32, 4, 2, 2)], inputdimensions=[2, 6])
+    check_ml("FeatureVectorizer", [table(np.float32, 3)], inputdimensions=[3])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("metric", ["sqeuclidean", "euclidean"])
-@pytest.mark.parametrize(("rows", "columns", "size"), [(1, 1, 1), (37, 70, 5), (3, 0, 2), (2, 3, 0)])
+@pytest.mark.parametrize(("rows", "columns", "size"), [(1, 1, 1), (37, 70, 5), (5, 32, 3), (3, 0, 2), (2, 3, 0)])
 def test_distances_stay_exact_far_from_the_origin(dtype, metric, rows, columns, size):
     a, b = table(dtype, rows, size) + 1000, table(dtype, columns, size)[::-1] + 1000
     squares = np.square(a[:, None] - b).sum(-1)
