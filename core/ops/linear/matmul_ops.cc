@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "ops/common/family.h"
 #include "ops/linear/matmul.h"
 
@@ -51,16 +53,24 @@ Wire Scaled(Wire x, float factor, DataType type) {
   return patch.Op("Cast", {patch.Op("Cast", {x}, {{"to", DataType::kFloat64}}) * factor}, {{"to", type}});
 }
 
+Wire SwapLastAxes(Wire x) {
+  const std::optional<int64_t> rank = x.rank();
+  if (!rank) return x.patch().Op("Einsum", {x}, {{"equation", "...ij->...ji"}});
+  if (*rank < 2) return x;
+  Shape order(*rank);
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[*rank - 2], order[*rank - 1]);
+  return x.patch().Op("Transpose", {x}, {{"perm", order}});
+}
+
 // The provider fuses these steps again, as it does where an exporter wrote them one by one.
 bool LowerGemm(Patch& patch) {
   const Attributes& attributes = patch.attributes();
-  const auto matrix = [&](size_t input, std::string_view transposed) {
-    const Shape order = attributes.Flag(transposed) ? Shape{1, 0} : Shape{0, 1};
-    return patch.Op("Transpose", {patch.In(input)}, {{"perm", order}});
-  };
+  const Wire a = attributes.Flag("transA") ? SwapLastAxes(patch.In(0)) : patch.In(0);
+  const Wire b =
+      patch.Op("Transpose", {patch.In(1)}, {{"perm", attributes.Flag("transB") ? Shape{1, 0} : Shape{0, 1}}});
   const DataType type = patch.In(0).type();
-  const Wire y =
-      Scaled(patch.Op("MatMul", {matrix(0, "transA"), matrix(1, "transB")}), attributes.Float("alpha", 1), type);
+  const Wire y = Scaled(patch.Op("MatMul", {a, b}), attributes.Float("alpha", 1), type);
   const float beta = attributes.Float("beta", 1);
   return patch.Replace(patch.Optional(2) && beta != 0 ? y + Scaled(patch.In(2), beta, type) : y);
 }

@@ -18,6 +18,7 @@ void CpuProvider::Prepare(Graph& graph, Sweeper& sweeper) const {
   sweeper.Sweep(graph, kPacking, this);
   sweeper.Sweep(graph, TailRules(), this);
   sweeper.Sweep(graph, kChaining, this);
+  LinkProducts(graph);
 }
 
 }  // namespace ortolan

@@ -22,6 +22,14 @@ class PackedLinear final : public TailedOperation {
     return Share(new PackedLinear(type_, weights_, {tail_.bias, activation}));
   }
 
+  const PackedMatrix& weights() const { return weights_; }
+
+  std::shared_ptr<const Operation> Before(const PackedMatrix& next) const {
+    auto* copy = new PackedLinear(*this);
+    copy->next_ = next;
+    return Share(copy);
+  }
+
   void Infer(Shapes& io) const override {
     io.Out(0).type = type_;
     InferWithResidual(io, type_, MatMulShape(io.Shape(0), {weights_.rows(), weights_.columns()}));
@@ -35,13 +43,15 @@ class PackedLinear final : public TailedOperation {
     std::iota(order.begin(), order.end(), 0);
     Destination to = MakeDestination(call, order);
     Gemm(call.context(), rows ? FirstMatrix(rows) : MatrixView{x.data<float>(), x.size() / depth, depth, depth},
-         weights_, to.output.data<float>(), weights_.columns(), tail_.With(to.residual_data()));
+         weights_, to.output.data<float>(), weights_.columns(), tail_.With(to.residual_data()),
+         next_ ? &*next_ : nullptr);
   }
 
  private:
   DataType type_;
   PackedMatrix weights_;
   Tail tail_;
+  std::optional<PackedMatrix> next_;
 };
 
 }  // namespace
@@ -59,6 +69,19 @@ bool PackLinear(Patch& patch, const Context& context) {
   const auto* operation =
       new PackedLinear(matrix.type(), *static_cast<const PackedMatrix*>(packed.get()), std::move(tail));
   return patch.Replace(patch.Op(kRecord, Share(operation), {patch.In(0)}));
+}
+
+void LinkProducts(Graph& graph) {
+  Node* previous = nullptr;
+  for (Node& node : graph.nodes) {
+    for (const Body& body : node.bodies) LinkProducts(*body.graph);
+    if (node.record != &kRecord) continue;
+    if (previous != nullptr) {
+      const PackedMatrix& weights = static_cast<const PackedLinear&>(*node.operation).weights();
+      previous->operation = static_cast<const PackedLinear&>(*previous->operation).Before(weights);
+    }
+    previous = &node;
+  }
 }
 
 }  // namespace ortolan

@@ -8,4 +8,7 @@ namespace ortolan {
 // Replaces a Linear node whose weights and bias are constants by one that holds them packed.
 bool PackLinear(Patch& patch, const Context& context);
 
+// Tells each packed product of the next one's weights, which it starts to fetch as it ends.
+void LinkProducts(Graph& graph);
+
 }  // namespace ortolan
