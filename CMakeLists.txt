@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.25)
 file(STRINGS VERSION version LIMIT_COUNT 1)
 project(ortolan VERSION ${version} LANGUAGES CXX)
 
-option(ORTOLAN_PYTHON "Build the Python binding" ${SKBUILD})
+option(ORTOLAN_PYTHON "Build the Python binding" OFF)
 option(ORTOLAN_NODE "Build the Node binding" OFF)
 option(ORTOLAN_TESTS "Build the core's tests" OFF)
 option(ORTOLAN_WERROR "Treat warnings as errors" OFF)
