@@ -111,6 +111,15 @@ void CopyElements(const CopyPlane& plane, const byte* source, byte* destination)
   });
 }
 
+// With the step a constant, the compiler picks elements by shuffles. It serves the colours of pixels, and halving.
+template <class T, int64_t kStep>
+void CopyAtStep(const CopyPlane& plane, const byte* source, byte* destination) {
+  constexpr int64_t kSize = sizeof(T);
+  ForEachRow(plane.rows, source, destination, [count = plane.columns.size](const byte* from, byte* to) {
+    for (int64_t i = 0; i < count; ++i) Write(to + i * kSize, Read<T>(from + i * kStep * kSize));
+  });
+}
+
 template <class T>
 void CopyScattered(const CopyPlane& plane, const byte* source, byte* destination) {
   constexpr int64_t kSize = sizeof(T);
@@ -118,6 +127,11 @@ void CopyScattered(const CopyPlane& plane, const byte* source, byte* destination
   const bool dense = plane.columns.destination_stride == kSize;
   if (dense && plane.columns.source_stride == 0 && bytes >= sizeof(Vec)) {
     return FillRuns<T>(plane.rows, bytes, source, destination);
+  }
+  if constexpr (kSize == sizeof(float)) {
+    const int64_t stride = dense && bytes >= 2 * sizeof(Vec) ? plane.columns.source_stride : 0;
+    if (stride == 2 * kSize) return CopyAtStep<T, 2>(plane, source, destination);
+    if (stride == 3 * kSize) return CopyAtStep<T, 3>(plane, source, destination);
   }
   if (dense && plane.rows.source_stride == kSize) {
     if constexpr (kSize == sizeof(float) && kLanes > 4) {

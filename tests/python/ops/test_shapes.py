@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
+
 from movement_support import MAX, MIN, TYPES, check, counting, ints, node, refuses, run, session
 from support import assert_same, build_model, describe, peer
 
@@ -71,6 +72,14 @@ def test_slice_agrees_with_the_peer_on_all_kinds_of_bounds():
         nodes += [node("Concat", " ".join(f"{k}{i}" for i in range(len(cases))), k, axis=0) for k in "ys"]
         expected = peer(build_model(nodes, [describe("x", x)], ["y", "s"], constants, 21), {"x": x})
         assert_same(run(nodes, {"x": x}, "y s", constants), expected)
+
+
+@pytest.mark.parametrize("step", [2, 3])
+def test_long_rows_at_small_steps(step):
+    for length in (32, 33, 100, 5000):
+        x = counting(2, length, step)
+        check("Transpose", [x], [x.transpose(0, 2, 1)], perm=[0, 2, 1])
+        check("Slice", [x, ints(-1), ints(MAX), ints(2)], [x[..., -1:]])
 
 
 def test_slice_with_extreme_steps_and_narrow_indices():
