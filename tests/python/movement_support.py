@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnx import helper
+
 from support import NEWEST_OPSET, Const, assert_same, build_model, describe, load, reference, run_node, single_node
 
 # One of each size in memory, and those that are special in a file.

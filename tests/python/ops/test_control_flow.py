@@ -1,7 +1,11 @@
+import threading
+
 import numpy as np
 import pytest
-from movement_support import MAX, counting, ints, node, run, session
 from onnx import TensorProto, helper
+
+import ortolan
+from movement_support import MAX, counting, ints, node, run, session
 from support import assert_same
 
 X = counting(2, 3)
@@ -68,6 +72,14 @@ def test_a_loop_builds_a_long_sequence():
     assert_same(run(nodes, {"n": np.array(100_000)}, "y"), [np.arange(100_000)])
 
 
+def test_an_endless_loop_can_be_stopped():
+    model = session([node("Loop", "_ _ x", "y", body=graph("i go v", [], "go v"))], {"x": X}, "y")
+    options = ortolan.RunOptions()
+    threading.Timer(0.02, setattr, [options, "terminate", True]).start()
+    with pytest.raises(Exception, match="stop|terminate"):
+        model.run(None, {"x": X}, options)
+
+
 def test_carried_values_may_swap_places():
     loop = node("Loop", "n _ x z", "p q", body=graph("i go a b", [], "go b a"))
     assert_same(run([loop], {"n": np.array(3), "x": X, "z": X[0]}, "p q"), [X[0], X])
@@ -104,6 +116,13 @@ def test_scan_of_opset_8_pads_short_sequences():
     for item, length in enumerate(lengths):
         last[item], y[item, :length] = x[item, :length].sum(0), x[item, :length][::-1].cumsum(0)
     assert_same(run([scan], {"lengths": lengths, "zero": 0 * last, "x": x}, "last y", opset=8), [last, y])
+
+
+def test_a_scan_of_no_steps():
+    body = graph("sum item", [node("Add", "sum item", "next")], "next next")
+    body.output[1].CopyFrom(helper.make_tensor_value_info("next", TensorProto.FLOAT, [3]))
+    scan = node("Scan", "first x", "last y", body=body, num_scan_inputs=1, scan_output_axes=[1])
+    assert_same(run([scan], {"first": X[1], "x": X[:0]}, "last y"), [X[1], counting(3, 0)])
 
 
 def test_scan_checks_its_lengths():

@@ -1,6 +1,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+
 from movement_support import MIN, TYPES, check, counting, ints, node, refuses, run, session
 from support import assert_same, peer, run_node
 

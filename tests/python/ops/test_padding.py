@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+
 from movement_support import MAX, MIN, check, counting, ints, refuses
 from support import assert_same, load, single_node
 

@@ -1,8 +1,9 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from movement_support import MAX, MIN, TYPES, check, counting, ints, refuses
 from onnx import TensorProto, numpy_helper
+
+from movement_support import MAX, MIN, TYPES, check, counting, ints, refuses
 
 
 @pytest.mark.parametrize("dtype", TYPES)

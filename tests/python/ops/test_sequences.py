@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+
 from movement_support import counting, ints, node, refuses, run
 from support import assert_same, run_node
 
