@@ -1,0 +1,156 @@
+// The 8-bit operators of com.microsoft, as the standard ones that they are. Providers find their fused forms again.
+
+#include "ops/common/family.h"
+
+namespace ortolan {
+namespace {
+
+// Of inputs `first` and the two after it: the levels, their scale and their zero point.
+Wire Dequantized(Patch& patch, size_t first) {
+  return patch.Op("DequantizeLinear", {patch.In(first), patch.In(first + 1), patch.Optional(first + 2)});
+}
+
+// By input `scale` and the zero point after it. Without that, the levels have the type of input `like`.
+Wire Quantized(Patch& patch, Wire y, size_t scale, size_t like = 0) {
+  const Wire zero = patch.Optional(scale + 1);
+  return patch.Op("QuantizeLinear", {y, patch.In(scale), zero ? zero : patch.Scalar(0, patch.In(like))});
+}
+
+Wire AsFloats(Wire x) { return x.patch().Op("Cast", {x}, {{"to", DataType::kFloat32}}); }
+
+Attributes WithoutLayout(const Patch& patch) {
+  Attributes attributes = patch.attributes();
+  attributes.Remove("channels_last");
+  return attributes;
+}
+
+enum Direction : uint8_t { kToChannelsFirst, kBack };
+
+// Does nothing unless the root's images are channels-last.
+Wire Reordered(Patch& patch, Wire x, Direction direction) {
+  if (!patch.attributes().Flag("channels_last")) return x;
+  const int64_t kernel_axes = std::ssize(patch.attributes().Ints("kernel_shape"));
+  const int64_t rank = patch.In(0).rank().value_or(kernel_axes + 2);
+  Require(rank >= 3 && rank <= kMaxRank, "with channels_last, needs an input known to be [batch, size, ..., channels]");
+  const Shape last = ChannelsLast(rank);
+  Shape first(rank);
+  for (int64_t axis = 0; axis < rank; ++axis) first[last[axis]] = axis;
+  return patch.Op("Transpose", {x}, {{"perm", direction == kBack ? last : first}});
+}
+
+bool LowerUnary(Patch& patch, std::string_view op) {
+  const Wire x =
+      patch.Op("DequantizeLinear", {Reordered(patch, patch.In(0), kToChannelsFirst), patch.In(1), patch.Optional(2)});
+  return patch.Replace(Reordered(patch, Quantized(patch, patch.Op(op, {x}, WithoutLayout(patch)), 3), kBack));
+}
+
+bool LowerBinary(Patch& patch, std::string_view op) {
+  return patch.Replace(Quantized(patch, patch.Op(op, {Dequantized(patch, 0), Dequantized(patch, 3)}), 6));
+}
+
+bool LowerSoftmax(Patch& patch) {
+  const Wire x = Dequantized(patch, 0);
+  const Attributes axis = {{"axis", patch.attributes().Int("axis", -1)}};
+  if (patch.attributes().Int("opset") >= 13) return patch.Replace(Quantized(patch, patch.Op("Softmax", {x}, axis), 3));
+  const Wire rows = patch.Op("Softmax", {patch.Op("Flatten", {x}, axis)});
+  return patch.Replace(Quantized(patch, patch.Op("Reshape", {rows, patch.Op("Shape", {x})}, {{"allowzero", 1}}), 3));
+}
+
+bool LowerReduceMean(Patch& patch) {
+  const Wire axes = patch.Constant(Tensor::Vector(patch.attributes().Ints("axes")));
+  const Attributes attributes = {{"keepdims", patch.attributes().Int("keepdims", 1)}};
+  return patch.Replace(Quantized(patch, patch.Op("ReduceMean", {Dequantized(patch, 0), axes}, attributes), 3));
+}
+
+bool LowerWhere(Patch& patch) {
+  const Wire chosen = patch.Op("Where", {patch.In(0), Dequantized(patch, 1), Dequantized(patch, 4)});
+  return patch.Replace(Quantized(patch, chosen, 7, 1));
+}
+
+bool LowerConcat(Patch& patch) {
+  Require(patch.InputCount() % 3 == 2, "needs a scale and a zero point, then three inputs for each part; got {} inputs",
+          patch.InputCount());
+  Wires parts;
+  for (size_t first = 2; first < patch.InputCount(); first += 3) parts.push_back(Dequantized(patch, first));
+  return patch.Replace(Quantized(patch, patch.Op("Concat", parts, patch.attributes()), 0, 2));
+}
+
+bool LowerConv(Patch& patch) {
+  const Wire x = Reordered(patch, patch.In(0), kToChannelsFirst);
+  Wires inputs = patch.Inputs();
+  inputs[0] = x;
+  return patch.Replace(Reordered(patch, patch.Op("QLinearConv", inputs, WithoutLayout(patch)), kBack));
+}
+
+bool LowerGemm(Patch& patch) {
+  const Attributes& attributes = patch.attributes();
+  const bool transposed = attributes.Flag("transB");
+  const Wire scales = patch.In(4) * attributes.Float("alpha", 1), sums = patch.Optional(6);
+  const Wire b = patch.Op("DequantizeLinear", {patch.In(3), scales, patch.Optional(5)}, {{"axis", transposed ? 0 : 1}});
+  const Wire bias = sums ? AsFloats(sums) * (patch.In(1) * scales) : Wire();
+  const Wire y = patch.Op("Gemm", {Dequantized(patch, 0), b, bias},
+                          {{"transA", attributes.Int("transA", 0)}, {"transB", transposed}});
+  return patch.Replace(patch.Optional(7) ? Quantized(patch, y, 7) : y);
+}
+
+// `operands` are those of MatMulInteger.
+Wire ScaledProduct(Patch& patch, const Wires& operands, Wire a_scale, Wire b_scale, Wire bias) {
+  const Wire y = AsFloats(patch.Op("MatMulInteger", operands)) * (AsFloats(a_scale) * AsFloats(b_scale));
+  return bias ? y + AsFloats(bias) : y;
+}
+
+bool LowerMatMulIntegerToFloat(Patch& patch) {
+  const Wire y = ScaledProduct(patch, {patch.In(0), patch.In(1), patch.Optional(4), patch.Optional(5)}, patch.In(2),
+                               patch.In(3), patch.Optional(6));
+  return patch.Replace(patch.In(2).type() == DataType::kFloat32 ? y : patch.Op("CastLike", {y, patch.In(2)}));
+}
+
+bool LowerDynamicMatMul(Patch& patch) {
+  const Wires a = patch.Op("DynamicQuantizeLinear", {patch.In(0)}, {}, 3);
+  return patch.Replace(
+      ScaledProduct(patch, {a[0], patch.In(1), a[2], patch.Optional(3)}, a[1], patch.In(2), patch.Optional(4)));
+}
+
+// Only the weights are quantised here. Rounding the state at every step would lose precision that nothing asks for.
+bool LowerDynamicLstm(Patch& patch) {
+  const auto weights = [&](size_t input, size_t scale) {
+    const auto by_column = [&](size_t at) { return patch.Op("Reshape", {patch.In(at), patch.Ints({0, 1, -1})}); };
+    const Wire real = (AsFloats(patch.In(input)) - AsFloats(by_column(scale + 1))) * by_column(scale);
+    return patch.Op("Transpose", {real}, {{"perm", Shape{0, 2, 1}}});
+  };
+  Wires inputs = {patch.In(0), weights(1, 8), weights(2, 10)};
+  for (size_t input = 3; input < 8; ++input) inputs.push_back(patch.Optional(input));
+  return patch.Replace(patch.Op("LSTM", inputs, patch.attributes(), patch.OutputCount()));
+}
+
+bool Rename(Patch& patch, std::string_view op) {
+  return patch.Replace(patch.Op(op, patch.Inputs(), patch.attributes()));
+}
+
+}  // namespace
+
+Operators MicrosoftQuantizedOps() {
+  static constexpr Operator kOperators[] = {
+      Decompose("com.microsoft:QuantizeLinear", [](Patch& patch) { return Rename(patch, "QuantizeLinear"); }),
+      Decompose("com.microsoft:DequantizeLinear", [](Patch& patch) { return Rename(patch, "DequantizeLinear"); }),
+      Decompose("com.microsoft:QLinearAdd", [](Patch& patch) { return LowerBinary(patch, "Add"); }),
+      Decompose("com.microsoft:QLinearMul", [](Patch& patch) { return LowerBinary(patch, "Mul"); }),
+      Decompose("com.microsoft:QLinearLeakyRelu", [](Patch& patch) { return LowerUnary(patch, "LeakyRelu"); }),
+      Decompose("com.microsoft:QLinearSigmoid", [](Patch& patch) { return LowerUnary(patch, "Sigmoid"); }),
+      Decompose("com.microsoft:QLinearAveragePool", [](Patch& patch) { return LowerUnary(patch, "AveragePool"); }),
+      Decompose("com.microsoft:QLinearGlobalAveragePool",
+                [](Patch& patch) { return LowerUnary(patch, "GlobalAveragePool"); }),
+      Decompose("com.microsoft:QLinearSoftmax", LowerSoftmax),
+      Decompose("com.microsoft:QLinearReduceMean", LowerReduceMean),
+      Decompose("com.microsoft:QLinearWhere", LowerWhere),
+      Decompose("com.microsoft:QLinearConcat", LowerConcat),
+      Decompose("com.microsoft:QLinearConv", LowerConv),
+      Decompose("com.microsoft:QGemm", LowerGemm),
+      Decompose("com.microsoft:MatMulIntegerToFloat", LowerMatMulIntegerToFloat),
+      Decompose("com.microsoft:DynamicQuantizeMatMul", LowerDynamicMatMul),
+      Decompose("com.microsoft:DynamicQuantizeLSTM", LowerDynamicLstm),
+  };
+  return kOperators;
+}
+
+}  // namespace ortolan
