@@ -52,6 +52,76 @@ bool OverLastAxis(const Node& softmax) {
   return axis == -1 || (shape && axis == std::ssize(*shape) - 1);
 }
 
+// The elements of a short list of integers, as far as they are known.
+std::optional<Dims> ContentsOf(const Edge* list) {
+  const Tensor& constant = list->constant;
+  if (!constant || !IsInteger(constant.type()) || constant.size() > kMaxRank) return list->contents;
+  return ToDims(ToIntegers(constant));
+}
+
+bool IsTranspose(const Node* node, const std::vector<int64_t>& order) {
+  return node != nullptr && node->attributes.Ints("perm") == order;
+}
+
+// PyTorch transposes keys as a stack of matrices, between two Reshapes.
+bool TransposeDirectly(Patch& patch, const Context& /*context*/) {
+  const Node* transpose = MadeBy(patch.In(0).edge(), "Transpose");
+  const Node* stack = IsTranspose(transpose, {0, 2, 1}) ? MadeBy(transpose->In(0), "Reshape") : nullptr;
+  if (stack == nullptr) return false;
+  const std::optional<Dims>&shape = stack->In(0)->info.shape, sizes = ContentsOf(stack->In(1));
+  if (!shape || shape->size() != 4 || !sizes || sizes->size() != 3) return false;
+  const Dims& x = *shape;
+  return (*sizes)[1] == x[2] && (*sizes)[2] == x[3] &&
+         patch.root().outputs.front()->info.shape == Dims{x[0], x[1], x[3], x[2]} &&
+         patch.Replace(patch.Op("Transpose", {patch.Use(stack->In(0))}, {{"perm", Shape{0, 1, 3, 2}}}));
+}
+
+// Reshape(Expand(Unsqueeze(x, 2))), by which exporters repeat each head of x for the query heads that it serves.
+struct Repeat {
+  Node *unsqueeze, *expand, *reshape;
+};
+
+std::optional<Repeat> RepeatOf(const Edge* repeated) {
+  Node* reshape = MadeBy(repeated, "Reshape");
+  Node* expand = reshape != nullptr ? MadeBy(reshape->In(0), "Expand") : nullptr;
+  Node* unsqueeze = expand != nullptr ? MadeBy(expand->In(0), "Unsqueeze") : nullptr;
+  if (unsqueeze == nullptr) return std::nullopt;
+  const std::optional<Dims>&shape = unsqueeze->In(0)->info.shape, axes = ContentsOf(unsqueeze->In(1));
+  if (!shape || shape->size() != 4 || (axes != Dims{2} && axes != Dims{-3})) return std::nullopt;
+  if (repeated->readers > 1 || reshape->In(0)->readers > 1 || expand->In(0)->readers > 1) return std::nullopt;
+  return Repeat{unsqueeze, expand, reshape};
+}
+
+// The keys are rows here.
+bool ShareHeads(Patch& patch, const Edge* key, Attributes attributes) {
+  const std::optional<Repeat> keys = RepeatOf(key), values = RepeatOf(patch.In(2).edge());
+  if (!keys || !values) return false;
+  Wires inputs = {patch.In(0), patch.Use(keys->unsqueeze->In(0)), patch.Use(values->unsqueeze->In(0)),
+                  patch.Optional(3)};
+  for (const Repeat& repeat : {*keys, *values}) {
+    for (Node* node : {repeat.unsqueeze, repeat.expand, repeat.reshape}) patch.Absorb(*node);
+    inputs.insert(inputs.end(), {patch.Use(repeat.expand->In(1)), patch.Use(repeat.reshape->In(1))});
+  }
+  patch.KeepFallback();
+  return patch.Replace(patch.Op("ortolan:GroupedAttention", inputs, std::move(attributes)));
+}
+
+bool ShareHeadsOfFused(Patch& patch, const Context& /*context*/) {
+  Node* transpose = MadeBy(patch.In(1).edge(), "Transpose");
+  if (!IsTranspose(transpose, {0, 1, 3, 2})) return false;
+  patch.Absorb(*transpose);
+  return ShareHeads(patch, transpose->In(0), patch.attributes());
+}
+
+bool ShareHeadsOfStandard(Patch& patch, const Context& /*context*/) {
+  Attributes attributes = patch.attributes();
+  const bool plain = attributes.Float("softcap", 0) == 0 && attributes.Int("left_window_size", -1) == -1 &&
+                     attributes.Int("right_window_size", -1) == -1;
+  attributes.Set({"zero_when_all_masked", true});
+  return plain && patch.InputCount() <= 4 && patch.OutputCount() == 1 && patch.In(0).rank() == 4 &&
+         ShareHeads(patch, patch.In(1).edge(), std::move(attributes));
+}
+
 bool FuseAttention(Patch& patch, const Context& /*context*/) {
   Edge* weights = SkipNanGuard(patch, patch.In(0).edge());
   Node* softmax = MadeBy(weights, "Softmax");
@@ -86,7 +156,12 @@ bool FuseAttention(Patch& patch, const Context& /*context*/) {
 }  // namespace
 
 Rules AttentionRules() {
-  static constexpr Rule kRules[] = {{"MatMul", FuseAttention}};
+  static constexpr Rule kRules[] = {
+      {"MatMul", FuseAttention},
+      {"Reshape", TransposeDirectly},
+      {"ortolan:Attention", ShareHeadsOfFused},
+      {"Attention", ShareHeadsOfStandard},
+  };
   return kRules;
 }
 

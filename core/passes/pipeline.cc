@@ -22,7 +22,7 @@ void Simplify(Graph& graph, Sweeper& sweeper) {
 }
 
 void Fuse(Graph& graph, Sweeper& sweeper) {
-  sweeper.Sweep(graph, Joined({ActivationRules(), NormRules(), AttentionRules()}));
+  sweeper.Sweep(graph, Joined({ActivationRules(), NormRules(), AttentionRules(), DecoderRules()}));
   // Apart, since these would take nodes out of the middle of the larger patterns.
   sweeper.Sweep(graph, Joined({CanonicalRules(), LinearRules()}));
 }

@@ -35,15 +35,26 @@ void MergeProducts(Graph& graph, const std::vector<Node*>& siblings) {
   }
 }
 
+bool IsAttention(const Node& node) { return node.op.ends_with("Attention"); }
+
+// The input that attention still reads, in effect, when it reads this value; or null.
+const Edge* SourceOf(const Edge& edge) {
+  const Node* node = edge.producer;
+  if (node == nullptr) return nullptr;
+  if (node->op == "ortolan:Append") return node->In(1);
+  const bool rotates = node->op == "ortolan:RotateHalves" || node->op.ends_with("RotaryEmbedding");
+  return edge.readers == 1 && (rotates || node->record->traits.view) ? node->In(0) : nullptr;
+}
+
 // The products whose results only attention reads. Merging others could cost them a fused activation or residual.
 std::unordered_set<const Node*> FindProjections(const Graph& graph) {
   std::unordered_set<const Node*> projections;
   for (const Node& node : graph.nodes) {
-    if (node.op != "ortolan:Attention") continue;
+    if (!IsAttention(node)) continue;
     for (size_t input = 0; input < 3; ++input) {
       const Edge* edge = node.In(input);
-      while (edge->readers == 1 && edge->producer != nullptr && edge->producer->record->traits.view)
-        edge = edge->producer->In(0);
+      if (edge == nullptr) continue;
+      while (const Edge* source = SourceOf(*edge)) edge = source;
       if (edge->readers == 1 && edge->producer != nullptr && IsMergeable(*edge->producer))
         projections.insert(edge->producer);
     }

@@ -12,6 +12,7 @@ Rules ConvolutionRules();
 Rules ActivationRules();
 Rules NormRules();
 Rules AttentionRules();
+Rules DecoderRules();
 Rules LinearRules();
 
 }  // namespace ortolan

@@ -4,7 +4,8 @@
 
 namespace ortolan {
 
-// Gives the optional input `past` followed by `fresh` along the axis before the last, and sets output `present` to it.
+// Gives the tokens of the optional input `past` followed by those of `fresh`, and sets output `present` to that.
+// Both are [batch, heads, tokens, size]. A past that an earlier call gave is extended in place: see cache_memory.h.
 Tensor ExtendCache(Call& call, size_t past, const Tensor& fresh, size_t present);
 
 }  // namespace ortolan

@@ -40,7 +40,12 @@ Dims AfterPast(const Shapes& io, size_t past, std::string_view role, const Dims&
   const Dims& before = io.Shape(past);
   Require(before.size() == 4 && MayEqual(before, {fresh[0], fresh[1], before[2], fresh[3]}),
           "{} must have the shape [{}, {}, tokens, {}], but has {}", role, fresh[0], fresh[1], fresh[3], before);
-  return {fresh[0], fresh[1], before[2] + fresh[2], fresh[3]};
+  Dims whole = fresh;
+  for (size_t axis = 0; axis < 4; ++axis) {
+    if (before[axis].known()) whole[axis] = before[axis];
+  }
+  whole[2] = before[2] + fresh[2];
+  return whole;
 }
 
 Tensor SplitHeads(const Tensor& x, int64_t heads) {
