@@ -8,6 +8,7 @@
 #include "runtime/frame.h"
 #include "session/input_check.h"
 #include "session/loader.h"
+#include "tensor/cache_memory.h"
 
 namespace ortolan {
 namespace {
@@ -53,6 +54,14 @@ class ArenaLoan {
   std::unique_ptr<Arena> arena_;
 };
 
+// Caches, and the memory that a caller has donated with an input, are of use only where they are.
+bool LeavesAsItLies(const Context& context, const Tensor& output, CacheOutputs caches) {
+  if (SharesCache(output)) return caches == CacheOutputs::kShared && IsCache(output);
+  const Buffer& buffer = output.buffer();
+  return buffer.allocator() != &context.memory() && output.Exclusive() && output.dense() &&
+         output.bytes() == buffer.capacity();
+}
+
 }  // namespace
 
 struct Session::State {
@@ -87,7 +96,8 @@ std::vector<std::string> Session::providers() const {
   return names;
 }
 
-std::vector<Value> Session::Run(std::vector<Value> inputs, StopToken& stop, Profile* profile) const {
+std::vector<Value> Session::Run(std::vector<Value> inputs, StopToken& stop, Profile* profile,
+                                CacheOutputs caches) const {
   CompleteInputs(this->inputs(), inputs);
   // The frame and the outputs may hold blocks of the arena when an exception passes, so they must go before it.
   const ArenaLoan loan(env_->arenas());
@@ -97,7 +107,9 @@ std::vector<Value> Session::Run(std::vector<Value> inputs, StopToken& stop, Prof
   std::vector<Value> outputs(this->outputs().size());
   frame->Run(context, profile, inputs, {}, outputs);
   state_->frames.Put(std::move(frame));
-  for (Value& output : outputs) Detach(context, output);
+  for (Value& output : outputs) {
+    if (!output.is_tensor() || !LeavesAsItLies(context, output.tensor(), caches)) Detach(context, output);
+  }
   return outputs;
 }
 

@@ -18,6 +18,12 @@ namespace ortolan {
 // The names that SessionOptions::providers may hold. Any other is a warning.
 std::vector<std::string> AvailableProviders();
 
+// How a run gives back the key-value caches that it has extended in place. See tensor/cache_memory.h.
+enum class CacheOutputs : uint8_t {
+  kDense,   // Like any other output.
+  kShared,  // As they lie: strided, and never to be written.
+};
+
 // A model, ready to run. It never changes, so any number of threads may use it at once.
 class Session {
  public:
@@ -42,8 +48,10 @@ class Session {
 
   // Takes a value for each of inputs(), or none to leave it out, and checks them against the model. Borrowed memory is
   // only read, and no reference to it outlives the call. Returns a value for each of outputs(), whose tensors are
-  // dense, are the caller's alone, and need neither the session nor the Env.
-  std::vector<Value> Run(std::vector<Value> inputs, StopToken& stop, Profile* profile = nullptr) const;
+  // dense, are the caller's alone, and need neither the session nor the Env. An input that nothing else holds may be
+  // written over, and come back as an output.
+  std::vector<Value> Run(std::vector<Value> inputs, StopToken& stop, Profile* profile = nullptr,
+                         CacheOutputs caches = CacheOutputs::kDense) const;
 
  private:
   struct State;

@@ -25,6 +25,8 @@ class Session:
         operators: dict[str, Operator],
         stop: StopFlag | None,
         events: list[Event] | None,
+        grow_caches: bool,
+        bound_outputs: dict[str, Any] | None,
         /,
     ) -> list[Any]: ...
     def inputs(self) -> list[Port]: ...

@@ -92,16 +92,17 @@ class IOBinding:
         if not self._outputs:
             raise InvalidArgument("no output is bound")
         names = list(self._outputs)
-        results = dict(zip(names, self._session.run_with_ort_values(names, self._inputs, options), strict=True))
-        # All are checked before any is written, so that a failed run changes none.
-        for name in self._preallocated:
-            if (got := describe(results[name]._value)) != (bound := describe(self._outputs[name].numpy())):
+        arrays = {name: self._outputs[name].numpy() for name in self._preallocated}
+        results = dict(zip(names, self._session._run_dense(names, self._inputs, options, arrays), strict=True))
+        # All are checked before any is written, so that a failed run changes none that is not also an input.
+        for name, array in arrays.items():
+            if (got := describe(results[name]._value)) != (bound := describe(array)):
                 raise InvalidArgument(f'output "{name}" is {got}, but is bound to {bound}')
         for name, result in results.items():
-            if name in self._preallocated:
-                self._outputs[name].numpy()[...] = result.numpy()
-            else:
+            if name not in arrays:
                 self._outputs[name] = result
+            elif result.numpy() is not arrays[name]:
+                arrays[name][...] = result.numpy()
 
 
 def _array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:

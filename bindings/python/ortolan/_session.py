@@ -11,6 +11,7 @@ from ._options import RunOptions
 from ._ort_value import OrtValue
 from ._providers import get_ep_devices
 from ._session_base import SessionBase
+from ._types import Array
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -28,7 +29,9 @@ class InferenceSession(SessionBase):
     def run(self, output_names: Names, input_feed: Feed, run_options: RunOptions | None = None) -> list[Any]:
         """Returns the named outputs, or all of them for None or an empty list."""
         if run_options is None and self._run_profiler is None:
-            return self._sess.run(output_names, input_feed, self._custom_operators, None, None)
+            return self._sess.run(
+                output_names, input_feed, self._custom_operators, None, None, self._grows_caches, None
+            )
         return self.__run_until(_stop_flag(run_options), output_names, input_feed)
 
     def run_async(
@@ -68,7 +71,12 @@ class InferenceSession(SessionBase):
     def run_with_ort_values(
         self, output_names: Names, input_dict_ort_values: Feed, run_options: RunOptions | None = None
     ) -> list[OrtValue]:
-        results = self.__run_until(_stop_flag(run_options), output_names, input_dict_ort_values)
+        return self._run_dense(output_names, input_dict_ort_values, run_options, {})
+
+    def _run_dense(
+        self, output_names: Names, feed: Feed, options: RunOptions | None, bound: dict[str, Array]
+    ) -> list[OrtValue]:
+        results = self.__run_until(_stop_flag(options), output_names, feed, bound)
         types = {port.name: port.type for port in self._outputs_meta}
         names = output_names or [port.name for port in self._outputs_meta]
         return [OrtValue(result, _type=types[name]) for name, result in zip(names, results, strict=True)]
@@ -135,11 +143,15 @@ class InferenceSession(SessionBase):
     def disable_fallback(self) -> None:
         """A failed run is never tried again on another provider."""
 
-    def __run_until(self, stop: _core.StopFlag | None, names: Names, feed: Feed) -> list[Any]:
+    def __run_until(
+        self, stop: _core.StopFlag | None, names: Names, feed: Feed, bound: dict[str, Array] | None = None
+    ) -> list[Any]:
+        """Given `bound`, the arrays that outputs will be copied to, all outputs are dense."""
+        grow = self._grows_caches and bound is None
         if (profiler := self._run_profiler) is None:
-            return self._sess.run(names, feed, self._custom_operators, stop, None)
+            return self._sess.run(names, feed, self._custom_operators, stop, None, grow, bound)
         with profiler.span("model_run") as steps:
-            return self._sess.run(names, feed, self._custom_operators, stop, steps)
+            return self._sess.run(names, feed, self._custom_operators, stop, steps, grow, bound)
 
     def __job(self, names: Names, feed: Feed, options: RunOptions | None) -> "Job":
         from ._background import Job

@@ -32,6 +32,7 @@ class SessionBase:
         "__dict__",
         "__weakref__",
         "_custom_operators",
+        "_grows_caches",
         "_inputs_meta",
         "_model_meta",
         "_model_path",
@@ -124,6 +125,7 @@ class SessionBase:
             request.operators,
         )
         self._run_profiler = profiler
+        self._grows_caches = options._config.get("ortolan.grow_caches") != "0"
         self._profiling_start_time_ns = profiler.start_time_ns if profiler else 0
         inputs = self._sess.inputs()
         self._inputs_meta = [NodeArg(*port[:3]) for port in inputs if not port[3]]

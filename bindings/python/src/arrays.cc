@@ -7,6 +7,7 @@
 #include <iterator>
 
 #include "interpreter.h"
+#include "tensor/cache_memory.h"
 #include "text.h"
 
 namespace ortolan::python {
@@ -64,10 +65,32 @@ Tensor CopyStrings(nb::handle array, Shape shape) {
   return tensor;
 }
 
+constexpr char kCapsuleName[] = "ortolan.Tensor";
+
+// Stands for the memory of one array, for as long as one buffer does.
+class Donor final : public Allocator {
+ public:
+  explicit Donor(void* data) : data_(data) {}
+
+  void* Allocate(size_t /*bytes*/) override { return data_; }
+  void Free(void* /*block*/, size_t /*bytes*/) noexcept override { delete this; }
+
+ private:
+  void* data_;
+};
+
+Shape StridesInBytes(const Tensor& tensor) {
+  Shape strides = tensor.strides();
+  for (int64_t& stride : strides) stride *= static_cast<int64_t>(SizeOf(tensor.type()));
+  return strides;
+}
+
 nb::object NewArray(const Tensor& tensor, void* data, int flags) {
+  const Shape bytes = tensor.dense() ? Shape() : StridesInBytes(tensor);
+  const auto* strides = tensor.dense() ? nullptr : reinterpret_cast<const npy_intp*>(bytes.data());
   const auto* sizes = reinterpret_cast<const npy_intp*>(tensor.shape().data());
   return Checked(PyArray_NewFromDescr(&PyArray_Type, Given(DtypeOf(tensor.type())), static_cast<int>(tensor.rank()),
-                                      sizes, nullptr, data, flags, nullptr));
+                                      sizes, strides, data, flags, nullptr));
 }
 
 }  // namespace
@@ -92,6 +115,28 @@ Tensor BorrowArray(nb::handle array, Lenders& lenders) {
   return Tensor::Borrow(type, std::move(shape), PyArray_DATA(AsArray(lenders.back())), nullptr);
 }
 
+Tensor CacheBehind(nb::handle array) {
+  PyArrayObject* fields = AsArray(array);
+  PyObject* base = PyArray_BASE(fields);
+  if (PyCapsule_IsValid(base, kCapsuleName) == 0) return {};
+  const Tensor& tensor = *static_cast<const Tensor*>(PyCapsule_GetPointer(base, kCapsuleName));
+  if (!IsCache(tensor)) return {};
+  // The shape, the strides and the dtype of an array can be assigned to.
+  const auto each = [&](const npy_intp* first) { return std::span(first, PyArray_NDIM(fields)); };
+  const bool unchanged = PyArray_DESCR(fields) == DtypeOf(tensor.type()) &&
+                         std::ranges::equal(each(PyArray_DIMS(fields)), tensor.shape()) &&
+                         (tensor.dense() ? PyArray_IS_C_CONTIGUOUS(fields)
+                                         : std::ranges::equal(each(PyArray_STRIDES(fields)), StridesInBytes(tensor)));
+  return unchanged ? tensor : Tensor();
+}
+
+Tensor DonateArray(nb::handle array, Lenders& lenders) {
+  if (!IsArray(array) || !PyArray_ISCARRAY(AsArray(array))) return {};
+  const Tensor borrowed = BorrowArray(array, lenders);
+  if (borrowed.type() == DataType::kString) return {};
+  return {borrowed.type(), borrowed.shape(), *new Donor(PyArray_DATA(AsArray(array)))};
+}
+
 nb::object ToArray(Tensor tensor, bool writable) {
   if (tensor.type() == DataType::kString) {
     nb::object array = NewArray(tensor, nullptr, 0);
@@ -103,8 +148,9 @@ nb::object ToArray(Tensor tensor, bool writable) {
     return array;
   }
   if (tensor.size() == 0) return NewArray(tensor, nullptr, 0);
-  nb::object array = NewArray(tensor, tensor.raw(), writable ? NPY_ARRAY_CARRAY : NPY_ARRAY_CARRAY_RO);
-  nb::capsule owner(new Tensor(std::move(tensor)), [](void* kept) noexcept { delete static_cast<Tensor*>(kept); });
+  nb::object array = NewArray(tensor, tensor.raw(), writable && !SharesCache(tensor) ? NPY_ARRAY_WRITEABLE : 0);
+  nb::capsule owner(new Tensor(std::move(tensor)), kCapsuleName,
+                    [](void* kept) noexcept { delete static_cast<Tensor*>(kept); });
   if (PyArray_SetBaseObject(AsArray(array), owner.release().ptr()) != 0) throw nb::python_error();
   return array;
 }

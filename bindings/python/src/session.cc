@@ -1,6 +1,7 @@
 #include "session.h"
 
 #include "loading.h"
+#include "reuse.h"
 #include "text.h"
 #include "values.h"
 
@@ -19,9 +20,12 @@ void Construct(Handle* self, nb::handle request) {
   new (self) Handle(TheHost(), std::move(loaded));
 }
 
-Value BorrowInput(const Port& port, nb::handle given, Lenders& lenders) {
+Value BorrowInput(const Port& port, nb::handle given, bool grow, Lenders& lenders) {
   try {
-    if (IsArray(given)) return BorrowArray(given, lenders);
+    if (IsArray(given)) {
+      if (Tensor cache = grow ? CacheBehind(given) : Tensor()) return cache;
+      return BorrowArray(given, lenders);
+    }
     const nb::tuple arguments = nb::make_tuple(given, ToStr(Format("{}", port.type)), ToStr(port.name));
     return BorrowValue(Invoke(to_plain, arguments), lenders);
   } catch (const Error&) {
@@ -29,7 +33,7 @@ Value BorrowInput(const Port& port, nb::handle given, Lenders& lenders) {
   }
 }
 
-std::vector<Value> BorrowInputs(const Session& session, nb::handle feed, Lenders& lenders) {
+std::vector<Value> BorrowInputs(const Session& session, nb::handle feed, bool grow, Lenders& lenders) {
   const bool is_dict = PyDict_CheckExact(feed.ptr());
   if (!is_dict && !nb::hasattr(feed, "keys")) {
     Refuse("the inputs must be a dict from names to values, got {}", Py_TYPE(feed.ptr())->tp_name);
@@ -40,7 +44,7 @@ std::vector<Value> BorrowInputs(const Session& session, nb::handle feed, Lenders
   lenders.reserve(inputs.size());
   for (const auto [name, given] : by_name) {
     const size_t index = session.InputIndex(ToText(name));
-    inputs[index] = BorrowInput(session.inputs()[index], nb::borrow(given), lenders);
+    inputs[index] = BorrowInput(session.inputs()[index], nb::borrow(given), grow, lenders);
   }
   return inputs;
 }
@@ -68,21 +72,26 @@ void AppendEvents(const Profile& profile, nb::list events) {
 }
 
 nb::list Run(const Handle& handle, nb::handle names, nb::handle feed, nb::handle operators, const StopFlag* flag,
-             nb::handle events) {
+             nb::handle events, bool grow, nb::handle bound) {
   Crossing crossing(flag, operators);
   const std::shared_ptr<const Session> session = handle.Get();
   const SmallVector<size_t> wanted = WantedOutputs(*session, names);
   Lenders lenders;
-  std::vector<Value> values = BorrowInputs(*session, feed, lenders);
+  std::vector<Value> values = BorrowInputs(*session, feed, grow, lenders);
+  const Targets targets(*session, bound, values, lenders);
+  const CacheOutputs caches = CacheOutputsFor(values);
   Profile profile;
   Profile* const profile_if_wanted = events.is_none() ? nullptr : &profile;
 
-  crossing.InCore([&](StopToken& stop) { values = session->Run(std::move(values), stop, profile_if_wanted); });
+  crossing.InCore([&](StopToken& stop) { values = session->Run(std::move(values), stop, profile_if_wanted, caches); });
 
   if (profile_if_wanted != nullptr) AppendEvents(profile, nb::cast<nb::list>(events));
   nb::list results;
   const size_t count = wanted.empty() ? values.size() : wanted.size();
-  for (size_t i = 0; i < count; ++i) results.append(ToPython(values[wanted.empty() ? i : wanted[i]], true));
+  for (size_t i = 0; i < count; ++i) {
+    const size_t output = wanted.empty() ? i : wanted[i];
+    results.append(targets.Result(output, values[output]));
+  }
   return results;
 }
 
@@ -127,7 +136,8 @@ void BindSession(nb::module_& module) {
   to_plain = ImportForGood("ortolan._types", "plain_input");
   nb::class_<Handle>(module, "Session")
       .def("__init__", Construct)
-      .def("run", Run, nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg().none())
+      .def("run", Run, nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(),
+           nb::arg().none())
       .def("inputs", [](const Handle& self) { return DescribePorts(self.Get()->inputs()); })
       .def("outputs", [](const Handle& self) { return DescribePorts(self.Get()->outputs()); })
       .def("metadata", [](const Handle& self) { return DescribeMetadata(self.Get()->metadata()); })

@@ -1,0 +1,45 @@
+#include "reuse.h"
+
+#include <algorithm>
+
+#include "tensor/cache_memory.h"
+#include "text.h"
+#include "values.h"
+
+namespace ortolan::python {
+
+CacheOutputs CacheOutputsFor(const std::vector<Value>& inputs) {
+  const auto is_cache = [](const Value& input) { return input.is_tensor() && IsCache(input.tensor()); };
+  return std::ranges::any_of(inputs, is_cache) ? CacheOutputs::kShared : CacheOutputs::kDense;
+}
+
+Targets::Targets(const Session& session, nb::handle arrays, std::vector<Value>& inputs, Lenders& lenders) {
+  if (arrays.is_none()) return;
+  for (const auto [name, array] : nb::cast<nb::dict>(arrays)) {
+    Tensor target = DonateArray(array, lenders);
+    if (!target || target.size() == 0) continue;
+    const auto overlaps = [&](const Value& input) {
+      return input.is_tensor() && input.tensor().raw() < target.raw() + target.bytes() &&
+             target.raw() < input.tensor().raw() + input.tensor().bytes();
+    };
+    if (std::ranges::count_if(inputs, overlaps) != 1) continue;
+    Value& input = *std::ranges::find_if(inputs, overlaps);
+    const Tensor& given = input.tensor();
+    if (given.raw() != target.raw() || given.type() != target.type() || given.shape() != target.shape()) continue;
+    donations_.push_back(
+        {session.OutputIndex(ToText(name)), nb::borrow(array), target.raw(), target.type(), target.shape()});
+    input = std::move(target);
+  }
+}
+
+nb::object Targets::Result(size_t output, const Value& value) const {
+  for (const Donation& donation : donations_) {
+    if (!value.is_tensor() || value.tensor().raw() != donation.data) continue;
+    const Tensor& tensor = value.tensor();
+    const bool there = donation.output == output && donation.type == tensor.type() && donation.shape == tensor.shape();
+    return there ? donation.array : ToArray(tensor.Clone(), true);
+  }
+  return ToPython(value, true);
+}
+
+}  // namespace ortolan::python

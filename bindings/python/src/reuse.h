@@ -1,0 +1,37 @@
+#pragma once
+
+// How a run reuses the memory of its inputs: caches that grow, and outputs that are bound to an input's memory.
+
+#include <vector>
+
+#include "arrays.h"
+#include "session/session.h"
+
+namespace ortolan::python {
+
+// kShared if the caller has fed a cache back.
+CacheOutputs CacheOutputsFor(const std::vector<Value>& inputs);
+
+// The arrays that outputs will be copied to. One that is also an input is the run's to write over, which lets an
+// operator update a cache in place.
+class Targets {
+ public:
+  // `arrays` is a dict by output name, or None.
+  Targets(const Session& session, nb::handle arrays, std::vector<Value>& inputs, Lenders& lenders);
+
+  // An output as a Python value: its very target, if it is there already.
+  nb::object Result(size_t output, const Value& value) const;
+
+ private:
+  struct Donation {
+    size_t output;
+    nb::object array;
+    const std::byte* data;
+    DataType type;
+    Shape shape;
+  };
+
+  std::vector<Donation> donations_;
+};
+
+}  // namespace ortolan::python
