@@ -17,13 +17,13 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-import operator_cases
 from onnx import helper, numpy_helper
+
+import operator_cases
+import ortolan
 from operator_cases import Case
 
-import ortolan
-
-OPSETS = {"": 23, "ai.onnx.ml": 3, "com.microsoft": 1}
+OPSETS = {"ai.onnx.ml": 3, "com.microsoft": 1}
 ROUNDS = 3
 TURN_SECONDS = 0.02
 
@@ -46,7 +46,7 @@ def model_and_feeds(case: Case) -> tuple[bytes, dict[str, Any]]:
     ]
     outputs = [helper.make_empty_tensor_value_info(name) for name in node.output]
     graph = helper.make_graph([node], case.label, inputs, outputs, constants)
-    imports = [helper.make_opsetid(*opset) for opset in OPSETS.items()]
+    imports = [helper.make_opsetid(*opset) for opset in {"": case.opset, **OPSETS}.items()]
     return helper.make_model(graph, opset_imports=imports, ir_version=10).SerializeToString(), feeds
 
 

@@ -14,6 +14,7 @@ class Case(NamedTuple):
     attributes: Mapping[str, Any] = {}
     constants: Sequence[int] = ()  # The inputs that are initializers.
     outputs: int = 1
+    opset: int = 23  # Of the default domain.
 
 
 def normal(*shape: int) -> NDArray[np.float32]:

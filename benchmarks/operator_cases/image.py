@@ -28,6 +28,8 @@ def cases(scale: int) -> Iterator[Case]:
         yield Case(f"sample grid of {channels} channels", "GridSample", inputs)
     corners = 20 * abs(normal(30 * scale, 2))
     regions = [normal(1, 256, 50, 50), np.hstack([corners, corners + 14]), np.zeros(30 * scale, np.int64)]
-    yield Case("sample regions", "RoiAlign", regions, {"output_height": 7, "output_width": 7, "sampling_ratio": 2})
+    yield Case(
+        "sample regions", "RoiAlign", regions, {"output_height": 7, "output_width": 7, "sampling_ratio": 2}, opset=16
+    )
     boxes = [abs(normal(1, 1000 * scale, 4)), normal(1, 20, 1000 * scale), integers(100), np.array([0.5], np.float32)]
     yield Case("sample suppression", "NonMaxSuppression", boxes, constants=[2, 3])
