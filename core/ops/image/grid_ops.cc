@@ -82,12 +82,11 @@ struct GridSample {
       T* weights = weight_tables.data(chunk.thread);
       for (int64_t item = chunk.begin; item < chunk.end; ++item) {
         const int64_t entry = item / blocks, first = item % blocks * block, count = std::min(block, points - first);
-        for (int64_t i = 0; i < count; ++i) {
-          Neighbours<T> neighbours(offsets + i * taps, weights + i * taps, 1);
-          const T* point = grid + (entry * points + first + i) * rank;
-          for (int64_t axis = rank + 1; axis >= 2; --axis) {
-            AddAxis(neighbours, *point++, x.tensor.shape()[axis], x.tensor.strides()[axis]);
-          }
+        const T* coordinates = grid + (entry * points + first) * rank;
+        if (rank == 2 && mode == kLinear) {
+          FindCorners(x.tensor, coordinates, count, offsets, weights);
+        } else {
+          FindNeighbours(x.tensor, coordinates, count, taps, offsets, weights);
         }
         for (int64_t image = entry * planes; image < (entry + 1) * planes; ++image) {
           const int64_t from = image * x.pixels * x.channels, to = (image * points + first) * x.channels;
@@ -103,19 +102,52 @@ struct GridSample {
   }
 
   template <class T>
-  void AddAxis(Neighbours<T>& neighbours, T coordinate, int64_t size, int64_t step) const {
+  void FindNeighbours(const Tensor& x, const T* coordinates, int64_t count, int64_t taps, int64_t* offsets,
+                      T* weights) const {
+    for (int64_t i = 0; i < count; ++i) {
+      Neighbours<T> neighbours(offsets + i * taps, weights + i * taps, 1);
+      for (int64_t axis = x.rank(); axis-- > 2;)
+        AddAxis(neighbours, *coordinates++, x.shape()[axis], x.strides()[axis]);
+    }
+  }
+
+  // The same for bilinear sampling, which is nearly all there is, without the loops.
+  template <class T>
+  void FindCorners(const Tensor& x, const T* coordinates, int64_t count, int64_t* offsets, T* weights) const {
+    const int64_t height = x.dim(2), width = x.dim(3), line_step = x.stride(2), pixel_step = x.stride(3);
+    for (int64_t i = 0; i < count; ++i) {
+      const T across = Position(coordinates[2 * i], width), down = Position(coordinates[2 * i + 1], height);
+      const int64_t left = FloorIndex(across), top = FloorIndex(down);
+      const int64_t columns[] = {Offset(left, width, pixel_step), Offset(left + 1, width, pixel_step)};
+      const T right_share = across - static_cast<T>(left), bottom_share = down - static_cast<T>(top);
+      const auto add_line = [&](int64_t line, T share) {
+        for (const int64_t column : columns) *offsets++ = (line | column) < 0 ? -1 : line + column;
+        *weights++ = (1 - right_share) * share;
+        *weights++ = right_share * share;
+      };
+      add_line(Offset(top, height, line_step), 1 - bottom_share);
+      add_line(Offset(top + 1, height, line_step), bottom_share);
+    }
+  }
+
+  int64_t Offset(int64_t index, int64_t size, int64_t step) const {
+    return (index >= 0 && index < size ? index : Padded(index, size)) * step;
+  }
+
+  template <class T>
+  T Position(T coordinate, int64_t size) const {
     const auto length = static_cast<T>(size);
-    T position = align_corners ? (coordinate + 1) / 2 * (length - 1) : ((coordinate + 1) * length - 1) / 2;
+    const T position = align_corners ? (coordinate + 1) / 2 * (length - 1) : ((coordinate + 1) * length - 1) / 2;
     // Far outside, only the border counts, and a fraction would be meaningless.
-    if (padding == kBorder) position = std::clamp<T>(position, -2, length + 1);
+    return padding == kBorder ? std::clamp<T>(position, -2, length + 1) : position;
+  }
+
+  template <class T>
+  void AddAxis(Neighbours<T>& neighbours, T coordinate, int64_t size, int64_t step) const {
+    const T position = Position(coordinate, size);
     const int64_t low = FloorIndex(position);
     const T fraction = position - static_cast<T>(low);
-    const auto offset = [&](int64_t index) {
-      if (index < 0 || index >= size) [[unlikely]] {
-        index = Padded(index, size);
-      }
-      return index * step;
-    };
+    const auto offset = [&](int64_t index) { return Offset(index, size, step); };
     if (mode == kNearest) {
       const bool up = fraction > T{0.5} || (fraction == T{0.5} && low % 2 != 0);
       neighbours.Add({offset(low + up)}, {1});

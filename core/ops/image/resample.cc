@@ -20,10 +20,14 @@ class Table {
         outputs_(samples.indices.dim(0)),
         taps_(samples.indices.dim(1)) {
     std::ranges::transform(samples.indices.values<int64_t>(), offsets_.data(), [=](int64_t i) { return i * step; });
+    doubles_ = !weights_ && step == 1 && outputs_ % 2 == 0;
+    for (int64_t i = 0; i < outputs_ && doubles_; ++i) doubles_ = offsets_.data()[i] == i / 2;
   }
 
   int64_t outputs() const { return outputs_; }
   int64_t taps() const { return taps_; }
+  // Whether it only gives each element twice, as most networks ask.
+  bool doubles() const { return doubles_; }
   int64_t FirstOffset(int64_t output) const { return offsets_.data()[output * taps_]; }
 
   // Computes some outputs, each a run of `channels` elements.
@@ -41,7 +45,12 @@ class Table {
   Scratch<int64_t> offsets_;
   const Tensor& weights_;
   int64_t outputs_, taps_;
+  bool doubles_;
 };
+
+void Double(const float* __restrict x, float* __restrict y, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) y[2 * i] = y[2 * i + 1] = x[i];
+}
 
 double Cycles(int64_t runs, int64_t channels, int64_t taps) {
   return static_cast<double>(runs) * (1 + static_cast<double>(channels) / 8) * static_cast<double>(taps);
@@ -71,13 +80,19 @@ void ResamplePlane(const Context& context, const Tensor& x, const AxisSamples& d
   const double cycles = 30 + Cycles(blends, x_line, lines.taps()) + Cycles(pixels.outputs(), inner, pixels.taps());
   context.ParallelFor(y.size() / y_line, cycles, [&](Chunk chunk) {
     const std::byte* previous = nullptr;
-    for (int64_t item = chunk.begin; item < chunk.end; ++item) {
-      const int64_t line = item % lines.outputs();
-      const std::byte* from = x.raw() + item / lines.outputs() * plane * size;
+    int64_t image = chunk.begin / lines.outputs(), line = chunk.begin % lines.outputs();
+    for (int64_t item = chunk.begin; item < chunk.end; ++item, ++line) {
+      if (line == lines.outputs()) {
+        line = 0;
+        ++image;
+      }
+      const std::byte* from = x.raw() + image * plane * size;
       std::byte* to = y.raw() + item * y_line * size;
       if (blends) lines.Apply(x.type(), from, {line, line + 1}, x_line, blended.data(chunk.thread));
       from = blends ? blended.data(chunk.thread) : from + lines.FirstOffset(line) * size;
-      if (from == previous && !blends && x.type() != DataType::kString) {
+      if (pixels.doubles() && x.type() == DataType::kFloat32) {
+        Double(reinterpret_cast<const float*>(from), reinterpret_cast<float*>(to), y_line / 2);
+      } else if (from == previous && !blends && x.type() != DataType::kString) {
         std::memcpy(to, to - y_line * size, y_line * size);
       } else {
         pixels.Apply(x.type(), from, {0, pixels.outputs()}, inner, to);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/vector_math.h"
 #include "kernels/window_geometry.h"
 
 namespace ortolan {
@@ -30,28 +31,31 @@ void ForEachTapOn(std::span<const WindowAxis> axes, int64_t pixel, FunctionRef<v
 }
 
 template <class T>
-void AddRun(const T* __restrict values, const T* __restrict factors, T* __restrict y, int64_t count) {
-  if (factors == nullptr) {
-    for (int64_t i = 0; i < count; ++i) y[i] += values[i];
-  } else {
+void AddRun(const VectorMath& math, const T* __restrict values, const T* __restrict factors, T* y, int64_t count) {
+  if (factors != nullptr) {
     for (int64_t i = 0; i < count; ++i) y[i] += values[i] * factors[i];
+  } else if constexpr (std::is_same_v<T, float>) {
+    math.combine(Arithmetic::kAdd, y, 1, values, 1, y, count);
+  } else {
+    for (int64_t i = 0; i < count; ++i) y[i] += values[i];
   }
 }
 
 // Adds one line of windows to some pixels of one line of the image.
 template <class T>
 void FoldLine(const FoldProblem<T>& problem, const T* values, const T* factors, T* y, IndexRange pixels) {
-  constexpr int64_t kLongRun = 8;
-  const WindowAxis& axis = problem.axes.back();
+  constexpr int64_t kLongRun = 16;
+  const WindowAxis axis = problem.axes.back();
   const int64_t channels = problem.channels;
   const bool joined = axis.dilation == 1 && problem.tap_step == channels && problem.pixel_step == channels;
   const IndexRange windows = WindowsOver(axis, pixels);
   if ((joined ? axis.kernel : 1) * channels >= kLongRun || factors != nullptr) {
+    const VectorMath& math = Kernels<VectorMath>();
     for (int64_t window = windows.begin; window < windows.end; ++window) {
       const IndexRange taps = TapsOn(axis, window, pixels);
       const int64_t together = joined ? taps.size() : 1;
       for (int64_t tap = taps.begin; tap < taps.end; tap += together) {
-        AddRun(values + window * problem.window_step + tap * problem.tap_step,
+        AddRun(math, values + window * problem.window_step + tap * problem.tap_step,
                factors == nullptr ? nullptr : factors + tap * channels,
                y + Position(axis, window, tap) * problem.pixel_step, together * channels);
       }
@@ -67,11 +71,7 @@ void FoldLine(const FoldProblem<T>& problem, const T* values, const T* factors, 
     for (int64_t channel = 0; channel < channels && across.size() > 0; ++channel) {
       const T* from = values + across.begin * from_step + tap * problem.tap_step + channel;
       T* to = y + Position(axis, across.begin, tap) * problem.pixel_step + channel;
-      if (from_step == 1 && to_step == 1) {
-        AddRun<T>(from, nullptr, to, across.size());
-      } else {
-        for (int64_t i = 0; i < across.size(); ++i) to[i * to_step] += from[i * from_step];
-      }
+      for (int64_t i = 0; i < across.size(); ++i) to[i * to_step] += from[i * from_step];
     }
   }
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "kernels/vector_math.h"
 #include "kernels/window_geometry.h"
 
 namespace ortolan {
@@ -53,6 +54,21 @@ void PoolImages(const Context& context, PoolProblem::Kind kind, const Images& x,
       const auto divisor = static_cast<T>(Divisor(kind, axes, output));
       for (int64_t channel = 0; channel < x.channels; ++channel) sums[channel] /= divisor;
     });
+  });
+}
+
+void PoolWholeImages(const Context& context, PoolProblem::Kind kind, const Images& x, Tensor y) {
+  if (y.type() != DataType::kFloat32 || x.channels != 1) {
+    return PoolImages(context, kind, x, {{.kernel = std::max<int64_t>(x.pixels, 1), .input = x.pixels}}, y);
+  }
+  const auto reduce = Kernels<VectorMath>().reduce;
+  const Arithmetic operation = kind == PoolProblem::kMax ? Arithmetic::kMax : Arithmetic::kAdd;
+  const float divisor = kind == PoolProblem::kAverage ? static_cast<float>(x.pixels) : 1;
+  const float* planes = x.tensor.data<float>();
+  float* results = y.data<float>();
+  context.ParallelFor(x.count, 20 + static_cast<double>(x.pixels) / 8, [&](Chunk chunk) {
+    for (int64_t i = chunk.begin; i < chunk.end; ++i)
+      results[i] = reduce(operation, planes + i * x.pixels, x.pixels) / divisor;
   });
 }
 

@@ -107,7 +107,7 @@ struct GlobalPool {
 
   void Run(Call& call) const {
     const Images x = Images::Of(call.context(), call.In(0));
-    PoolImages(call.context(), kind, x, {{.kernel = std::max<int64_t>(x.pixels, 1), .input = x.pixels}}, call.Out(0));
+    PoolWholeImages(call.context(), kind, x, call.Out(0));
   }
 };
 

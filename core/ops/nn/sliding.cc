@@ -91,7 +91,7 @@ WindowAxes Sliding::Axes(std::span<const int64_t> x, std::span<const int64_t> ke
     along.kernel = kernel[axis];
     along.input = x[axis + 2];
     const int64_t reach = (along.kernel - 1) * along.dilation + 1;
-    const bool unknown = along.input == 0 && along.pad_before + along.pad_after < reach;
+    const bool unknown = fit_ == kInside && along.input == 0 && along.pad_before + along.pad_after < reach;
     along.output = unknown ? 0 : OutputSize(axis, along.input, along.kernel).value();
     if (same()) {
       const int64_t total = std::max<int64_t>(0, (along.output - 1) * along.stride + reach - along.input);

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "kernels/normalize.h"
+#include "kernels/vector_math.h"
 #include "ops/common/family.h"
 #include "ops/nn/images.h"
 
@@ -126,6 +127,15 @@ struct LpNormalization : AlongAxis {
 
   template <class T>
   void Normalize(const T* x, T* y, int64_t end, int64_t step) const {
+    if constexpr (std::is_same_v<T, float>) {
+      // Vectors serve the usual case, unless the squares overflow or come near to vanishing.
+      const VectorMath& math = Kernels<VectorMath>();
+      if (const float squares = p == 2 && step == 1 ? math.dot(x, x, end) : 0;
+          squares > 1e-20F && std::isfinite(squares)) {
+        const float factor = 1 / std::sqrt(squares);
+        return math.combine(Arithmetic::kMultiply, x, 1, &factor, 0, y, end);
+      }
+    }
     // Float64 is first scaled by its largest value, so that its powers neither overflow nor vanish.
     double unit = std::is_same_v<T, double> ? 0 : 1;
     for (int64_t at = 0; std::is_same_v<T, double> && at < end; at += step)

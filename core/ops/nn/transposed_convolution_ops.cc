@@ -181,18 +181,27 @@ struct Col2Im {
     const Context& context = call.context();
     const Shape& shape = call.OutShape(0);
     const WindowAxes axes = sliding.Axes(shape, ToIntegers(call.In(2)));
+    const Shape order = ChannelsLast(std::ssize(shape));
+    const int64_t channels = shape[1], taps = Volume(axes, &WindowAxis::kernel), windows = call.In(0).dim(2);
     const auto fold = [&](const Tensor& x) {
-      Tensor y = x.type() == call.OutType(0) ? call.Out(0) : call.Temporary(x.type(), shape);
-      Zero(context, y);
-      const int64_t images = y.SizeOfAxes(0, 2);
-      Dispatch<float, double, uint64_t>(x.type(), [&]<class T> {
-        Fold<T>(context, {axes, images, 1, x.data<T>(), x.size() / images, 1, x.dim(2), nullptr, y.data<T>(), 1});
-      });
+      const Tensor by_window = Reshaped(context, x, {shape[0], channels, taps, windows}).Permuted(Shape{0, 3, 2, 1});
+      const Tensor y =
+          x.type() == call.OutType(0) ? call.OutInOrder(0, order) : Tensor(x.type(), shape, order, context.memory());
+      // An image at a time, so that its turned copy is still in the cache.
+      for (int64_t entry = 0; entry < shape[0]; ++entry) {
+        context.CheckStop();
+        const Tensor values = Dense(context, by_window.Sliced(0, entry, 1));
+        Tensor image = y.Sliced(0, entry, 1);
+        Zero(context, image);
+        Dispatch<float, double, uint64_t>(x.type(), [&]<class T> {
+          Fold<T>(context, {axes, 1, channels, values.data<T>(), 0, taps * channels, channels, nullptr, image.data<T>(),
+                            channels});
+        });
+      }
       return y;
     };
     const Tensor& x = call.In(0);
-    const auto fold_reals = [&](const Tensor& reals) { return fold(Dense(context, reals)); };
-    call.Set(0, IsInteger(x.type()) ? fold(Converted(context, x, DataType::kUint64)) : OnReals(context, x, fold_reals));
+    call.Set(0, IsInteger(x.type()) ? fold(Converted(context, x, DataType::kUint64)) : OnReals(context, x, fold));
   }
 };
 
@@ -202,7 +211,7 @@ Operators TransposedConvolutionOps() {
   static constexpr Operator kOperators[] = {
       Define<ConvTranspose>("ConvTranspose",
                             {.inputs = {2, 3}, .strided = Traits::kAllInputs, .widen = Widen::kFloats}),
-      Define<Col2Im>("Col2Im", {.inputs = 3}),
+      Define<Col2Im>("Col2Im", {.inputs = 3, .strided = 1}),
   };
   return kOperators;
 }

@@ -109,8 +109,7 @@ class Plan {
   void Passes(const Context& context, SplitComplex<T>& values, SplitComplex<T>& spare, int64_t lanes) const {
     const SplitComplex<T> twiddles = Table(kTwiddles);
     int64_t done = 1;
-    // With the even radices last, the middle bin of a real signal meets no twiddle, and stays exactly real.
-    for (const int64_t radix : {5, 3, 4, 2}) {
+    for (const int64_t radix : {4, 2, 3, 5}) {
       for (; padded_ / done % radix == 0; done *= radix) {
         context.CheckStop();
         Kernels<FourierKernels<T>>().pass(
@@ -164,6 +163,11 @@ void Read(const FourierProblem& problem, int64_t first, int64_t lanes, SplitComp
 template <class T>
 void Write(FourierProblem& problem, int64_t first, int64_t lanes, SplitComplex<T> values) {
   const int64_t count = problem.y.dim(2), step = problem.y.stride(2), part_step = problem.y.stride(3);
+  // The first and the middle bin of a real signal are real, whatever rounding has left there.
+  if (problem.x.dim(3) == 1) {
+    std::fill_n(values.imaginary, lanes, 0);
+    if (problem.length % 2 == 0) std::fill_n(values.imaginary + problem.length / 2 * lanes, lanes, 0);
+  }
   const T scale = problem.inverse ? 1 / static_cast<T>(problem.length) : 1;
   for (int64_t lane = 0; lane < lanes; ++lane) {
     for (int64_t part = 0; part < problem.y.shape()[3]; ++part) {

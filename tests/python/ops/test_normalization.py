@@ -33,7 +33,10 @@ def test_empty_lines(op):
     check_node(op, [randn(2, 0, 3)], against=[randn(2, 0, 3)], opset=11, axis=1)
 
 
-@pytest.mark.parametrize(("dtype", "scale"), [(np.float32, 1e30), (np.float64, 1e200), (np.float64, 1e-200)])
+@pytest.mark.parametrize(
+    ("dtype", "scale"),
+    [(np.float32, 1), (np.float32, 1e-30), (np.float32, 1e30), (np.float64, 1e200), (np.float64, 1e-200)],
+)
 @pytest.mark.parametrize("p", [1, 2])
 @pytest.mark.parametrize("axis", [1, -1])
 def test_lp_normalization_of_extremes(axis, p, dtype, scale):

@@ -47,6 +47,10 @@ def test_max_pool_of_bytes_finds_the_first_of_equals(dtype):
     check_node("MaxPool", [x], against=peer, opset=12, outputs=2, kernel_shape=[3, 3])
 
 
+def test_a_window_over_no_pixels_is_still_written():
+    check_node("LpPool", [randn(1, 2, 0)], against=[np.zeros((1, 2, 1), np.float32)], kernel_shape=[2], strides=[3])
+
+
 def test_max_pool_passes_nan_on():
     x = np.float32([[[1, np.nan, 3, -np.inf, -np.inf]]])
     expected = [np.float32([[[np.nan, np.nan, 3, -np.inf]]]), np.int64([[[1, 1, 2, 3]]])]

@@ -35,9 +35,10 @@ def test_a_position_that_rounds_to_just_below_a_pixel():
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
-def test_every_choice_of_axes(mode):
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_every_choice_of_axes(dtype, mode):
     for factors in itertools.product([1, 2], repeat=4):
-        check_node("Resize", [randn(2, 3, 2, 21, dtype=np.float64), None, scales(*factors)], mode=mode)
+        check_node("Resize", [randn(2, 3, 2, 21, dtype=dtype), None, scales(*factors)], mode=mode)
 
 
 @pytest.mark.parametrize("policy", ["not_larger", "not_smaller"])
