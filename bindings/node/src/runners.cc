@@ -48,7 +48,7 @@ void Runners::StartThread() {
   try {
     threads_.push_back(os::StartThread([](void* self) { static_cast<Runners*>(self)->Serve(); }, this));
   } catch (const std::system_error& error) {
-    if (threads_.empty()) Fail(ErrorCode::kFail, "cannot start a thread: {}", error.what());
+    if (threads_.empty()) Fail(ErrorCode::kFail, "cannot start a thread: {}", std::string_view(error.what()));
   }
 }
 
