@@ -13,7 +13,26 @@ import ortolan.backend
 from support import assert_same
 
 # Each reason, with the cases that cannot pass because of it.
-CANNOT_PASS = {}
+CANNOT_PASS = {
+    "expects the very numbers of NumPy's random stream, which the standard does not prescribe": [
+        *(f"test_bernoulli{kind}{form}" for kind in ("", "_double", "_seed") for form in ("", "_expanded")),
+        *(f"test_training_dropout{kind}" for kind in ("", "_mask", "_default", "_default_mask")),
+    ],
+    "the formula from before opset 29 takes Log(1 + tiny), which is 0 in its type; onnx's evaluator fails it too": [
+        f"test_logsoftmax_small_log_probability_float{bits}_axis_{axis}_expanded{version}"
+        for bits in (16, 32, 64)
+        for axis in (0, 1, -1)
+        for version in ("", "_ver18")
+    ],
+    "counts what ceil_mode adds beyond the pads in the divisor; Ortolan leaves it out, as onnxruntime does": [
+        "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+    ],
+    "expects the errors of a Softmax that rounds each step to float16; Ortolan's is correctly rounded": [
+        "test_attention_4d_causal_fp16_expanded"
+    ],
+}
+# These toss ten coins without a seed, so now and then they come out as expected.
+MAY_PASS_BY_CHANCE = {f"test_bernoulli{kind}{form}" for kind in ("", "_double") for form in ("", "_expanded")}
 
 
 def cases(kind):
@@ -21,7 +40,10 @@ def cases(kind):
     with warnings.catch_warnings(action="ignore"):
         found = load_model_tests(kind=kind)
     for case in found:
-        marks = [pytest.mark.xfail(reason=reasons[case.name], strict=True)] if case.name in reasons else []
+        marks = []
+        if case.name in reasons:
+            strict = case.name not in MAY_PASS_BY_CHANCE
+            marks.append(pytest.mark.xfail(reason=reasons[case.name], raises=AssertionError, strict=strict))
         yield pytest.param(case, id=case.name, marks=marks)
 
 
