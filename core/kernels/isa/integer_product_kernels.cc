@@ -2,31 +2,12 @@
 
 #include "kernels/integer_product_kernels.h"
 
-#include "kernels/simd/vec.h"
-
-#if defined(__x86_64__)
-#include <emmintrin.h>
-#endif
+#include "kernels/simd/bytes.h"
 
 namespace ortolan::ORTOLAN_ISA {
 namespace {
 
-using Words = uint32_t __attribute__((vector_size(sizeof(Vec))));
-
 constexpr int kVectors = kRegisters / 8, kColumns = kVectors * kLanes, kRows = 4;
-
-// In each lane, the sum of the products of its two signed halves.
-inline Words MultiplyPairs(Words a, Words b) {
-#if defined(__AVX512BW__)
-  return (Words)_mm512_madd_epi16((__m512i)a, (__m512i)b);
-#elif defined(__AVX2__)
-  return (Words)_mm256_madd_epi16((__m256i)a, (__m256i)b);
-#elif defined(__x86_64__)
-  return (Words)_mm_madd_epi16((__m128i)a, (__m128i)b);
-#else
-  return (Words)(((IntVec)(a << 16) >> 16) * ((IntVec)(b << 16) >> 16) + ((IntVec)a >> 16) * ((IntVec)b >> 16));
-#endif
-}
 
 template <class Byte>
 void Pack(const IntegerPanel& panel, uint32_t* __restrict pairs) {

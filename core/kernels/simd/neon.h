@@ -5,6 +5,8 @@
 #include "base/cpu.h"
 #include "kernels/simd/unmasked.h"
 
+#define ORTOLAN_NEON
+
 namespace ortolan::neon {
 
 inline constexpr Isa kIsa = Isa::kNeon;

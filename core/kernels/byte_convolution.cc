@@ -1,0 +1,245 @@
+#include "kernels/byte_convolution.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <optional>
+
+#include "kernels/finish.h"
+#include "kernels/window_geometry.h"
+
+namespace ortolan {
+namespace {
+
+// The sums of a band of rows, 15 KiB at most, stay in the level-1 cache until they are finished.
+constexpr int64_t kBandRows = 5 * ByteKernels::kTileRows;
+
+Requantization BoundsOf(const Activation& activation) {
+  const Finish finish = FinishAt({.activation = activation}, 0, 0);
+  return {finish.clamps ? finish.low : -INFINITY, finish.clamps ? finish.high : INFINITY, 0};
+}
+
+Requantization RequantizationOf(const Grid& grid, const Activation& activation) {
+  const Requantization real = BoundsOf(activation);
+  const auto low = static_cast<float>(grid.lowest() - grid.zero), high = low + 255;
+  return {std::clamp(real.low / grid.scale, low, high), std::clamp(real.high / grid.scale, low, high), grid.zero};
+}
+
+// Images of unsigned bytes on which every window lies wholly, and past which kernels may read a little. They are the
+// caller's own where those will do.
+class Canvas {
+ public:
+  Canvas(const Context& context, const ByteImages& x, const Window& window, const ByteFilter& filter)
+      : window_(window), data_(x.data) {
+    bool copies = x.grid.is_signed ||
+                  (filter.depthwise() ? filter.inputs() % filter.kernels().lanes : filter.run_bytes() % 4) != 0;
+    for (int i = 0; i < Window::kAxes; ++i) copies |= window.axes[i].pad_before != 0 || Reach(i) > window.axes[i].input;
+    steps_[Window::kAxes] = filter.inputs();
+    for (int i = Window::kAxes; i-- > 0;) {
+      steps_[i] = CheckedMultiply(steps_[i + 1], copies ? Reach(i) : window.axes[i].input);
+    }
+    if (!copies) return;
+    const int64_t bytes = CheckedMultiply(x.count, steps_[0]);
+    uint8_t* copy = copy_.emplace(context, CheckedAdd(bytes, ByteKernels::kMostLanes)).data();
+    std::fill_n(copy + bytes, ByteKernels::kMostLanes, 0);
+    context.ParallelFor(bytes / steps_[2], 50 + 0.1 * static_cast<double>(steps_[2]), [&](Chunk chunk) {
+      for (int64_t line = chunk.begin; line < chunk.end; ++line) CopyLine(x, line, copy + line * steps_[2]);
+    });
+    data_ = copy;
+  }
+
+  const uint8_t* data() const { return data_; }
+
+  // Where the windows of some output pixels start.
+  void FindWindows(IndexRange pixels, int64_t* starts) const {
+    const auto& [depth, height, width] = window_.axes;
+    OutputLine line(window_, pixels.begin / width.output);
+    for (int64_t left = pixels.size(), column = pixels.begin % width.output; left > 0; column = 0) {
+      const int64_t start =
+          line.image * steps_[0] + line.depth * depth.stride * steps_[1] + line.height * height.stride * steps_[2];
+      for (; column < width.output && left > 0; ++column, --left) *starts++ = start + column * width.stride * steps_[3];
+      line.Advance(window_);
+    }
+  }
+
+  // Where a tap lies, from the start of its window.
+  int64_t FindTap(int64_t tap) const {
+    int64_t offset = 0;
+    for (int i = Window::kAxes; i-- > 0; tap /= window_.axes[i].kernel) {
+      offset += tap % window_.axes[i].kernel * window_.axes[i].dilation * steps_[i + 1];
+    }
+    return offset;
+  }
+
+ private:
+  // How many positions the windows cover, padding included.
+  int64_t Reach(int index) const {
+    const WindowAxis& axis = window_.axes[index];
+    return Position(axis, axis.output - 1, axis.kernel - 1) + axis.pad_before + 1;
+  }
+
+  void CopyLine(const ByteImages& x, int64_t line, uint8_t* __restrict to) const {
+    const auto& [depth, height, width] = window_.axes;
+    const int64_t plane = line / Reach(1), z = plane % Reach(0) - depth.pad_before,
+                  y = line % Reach(1) - height.pad_before;
+    const int64_t channels = steps_[3], columns = std::min(width.input, Reach(2) - width.pad_before);
+    const int64_t count = IsOnImage(depth, z) && IsOnImage(height, y) ? std::max<int64_t>(0, columns) * channels : 0;
+    const int64_t before = count > 0 ? width.pad_before * channels : 0;
+    const int zero = x.grid.zero - x.grid.lowest();
+    std::memset(to, zero, before);
+    std::memset(to + before + count, zero, steps_[2] - before - count);
+    if (count == 0) return;
+    const uint8_t* from = x.data + ((plane / Reach(0) * depth.input + z) * height.input + y) * width.input * channels;
+    if (x.grid.is_signed) {
+      for (int64_t i = 0; i < count; ++i) to[before + i] = from[i] ^ 128;
+    } else {
+      std::memcpy(to + before, from, count);
+    }
+  }
+
+  const Window& window_;
+  const uint8_t* data_;
+  int64_t steps_[Window::kAxes + 1];  // Between images, planes, lines and pixels.
+  std::optional<Scratch<uint8_t>> copy_;
+};
+
+// Turns the sums of a panel into results.
+class Finisher {
+ public:
+  Finisher(const Context& context, const Grid& x, const ByteFilter& filter, void* y, const ByteEpilogue& epilogue)
+      : filter_(filter),
+        epilogue_(epilogue),
+        y_(static_cast<std::byte*>(y)),
+        offsets_(context, filter.outputs() + ByteKernels::kMostLanes),
+        reals_(context, filter.outputs() + ByteKernels::kMostLanes, 2) {
+    const int64_t count = filter.outputs(), padded = count + ByteKernels::kMostLanes;
+    const bool bytes = epilogue.output == ByteEpilogue::kBytes;
+    const float divisor = bytes ? epilogue.grid.scale : 1, scale = x.scale;
+    const auto fill = [&](auto* __restrict to, bool given, auto value_at) {
+      for (int64_t i = 0; given && i < count; ++i) to[i] = value_at(i);
+      std::fill(to + (given ? count : 0), to + padded, 0);
+    };
+    fill(offsets_.data(), true, [&, zero = x.zero - x.lowest()](int64_t i) { return filter.Offset(i, zero); });
+    for (int64_t i = 0; epilogue.offsets != nullptr && i < count; ++i) offsets_.data()[i] += epilogue.offsets[i];
+    fill(reals_.data(0), epilogue.weight_scales,
+         [&](int64_t i) { return scale * epilogue.weight_scales[i] / divisor; });
+    fill(reals_.data(1), epilogue.bias, [&](int64_t i) { return epilogue.bias[i] / divisor; });
+
+    const Grid &residual = epilogue.residual_grid, &total = epilogue.total_grid;
+    shared_ = {.stride = count,
+               .result = bytes ? RequantizationOf(epilogue.grid, epilogue.activation) : BoundsOf(epilogue.activation),
+               .own_factor = epilogue.grid.scale / total.scale,
+               .residual_factor = residual.scale / total.scale,
+               .residual_flip = static_cast<uint32_t>(-residual.lowest()),
+               .residual_zero = static_cast<uint32_t>(residual.zero - residual.lowest()),
+               .total = RequantizationOf(total, epilogue.total_activation)};
+  }
+
+  void Apply(const uint32_t* sums, const uint32_t* row_sums, IndexRange rows, IndexRange columns) const {
+    const bool bytes = epilogue_.output == ByteEpilogue::kBytes;
+    const int64_t at = (rows.begin * filter_.outputs() + columns.begin) * (bytes ? 1 : 4);
+    ByteFinish finish = shared_;
+    finish.sums = sums;
+    finish.rows = rows.size();
+    finish.columns = columns.size();
+    finish.offsets = offsets_.data() + columns.begin;
+    finish.factors = reals_.data(0) + columns.begin;
+    finish.bias = reals_.data(1) + columns.begin;
+    finish.y = y_ + at;
+    if (epilogue_.residual != nullptr) finish.residual = static_cast<const std::byte*>(epilogue_.residual) + at;
+    if (filter_.weight_zeros() != nullptr) {
+      finish.weight_zeros = filter_.weight_zeros() + columns.begin;
+      finish.row_sums = row_sums;
+    }
+    const ByteKernels& kernels = filter_.kernels();
+    if (epilogue_.output != ByteEpilogue::kFloats) return (bytes ? kernels.to_bytes : kernels.to_integers)(finish);
+    kernels.to_floats(finish);
+    ActivateUnlessClamped(epilogue_.activation, static_cast<float*>(finish.y), finish.rows, finish.columns,
+                          finish.stride, filter_.isa());
+  }
+
+ private:
+  const ByteFilter& filter_;
+  const ByteEpilogue& epilogue_;
+  std::byte* y_;
+  Scratch<uint32_t> offsets_;
+  Scratch<float> reals_;  // Factors, and biases.
+  ByteFinish shared_;
+};
+
+void SumRows(const BytePanel& panel, int64_t run_bytes, uint32_t* sums) {
+  for (int64_t row = 0; row < panel.row_count; ++row) {
+    uint32_t sum = 0;
+    for (int64_t run = 0; run < panel.run_count; ++run) {
+      const uint8_t* x = panel.x + panel.rows[row] + panel.runs[run];
+      for (int64_t i = 0; i < run_bytes; ++i) sum += x[i];
+    }
+    sums[row] = sum;
+  }
+}
+
+}  // namespace
+
+void ConvolveBytes(const Context& context, const ByteImages& x, const Window& given, const ByteFilter& filter, void* y,
+                   const ByteEpilogue& epilogue) {
+  const Window window = Tamed(given);
+  const int64_t rows = x.count * Volume(window, &WindowAxis::output);
+  if (rows == 0) return;
+  const Canvas canvas(context, x, window, filter);
+  const Finisher finisher(context, x.grid, filter, y, epilogue);
+  const int64_t run_count = Volume(window, &WindowAxis::kernel) / filter.run_taps();
+  const Scratch<int64_t> runs(context, run_count);
+  for (int64_t run = 0; run < run_count; ++run) runs.data()[run] = canvas.FindTap(run * filter.run_taps());
+
+  const std::vector<ByteFilter::Panel>& panels = filter.panels();
+  const int64_t panel_count = std::ssize(panels), panel_words = panels.front().size;
+  const int64_t band = RoundUp(CeilDivide(rows, CeilDivide(rows, kBandRows)), ByteKernels::kTileRows);
+  const int64_t bands = CeilDivide(rows, band);
+  // Threads divide the larger operand between them, and read it once. Sums of rows are made once for each band.
+  const bool by_panel =
+      filter.weight_zeros() != nullptr ? bands == 1 : 4 * panel_words * panel_count > rows * filter.inputs();
+  const double cycles = static_cast<double>(panel_words * (std::min(band, rows) + 8)) / (2 * filter.kernels().lanes) +
+                        static_cast<double>(16 * std::min(band, rows));
+  context.ParallelFor(bands * panel_count, cycles, [&](Chunk chunk) {
+    alignas(kAlignment) uint32_t sums[kBandRows * ByteKernels::kMostColumns];
+    uint32_t row_sums[kBandRows];
+    int64_t starts[kBandRows], last_band = -1;
+    const uint8_t* last_x = nullptr;
+    for (int64_t item = chunk.begin; item < chunk.end; ++item) {
+      const int64_t index = by_panel ? item / bands : item % panel_count;
+      const int64_t number = by_panel ? item % bands : item / panel_count;
+      const ByteFilter::Panel &panel = panels[index], &next = panels[std::min(index + 1, panel_count - 1)];
+      const IndexRange pixels = {number * band, std::min(rows, (number + 1) * band)};
+      const int64_t share = by_panel ? next.size / bands : next.size;
+      const BytePanel work = {.x = canvas.data() + panel.first_input,
+                              .rows = starts,
+                              .runs = runs.data(),
+                              .row_count = pixels.size(),
+                              .run_count = run_count,
+                              .run_words = CeilDivide(filter.run_bytes(), 4),
+                              .weights = panel.words,
+                              .vectors = panel.vectors,
+                              .sums = sums,
+                              .upcoming = next.words + (by_panel ? number * share : 0),
+                              .upcoming_words = share};
+      if (number != last_band) canvas.FindWindows(pixels, starts);
+      if (filter.weight_zeros() != nullptr && (number != last_band || work.x != last_x)) {
+        SumRows(work, filter.run_bytes(), row_sums);
+      }
+      last_band = number;
+      last_x = work.x;
+      (filter.depthwise() ? filter.kernels().depthwise : filter.kernels().multiply)(work);
+      finisher.Apply(sums, row_sums, pixels, panel.columns);
+    }
+  });
+}
+
+void QuantizeToBytes(const Context& context, const float* x, const Grid& grid, uint8_t* y, int64_t count, Isa isa) {
+  const auto low = static_cast<float>(grid.lowest() - grid.zero);
+  context.ParallelFor(count, 0.4, [&](Chunk chunk) {
+    Kernels<ByteKernels>(isa).quantize(x + chunk.begin, grid.scale, {low, low + 255, grid.zero}, y + chunk.begin,
+                                       chunk.size());
+  });
+}
+
+}  // namespace ortolan

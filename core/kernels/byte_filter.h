@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/context.h"
+#include "kernels/byte_kernels.h"
+#include "kernels/index_range.h"
+#include "kernels/window.h"
+
+namespace ortolan {
+
+// [output channel, input channel of its group, tap], where the taps are next to each other.
+struct ByteWeights {
+  const uint8_t* data;
+  bool is_signed;
+  int64_t groups, outputs, inputs;  // The last two are of one group.
+  int64_t output_stride, input_stride;
+  const int32_t* zeros;  // One for each output channel.
+};
+
+// Weights of int8 or uint8, in panels for ByteKernels.
+class ByteFilter {
+ public:
+  struct Panel {
+    IndexRange columns;
+    int64_t first_input;  // The channel that its runs start at.
+    int vectors;
+    uint32_t* words;
+    int64_t size;
+  };
+
+  // No size may be 0. Of the window, only the kernel and dilations count.
+  ByteFilter(const Context& context, const ByteWeights& weights, const Window& window, Isa isa = ActiveIsa());
+
+  Isa isa() const { return isa_; }
+  const ByteKernels& kernels() const { return *kernels_; }
+  int64_t inputs() const { return inputs_; }
+  int64_t outputs() const { return outputs_; }
+  bool depthwise() const { return depthwise_; }
+  // How many taps along the last axis make one run, and how many bytes that is.
+  int64_t run_taps() const { return run_taps_; }
+  int64_t run_bytes() const { return run_bytes_; }
+  const std::vector<Panel>& panels() const { return panels_; }
+
+  // The exact sum of a column is the kernel's, plus this, less weight_zeros() times the sum of the row's bytes.
+  uint32_t Offset(int64_t column, uint32_t input_zero) const { return shifts_[column] - input_zero * totals_[column]; }
+  // Null where all are 0.
+  const uint32_t* weight_zeros() const { return zeros_.empty() ? nullptr : zeros_.data(); }
+
+ private:
+  int64_t ColumnWords() const { return depthwise_ ? taps_ : taps_ / run_taps_ * CeilDivide(run_bytes_, 4); }
+  void Pack(const ByteWeights& weights, const Panel& panel);
+
+  Isa isa_;
+  const ByteKernels* kernels_;
+  int64_t inputs_, outputs_, taps_;
+  bool depthwise_;
+  int64_t run_taps_, run_bytes_;
+  Scratch<uint32_t> words_;
+  std::vector<Panel> panels_;
+  std::vector<uint32_t> shifts_, totals_, zeros_;
+};
+
+}  // namespace ortolan

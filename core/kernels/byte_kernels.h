@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/dispatch.h"
+
+namespace ortolan {
+
+// Some rows of unsigned bytes times a panel of weights. A row is pieced together from runs, such as a window's taps.
+struct BytePanel {
+  const uint8_t* x;
+  const int64_t *rows, *runs;  // A run of a row starts at x + rows[row] + runs[run].
+  int64_t row_count, run_count;
+  int64_t run_words;  // Of four bytes each.
+  // [run, word, column], where a word holds four int8. For depthwise, [run, column], of one int16 in each word.
+  const uint32_t* weights;
+  int vectors;     // How wide the panel is.
+  uint32_t* sums;  // In rows that are as long as the widest panel.
+  // Brought into the level-2 cache at an even pace.
+  const uint32_t* upcoming;
+  int64_t upcoming_words;
+};
+
+// A real number becomes clamp(round(x), low, high) + zero, in a byte.
+struct Requantization {
+  float low, high;
+  int32_t zero;
+};
+
+// What becomes of a panel's sums. Arrays by column are read in whole vectors.
+struct ByteFinish {
+  const uint32_t* sums;
+  int64_t rows, columns, stride;
+  const uint32_t* offsets;                  // Added to each column,
+  const uint32_t *weight_zeros, *row_sums;  // less the product of these, unless they are null.
+  const float *factors, *bias;
+  void* y;
+  const void* residual;  // Of the type and layout of y, or null.
+
+  // For floats, only the bounds count.
+  Requantization result;
+  // With a residual of bytes: total(own_factor result + residual_factor ((residual ^ flip) - residual_zero)).
+  float own_factor, residual_factor;
+  uint32_t residual_flip, residual_zero;
+  Requantization total;
+};
+
+struct ByteKernels {
+  // Products run fastest on a multiple of this many rows.
+  static constexpr int kTileRows = 12;
+  // On any instruction set.
+  static constexpr int kMostLanes = 16, kMostColumns = 64;
+
+  int lanes, widest_panel;
+  // `multiply` takes this much from each unsigned byte.
+  int unsigned_shift;
+
+  void (*multiply)(const BytePanel& panel);
+  // Each column has an input of its own, in the byte after that of the one before. Reads whole vectors of them.
+  void (*depthwise)(const BytePanel& panel);
+
+  void (*to_integers)(const ByteFinish& finish);
+  void (*to_floats)(const ByteFinish& finish);
+  void (*to_bytes)(const ByteFinish& finish);
+
+  // Of x / scale, where NaN takes the lowest level.
+  void (*quantize)(const float* x, float scale, Requantization to, uint8_t* y, int64_t count);
+};
+
+}  // namespace ortolan

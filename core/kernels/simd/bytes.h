@@ -1,0 +1,136 @@
+#pragma once
+
+// Exact products of bytes, and bytes as lanes. Sums wrap around. A kernel that calls Dot or DotSmall must be chosen
+// by way of IsaForBytes. Their instructions are written out, so that the compiler uses that extension nowhere else.
+
+#include "kernels/simd/vec.h"
+
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#endif
+
+namespace ortolan::ORTOLAN_ISA {
+
+using Words = uint32_t __attribute__((vector_size(sizeof(Vec))));
+using LaneBytes = uint8_t __attribute__((vector_size(kLanes)));
+
+inline Words LoadWords(const void* from) { return (Words)Load(static_cast<const float*>(from)); }
+inline void StoreWords(void* to, Words value) { Store(static_cast<float*>(to), (Vec)value); }
+
+inline Words SplatWord(const void* from) {
+  uint32_t word = 0;
+  __builtin_memcpy(&word, from, sizeof word);
+  return word + Words{};
+}
+
+inline Vec ToFloats(Words signed_integers) { return __builtin_convertvector((IntVec)signed_integers, Vec); }
+
+// Adding this to a float below 2^22 in size rounds it, ties to even, and leaves that integer in the lowest bits.
+inline constexpr float kIntegerMaker = 0x1.8p23F;
+
+// In each lane, the sum of the products of its two signed halves.
+inline Words MultiplyPairs(Words a, Words b) {
+#if defined(__AVX512BW__)
+  return (Words)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+#elif defined(__AVX2__)
+  return (Words)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+#elif defined(__x86_64__)
+  return (Words)_mm_madd_epi16((__m128i)a, (__m128i)b);
+#else
+  return (Words)(((IntVec)(a << 16) >> 16) * ((IntVec)(b << 16) >> 16) + ((IntVec)a >> 16) * ((IntVec)b >> 16));
+#endif
+}
+
+// Dot adds to each lane the products of its four unsigned bytes, each less kUnsignedShift, and its four signed ones.
+// DotSmall takes unsigned bytes below 128, and shifts nothing.
+#if defined(__AVX512BW__) || defined(ORTOLAN_NEON)
+
+inline constexpr bool kDotIsOneInstruction = true;
+inline constexpr int kUnsignedShift = kIsa == Isa::kNeon ? 128 : 0;
+
+inline Words AsUnsigned(Words bytes) { return bytes ^ kUnsignedShift * 0x01010101U; }
+inline Words AsSigned(Words bytes) { return bytes; }
+
+[[gnu::always_inline]] inline Words Dot(Words sum, Words a, Words b) {
+#if defined(__x86_64__)
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
+  asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
+#endif
+  return sum;
+}
+
+[[gnu::always_inline]] inline Words DotSmall(Words sum, Words a, Words b) { return Dot(sum, a, b); }
+
+#else
+
+inline constexpr bool kDotIsOneInstruction = false;
+inline constexpr int kUnsignedShift = 0;
+
+using Halves = int16_t __attribute__((vector_size(sizeof(Vec))));
+using UnsignedHalves = uint16_t __attribute__((vector_size(sizeof(Vec))));
+
+// The even and the odd bytes, in 16 bits each.
+struct Widened {
+  Words even, odd;
+};
+
+inline Widened AsUnsigned(Words bytes) { return {bytes & 0x00FF00FF, (Words)((UnsignedHalves)bytes >> 8)}; }
+inline Widened AsSigned(Words bytes) {
+  return {(Words)((Halves)((UnsignedHalves)bytes << 8) >> 8), (Words)((Halves)bytes >> 8)};
+}
+
+[[gnu::always_inline]] inline Words Dot(Words sum, const Widened& a, const Widened& b) {
+  return sum + (MultiplyPairs(a.even, b.even) + MultiplyPairs(a.odd, b.odd));
+}
+
+[[gnu::always_inline]] inline Words DotSmall(Words sum, Words a, Words b) {
+#if defined(__AVX2__)
+  // This instruction saturates, but not on such small bytes.
+  return sum + MultiplyPairs((Words)_mm256_maddubs_epi16((__m256i)a, (__m256i)b), Words{} + 0x00010001);
+#else
+  return Dot(sum, AsUnsigned(a), AsSigned(b));
+#endif
+}
+
+#endif
+
+// One unsigned byte for each of the first `count` lanes.
+[[gnu::always_inline]] inline Words LoadBytes(const uint8_t* from, int count = kLanes) {
+#if defined(__AVX512BW__)
+  return (Words)_mm512_maskz_cvtepu8_epi32(0xFFFF, _mm_maskz_loadu_epi8(FirstLanes(count), from));
+#else
+  LaneBytes bytes{};
+  if (count == kLanes) {
+    __builtin_memcpy(&bytes, from, kLanes);
+  } else {
+    for (int lane = 0; lane < count; ++lane) bytes[lane] = from[lane];
+  }
+#if defined(__AVX2__)
+  return (Words)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((int64_t)bytes));
+#else
+  return __builtin_convertvector(bytes, Words);
+#endif
+#endif
+}
+
+// The lowest byte of each of the first `count` lanes.
+[[gnu::always_inline]] inline void StoreBytes(uint8_t* to, Words lanes, int count = kLanes) {
+#if defined(__AVX512BW__)
+  _mm_mask_storeu_epi8(to, FirstLanes(count), _mm512_maskz_cvtepi32_epi8(0xFFFF, (__m512i)lanes));
+#else
+#if defined(__AVX2__)
+  const auto gathered = (Words)_mm256_shuffle_epi8((__m256i)lanes, _mm256_set1_epi32(0x0C080400));
+  const auto bytes = (LaneBytes)__builtin_shufflevector(gathered, gathered, 0, 4);
+#else
+  const auto bytes = __builtin_convertvector(lanes, LaneBytes);
+#endif
+  if (count == kLanes) {
+    __builtin_memcpy(to, &bytes, kLanes);
+  } else {
+    for (int lane = 0; lane < count; ++lane) to[lane] = bytes[lane];
+  }
+#endif
+}
+
+}  // namespace ortolan::ORTOLAN_ISA

@@ -1,0 +1,159 @@
+#include "kernels/byte_convolution.h"
+
+#include <algorithm>
+
+#include "kernels/support.h"
+#include "kernels/window_geometry.h"
+
+namespace ortolan::testing {
+namespace {
+
+int LevelOf(uint8_t byte, bool is_signed) { return is_signed ? static_cast<int8_t>(byte) : byte; }
+
+Grid RandomGrid(Random& random, float scale) {
+  const bool is_signed = random.OneIn(2);
+  return {scale, LevelOf(random.Bits(), is_signed), is_signed};
+}
+
+// Many are the extremes, on which a kernel that saturates goes wrong.
+std::vector<uint8_t> RandomBytes(Random& random, int64_t count) {
+  std::vector<uint8_t> bytes(count);
+  for (uint8_t& byte : bytes) byte = random.OneIn(2) ? random.Pick({127, 128, 255}) : random.Bits();
+  return bytes;
+}
+
+float Rounded(float x, const Grid& grid) {
+  return std::clamp<float>(std::nearbyint(x), grid.lowest() - grid.zero, grid.lowest() + 255 - grid.zero);
+}
+
+struct Problem {
+  explicit Problem(Random& random) : grid(RandomGrid(random, 0.25F)), signed_weights(random.OneIn(2)) {
+    const int64_t kind = random.Between(0, 3);
+    groups = kind == 0 ? random.Pick({5, 16, 70}) : kind == 1 ? 3 : 1;
+    inputs = kind == 0 ? 1 : random.Pick({1, 3, 4, 8});
+    outputs = kind == 0 ? 1 : kind == 1 ? random.Between(1, 18) : random.Between(1, 80);
+    for (WindowAxis& axis : window.axes) {
+      if (random.OneIn(2)) continue;
+      axis = {random.Between(1, 3), random.Between(1, 2), random.Between(1, 2), random.Pick({0, 0, 1, 3}),
+              random.Between(0, 1)};
+      const int64_t span = (axis.kernel - 1) * axis.dilation + 1;
+      axis.input = std::max<int64_t>(1, span - axis.pad_before) + random.Between(0, 3);
+      axis.output = (axis.input + axis.pad_before + axis.pad_after - span) / axis.stride + 1;
+    }
+    taps = Volume(window, &WindowAxis::kernel);
+    x = RandomBytes(random, kImages * Volume(window, &WindowAxis::input) * groups * inputs);
+    weights = RandomBytes(random, groups * outputs * inputs * taps);
+    zeros.assign(groups * outputs, signed_weights ? 0 : 128);
+    if (random.OneIn(2)) std::ranges::generate(zeros, [&] { return LevelOf(random.Bits(), signed_weights); });
+  }
+
+  // The input pixel under a tap of an output pixel, or -1.
+  int64_t Pixel(int64_t output, int64_t tap) const {
+    int64_t pixel = 0, step = 1;
+    for (int i = Window::kAxes; i-- > 0;) {
+      const WindowAxis& axis = window.axes[i];
+      const int64_t position = Position(axis, output % axis.output, tap % axis.kernel);
+      if (!IsOnImage(axis, position)) return -1;
+      pixel += position * step;
+      step *= axis.input;
+      output /= axis.output;
+      tap /= axis.kernel;
+    }
+    return pixel + output * step;
+  }
+
+  std::vector<int32_t> Sums() const {
+    const int64_t columns = groups * outputs;
+    std::vector<int32_t> sums(kImages * Volume(window, &WindowAxis::output) * columns);
+    for (int64_t item = 0; item < std::ssize(sums) / columns * taps; ++item) {
+      const int64_t pixel = Pixel(item / taps, item % taps);
+      for (int64_t i = 0; pixel >= 0 && i < columns * inputs; ++i) {
+        const int64_t column = i / inputs;
+        sums[item / taps * columns + column] +=
+            (LevelOf(x[(pixel * groups + column / outputs) * inputs + i % inputs], grid.is_signed) - grid.zero) *
+            (LevelOf(weights[i * taps + item % taps], signed_weights) - zeros[column]);
+      }
+    }
+    return sums;
+  }
+
+  static constexpr int64_t kImages = 2;
+  Grid grid;
+  bool signed_weights;
+  int64_t groups, inputs, outputs, taps;
+  Window window;
+  std::vector<uint8_t> x, weights;
+  std::vector<int32_t> zeros;
+};
+
+TEST_CASE("convolutions of bytes are exact, and so is what becomes of their sums") {
+  Random random(2);
+  for (int round = 0; round < 150; ++round) {
+    INFO("round ", round);
+    const Problem p(random);
+    const std::vector<int32_t> sums = p.Sums();
+    const int64_t columns = p.groups * p.outputs;
+    const std::vector<float> scales = random.Floats(columns, 0.001F, 0.01F), bias = random.Floats(columns);
+    const std::vector<uint8_t> residual = RandomBytes(random, std::ssize(sums));
+    const Grid own = RandomGrid(random, 0.5F), other = RandomGrid(random, 0.25F), total = RandomGrid(random, 1);
+    std::vector<float> reals;
+    std::vector<uint8_t> levels, totals;
+    for (size_t i = 0; i < sums.size(); ++i) {
+      const volatile float product = static_cast<float>(sums[i]) * (p.grid.scale * scales[i % columns]);  // Not fused.
+      reals.push_back(std::clamp(product + bias[i % columns], -20.0F, 30.0F));
+      const float level = Rounded(reals[i] / own.scale, own);
+      const float sum = level * own.scale + (LevelOf(residual[i], other.is_signed) - other.zero) * other.scale;
+      levels.push_back(static_cast<int>(level) + own.zero);
+      totals.push_back(static_cast<int>(Rounded(std::max(sum, 0.0F), total)) + total.zero);
+    }
+    ForEachSetting([&](const Context& context, Isa isa) {
+      const ByteWeights weights = {p.weights.data(), p.signed_weights,  p.groups, p.outputs,
+                                   p.inputs,         p.inputs * p.taps, p.taps,   p.zeros.data()};
+      const ByteFilter filter(context, weights, p.window, isa);
+      ByteEpilogue epilogue = {ByteEpilogue::kSums,          nullptr, scales.data(), bias.data(), nullptr,
+                               {Activation::kClip, -20, 30}, own,     other,         total,       {Activation::kRelu}};
+      const auto gives = [&](ByteEpilogue::Output output, const auto& expected, auto y, bool adds = false) {
+        y.resize(expected.size());
+        epilogue.output = output;
+        epilogue.residual = adds ? y.data() : nullptr;
+        ConvolveBytes(context, {p.x.data(), Problem::kImages, p.grid}, p.window, filter, y.data(), epilogue);
+        return y == expected;
+      };
+      CHECK(gives(ByteEpilogue::kSums, sums, std::vector<int32_t>()));
+      CHECK(gives(ByteEpilogue::kFloats, reals, std::vector<float>()));
+      CHECK(gives(ByteEpilogue::kBytes, levels, std::vector<uint8_t>()));
+      CHECK(gives(ByteEpilogue::kBytes, totals, residual, true));
+    });
+  }
+}
+
+TEST_CASE("pooling bytes takes the largest level of each window") {
+  Random random(3);
+  for (int round = 0; round < 60; ++round) {
+    const Problem p(random);
+    const int64_t channels = p.groups * p.inputs;
+    std::vector<uint8_t> expected(Problem::kImages * Volume(p.window, &WindowAxis::output) * channels), y = expected;
+    for (size_t i = 0; i < y.size(); ++i) {
+      int largest = p.grid.lowest();
+      for (int64_t tap = 0; tap < p.taps; ++tap) {
+        const int64_t pixel = p.Pixel(i / channels, tap);
+        if (pixel >= 0) largest = std::max(largest, LevelOf(p.x[pixel * channels + i % channels], p.grid.is_signed));
+      }
+      expected[i] = largest;
+    }
+    MaxPoolBytes(WithThreads(3), {p.x.data(), Problem::kImages, p.grid}, channels, p.window, y.data());
+    CHECK(y == expected);
+  }
+}
+
+TEST_CASE("quantising to bytes rounds ties to even, and saturates") {
+  const std::vector<float> x = {1, 3, -1, -3, 500, -500, NAN, INFINITY, -INFINITY};
+  ForEachSetting([&](const Context& context, Isa isa) {
+    std::vector<uint8_t> y(x.size());
+    QuantizeToBytes(context, x.data(), {2, 11, false}, y.data(), std::ssize(x), isa);
+    CHECK(y == std::vector<uint8_t>{11, 13, 11, 9, 255, 0, 0, 255, 0});
+  });
+}
+
+}  // namespace
+}  // namespace ortolan::testing

@@ -1,0 +1,64 @@
+#include "kernels/low_bit_product.h"
+#include "kernels/support.h"
+
+namespace ortolan::testing {
+namespace {
+
+TEST_CASE("products with weights of few bits match those with the widened weights") {
+  Random random(1);
+  for (int round = 0; round < 120; ++round) {
+    const int64_t rows = random.Pick({1, 2, 3, 7, 13}), depth = random.Between(1, 100), columns = random.Between(1, 70);
+    const int64_t block = random.Pick({8, 16, 24, 32, 128}), blocks = CeilDivide(depth, block);
+    const int bits = random.Pick({2, 4, 8});
+    const bool has_zeros = random.OneIn(2), narrow = random.OneIn(2), rounds = random.OneIn(2);
+    INFO("round ", round);
+    std::vector<uint8_t> codes(columns * blocks * block * bits / 8);
+    for (uint8_t& byte : codes) byte = random.Bits();
+    std::vector<float> scales = random.Floats(columns * blocks), zeros = random.Floats(columns * blocks, 0, 1 << bits);
+    for (float& scale : scales) scale = (narrow ? std::round(scale * 64) : scale * 64) / (64 << bits);
+    for (float& zero : zeros) zero = !has_zeros ? 1 << (bits - 1) : narrow ? std::floor(zero) : zero;
+    std::vector<float> x = random.Floats(rows * depth);
+    // Inputs that 8 bits hold exactly, with another scale in each block.
+    for (int64_t i = 0; rounds && i < rows * depth; ++i) {
+      x[i] = (i % depth % block == 0 ? -127 : std::round(x[i] * 127)) / (128 << (i % depth / block % 3));
+    }
+    const std::vector<float> bias = random.Floats(columns), residual = random.Floats(rows * columns);
+    std::vector<double> expected;
+    for (int64_t i = 0; i < rows * columns; ++i) {
+      double sum = bias[i % columns] + residual[i];
+      for (int64_t k = 0, first = i % columns * blocks; k < depth; ++k) {
+        const int64_t bit = (first * block + k) * bits;
+        const double code = codes[bit / 8] >> bit % 8 & ((1 << bits) - 1);
+        sum += x[i / columns * depth + k] * (code - zeros[first + k / block]) * scales[first + k / block];
+      }
+      expected.push_back(std::tanh(sum));
+    }
+    const BlockCodes matrix = {
+        depth, columns, bits, block, codes.data(), scales.data(), has_zeros ? zeros.data() : nullptr};
+    ForEachSetting([&](const Context& context, Isa isa) {
+      std::vector<float> c = residual;
+      LowBitMatrix(context, matrix, rounds ? LowBitMatrix::kRoundedToInt8 : LowBitMatrix::kExact, isa)
+          .Multiply(context, x.data(), rows, c.data(), {1, bias.data(), c.data(), {Activation::kTanh}});
+      CHECK(Difference(c, expected, {1e-5}) == "");
+    });
+  }
+}
+
+TEST_CASE("rounding inputs to int8 keeps NaN, and takes blocks of zeros and of tiny values") {
+  const std::vector<uint8_t> codes(8, 0x99);
+  const float scale = 1;
+  std::vector<float> x(4 * 16, 0);
+  x[3] = NAN;
+  x[16] = 1e-44F;
+  x[32] = 127;
+  x[33] = 0.6F;
+  ForEachSetting([&](const Context& context, Isa isa) {
+    std::vector<float> c(4);
+    LowBitMatrix(context, {16, 1, 4, 16, codes.data(), &scale, nullptr}, LowBitMatrix::kRoundedToInt8, isa)
+        .Multiply(context, x.data(), 4, c.data());
+    CHECK(Difference(c, std::vector<float>{NAN, 0, 128, 0}, {}) == "");
+  });
+}
+
+}  // namespace
+}  // namespace ortolan::testing
