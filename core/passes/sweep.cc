@@ -66,11 +66,18 @@ class Sweeper::Pass {
     }
   }
 
+  bool Spare(const Node& node) {
+    if (!sweeper_.settings_.spare_quantized || node.op != "DequantizeLinear") return false;
+    const Tensor& levels = node.In(0)->constant;
+    if (!levels || levels.rank() < 2 || !IsInteger(levels.type()) || SizeOf(levels.type()) != 1) return false;
+    return sweeper_.has_spared_ = true;
+  }
+
   Next Rewrite(Node& node) {
     Next next;
     if (sweeper_.settings_.fold) {
       next = Try(node, &SizeChains::ReplaceByConstant);
-      if (!next) next = Try(node, [&](Patch& patch) { return sweeper_.folder_.Fold(patch); });
+      if (!next && !Spare(node)) next = Try(node, [&](Patch& patch) { return sweeper_.folder_.Fold(patch); });
       if (!next && sweeper_.settings_.fuse_sizes)
         next = Try(node, [&](Patch& patch) { return sizes_.ReplaceBySizes(patch); });
     }
@@ -128,6 +135,11 @@ class Sweeper::Pass {
 
 void Sweeper::Sweep(Graph& graph, Rules rules, const Provider* provider) {
   Pass(*this, graph, rules, provider, false).Run();
+}
+
+void Sweeper::FoldQuantizedWeights(Graph& graph) {
+  settings_.spare_quantized = false;
+  if (has_spared_) Sweep(graph, {});
 }
 
 }  // namespace ortolan

@@ -26,6 +26,8 @@ class Sweeper {
     bool fold = true;
     // Whether shape arithmetic becomes Ortolan's own operator, which no other runtime could read.
     bool fuse_sizes = true;
+    // Whether quantised weights wait for FoldQuantizedWeights, so that providers can take them as they are.
+    bool spare_quantized = false;
   };
 
   Sweeper(const Registry& registry, const Context& context, Settings settings, int64_t weight_bytes)
@@ -36,6 +38,9 @@ class Sweeper {
   // With a provider, the rules see only the nodes that it has claimed.
   void Sweep(Graph& graph, Rules rules, const Provider* provider = nullptr);
 
+  // Folds what has been spared so far, and spares no more.
+  void FoldQuantizedWeights(Graph& graph);
+
  private:
   class Pass;
 
@@ -43,6 +48,7 @@ class Sweeper {
   const Context& context_;
   Settings settings_;
   Folder folder_;
+  bool has_spared_ = false;
 };
 
 }  // namespace ortolan

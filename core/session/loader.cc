@@ -78,7 +78,9 @@ void Transform(const SessionOptions& options, const Context& context, Loaded& lo
 
   const Optimization level = options.optimization;
   Sweeper sweeper(registry, context,
-                  {.fold = level >= Optimization::kBasic, .fuse_sizes = level >= Optimization::kExtended},
+                  {.fold = level >= Optimization::kBasic,
+                   .fuse_sizes = level >= Optimization::kExtended,
+                   .spare_quantized = level >= Optimization::kLayout},
                   static_cast<int64_t>(loaded.weight_bytes));
   if (level >= Optimization::kBasic) {
     Simplify(graph, sweeper);

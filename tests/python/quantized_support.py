@@ -1,6 +1,7 @@
 """Random quantised operands."""
 
 import numpy as np
+
 from support import Const
 
 

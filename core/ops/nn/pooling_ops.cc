@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kernels/byte_convolution.h"
 #include "ops/common/family.h"
 #include "ops/nn/images.h"
 #include "ops/nn/pool.h"
@@ -58,6 +59,9 @@ struct MaxPool {
   void Run(Call& call) const {
     const Context& context = call.context();
     const bool integers = IsInteger(call.In(0).type());
+    if (integers && !call.Wants(1) && call.In(0).dim(1) >= 16 && sliding.kernel().size() <= Window::kAxes) {
+      return RunOnBytes(call);
+    }
     const Tensor input = integers ? Converted(context, call.In(0), DataType::kFloat32) : call.In(0);
     const Images x = call.Wants(1) ? Images::ChannelsLastOf(context, input) : ImagesToPool(context, input);
     const WindowAxes axes = sliding.Axes(input.shape(), sliding.kernel());
@@ -71,6 +75,15 @@ struct MaxPool {
       PoolImages(context, PoolProblem::kMax, x, axes, y);
     }
     if (integers) ConvertInto(context, y, call.OutInOrder(0, x.order));
+  }
+
+  // Vectors run along the channels, so this is for images that have many.
+  void RunOnBytes(Call& call) const {
+    const Images x = Images::ChannelsLastOf(call.context(), call.In(0));
+    const Grid grid = {.is_signed = IsSigned(x.tensor.type())};
+    MaxPoolBytes(call.context(), {reinterpret_cast<const uint8_t*>(x.tensor.raw()), x.count, grid}, x.channels,
+                 ToWindow(sliding.Axes(x.tensor.shape(), sliding.kernel())),
+                 reinterpret_cast<uint8_t*>(call.OutInOrder(0, x.order).raw()));
   }
 
   // Turns numbers of pixels into places in the whole input, as if that lay channels-first.

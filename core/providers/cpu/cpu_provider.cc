@@ -4,6 +4,7 @@
 #include "passes/projections.h"
 #include "providers/cpu/packed_conv.h"
 #include "providers/cpu/packed_linear.h"
+#include "providers/cpu/quantized.h"
 #include "providers/cpu/tail.h"
 
 namespace ortolan {
@@ -14,6 +15,7 @@ void CpuProvider::Prepare(Graph& graph, Sweeper& sweeper) const {
       {"LSTM", PackRecurrentWeights},
   };
   static constexpr Rule kChaining[] = {{kPackedConv, ChainConvs}};
+  PackQuantized(graph, sweeper, *this);
   MergeProjections(graph);
   sweeper.Sweep(graph, kPacking, this);
   sweeper.Sweep(graph, TailRules(), this);

@@ -8,7 +8,7 @@ namespace {
 
 // The operation that makes a value, if nothing else reads it and no activation has ended its tail.
 const TailedOperation* OpenTail(Wire value) {
-  const Node* node = value && value.edge()->readers == 1 ? value.edge()->producer : nullptr;
+  const Node* node = value && IsFloat(value.type()) && value.edge()->readers == 1 ? value.edge()->producer : nullptr;
   const auto* tailed = node != nullptr ? dynamic_cast<const TailedOperation*>(node->operation.get()) : nullptr;
   return tailed != nullptr && tailed->tail().activation.kind == Activation::kNone ? tailed : nullptr;
 }
@@ -19,8 +19,7 @@ bool FuseActivation(Patch& patch, const Context& /*context*/) {
   if (!activation) return false;
   Node& node = *patch.In(0).edge()->producer;
   patch.Absorb(node);
-  return patch.Replace(
-      patch.Op(*node.record, tailed->WithActivation(*activation), {patch.Use(node.In(0)), patch.Use(node.In(1))}));
+  return patch.Replace(patch.Op(*node.record, tailed->WithActivation(*activation), InputsOf(patch, node)));
 }
 
 bool FuseResidual(Patch& patch, const Context& /*context*/) {
@@ -32,7 +31,9 @@ bool FuseResidual(Patch& patch, const Context& /*context*/) {
     if (node.In(1) != nullptr || (shape && other && !MayEqual(*shape, *other))) continue;
     if (!shape || shape != other) patch.KeepFallback();
     patch.Absorb(node);
-    return patch.Replace(patch.Op(*node.record, node.operation, {patch.Use(node.In(0)), residual}));
+    Wires inputs = InputsOf(patch, node);
+    inputs[1] = residual;
+    return patch.Replace(patch.Op(*node.record, node.operation, inputs));
   }
   return false;
 }
@@ -56,6 +57,12 @@ Destination MakeDestination(Call& call, std::span<const int64_t> order) {
 bool IsFloatConstant(Wire value) {
   return value.constant() != nullptr && IsFloat(value.type()) && value.type() != DataType::kFloat64 &&
          value.constant()->size() > 0;
+}
+
+Wires InputsOf(Patch& patch, const Node& node) {
+  Wires inputs;
+  while (inputs.size() < 2 || inputs.size() < node.InputCount()) inputs.push_back(patch.Use(node.In(inputs.size())));
+  return inputs;
 }
 
 Rules TailRules() {

@@ -40,6 +40,9 @@ class TailedOperation : public Operation {
   virtual std::shared_ptr<const Operation> WithActivation(const Activation& activation) const = 0;
 };
 
+// The inputs of a node, for the one that takes its place. There is always room for a residual.
+Wires InputsOf(Patch& patch, const Node& node);
+
 // Move an activation, or the Add of a residual, into the tail of the node before.
 Rules TailRules();
 

@@ -1,6 +1,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+
 from quantized_support import levels, scales
 from support import Const, assert_same, check_node, peer, randn, run_node
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from onnx import helper
+
 from quantized_support import assert_near_levels, grid, levels, scales
 from support import Const, assert_same, check_node, load, peer, randn, run_node, single_node
 

@@ -1,0 +1,47 @@
+#include "providers/cpu/quantized.h"
+
+#include <algorithm>
+
+#include "providers/cpu/byte_rules.h"
+#include "providers/cpu/packed_low_bits.h"
+#include "providers/cpu/quantized_operation.h"
+
+namespace ortolan {
+namespace {
+
+constexpr std::string_view kMatMulNBits = "com.microsoft:MatMulNBits";
+
+constexpr Rule kRules[] = {
+    {"MatMulInteger", PackIntegerLayer},
+    {"ConvInteger", PackIntegerLayer},
+    {"QLinearMatMul", PackQLinearLayer},
+    {"QLinearConv", PackQLinearLayer},
+    {"Conv", PackDequantizedLayer},
+    {"ortolan:Linear", PackDequantizedLayer},
+    {"ortolan:Linear", PackDequantizedLinear},
+    {kMatMulNBits, PackMatMulNBits},
+    {"Mul", FuseScales},
+    {"Add", FuseBias},
+    {"QuantizeLinear", FuseQuantization},
+    {"QuantizeLinear", FuseQuantizedResidual},
+    {"QuantizeLinear", StayQuantized},
+};
+
+// Spares other models the time of the sweeps.
+bool IsQuantized(const Graph& graph) {
+  constexpr std::string_view kSigns[] = {"DequantizeLinear", "MatMulInteger", "ConvInteger",
+                                         "QLinearMatMul",    "QLinearConv",   kMatMulNBits};
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    return std::ranges::count(kSigns, node.op) > 0 ||
+           std::ranges::any_of(node.bodies, [](const Body& body) { return IsQuantized(*body.graph); });
+  });
+}
+
+}  // namespace
+
+void PackQuantized(Graph& graph, Sweeper& sweeper, const Provider& provider) {
+  if (IsQuantized(graph)) sweeper.Sweep(graph, kRules, &provider);
+  sweeper.FoldQuantizedWeights(graph);
+}
+
+}  // namespace ortolan
