@@ -7,10 +7,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import race
 import torch
-import zoo
 from torch import nn
+
+import race
+import zoo
 from zoo import Feeds, normal, workload
 
 

@@ -2,13 +2,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 
 namespace ortolan {
 
-// A file open for reading. It is read and not mapped, since a mapped file that shrinks kills the process.
+// A file open for reading. It is mapped only at the user's wish, since a mapped file that shrinks kills the process.
 // Paths are UTF-8 on Windows and the system's own bytes elsewhere.
 class File {
  public:
@@ -31,6 +32,8 @@ class File {
 
   // Fills `destination` or throws.
   void Read(uint64_t offset, std::span<std::byte> destination) const;
+  // Shows some of its bytes for as long as the result lives. Gives null where the system will not.
+  std::shared_ptr<const std::byte> Map(uint64_t offset, size_t length) const;
 
  private:
   intptr_t handle_;

@@ -40,7 +40,7 @@ const Bytes* FindInMemory(const ModelSource& source, const std::string& location
 
 }  // namespace
 
-void ExternalData::Check(const Place& place, uint64_t bytes) {
+Extent ExternalData::Find(const Place& place, uint64_t bytes) {
   Require(place.length.value_or(bytes) == bytes, "its size needs {} bytes, but its external data has a length of {}",
           bytes, place.length.value_or(0));
   const Bytes* in_memory = FindInMemory(source_, place.location);
@@ -48,14 +48,8 @@ void ExternalData::Check(const Place& place, uint64_t bytes) {
   Require(place.offset <= size && bytes <= size - place.offset,
           "its data file {} is truncated: it has {} bytes, and {} are needed from byte {} on", Quoted{place.location},
           size, bytes, place.offset);
-}
-
-void ExternalData::Read(const Place& place, std::span<std::byte> destination) {
-  if (const Bytes* in_memory = FindInMemory(source_, place.location)) {
-    std::ranges::copy(in_memory->view.subspan(place.offset, destination.size()), destination.begin());
-  } else {
-    Open(place.location).Read(place.offset, destination);
-  }
+  if (in_memory != nullptr) return {.memory = in_memory->view.subspan(place.offset)};
+  return {open_file_.get(), place.offset};
 }
 
 const File& ExternalData::Open(const std::string& location) {

@@ -3,13 +3,13 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <unordered_set>
 #include <vector>
 
 #include "base/file.h"
 #include "onnx/model.h"
+#include "onnx/wire.h"
 
 namespace ortolan::onnx {
 
@@ -25,9 +25,8 @@ class ExternalData {
   // Adds each file that it opens to `files`.
   ExternalData(const ModelSource& source, std::vector<File::Stamp>& files) : source_(source), files_(files) {}
 
-  // Throws unless the place holds that many bytes. Call it before allocating them.
-  void Check(const Place& place, uint64_t bytes);
-  void Read(const Place& place, std::span<std::byte> destination);
+  // Throws unless the place holds that many bytes. The result is good until the next call.
+  Extent Find(const Place& place, uint64_t bytes);
 
  private:
   const File& Open(const std::string& location);

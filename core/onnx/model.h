@@ -54,7 +54,7 @@ struct Bytes {
   std::shared_ptr<const void> owner;
 };
 
-// Where a model is read from. Nothing is read, and no reference is kept, after loading.
+// Where a model is read from. Unless weights are mapped, nothing is read and no reference kept after loading.
 struct ModelSource {
   std::optional<std::string> path;
   Bytes bytes;  // Where there is no path.
@@ -64,6 +64,8 @@ struct ModelSource {
   std::optional<std::string> data_folder;
   // Dense tensors that take the place of the initializers of those names, whose own data is then not read.
   std::map<std::string, Tensor> initializers;
+  // Leaves large initializers that are used as they are in their files, which must then not change.
+  bool map_weights = false;
 };
 
 }  // namespace ortolan

@@ -52,8 +52,7 @@ std::vector<T>& ListIn(std::optional<Attribute::Data>& data) {
 
 class Parser {
  public:
-  Parser(ExternalData& external, const std::map<std::string, Tensor>& replacements, const Context& context)
-      : external_(external), replacements_(replacements), context_(context) {}
+  Parser(TensorReader& tensors, const Context& context) : tensors_(tensors), context_(context) {}
 
   ModelProto Model(Fields fields) {
     ModelProto model;
@@ -91,11 +90,11 @@ class Parser {
       switch (fields.number()) {
         case 1: graph.nodes.push_back(Node(fields.Message(), depth)); break;
         case 2: graph.name = fields.String(); break;
-        case 5: graph.initializers.push_back(ReadTensor(fields.Message(), external_, replacements_)); break;
+        case 5: graph.initializers.push_back(tensors_.ReadInitializer(fields.Message())); break;
         case 10: graph.description = fields.String(); break;
         case 11: graph.inputs.push_back(ReadPort(fields.Message())); break;
         case 12: graph.outputs.push_back(ReadPort(fields.Message())); break;
-        case 15: graph.initializers.push_back(ReadSparseTensor(fields.Message(), external_)); break;
+        case 15: graph.initializers.push_back(tensors_.ReadSparse(fields.Message())); break;
         default: break;
       }
     }
@@ -151,14 +150,14 @@ class Parser {
         case 2: attribute.data = fields.Float(); break;
         case 3: attribute.data = fields.Int(); break;
         case 4: attribute.data = fields.String(); break;
-        case 5: attribute.data = ReadTensor(fields.Message(), external_).tensor; break;
+        case 5: attribute.data = tensors_.ReadAttribute(fields.Message()); break;
         case 6: attribute.graph = std::make_shared<GraphProto>(Graph(fields.Message(), depth + 1)); break;
         case 7: fields.AppendFixed(ListIn<float>(attribute.data)); break;
         case 8: fields.AppendInts(ListIn<int64_t>(attribute.data)); break;
         case 9: ListIn<std::string>(attribute.data).push_back(fields.String()); break;
         case 20: type = fields.Int(); break;
         case 21: attribute.reference = fields.String(); break;
-        case 22: attribute.data = ReadSparseTensor(fields.Message(), external_).tensor; break;
+        case 22: attribute.data = tensors_.ReadSparse(fields.Message()).tensor; break;
         default: break;
       }
     }
@@ -166,16 +165,14 @@ class Parser {
     return attribute;
   }
 
-  ExternalData& external_;
-  const std::map<std::string, Tensor>& replacements_;
+  TensorReader& tensors_;
   const Context& context_;
 };
 
 }  // namespace
 
-ModelProto ParseModel(Fields fields, ExternalData& external, const std::map<std::string, Tensor>& replacements,
-                      const Context& context) {
-  return Parser(external, replacements, context).Model(fields);
+ModelProto ParseModel(Fields fields, TensorReader& tensors, const Context& context) {
+  return Parser(tensors, context).Model(fields);
 }
 
 std::string Label(const NodeProto& node) {

@@ -57,8 +57,7 @@ struct ModelProto {
 };
 
 // The nodes of each graph and function come out in an order that can run.
-ModelProto ParseModel(Fields fields, ExternalData& external, const std::map<std::string, Tensor>& replacements,
-                      const Context& context);
+ModelProto ParseModel(Fields fields, TensorReader& tensors, const Context& context);
 
 // As errors name it.
 std::string Label(const NodeProto& node);

@@ -38,12 +38,26 @@ std::optional<std::string_view> Mistake(onnx::Stream& stream) {
 onnx::ModelProto Parse(onnx::Stream stream, const ModelSource& source, std::vector<File::Stamp>& files,
                        const Context& context) {
   try {
-    onnx::ExternalData external(source, files);
-    return onnx::ParseModel(onnx::Fields(stream), external, source.initializers, context);
+    onnx::TensorReader tensors(source, files, context);
+    return onnx::ParseModel(onnx::Fields(stream), tensors, context);
   } catch (const Error& error) {
     const auto mistake = error.code() == ErrorCode::kInvalidProtobuf ? Mistake(stream) : std::nullopt;
     if (mistake) Fail(ErrorCode::kInvalidProtobuf, "this is no ONNX model: {}", *mistake);
     throw;
+  }
+}
+
+Tensor Aligned(const Tensor& tensor) { return tensor.aligned() ? tensor : tensor.Clone(); }
+
+// A file may have a tensor at any offset. Gather only moves bytes, so the tables that it alone reads can stay mapped.
+void AlignConstants(Graph& graph) {
+  const auto align = [](Edge* edge) {
+    if (edge != nullptr && edge->constant) edge->constant = Aligned(edge->constant);
+  };
+  std::ranges::for_each(graph.outputs(), align);
+  for (const Node& node : graph.nodes) {
+    for (size_t input = node.op == "Gather" ? 1 : 0; input < node.inputs.size(); ++input) align(node.inputs[input]);
+    for (const Body& body : node.bodies) AlignConstants(*body.graph);
   }
 }
 
@@ -56,12 +70,21 @@ std::vector<Port> InputsOf(const onnx::ModelProto& model) {
     // Before IR version 4 every initializer had to be listed as an input, and none could be overridden.
     if (found != initializers.end() && model.metadata.ir_version < 4) continue;
     inputs.push_back(input);
-    if (found != initializers.end()) inputs.back().initial = *found->second;
+    if (found != initializers.end()) inputs.back().initial = Aligned(*found->second);
   }
   return inputs;
 }
 
 }  // namespace
+
+DeclaredType Declare(const ValueInfo& info) {
+  if (info.type == DataType::kUnknown) return {};
+  DeclaredType type{DeclaredType::kTensor, info.type};
+  if (!info.shape) return type;
+  auto& axes = type.shape.emplace();
+  for (const Dim& dim : *info.shape) axes.push_back({dim.known() ? std::optional(dim.value()) : std::nullopt});
+  return type;
+}
 
 Signature ReadModel(const ModelSource& source, Graph& graph, const Context& context) {
   Signature signature;
@@ -73,6 +96,7 @@ Signature ReadModel(const ModelSource& source, Graph& graph, const Context& cont
   signature.outputs = model.graph.outputs;
   signature.metadata = model.metadata;
   onnx::Import(model, signature.inputs, graph, context);
+  if (source.map_weights) AlignConstants(graph);
   return signature;
 }
 

@@ -15,6 +15,9 @@ struct Signature {
   std::vector<File::Stamp> files;  // Those that were read, the model's own first.
 };
 
+// Undeclared where the element type is unknown.
+DeclaredType Declare(const ValueInfo& info);
+
 // Fills an empty graph, whose inputs and outputs are then those of the signature.
 Signature ReadModel(const ModelSource& source, Graph& graph, const Context& context);
 

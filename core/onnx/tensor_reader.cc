@@ -14,6 +14,9 @@ namespace {
 // A sparse tensor is held as a dense one, so a few bytes of a file could otherwise ask for any amount.
 constexpr uint64_t kMaxSparseBytes = uint64_t{2} << 30;
 
+// A process may have only some 65,000 mappings.
+constexpr uint64_t kMappedFrom = 1 << 20;
+
 struct TensorProto {
   std::string name;
   std::vector<int64_t> dims;
@@ -79,7 +82,21 @@ void Unpack(Tensor& tensor) {
   }
 }
 
-Tensor Decode(TensorProto& proto, ExternalData& external) {
+// Most of the time goes on the first touch of fresh pages, which threads can share.
+void Fetch(const Context& context, const Extent& extent, std::span<std::byte> destination) {
+  constexpr int64_t kPiece = 128 << 10;
+  context.ParallelFor(CeilDivide(std::ssize(destination), kPiece), kPiece, [&](Chunk chunk) {
+    const size_t begin = chunk.begin * kPiece;
+    const auto part = destination.subspan(begin, std::min<size_t>(chunk.size() * kPiece, destination.size() - begin));
+    if (extent.file != nullptr) {
+      extent.file->Read(extent.offset + begin, part);
+    } else {
+      std::ranges::copy(extent.memory.subspan(begin, part.size()), part.begin());
+    }
+  });
+}
+
+Tensor Decode(const Context& context, TensorProto& proto, ExternalData& external, bool may_map) {
   const DataType type = ToDataType(proto.type);
   const int64_t count = ElementCount(proto.dims);
   const Shape shape(proto.dims.begin(), proto.dims.end());
@@ -96,21 +113,25 @@ Tensor Decode(TensorProto& proto, ExternalData& external) {
   const uint64_t needed = packed ? CeilDivide(count * bits, 8) : count * SizeOf(type);
   const std::span<const std::byte> reals =
       proto.doubles.empty() ? std::as_bytes(std::span(proto.floats)) : std::as_bytes(std::span(proto.doubles));
+  std::optional<Extent> extent;
   if (proto.is_external) {
-    external.Check(proto.place, needed);
+    extent = external.Find(proto.place, needed);
   } else {
+    if (proto.raw) extent = proto.raw->extent();
     const uint64_t given = proto.raw       ? proto.raw->remaining()
                            : reals.empty() ? proto.integers.size() * std::min<size_t>(SizeOf(type), 8)
                                            : reals.size();
     Require(given == needed, "its size, {}{}, needs {} bytes, but it has {}", type, shape, needed, given);
   }
 
+  if (may_map && extent && extent->file != nullptr && needed >= kMappedFrom && !packed && type != DataType::kBool) {
+    if (const auto mapped = extent->file->Map(extent->offset, needed))
+      return Tensor::Borrow(type, shape, mapped.get(), mapped);
+  }
   Tensor tensor(type, shape);
   const std::span bytes(tensor.raw(), needed);
-  if (proto.is_external) {
-    external.Read(proto.place, bytes);
-  } else if (proto.raw) {
-    proto.raw->ReadRemaining(bytes);
+  if (extent) {
+    Fetch(context, *extent, bytes);
   } else if (!reals.empty()) {
     std::ranges::copy(reals, bytes.begin());
   } else {
@@ -154,11 +175,12 @@ Tensor Scatter(const Tensor& values, const Tensor& indices, const Shape& shape) 
 
 }  // namespace
 
-NamedTensor ReadTensor(Fields fields, ExternalData& external, const std::map<std::string, Tensor>& replacements) {
+NamedTensor TensorReader::Read(Fields fields, bool is_initializer) {
   TensorProto proto = Parse(fields);
   try {
-    const auto found = replacements.find(proto.name);
-    if (found == replacements.end()) return {proto.name, Decode(proto, external)};
+    const auto found = is_initializer ? source_.initializers.find(proto.name) : source_.initializers.end();
+    if (found == source_.initializers.end())
+      return {proto.name, Decode(context_, proto, external_, is_initializer && source_.map_weights)};
     const Tensor& given = found->second;
     Require(given.type() == ToDataType(proto.type) && std::ranges::equal(given.shape(), proto.dims),
             "it is {}{}, so {} cannot take its place", ToDataType(proto.type), proto.dims, given);
@@ -168,12 +190,12 @@ NamedTensor ReadTensor(Fields fields, ExternalData& external, const std::map<std
   }
 }
 
-NamedTensor ReadSparseTensor(Fields fields, ExternalData& external) {
+NamedTensor TensorReader::ReadSparse(Fields fields) {
   NamedTensor values, indices;
   std::vector<int64_t> dims;
   while (fields.Next()) {
-    if (fields.number() == 1) values = ReadTensor(fields.Message(), external);
-    if (fields.number() == 2) indices = ReadTensor(fields.Message(), external);
+    if (fields.number() == 1) values = Read(fields.Message(), false);
+    if (fields.number() == 2) indices = Read(fields.Message(), false);
     if (fields.number() == 3) fields.AppendInts(dims);
   }
   try {

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "base/context.h"
 #include "onnx/external_data.h"
 #include "onnx/wire.h"
 #include "tensor/tensor.h"
@@ -13,10 +14,24 @@ struct NamedTensor {
   Tensor tensor;
 };
 
-// `replacements` holds tensors to give, by name, in place of what the file has.
-NamedTensor ReadTensor(Fields fields, ExternalData& external, const std::map<std::string, Tensor>& replacements = {});
+class TensorReader {
+ public:
+  // Adds each file of external data that it opens to `files`.
+  TensorReader(const ModelSource& source, std::vector<File::Stamp>& files, const Context& context)
+      : source_(source), external_(source, files), context_(context) {}
 
-// Gives the dense tensor that it stands for.
-NamedTensor ReadSparseTensor(Fields fields, ExternalData& external);
+  Tensor ReadAttribute(Fields fields) { return Read(fields, false).tensor; }
+  // The source may have one to give in its place, or ask for it to be mapped. A mapped one may be misaligned.
+  NamedTensor ReadInitializer(Fields fields) { return Read(fields, true); }
+  // Gives the dense tensor that it stands for.
+  NamedTensor ReadSparse(Fields fields);
+
+ private:
+  NamedTensor Read(Fields fields, bool is_initializer);
+
+  const ModelSource& source_;
+  ExternalData external_;
+  const Context& context_;
+};
 
 }  // namespace ortolan::onnx

@@ -12,6 +12,13 @@
 
 namespace ortolan::onnx {
 
+// A run of bytes in a file or in memory.
+struct Extent {
+  const File* file = nullptr;
+  uint64_t offset = 0;
+  std::span<const std::byte> memory;  // Where there is no file.
+};
+
 class Stream {
  public:
   explicit Stream(std::span<const std::byte> bytes) : size_(bytes.size()), window_(bytes) {}
@@ -25,6 +32,9 @@ class Stream {
     return static_cast<uint8_t>(window_[offset - window_start_]);
   }
   void Read(uint64_t offset, std::span<std::byte> destination);
+  Extent From(uint64_t offset) const {
+    return file_ != nullptr ? Extent{file_, offset} : Extent{.memory = window_.subspan(offset)};
+  }
 
  private:
   void MoveWindow(uint64_t offset);
@@ -61,7 +71,7 @@ class Fields {
 
   // For a message that is really a run of bytes.
   uint64_t remaining() const { return end_ - next_; }
-  void ReadRemaining(std::span<std::byte> destination) const { stream_->Read(next_, destination); }
+  Extent extent() const { return stream_->From(next_); }
 
  private:
   enum Encoding : uint8_t { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };

@@ -116,13 +116,10 @@ Message WriteAttribute(const Attribute& attribute) {
   return message;
 }
 
-// A subgraph's declarations are not kept, but for the element types of its inputs.
-std::vector<Port> PortsOf(std::span<Edge* const> edges) {
+// Of a subgraph, whose captures come after the edges that it declares.
+std::vector<Port> PortsOf(std::span<Edge* const> edges, std::span<const ValueInfo> declared) {
   std::vector<Port> ports;
-  for (const Edge* edge : edges) {
-    ports.push_back({edge->name});
-    if (edge->info.type != DataType::kUnknown) ports.back().type = {DeclaredType::kTensor, edge->info.type};
-  }
+  for (size_t i = 0; i < declared.size(); ++i) ports.push_back({edges[i]->name, Declare(declared[i])});
   return ports;
 }
 
@@ -172,8 +169,8 @@ class Writer {
     for (const Attribute& attribute : node.attributes.all()) message.Nest(5, WriteAttribute(attribute));
     for (const Body& body : node.bodies) {
       const Graph& graph = *body.graph;
-      Message inner = WriteGraph(graph, PortsOf(std::span(graph.inputs).first(graph.inputs.size() - node.captures)),
-                                 PortsOf(graph.outputs()));
+      Message inner = WriteGraph(graph, PortsOf(graph.inputs, graph.declared_inputs),
+                                 PortsOf(graph.outputs(), graph.declared_outputs));
       message.Nest(5, Message().Text(1, body.attribute).Int(20, 5).Nest(6, inner.Text(2, body.attribute)));
     }
     return message;

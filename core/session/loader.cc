@@ -60,14 +60,6 @@ size_t WeightBytes(const Graph& graph) {
   return bytes;
 }
 
-void DeclareIfUndeclared(Port& output, const ValueInfo& info) {
-  if (output.type.kind != DeclaredType::kUndeclared || info.type == DataType::kUnknown) return;
-  output.type = {DeclaredType::kTensor, info.type};
-  if (!info.shape) return;
-  auto& axes = output.type.shape.emplace();
-  for (const Dim& dim : *info.shape) axes.push_back({dim.known() ? std::optional(dim.value()) : std::nullopt});
-}
-
 void Transform(const SessionOptions& options, const Context& context, Loaded& loaded, Graph& graph) {
   Registry registry;
   for (const auto& [name, implementation] : options.custom_operators) {
@@ -112,8 +104,10 @@ Loaded Load(Env& env, const ModelSource& source, const SessionOptions& options, 
       for (size_t i = 0; i < graph.inputs.size(); ++i) FixFreeAxes(options, signature.inputs[i], *graph.inputs[i]);
       if (after_reading != nullptr) after_reading(graph);
       Transform(options, context, loaded, graph);
-      for (size_t i = 0; i < graph.outputs().size(); ++i)
-        DeclareIfUndeclared(signature.outputs[i], graph.outputs()[i]->info);
+      for (size_t i = 0; i < graph.outputs().size(); ++i) {
+        DeclaredType& type = signature.outputs[i].type;
+        if (type.kind == DeclaredType::kUndeclared) type = Declare(graph.outputs()[i]->info);
+      }
     } catch (const Error& error) {
       // What would be a caller's mistake in a run is the model's own here.
       if (error.code() == ErrorCode::kInvalidArgument) throw Error(ErrorCode::kInvalidGraph, error.message());

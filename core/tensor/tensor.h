@@ -55,6 +55,8 @@ class Tensor {
   size_t bytes() const { return size_ * SizeOf(type_); }
   // Row-major and without gaps.
   bool dense() const { return dense_; }
+  // False only for a table that is mapped from a file, which nothing but Gather gets to see.
+  bool aligned() const { return reinterpret_cast<uintptr_t>(data_) % std::min<size_t>(SizeOf(type_), 8) == 0; }
   const Buffer& buffer() const { return *buffer_; }
 
   // These count a negative axis from the end.

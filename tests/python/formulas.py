@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 from onnx import helper
-from support import build_model, describe
 
 import ortolan
+from support import build_model, describe
 
 
 class Wire:

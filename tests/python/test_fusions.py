@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 import pytest
-from formulas import Formula, steps_of
-from support import assert_same, load, randn, reference
 
 import ortolan
+from formulas import Formula, steps_of
+from support import assert_same, load, randn, reference
 
 ROOT2, TANH_SCALE = math.sqrt(2), math.sqrt(2 / math.pi)
 

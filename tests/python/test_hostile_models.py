@@ -1,14 +1,15 @@
 """Models that lie or go past a limit are refused with the reason, and damaged ones never crash the process."""
 
+import itertools
 import random
 
 import numpy as np
 import pytest
-from formulas import Formula, steps_of
 from onnx import TensorProto, helper, numpy_helper
-from support import assert_same, build_model, describe, load, randn
 
 import ortolan
+from formulas import Formula, steps_of
+from support import assert_same, build_model, describe, load, randn
 
 X = randn(2, 3)
 
@@ -126,9 +127,8 @@ def test_large_graph(count, shape):
         nodes.append(helper.make_node("Min", names[1:], ["y"]))
         expected = np.minimum(X, X * np.float32(count - 1))
     else:
-        nodes = [helper.make_node("Neg", [source], [name]) for source, name in zip(names, names[1:], strict=False)][
-            ::-1
-        ]
+        nodes = [helper.make_node("Neg", [source], [name]) for source, name in itertools.pairwise(names)]
+        nodes.reverse()
         nodes.append(helper.make_node("Relu", [names[-1] if shape == "chain" else "x"], ["y"]))
         expected = np.maximum(X, 0)
     assert_same(load(unary_model(nodes)).run(None, {"x": X}), [expected])

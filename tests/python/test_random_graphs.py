@@ -3,12 +3,12 @@
 import math
 
 import numpy as np
-from formulas import Formula
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import assert_same, load, randn
 
 import ortolan
+from formulas import Formula
+from support import assert_same, load, randn
 
 WIDTH = 4
 

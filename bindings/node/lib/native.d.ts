@@ -25,6 +25,7 @@ export interface LoadRequest {
   model: string | Uint8Array;
   externalData: [location: string, pathOrBytes: string | Uint8Array][];
   dataFolder?: string;
+  mapWeights: boolean;
   threads: number;
   optimization: number;
   providers: string[];

@@ -94,7 +94,8 @@ function readSessionOptions(given = {}) {
   const options = record(given, "the session's options");
   const prefix = options.profileFilePrefix ?? "onnxruntime_profile_";
   if (typeof prefix !== "string") throw mustBe("profileFilePrefix", "a string", prefix);
-  const dataFolder = readConfig(options.extra ?? {}).get("session.model_external_initializers_file_folder_path");
+  const config = readConfig(options.extra ?? {});
+  const dataFolder = config.get("session.model_external_initializers_file_folder_path");
   const sizes = Object.entries(record(options.freeDimensionOverrides ?? {}, "freeDimensionOverrides"));
   const externalData = list(options.externalData ?? [], "externalData");
   return {
@@ -105,6 +106,7 @@ function readSessionOptions(given = {}) {
     externalData: externalData.map((entry, i) => toExternalData(entry, `externalData[${i}]`)),
     settings: {
       dataFolder: dataFolder === undefined ? undefined : toPath(dataFolder, "the folder of external data"),
+      mapWeights: Number(config.get("ortolan.map_weights")) === 1,
       threads: count(options.intraOpNumThreads ?? 0, "intraOpNumThreads", MAX_INT32),
       optimization: optimization(options.graphOptimizationLevel ?? "all"),
       providers: list(options.executionProviders ?? [], "executionProviders").map(provider),

@@ -85,6 +85,7 @@ class LoadJob final : public Job {
     if (const Napi::Value folder = request.Get("dataFolder"); folder.IsString()) {
       source_.data_folder = ReadString(folder);
     }
+    source_.map_weights = request.Get("mapWeights").ToBoolean();
     for (const auto& [location, data] : ReadEntries(request.Get("externalData"))) {
       if (data.IsString()) {
         data_files_[location] = ReadString(data);

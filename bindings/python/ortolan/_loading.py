@@ -77,6 +77,7 @@ class Request:
         self.model = os.fsencode(source) if isinstance(source, str) else np.frombuffer(source, np.uint8)
         folder = options._config.get(DATA_FOLDER_KEY)
         self.data_folder = os.fsencode(folder) if folder else None
+        self.map_weights = options._config.get("ortolan.map_weights") == "1"
         self.external_data = options._external_data
         self.initializers = options._initializers
         # To onnxruntime, as here, a negative number is the default.

@@ -21,6 +21,7 @@ ModelSource ReadSource(nb::handle request, Lenders& lenders) {
   } else {
     source.path = ToText(model);
   }
+  source.map_weights = nb::cast<bool>(request.attr("map_weights"));
   if (const nb::object folder = request.attr("data_folder"); !folder.is_none()) source.data_folder = ToText(folder);
   for (const auto [location, data] : DictAt(request, "external_data")) {
     source.external_data[ToText(location)] = BorrowBytes(data, lenders);

@@ -1,6 +1,7 @@
 #include "base/file.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -58,6 +59,14 @@ void File::Read(uint64_t offset, std::span<std::byte> destination) const {
     offset += count;
     destination = destination.subspan(count);
   }
+}
+
+std::shared_ptr<const std::byte> File::Map(uint64_t offset, size_t length) const {
+  const size_t before = offset % sysconf(_SC_PAGESIZE), size = before + length;
+  void* pages =
+      mmap(nullptr, size, PROT_READ, MAP_SHARED, static_cast<int>(handle_), static_cast<off_t>(offset - before));
+  if (pages == MAP_FAILED) return nullptr;
+  return {static_cast<const std::byte*>(pages) + before, [=](const std::byte*) { munmap(pages, size); }};
 }
 
 std::optional<std::string> ResolvePath(const std::string& path) {

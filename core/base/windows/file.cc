@@ -71,6 +71,18 @@ void File::Read(uint64_t offset, std::span<std::byte> destination) const {
   }
 }
 
+std::shared_ptr<const std::byte> File::Map(uint64_t offset, size_t length) const {
+  constexpr uint64_t kGranularity = 64 << 10;
+  const uint64_t start = offset / kGranularity * kGranularity;
+  const HANDLE mapping = CreateFileMappingW(reinterpret_cast<HANDLE>(handle_), nullptr, PAGE_READONLY, 0, 0, nullptr);
+  if (mapping == nullptr) return nullptr;
+  void* view = MapViewOfFile(mapping, FILE_MAP_READ, static_cast<DWORD>(start >> 32), static_cast<DWORD>(start),
+                             offset - start + length);
+  CloseHandle(mapping);
+  if (view == nullptr) return nullptr;
+  return {static_cast<const std::byte*>(view) + (offset - start), [=](const std::byte*) { UnmapViewOfFile(view); }};
+}
+
 std::optional<std::string> ResolvePath(const std::string& path) {
   if (path.find('\0') != std::string::npos) return std::nullopt;
   const HANDLE handle = Open(path, 0, FILE_FLAG_BACKUP_SEMANTICS);

@@ -45,7 +45,7 @@ struct Gather {
     const Tensor& x = call.In(0);
     const int64_t along = NormalizeAxis(axis, x.rank()), size = x.dim(along);
     // One index, such as that of the keys among packed heads, needs only a view.
-    if (call.In(1).size() == 1) {
+    if (call.In(1).size() == 1 && x.aligned()) {
       const int64_t position = Position(ToInteger(call.In(1)), size, call.Name(0));
       return call.Set(0, x.Sliced(along, position, 1).ViewAs(call.OutShape(0)));
     }
