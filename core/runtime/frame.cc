@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "base/error.h"
+#include "base/prefetch.h"
 #include "ops/common/invoker.h"
 
 namespace ortolan {
@@ -49,21 +50,28 @@ class Frame::BodyFrame final : public Subgraph {
   Profile* profile_ = nullptr;
 };
 
-// A step, tied to one frame's slots.
+// A step, tied to one frame's slots. A large model's weights push all else out of the caches, so a stage holds in
+// itself what a run reads of it: stages lie in a row, and can be fetched ahead.
 class Frame::Stage final : public Call::Site {
  public:
   Stage(const Program::Step& step, std::vector<Value>& slots)
-      : step_(step), invoker_(step.record->traits, *step.operation, step.promised), bodies_(step.bodies.size()) {
+      : step_(step),
+        invoker_(step.record->traits, *step.operation, step.promised),
+        own_inputs_(step.inputs.size() - step.captures),
+        bodies_(step.bodies.size()) {
     const auto value_in = [&](int32_t slot) { return slot == Program::kNoSlot ? nullptr : &slots[slot]; };
     for (const auto [slot, dies] : step.inputs) inputs_.push_back({value_in(slot), dies});
-    for (const auto [slot, escapes] : step.outputs) outputs_.push_back({value_in(slot)});
+    for (const auto [slot, escapes] : step.outputs) {
+      outputs_.push_back({value_in(slot)});
+      escapes_.push_back(escapes);
+    }
+    for (const int32_t slot : step.released) released_.push_back(&slots[slot]);
   }
 
   void Run(const Context& context, Profile* profile) {
     context_ = &context;
     profile_ = profile;
-    for (size_t i = 0; i < outputs_.size(); ++i)
-      outputs_[i].memory = step_.outputs[i].escapes ? &Heap() : &context.memory();
+    for (size_t i = 0; i < outputs_.size(); ++i) outputs_[i].memory = escapes_[i] ? &Heap() : &context.memory();
     try {
       if (!invoker_.Invoke(context, OwnInputs(), outputs_, *this)) RunFallback();
     } catch (...) {
@@ -81,7 +89,15 @@ class Frame::Stage final : public Call::Site {
     if (profile.events.size() < Profile::kMaxEvents) profile.events.push_back(std::move(event));
   }
 
-  const Program::Step& step() const { return step_; }
+  void Release() {
+    for (Value* value : released_) value->Clear();
+  }
+
+  // Asks for what a run reads outside the stage.
+  void PrefetchOperands() const {
+    invoker_.Prefetch();
+    for (const Call::Input& input : inputs_) Prefetch(input.value, input.value != nullptr ? 1 : 0);
+  }
 
   std::string_view InputName(size_t input) const override {
     return input < step_.input_names.size() ? std::string_view(step_.input_names[input]) : "";
@@ -97,18 +113,21 @@ class Frame::Stage final : public Call::Site {
   }
 
  private:
-  std::span<const Call::Input> OwnInputs() const { return {inputs_.data(), inputs_.size() - step_.captures}; }
+  std::span<const Call::Input> OwnInputs() const { return {inputs_.data(), own_inputs_}; }
 
   void RunFallback() {
     Require(step_.fallback != nullptr, "its inputs do not fit together");
     if (fallback_ == nullptr) fallback_ = std::make_unique<Frame>(*step_.fallback);
-    fallback_->Run(*context_, profile_, {}, inputs_, {outputs_.front().value, 1});
+    fallback_->Run(*context_, profile_, {}, inputs_, {outputs_[0].value, 1});
   }
 
   const Program::Step& step_;
   Invoker invoker_;
-  std::vector<Call::Input> inputs_;
-  std::vector<Call::Output> outputs_;
+  size_t own_inputs_;
+  SmallVector<Call::Input, 4> inputs_;
+  SmallVector<Call::Output, 1> outputs_;
+  SmallVector<bool, 8> escapes_;
+  SmallVector<Value*, 4> released_;
   std::vector<std::unique_ptr<BodyFrame>> bodies_;
   std::unique_ptr<Frame> fallback_;
   const Context* context_ = nullptr;
@@ -135,13 +154,21 @@ void Frame::Run(const Context& context, Profile* profile, std::span<Value> input
       slots_[slot] = *captures[i - inputs.size()].value;
     }
   }
+  constexpr size_t kFewestStagesOfLargeModel = 64;
+  const Stage* const prefetch_end =
+      stages_.data() + (stages_.size() < kFewestStagesOfLargeModel ? 0 : stages_.size() - 2);
   for (Stage& stage : stages_) {
+    if (&stage < prefetch_end) {
+      Prefetch(&stage + 1, 2);
+      stage.PrefetchOperands();
+      (&stage + 1)->PrefetchOperands();
+    }
     if (profile == nullptr) {
       stage.Run(context, nullptr);
     } else {
       stage.RunProfiled(context, *profile);
     }
-    for (const int32_t slot : stage.step().released) slots_[slot].Clear();
+    stage.Release();
     context.CheckStop();
   }
   for (size_t i = 0; i < outputs.size(); ++i) {

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/integer.h"
+#include "base/prefetch.h"
 #include "graph/shapes.h"
 #include "ops/common/tensors.h"
 
@@ -53,6 +54,13 @@ bool Invoker::Invoke(const Context& context, std::span<const Call::Input> inputs
   }
   Finish(context, outputs);
   return true;
+}
+
+void Invoker::Prefetch() const {
+  ortolan::Prefetch(&operation_);
+  ortolan::Prefetch(signature_.data(), signature_.size());
+  ortolan::Prefetch(results_.data(), results_.size());
+  ortolan::Prefetch(promised_.data(), promised_.size());
 }
 
 void Invoker::MakeDense(const Context& context, std::span<const Call::Input> inputs, const Call::Site& site) const {

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <vector>
 
 #include "graph/call.h"
 #include "graph/operator.h"
@@ -24,6 +23,9 @@ class Invoker {
   bool Invoke(const Context& context, std::span<const Call::Input> inputs, std::span<Call::Output> outputs,
               Call::Site& site);
 
+  // Asks for the memory that Invoke will read outside the invoker.
+  void Prefetch() const;
+
  private:
   struct Result {
     DataType type;
@@ -42,9 +44,9 @@ class Invoker {
   const Operation& operation_;
   std::span<const ValueInfo> promised_;
 
-  std::vector<int64_t> signature_;
+  SmallVector<int64_t, 16> signature_;
   uint64_t inspected_ = 0;
-  std::vector<Result> results_;
+  SmallVector<Result, 1> results_;
   enum class Plan : uint8_t { kNone, kRun, kRunWidened, kAllEmpty, kGuardFailed } plan_ = Plan::kNone;
 };
 
