@@ -9,7 +9,6 @@ bandwidth as limits.cc measures it. Short caches fit in the processor's own, and
 import argparse
 import itertools
 import os
-import statistics
 import time
 from typing import Any
 
@@ -39,14 +38,14 @@ def attention_model(heads: int) -> bytes:
 
 
 def generate(session: Any, token: Any, cache: Any) -> tuple[float, Any]:
-    """The seconds that a step takes once the first two have settled the cache, and the last result."""
+    """The best time of a step, as limits.cc takes its best, once two have settled the cache; and the last result."""
     keys, values, times = cache, cache, []
     for _ in range(2 + STEPS):
         feeds = {"query": token, "key": token, "value": token, "past_key": keys, "past_value": values}
         start = time.perf_counter()
         result, keys, values = session.run(None, feeds)
         times.append(time.perf_counter() - start)
-    return statistics.median(times[2:]), result
+    return min(times[2:]), result
 
 
 def main() -> None:

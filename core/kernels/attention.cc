@@ -165,14 +165,16 @@ class Attention {
   }
 
   void DivideKeys(const Scratch<float>& scratch) const {
+    // Few rows take as long as their keys take to read, so a short last tile must not count as a whole one.
+    const int64_t tile = few_rows_ ? kKeyTile / 4 : kKeyTile;
     SmallVector<int64_t, 32> tiles;
     int64_t all_tiles = 0;
     for (int64_t number = 0; number < tasks_; ++number) {
       const KeyRange keys = KeysOf(TaskAt(number));
-      tiles.push_back(std::max<int64_t>(1, CeilDivide(keys.end - keys.begin, kKeyTile)));
+      tiles.push_back(std::max<int64_t>(1, CeilDivide(keys.end - keys.begin, tile)));
       all_tiles += tiles.back();
     }
-    const double cycles = cycles_per_key_ * kKeyTile * static_cast<double>(all_tiles);
+    const double cycles = cycles_per_key_ * static_cast<double>(tile * all_tiles);
     int64_t workers = std::min(all_tiles, kWorkersPerThread * context_.threads());
     workers = static_cast<int64_t>(std::clamp(cycles / kLeastCyclesPerWorker, 1.0, static_cast<double>(workers)));
     if (workers > context_.threads()) workers -= workers % context_.threads();
@@ -187,7 +189,7 @@ class Attention {
           context_.CheckStop();
           const Task task = TaskAt(part.task);
           const auto [begin, end] = KeysOf(task);
-          Compute(task, {begin + part.first_tile * kKeyTile, std::min(end, begin + part.end_tile * kKeyTile)},
+          Compute(task, {begin + part.first_tile * tile, std::min(end, begin + part.end_tile * tile)},
                   part.whole() ? nullptr : slots.data() + part.slot * slot_size, scratch.data(chunk.thread));
           // The last to arrive merges, so nobody waits.
           if (!part.whole() && ++std::atomic_ref(arrivals[part.first_slot]) == part.slots) {

@@ -28,6 +28,14 @@ struct Stream {
     return piece.Read(row);
   }
 
+  // Asks for the rows that no load comes early enough to ask for.
+  void Start(KeyRange keys) const {
+    const int64_t end = Min(keys.end, keys.begin + (kFloatsAhead + columns) / (columns + 1));
+    for (int64_t row = keys.begin; row < end; ++row) {
+      for (int64_t at = 0; at < columns; at += 16) __builtin_prefetch(data + row * stride + at);
+    }
+  }
+
   const float* data;
   int64_t stride, columns, ahead;
 };
@@ -182,6 +190,10 @@ int64_t ScratchFloats(const AttentionProblem& problem, int64_t rows) {
 }
 
 void AttendRows(const Context& context, const AttentionProblem& problem, const AttentionBlock& block, float* scratch) {
+  const Stream key(block.key, problem.key.row_stride, problem.head_size);
+  const Stream value(block.value, problem.value.row_stride, problem.value_size);
+  key.Start(block.keys);
+  value.Start(block.keys);
   RowState states[kMostRows];
   for (int64_t row = 0; row < block.row_count; ++row) {
     RowState& state = states[row];
@@ -195,8 +207,6 @@ void AttendRows(const Context& context, const AttentionProblem& problem, const A
     }
     for (int64_t at = 0; at < problem.value_size; at += kLanes) Store(state.output + at, Vec{});
   }
-  const Stream key(block.key, problem.key.row_stride, problem.head_size);
-  const Stream value(block.value, problem.value.row_stride, problem.value_size);
   for (int64_t tile = block.keys.begin, count = 1; tile < block.keys.end; tile += kKeyTile, ++count) {
     if (count % 16 == 0) context.CheckStop();
     TakeKeys(problem, block, key, value, states, tile, Min(kKeyTile, block.keys.end - tile));
