@@ -48,7 +48,7 @@ class Printer {
     for (const Edge* edge : edges) {
       if (!text.empty()) text += ", ";
       if (edge == nullptr) {
-        text += "-";
+        text += '-';
       } else if (edge->constant) {
         Print(text, edge->constant);
       } else {

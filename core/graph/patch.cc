@@ -155,11 +155,8 @@ std::optional<Graph::Place> Patch::Apply(Graph& graph) {
   if (keeps_fallback_ || (root_.fallback != nullptr && !absorbed_.empty()))
     AttachFallback(nodes_.back(), root_, absorbed_);
 
-  auto first = std::next(root_.place);
-  for (Node& node : nodes_) {
-    const auto place = graph.Insert(root_.place, std::move(node));
-    if (&node == &nodes_.front()) first = place;
-  }
+  for (Node& node : nodes_) graph.Insert(root_.place, std::move(node));
+  const auto first = nodes_.empty() ? std::next(root_.place) : std::prev(root_.place, std::ssize(nodes_));
   for (size_t output = 0; output < OutputCount(); ++output) {
     if (Wants(output)) Graph::Forward(*root_.outputs[output], *replacements_[output].edge());
   }

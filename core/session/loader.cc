@@ -40,23 +40,20 @@ void FixFreeAxes(const SessionOptions& options, Port& input, Edge& edge) {
   }
 }
 
-void CollectWeights(const Graph& graph, std::unordered_set<const Buffer*>& weights) {
+size_t WeightBytes(const Graph& graph, std::unordered_set<const Buffer*>& counted) {
+  size_t bytes = 0;
+  const auto count = [&](const Tensor& tensor) {
+    if (counted.insert(&tensor.buffer()).second) bytes += tensor.buffer().capacity();
+  };
   for (const Node& node : graph.nodes) {
     for (const Edge* edge : node.inputs) {
-      if (edge != nullptr && edge->constant) weights.insert(&edge->constant.buffer());
+      if (edge != nullptr && edge->constant) count(edge->constant);
     }
     for (const Attribute& attribute : node.attributes.all()) {
-      if (const auto* tensor = std::get_if<Tensor>(&attribute.data)) weights.insert(&tensor->buffer());
+      if (const auto* tensor = std::get_if<Tensor>(&attribute.data)) count(*tensor);
     }
-    for (const Body& body : node.bodies) CollectWeights(*body.graph, weights);
+    for (const Body& body : node.bodies) bytes += WeightBytes(*body.graph, counted);
   }
-}
-
-size_t WeightBytes(const Graph& graph) {
-  std::unordered_set<const Buffer*> weights;
-  CollectWeights(graph, weights);
-  size_t bytes = 0;
-  for (const Buffer* buffer : weights) bytes += buffer->capacity();
   return bytes;
 }
 
@@ -66,7 +63,8 @@ void Transform(const SessionOptions& options, const Context& context, Loaded& lo
     registry.Add(loaded.custom_records.emplace_back(name, implementation));
   }
   CheckSupport(graph, registry);
-  loaded.weight_bytes = WeightBytes(graph);
+  std::unordered_set<const Buffer*> counted;
+  loaded.weight_bytes = WeightBytes(graph, counted);
 
   const Optimization level = options.optimization;
   Sweeper sweeper(registry, context,

@@ -1,6 +1,7 @@
 #include "tensor/convert.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <limits>
 
@@ -17,7 +18,7 @@ To Cast(From value) {
     if (std::is_same_v<To, uint64_t> && value >= 0x1p63 && value < 0x1p64) return static_cast<To>(value);
     if (value >= 0x1p63) return std::numeric_limits<To>::max();
     if (value < -0x1p63) return std::numeric_limits<To>::min();
-    return value == value ? static_cast<To>(static_cast<int64_t>(value)) : 0;
+    return std::isnan(value) ? 0 : static_cast<To>(static_cast<int64_t>(value));
   } else {
     return static_cast<To>(value);
   }
@@ -114,9 +115,8 @@ T ToSingle(const Tensor& tensor) {
   return value;
 }
 
-const Tensor& Integers(const Tensor& tensor) {
+void RequireIntegers(const Tensor& tensor) {
   Require(IsInteger(tensor.type()) || tensor.type() == DataType::kBool, "needs integers, got {}", tensor);
-  return tensor;
 }
 
 }  // namespace
@@ -154,9 +154,18 @@ void Convert(DataType from, const void* source, DataType to, void* destination, 
   }
 }
 
-std::vector<int64_t> ToIntegers(const Tensor& tensor) { return ToVector<int64_t>(Integers(tensor)); }
+std::vector<int64_t> ToIntegers(const Tensor& tensor) {
+  RequireIntegers(tensor);
+  return ToVector<int64_t>(tensor);
+}
+
 std::vector<double> ToDoubles(const Tensor& tensor) { return ToVector<double>(tensor); }
-int64_t ToInteger(const Tensor& tensor) { return ToSingle<int64_t>(Integers(tensor)); }
+
+int64_t ToInteger(const Tensor& tensor) {
+  RequireIntegers(tensor);
+  return ToSingle<int64_t>(tensor);
+}
+
 double ToDouble(const Tensor& tensor) { return ToSingle<double>(tensor); }
 
 Tensor ScalarOfType(DataType type, double value) {
