@@ -19,7 +19,7 @@ OPERATOR_TESTS := tests/python/ops tests/python/test_fusions.py tests/python/tes
 
 # $(call build,FOLDER,CMAKE OPTIONS,TARGETS)
 define build
-cmake -S . -B build/$1 -G Ninja --log-level=WARNING --no-warn-unused-cli -DPython_EXECUTABLE=$(PYTHON) \
+cmake -S . -B build/$1 -G Ninja --log-level=WARNING -Wno-unused-cli -DPython_EXECUTABLE=$(PYTHON) \
   -DCMAKE_CXX_COMPILER_LAUNCHER=$(shell command -v ccache) -DCMAKE_EXPORT_COMPILE_COMMANDS=ON $2 >/dev/null
 cmake --build build/$1 -j $(JOBS) --target $3 -- --quiet
 endef
@@ -126,7 +126,7 @@ $(PYTHON):
 	touch $@
 
 node_modules/.package-lock.json: package-lock.json
-	npm ci --ignore-scripts --no-audit --no-fund
+	npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
 
 clean:
 	rm -rf build dist bindings/node/bin

@@ -28,12 +28,12 @@ COPIES_IN_MEMORY = 6
 def attention_model(heads: int) -> bytes:
     inputs, outputs = ["query", "key", "value", "", "", "", "past_key", "past_value"], ["y", "keys", "values"]
     node = helper.make_node("MultiHeadAttention", inputs, outputs, domain="com.microsoft", num_heads=heads)
-    ports = [
+    taken, given = [
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names if name]
         for names in (inputs, outputs)
     ]
     imports = [helper.make_opsetid("", 23), helper.make_opsetid("com.microsoft", 1)]
-    model = helper.make_model(helper.make_graph([node], "step", *ports), opset_imports=imports, ir_version=10)
+    model = helper.make_model(helper.make_graph([node], "step", taken, given), opset_imports=imports, ir_version=10)
     return bytes(model.SerializeToString())
 
 

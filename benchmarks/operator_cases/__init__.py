@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 class Case(NamedTuple):
     label: str
     op: str  # "Name", or "domain:Name".
-    inputs: Sequence[NDArray[Any] | None]
+    inputs: Sequence[Any]  # Arrays, or None for one that is left out.
     attributes: Mapping[str, Any] = {}
     constants: Sequence[int] = ()  # The inputs that are initializers.
     outputs: int = 1

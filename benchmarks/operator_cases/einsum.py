@@ -5,7 +5,7 @@ from operator_cases import Case, normal
 
 def cases(scale: int) -> Iterator[Case]:
     rows = 128 * scale
-    equations = {
+    equations: dict[str, list[tuple[int, ...]]] = {
         "bqhd,bkhd->bhqk": [(scale, 128, 12, 64)] * 2,
         "bqc,bchw->bqhw": [(scale, 100, 256), (scale, 256, 32, 32)],
         "bhwc,hkc->bhwk": [(12 * scale, 14, 14, 64), (14, 14, 64)],
