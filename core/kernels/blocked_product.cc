@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/integer.h"
+#include "kernels/half_kernels.h"
 
 namespace ortolan {
 namespace {
@@ -156,6 +157,40 @@ Upcoming FirstBlock(const Panels& panels, int threads, int thread) {
 }
 
 }  // namespace
+
+// Kernels widen a weight for each tile, which is free only while they wait for memory. More rows share a wide copy.
+bool PackedOperand::WidensFirst(int64_t panel) const {
+  constexpr int64_t kMostRows = 6 * kTileRows;
+  const PanelKernels& kernels = Layout().kernels();
+  return panels_.widened() &&
+         (rows_ > kMostRows || Layout().Columns(panel).size() <= kernels.widest_panel - kernels.lanes);
+}
+
+int64_t PackedOperand::ScratchBytes(int64_t depth) const {
+  return WidensFirst(Layout().panels() - 1) ? (depth + 1) * Layout().width() * kFloatBytes : 0;
+}
+
+Panel PackedOperand::Fetch(int64_t product, int64_t panel, IndexRange depth, std::byte* scratch) const {
+  if (!WidensFirst(panel)) return panels_.From(product, panel, depth.begin);
+  panels_.Widen(product, panel, depth, reinterpret_cast<float*>(scratch));
+  return {scratch, Layout().Columns(panel).size()};
+}
+
+PairedMatrix::PairedMatrix(const Context& context, const MatrixView& matrix, Isa isa)
+    : rows_(matrix.rows), columns_(CeilDivide(matrix.columns, 2)), pairs_(context, CheckedMultiply(rows_, columns_)) {
+  const auto pair = Kernels<HalfKernels>(isa).pair_columns;
+  const bool dense = matrix.column_stride == 1;
+  const Scratch<float> copy(context, dense ? 0 : CheckedMultiply(rows_, matrix.columns));
+  context.ParallelFor(rows_, 2 + static_cast<double>(columns_) / 3, [&](Chunk chunk) {
+    MatrixView block = Block(matrix, {chunk.begin, chunk.end}, {0, matrix.columns});
+    if (!dense) {
+      float* rows = copy.data() + chunk.begin * block.columns;
+      Kernels<PanelKernels>(isa).pack(block, rows, block.columns);
+      block = {rows, block.rows, block.columns, block.columns};
+    }
+    pair(block, pairs_.data() + chunk.begin * columns_, columns_);
+  });
+}
 
 void Multiply(const Context& context, const BlockedProduct& problem) {
   const PanelLayout& layout = problem.b.Layout();

@@ -41,22 +41,23 @@ class RightOperand {
 // Gives each product the matrix of the same index.
 class PackedOperand final : public RightOperand {
  public:
-  explicit PackedOperand(const Panels& panels) : panels_(panels) {}
+  // Each weight will be multiplied by `rows` numbers.
+  PackedOperand(const Panels& panels, int64_t rows) : panels_(panels), rows_(rows) {}
 
   const PanelLayout& Layout() const override { return panels_.layout(); }
   int64_t DepthLimit() const override { return kMostBlockDepth; }
-  int64_t ScratchBytes(int64_t /*depth*/) const override { return 0; }
-
-  Panel Fetch(int64_t product, int64_t panel, IndexRange depth, std::byte* /*scratch*/) const override {
-    return {panels_.Row(product, panel, depth.begin), Layout().Columns(panel).size()};
-  }
+  int64_t ScratchBytes(int64_t depth) const override;
+  Panel Fetch(int64_t product, int64_t panel, IndexRange depth, std::byte* scratch) const override;
 
   Upcoming Peek(int64_t product, int64_t panel, IndexRange depth) const override {
     return panels_.Rows(product, panel, depth);
   }
 
  private:
+  bool WidensFirst(int64_t panel) const;
+
   const Panels& panels_;
+  int64_t rows_;
 };
 
 // Where a product's results go, in elements after `c` and after the first bias.
@@ -76,5 +77,21 @@ struct BlockedProduct {
 };
 
 void Multiply(const Context& context, const BlockedProduct& problem);
+
+// Gemm, for the first matrix of `b`.
+void Multiply(const Context& context, const MatrixView& a, const Panels& b, float* c, int64_t c_stride,
+              const Epilogue& epilogue, const Panels* next = nullptr);
+
+// A left-hand side for Storage::kBfloat16Pairs.
+class PairedMatrix {
+ public:
+  PairedMatrix(const Context& context, const MatrixView& matrix, Isa isa);
+
+  MatrixView view() const { return {pairs_.data(), rows_, columns_, columns_}; }
+
+ private:
+  int64_t rows_, columns_;
+  Scratch<float> pairs_;
+};
 
 }  // namespace ortolan

@@ -8,7 +8,8 @@
 namespace ortolan {
 
 PackedFilter::PackedFilter(const Context& context, const float* weights, int64_t output_channels,
-                           int64_t input_channels, int64_t groups, const Window& window, Isa isa)
+                           int64_t input_channels, int64_t groups, const Window& window, Isa isa,
+                           FilterPrecision precision)
     : input_channels_(input_channels), output_channels_(output_channels) {
   Require(groups > 0 && input_channels % groups == 0 && output_channels % groups == 0,
           "{} input and {} output channels do not divide into {} groups", input_channels, output_channels, groups);
@@ -16,8 +17,11 @@ PackedFilter::PackedFilter(const Context& context, const float* weights, int64_t
                          Volume(window, &WindowAxis::kernel)};
   size_ = CheckedMultiply(CheckedMultiply(output_channels, filter.inputs), filter.taps);
   method_ = PackDepthwise(filter, isa);
-  if (method_ == nullptr) method_ = PackWinograd(context, filter, window, isa);
-  if (method_ == nullptr) method_ = PackDirect(context, filter, isa);
+  if (method_ == nullptr) method_ = PackWinograd(context, filter, window, isa, precision);
+  if (method_ != nullptr) return;
+  const Storage storage = ChooseStorage(context, {weights, static_cast<size_t>(size_)}, filter.inputs, filter.outputs,
+                                        precision.precision, isa);
+  method_ = PackDirect(context, filter, isa, storage);
 }
 
 void Convolve(const Context& context, const float* x, int64_t batch, const Window& window, const PackedFilter& filter,

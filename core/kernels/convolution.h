@@ -11,13 +11,18 @@ namespace ortolan {
 
 class ConvolutionMethod;
 
+struct FilterPrecision {
+  Precision precision = Precision::kFloat32;
+  bool narrow = false;  // Whether the model has the weights in 16 bits, and so wants them to take little memory.
+};
+
 // Weights, rearranged for the algorithm that suits them. It owns its memory, and copies share it.
 class PackedFilter {
  public:
   // `weights` is dense [output_channels, input_channels / groups, depth, height, width]. Of `window`, the kernel,
   // stride and dilation are binding; its sizes are a hint of what is to come, and 0 where nothing is known.
   PackedFilter(const Context& context, const float* weights, int64_t output_channels, int64_t input_channels,
-               int64_t groups, const Window& window, Isa isa = ActiveIsa());
+               int64_t groups, const Window& window, Isa isa = ActiveIsa(), FilterPrecision precision = {});
 
   int64_t input_channels() const { return input_channels_; }
   int64_t output_channels() const { return output_channels_; }

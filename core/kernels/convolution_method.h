@@ -5,7 +5,7 @@
 
 #include "base/context.h"
 #include "base/cpu.h"
-#include "kernels/gemm.h"
+#include "kernels/convolution.h"
 #include "kernels/window.h"
 
 namespace ortolan {
@@ -42,12 +42,13 @@ class ConvolutionMethod {
 };
 
 // For any filter: a matrix product for each group, which reads the windows where they lie in the image.
-std::unique_ptr<ConvolutionMethod> PackDirect(const Context& context, const Filter& filter, Isa isa);
+std::unique_ptr<ConvolutionMethod> PackDirect(const Context& context, const Filter& filter, Isa isa,
+                                              Storage storage = Storage::kFloat32);
 
 // For dense 3 by 3 filters, with a half or a quarter of the multiplications but larger weights. Null where that does
 // not pay for images of the size that `window` foretells.
 std::unique_ptr<ConvolutionMethod> PackWinograd(const Context& context, const Filter& filter, const Window& window,
-                                                Isa isa);
+                                                Isa isa, FilterPrecision precision);
 
 // For depthwise filters, and others whose groups are narrower than a vector. Null for the rest.
 std::unique_ptr<ConvolutionMethod> PackDepthwise(const Filter& filter, Isa isa);

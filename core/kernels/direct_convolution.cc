@@ -9,15 +9,22 @@ namespace {
 
 constexpr float kZeros[kMostBlockDepth] = {};
 
+bool IsPointwise(const Window& window) {
+  return std::ranges::all_of(window.axes, [](const WindowAxis& axis) {
+    return axis.kernel == 1 && axis.stride == 1 && axis.pad_before == 0 && axis.input == axis.output;
+  });
+}
+
 // The matrix that has a row for each output pixel, with all that its window covers. It is never written out: a table
 // points to each tap's channels, or to zeros.
 class WindowRows final : public LeftOperand {
  public:
   WindowRows(const ConvolutionProblem& problem, int64_t groups, int64_t inputs)
-      : x_(problem.x), window_(problem.window), inputs_(inputs), channels_(groups * inputs) {
-    pointwise_ = std::ranges::all_of(window_.axes, [](const WindowAxis& axis) {
-      return axis.kernel == 1 && axis.stride == 1 && axis.pad_before == 0 && axis.input == axis.output;
-    });
+      : x_(problem.x),
+        window_(problem.window),
+        inputs_(inputs),
+        channels_(groups * inputs),
+        pointwise_(IsPointwise(window_)) {
     // Runs of a few channels would be all overhead, so neighbouring taps share one.
     constexpr int64_t kShortRun = 32;
     const WindowAxis& width = window_.axes[2];
@@ -92,49 +99,79 @@ class WindowRows final : public LeftOperand {
   const float* x_;
   const Window& window_;
   int64_t inputs_, channels_;
-  int64_t taps_per_run_ = 1;
   bool pointwise_;
+  int64_t taps_per_run_ = 1;
 };
+
+// The rows of the matrices go by tap and then by channel, which is the other way round in the filter. A tap may have
+// more rows than the filter has channels, and those are zero.
+void PackFloats(const Context& context, const Filter& filter, int64_t tap_rows, Panels& panels) {
+  constexpr int64_t kRows = 128;
+  const PanelLayout& layout = panels.layout();
+  const int64_t depth = filter.taps * filter.inputs;
+  if (tap_rows > filter.inputs) std::fill(panels.Row(0, 0, 0), panels.Row(filter.groups, 0, 0), 0.0F);
+  ForEachBlock(context, layout, filter.groups, depth, kRows, [&](int64_t group, int64_t panel, IndexRange rows) {
+    const MatrixView matrix = {filter.weights + group * filter.outputs * depth, depth, filter.outputs, 1, depth};
+    const MatrixView block = Block(matrix, rows, layout.Columns(panel));
+    if (filter.taps == 1) return layout.kernels().pack(block, panels.Row(group, panel, rows.begin), block.columns);
+    alignas(kAlignment) float buffer[kRows][PanelKernels::kMostColumns];
+    layout.kernels().pack(block, buffer[0], PanelKernels::kMostColumns);
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      std::copy_n(buffer[row - rows.begin], block.columns,
+                  panels.Row(group, panel, row % filter.taps * tap_rows + row / filter.taps));
+    }
+  });
+}
 
 class Direct final : public ConvolutionMethod {
  public:
-  // The rows of the matrices go by tap and then by channel, which is the other way round in the filter.
-  Direct(const Context& context, const Filter& filter, Isa isa)
-      : inputs_(filter.inputs), panels_(filter.groups, CheckedMultiply(filter.taps, inputs_), filter.outputs, isa) {
-    constexpr int64_t kRows = 128;
-    const PanelLayout& layout = panels_.layout();
-    const int64_t depth = panels_.depth();
-    ForEachBlock(context, layout, filter.groups, depth, kRows, [&](int64_t group, int64_t panel, IndexRange rows) {
-      const MatrixView matrix = {filter.weights + group * filter.outputs * depth, depth, filter.outputs, 1, depth};
-      const MatrixView block = Block(matrix, rows, layout.Columns(panel));
-      if (filter.taps == 1) return layout.kernels().pack(block, panels_.Row(group, panel, rows.begin), block.columns);
-      alignas(kAlignment) float buffer[kRows][PanelKernels::kMostColumns];
-      layout.kernels().pack(block, buffer[0], PanelKernels::kMostColumns);
-      for (int64_t row = rows.begin; row < rows.end; ++row) {
-        std::copy_n(buffer[row - rows.begin], block.columns,
-                    panels_.Row(group, panel, row % filter.taps * inputs_ + row / filter.taps));
-      }
-    });
+  Direct(const Context& context, const Filter& filter, Isa isa, Storage storage)
+      : inputs_(filter.inputs),
+        tap_rows_(storage == Storage::kBfloat16Pairs ? RoundUp(inputs_, 2) : inputs_),
+        panels_(filter.groups, CheckedMultiply(filter.taps, tap_rows_), filter.outputs, isa, storage) {
+    if (storage == Storage::kFloat32) {
+      PackFloats(context, filter, tap_rows_, panels_);
+      return;
+    }
+    Panels floats(filter.groups, panels_.matrix_depth(), filter.outputs, isa, Storage::kFloat32, context);
+    PackFloats(context, filter, tap_rows_, floats);
+    ForEachBlock(context, floats.layout(), filter.groups, floats.depth(), 128,
+                 [&](int64_t group, int64_t panel, IndexRange rows) {
+                   panels_.Write(group, panel, rows, floats.Row(group, panel, rows.begin));
+                 });
   }
 
   void Run(const Context& context, const ConvolutionProblem& problem) const override {
     const int64_t groups = panels_.matrices(), outputs = panels_.layout().columns();
     if (outputs == 0) return;
-    Multiply(context,
-             {groups, problem.batch * Volume(problem.window, &WindowAxis::output), panels_.depth(),
-              WindowRows(problem, groups, inputs_), PackedOperand(panels_), problem.y, groups * outputs,
-              [&](int64_t group) { return ResultOffsets{group * outputs, group * outputs}; }, problem.epilogue});
+    if (!panels_.paired()) return RunOn(context, problem, inputs_);
+    const int64_t pixels = problem.batch * Volume(problem.window, &WindowAxis::input);
+    const MatrixView x = {problem.x, pixels * groups, inputs_, inputs_};
+    if (groups == 1 && IsPointwise(problem.window)) {
+      return Multiply(context, x, panels_, problem.y, outputs, problem.epilogue);
+    }
+    const PairedMatrix pairs(context, x, panels_.layout().isa());
+    RunOn(context, {pairs.view().data, problem.batch, problem.window, problem.y, problem.epilogue}, tap_rows_ / 2);
   }
 
  private:
-  int64_t inputs_;
+  void RunOn(const Context& context, const ConvolutionProblem& problem, int64_t inputs) const {
+    const int64_t groups = panels_.matrices(), outputs = panels_.layout().columns();
+    const int64_t pixels = problem.batch * Volume(problem.window, &WindowAxis::output);
+    Multiply(context,
+             {groups, pixels, panels_.depth(), WindowRows(problem, groups, inputs), PackedOperand(panels_, pixels),
+              problem.y, groups * outputs,
+              [&](int64_t group) { return ResultOffsets{group * outputs, group * outputs}; }, problem.epilogue});
+  }
+
+  int64_t inputs_, tap_rows_;
   Panels panels_;
 };
 
 }  // namespace
 
-std::unique_ptr<ConvolutionMethod> PackDirect(const Context& context, const Filter& filter, Isa isa) {
-  return std::make_unique<Direct>(context, filter, isa);
+std::unique_ptr<ConvolutionMethod> PackDirect(const Context& context, const Filter& filter, Isa isa, Storage storage) {
+  return std::make_unique<Direct>(context, filter, isa, storage);
 }
 
 }  // namespace ortolan

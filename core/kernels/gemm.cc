@@ -4,6 +4,7 @@
 
 #include "base/integer.h"
 #include "kernels/blocked_product.h"
+#include "kernels/half_kernels.h"
 #include "kernels/vector_math.h"
 
 namespace ortolan {
@@ -45,6 +46,29 @@ class LeftMatrix final : public LeftOperand {
   const MatrixView& matrix_;
   std::span<const BatchOffsets> batch_;
   const PanelKernels& kernels_;
+};
+
+// Dense rows, rounded to pairs a block at a time.
+class PairingMatrix final : public LeftOperand {
+ public:
+  PairingMatrix(const MatrixView& matrix, Isa isa) : matrix_(matrix), kernels_(Kernels<HalfKernels>(isa)) {}
+
+  int64_t RunDepth() const override { return CeilDivide(matrix_.columns, 2); }
+  int64_t ScratchBytes(int64_t rows, int64_t depth) const override { return rows * Stride(depth) * kFloatBytes; }
+
+  LeftRows Fetch(int64_t /*product*/, IndexRange rows, IndexRange depth, std::byte* scratch) const override {
+    auto* pairs = reinterpret_cast<float*>(scratch);
+    const int64_t stride = Stride(depth.size());
+    kernels_.pair_columns(Block(matrix_, rows, {2 * depth.begin, std::min(2 * depth.end, matrix_.columns)}), pairs,
+                          stride);
+    return {pairs, stride};
+  }
+
+ private:
+  static int64_t Stride(int64_t depth) { return RoundUp(depth, PanelKernels::kMostLanes); }
+
+  const MatrixView& matrix_;
+  const HalfKernels& kernels_;
 };
 
 // Packed a block at a time, unless it is compact already or used too few times to repay that.
@@ -94,6 +118,15 @@ bool SuitsDotProducts(const MatrixView& a, const MatrixView& b) {
   return a.column_stride == 1 && b.row_stride == 1 && a.columns >= 128 && std::min(a.rows, b.columns) <= 2;
 }
 
+// For the result `at` elements into the output.
+float Finished(float sum, const Epilogue& epilogue, int64_t at, int64_t column, const VectorMath& math) {
+  float value = epilogue.scale * sum;
+  if (epilogue.bias != nullptr) value += epilogue.bias[column];
+  if (epilogue.residual != nullptr) value += epilogue.residual[at];
+  if (epilogue.activation.kind != Activation::kNone) math.activate(epilogue.activation, &value, &value, 1);
+  return value;
+}
+
 void MultiplyByDotProducts(const Context& context, const MatrixView& a, const MatrixView& b, float* c, int64_t c_stride,
                            std::span<const BatchOffsets> batch, const Epilogue& epilogue, Isa isa) {
   const auto& math = Kernels<VectorMath>(isa);
@@ -106,12 +139,36 @@ void MultiplyByDotProducts(const Context& context, const MatrixView& a, const Ma
       const int64_t row = by_rows ? result / b.columns : result % a.rows;
       const int64_t column = by_rows ? result % b.columns : result / a.rows;
       const int64_t at = offsets.c + row * c_stride + column;
-      float value = epilogue.scale * math.dot(a.data + offsets.a + row * a.row_stride,
-                                              b.data + offsets.b + column * b.column_stride, a.columns);
-      if (epilogue.bias != nullptr) value += epilogue.bias[column];
-      if (epilogue.residual != nullptr) value += epilogue.residual[at];
-      if (epilogue.activation.kind != Activation::kNone) math.activate(epilogue.activation, &value, &value, 1);
-      c[at] = value;
+      const float sum =
+          math.dot(a.data + offsets.a + row * a.row_stride, b.data + offsets.b + column * b.column_stride, a.columns);
+      c[at] = Finished(sum, epilogue, at, column, math);
+    }
+  });
+}
+
+// Whether `a` lies along its columns, which would fill vectors better than the rows of `b` do.
+bool SuitsTransposing(const MatrixView& a, const MatrixView& b) {
+  return a.row_stride == 1 && !HasDenseRows(a) && a.rows >= 32 && b.columns <= 8;
+}
+
+// Computes the transposed result from the transposed operands.
+void MultiplyTransposed(const Context& context, const MatrixView& a, const MatrixView& b, float* c, int64_t c_stride,
+                        std::span<const BatchOffsets> batch, const Epilogue& epilogue, Isa isa) {
+  const auto transposed = [](const MatrixView& m) {
+    return MatrixView{m.data, m.columns, m.rows, m.column_stride, m.row_stride};
+  };
+  const int64_t results = a.rows * b.columns;
+  const Scratch<float> sums(context, CheckedMultiply(std::ssize(batch), results));
+  const Scratch<BatchOffsets> swapped(context, std::ssize(batch));
+  for (int64_t i = 0; i < std::ssize(batch); ++i) swapped.data()[i] = {batch[i].b, batch[i].a, i * results};
+  Gemm(context, transposed(b), transposed(a), sums.data(), a.rows, {swapped.data(), batch.size()}, {}, isa);
+  const auto& math = Kernels<VectorMath>(isa);
+  context.ParallelFor(std::ssize(batch) * b.columns, 2 * static_cast<double>(a.rows), [&](Chunk chunk) {
+    for (int64_t item = chunk.begin; item < chunk.end; ++item) {
+      const int64_t column = item % b.columns;
+      for (int64_t row = 0, at = batch[item / b.columns].c + column; row < a.rows; ++row, at += c_stride) {
+        c[at] = Finished(sums.data()[item * a.rows + row], epilogue, at, column, math);
+      }
     }
   });
 }
@@ -142,12 +199,18 @@ void MultiplyBatch(const Context& context, const MatrixView& a, const RightOpera
                      [&](int64_t product) { return ResultOffsets{batch[product].c}; }, epilogue, next});
 }
 
+constexpr int64_t kPackingRows = 128;
+
 void Pack(const Context& context, const MatrixView& b, Panels& panels) {
-  constexpr int64_t kRows = 128;
   const PanelLayout& layout = panels.layout();
-  ForEachBlock(context, layout, 1, b.rows, kRows, [&](int64_t /*matrix*/, int64_t panel, IndexRange rows) {
+  ForEachBlock(context, layout, 1, b.rows, kPackingRows, [&](int64_t /*matrix*/, int64_t panel, IndexRange rows) {
     const MatrixView block = Block(b, rows, layout.Columns(panel));
-    layout.kernels().pack(block, panels.Row(0, panel, rows.begin), block.columns);
+    if (panels.storage() == Storage::kFloat32) {
+      return layout.kernels().pack(block, panels.Row(0, panel, rows.begin), block.columns);
+    }
+    alignas(kAlignment) float floats[kPackingRows * PanelKernels::kMostColumns];
+    layout.kernels().pack(block, floats, block.columns);
+    panels.Write(0, panel, rows, floats);
   });
 }
 
@@ -159,33 +222,58 @@ bool RepaysPackingOnce(const MatrixView& a, const MatrixView& b) {
 
 }  // namespace
 
-PackedMatrix::PackedMatrix(const Context& context, const MatrixView& b, Isa isa) {
-  const auto panels = std::make_shared<Panels>(1, b.rows, b.columns, isa);
+PackedMatrix::PackedMatrix(const Context& context, const MatrixView& b, Isa isa, Storage storage) {
+  const auto panels = std::make_shared<Panels>(1, b.rows, b.columns, isa, storage);
   Pack(context, b, *panels);
   panels_ = panels;
 }
 
-int64_t PackedMatrix::rows() const { return panels_->depth(); }
+PackedMatrix::PackedMatrix(const Context& context, const uint16_t* halves, int64_t rows, int64_t columns, Isa isa,
+                           Storage storage)
+    : panels_(std::make_shared<Panels>(1, rows, columns, isa, storage)) {
+  const PanelLayout& layout = panels_->layout();
+  ForEachBlock(context, layout, 1, rows, kPackingRows, [&](int64_t /*matrix*/, int64_t panel, IndexRange block) {
+    const IndexRange own = layout.Columns(panel);
+    for (int64_t row = block.begin; row < block.end; ++row) {
+      std::copy_n(halves + row * columns + own.begin, own.size(), panels_->Row<uint16_t>(0, panel, row));
+    }
+  });
+}
+
+int64_t PackedMatrix::rows() const { return panels_->matrix_depth(); }
 int64_t PackedMatrix::columns() const { return panels_->layout().columns(); }
+
+void Multiply(const Context& context, const MatrixView& a, const Panels& b, float* c, int64_t c_stride,
+              const Epilogue& epilogue, const Panels* next) {
+  const BatchOffsets only[1] = {};
+  const PackedOperand packed(b, a.rows);
+  if (!b.paired()) return MultiplyBatch(context, a, packed, c, c_stride, only, epilogue, next);
+
+  // Tasks that share rows would each round them. But a tall matrix has few such tasks, and its copy would leave the
+  // cache.
+  const Isa isa = b.layout().isa();
+  if (a.column_stride == 1 && a.columns > 0 && a.rows >= 2 * b.layout().columns()) {
+    return Multiply(context, {1, a.rows, b.depth(), PairingMatrix(a, isa), packed, c, c_stride,
+                              [](int64_t /*product*/) { return ResultOffsets{}; }, epilogue, next});
+  }
+  MultiplyBatch(context, PairedMatrix(context, a, isa).view(), packed, c, c_stride, only, epilogue, next);
+}
 
 void Gemm(const Context& context, const MatrixView& a, const PackedMatrix& b, float* c, int64_t c_stride,
           const Epilogue& epilogue, const PackedMatrix* next) {
   const Panels& panels = b.panels();
-  if (IsTiny(a, b.columns())) {
-    const auto packed = [&](int64_t panel, IndexRange columns) {
-      return Panel{panels.Row(0, panel, 0), columns.size()};
-    };
+  if (!panels.widened() && !panels.paired() && IsTiny(a, b.columns())) {
+    const auto packed = [&](int64_t panel, IndexRange /*columns*/) { return panels.From(0, panel, 0); };
     return MultiplyTiny(a, panels.layout(), packed, c, c_stride, epilogue);
   }
-  const BatchOffsets only[1] = {};
-  MultiplyBatch(context, a, PackedOperand(panels), c, c_stride, only, epilogue,
-                next != nullptr ? &next->panels() : nullptr);
+  Multiply(context, a, panels, c, c_stride, epilogue, next != nullptr ? &next->panels() : nullptr);
 }
 
 void Gemm(const Context& context, const MatrixView& a, const MatrixView& b, float* c, int64_t c_stride,
           std::span<const BatchOffsets> batch, const Epilogue& epilogue, Isa isa) {
   if (batch.empty() || a.rows == 0 || b.columns == 0) return;
   if (SuitsDotProducts(a, b)) return MultiplyByDotProducts(context, a, b, c, c_stride, batch, epilogue, isa);
+  if (SuitsTransposing(a, b)) return MultiplyTransposed(context, a, b, c, c_stride, batch, epilogue, isa);
   const bool whole_vectors = b.column_stride == 1 && b.columns % PanelKernels::kMostLanes == 0;
   if (whole_vectors && batch.size() == 1 && batch[0].a == 0 && batch[0].c == 0 && IsTiny(a, b.columns)) {
     const auto in_place = [&](int64_t /*panel*/, IndexRange columns) {
@@ -194,9 +282,9 @@ void Gemm(const Context& context, const MatrixView& a, const MatrixView& b, floa
     return MultiplyTiny(a, PanelLayout(b.columns, isa), in_place, c, c_stride, epilogue);
   }
   if (batch.size() == 1 && RepaysPackingOnce(a, b)) {
-    Panels panels(1, b.rows, b.columns, isa, context);
+    Panels panels(1, b.rows, b.columns, isa, Storage::kFloat32, context);
     Pack(context, {b.data + batch[0].b, b.rows, b.columns, b.row_stride, b.column_stride}, panels);
-    return MultiplyBatch(context, a, PackedOperand(panels), c, c_stride, batch, epilogue);
+    return MultiplyBatch(context, a, PackedOperand(panels, a.rows), c, c_stride, batch, epilogue);
   }
   MultiplyBatch(context, a, RightMatrix(b, batch, a.rows, isa), c, c_stride, batch, epilogue);
 }

@@ -7,6 +7,7 @@
 #include "base/context.h"
 #include "base/cpu.h"
 #include "kernels/activation.h"
+#include "kernels/storage.h"
 
 namespace ortolan {
 
@@ -30,7 +31,11 @@ class Panels;
 // A right-hand side, rearranged once for many products. It owns its memory, and copies share it.
 class PackedMatrix {
  public:
-  PackedMatrix(const Context& context, const MatrixView& b, Isa isa = ActiveIsa());
+  // For Storage::kFloat16, the values must be exact. The other forms round them.
+  PackedMatrix(const Context& context, const MatrixView& b, Isa isa = ActiveIsa(), Storage storage = Storage::kFloat32);
+
+  // From dense rows of values that are of the form kFloat16 or kBfloat16 already.
+  PackedMatrix(const Context& context, const uint16_t* halves, int64_t rows, int64_t columns, Isa isa, Storage storage);
 
   int64_t rows() const;
   int64_t columns() const;

@@ -20,14 +20,15 @@ struct LeftRows {
 
 // A strip of a right-hand side that is a few vectors wide. Its rows are read in whole vectors, even past their end.
 struct Panel {
-  const float* data = nullptr;
+  const void* data = nullptr;
   int64_t stride = 0;
+  Storage storage = Storage::kFloat32;  // A panel of 16-bit values must reach into the last vector of the widest.
 };
 
 // Memory that will soon be read.
 struct Upcoming {
-  const float* data = nullptr;
-  int64_t size = 0;
+  const void* data = nullptr;
+  int64_t bytes = 0;
 };
 
 // c = finish(a b), for at least one row and one column.
@@ -55,6 +56,13 @@ struct PanelKernels {
 
   // Copies a matrix into dense rows that are `stride` apart.
   void (*pack)(const MatrixView& matrix, float* to, int64_t stride);
+};
+
+// For a panel in Storage::kColumns, whose stride is then that of its columns. Vectors run along the depth.
+struct ThinKernels {
+  static constexpr int kMostColumns = 4;
+
+  void (*multiply)(const PanelProduct& product);
 };
 
 }  // namespace ortolan

@@ -39,25 +39,46 @@ class PanelLayout {
 class Panels {
  public:
   // Leaves the matrices uninitialised. Those that outlive a call take their memory from a default context.
-  Panels(int64_t matrices, int64_t depth, int64_t columns, Isa isa, const Context& context = {});
+  Panels(int64_t matrices, int64_t depth, int64_t columns, Isa isa, Storage storage = Storage::kFloat32,
+         const Context& context = {});
 
   const PanelLayout& layout() const { return layout_; }
   int64_t matrices() const { return matrices_; }
+  Storage storage() const { return storage_; }
+  bool paired() const { return storage_ == Storage::kBfloat16Pairs; }
+  bool widened() const { return element_bytes_ < kFloatBytes; }
+
+  // Of the matrices, and of their panels, where a row of pairs counts once.
+  int64_t matrix_depth() const { return matrix_depth_; }
   int64_t depth() const { return depth_; }
 
-  float* Row(int64_t matrix, int64_t panel, int64_t row) const {
+  template <class Element = float>
+  Element* Row(int64_t matrix, int64_t panel, int64_t row) const {
     const IndexRange columns = layout_.Columns(panel);
-    return floats_.data() + (matrix * layout_.columns() + columns.begin) * depth_ + row * columns.size();
+    const int64_t index = (matrix * layout_.columns() + columns.begin) * depth_ + row * columns.size();
+    return reinterpret_cast<Element*>(bytes_.data() + index * element_bytes_);
+  }
+
+  Panel From(int64_t matrix, int64_t panel, int64_t row) const {
+    if (storage_ == Storage::kColumns) return {Row(matrix, 0, 0) + row, depth_, storage_};
+    return {Row<void>(matrix, panel, row), layout_.Columns(panel).size(), storage_};
   }
 
   Upcoming Rows(int64_t matrix, int64_t panel, IndexRange rows) const {
-    return {Row(matrix, panel, rows.begin), rows.size() * layout_.Columns(panel).size()};
+    return {Row<void>(matrix, panel, rows.begin), rows.size() * layout_.Columns(panel).size() * element_bytes_};
   }
+
+  // Sets a matrix's `rows`, of which the first is even, in one panel. Those of `floats` are dense.
+  void Write(int64_t matrix, int64_t panel, IndexRange rows, const float* floats);
+
+  // The reverse, for panels that are widened. It may write a vector too many.
+  void Widen(int64_t matrix, int64_t panel, IndexRange rows, float* floats) const;
 
  private:
   PanelLayout layout_;
-  int64_t matrices_, depth_;
-  Scratch<float> floats_;
+  Storage storage_;
+  int64_t element_bytes_, matrices_, matrix_depth_, depth_;
+  Scratch<std::byte> bytes_;
 };
 
 // Covers `matrices` matrices of `depth` rows with blocks of one panel and at most `most_rows`, in parallel.

@@ -219,7 +219,7 @@ class Winograd final : public ConvolutionMethod {
 };
 
 // The cheapest transforms for an image, or null if none beats the direct method.
-const WinogradTransforms* Choose(const Filter& filter, const Window& window, Isa isa) {
+const WinogradTransforms* Choose(const Filter& filter, const Window& window, Isa isa, FilterPrecision precision) {
   constexpr int64_t kUnknownSide = 32;
   const auto side = [&](int axis) { return window.axes[axis].output > 0 ? window.axes[axis].output : kUnknownSide; };
   const auto inputs = static_cast<double>(filter.inputs), outputs = static_cast<double>(filter.outputs);
@@ -234,12 +234,14 @@ const WinogradTransforms* Choose(const Filter& filter, const Window& window, Isa
     return points * (std::max(tiles, kUsesPerFetch) * inputs * outputs + tiles * (inputs + outputs) * transform_cost);
   };
   // Weights may grow by a fixed allowance, or by as much as the images take anyway.
-  constexpr double kAllowance = 1 << 19;
+  const double allowance = precision.narrow ? 0 : 1 << 19;
   const double most_growth =
-      std::max(kAllowance, static_cast<double>(side(1)) * static_cast<double>(side(2)) * (inputs + outputs));
+      std::max(allowance, static_cast<double>(side(1)) * static_cast<double>(side(2)) * (inputs + outputs));
 
   const WinogradTransforms* best = nullptr;
-  double least_cost = 0.85 * cost(1, kTaps, 0);
+  // The transforms need all of float32, so they compete with a direct method that pairs make twice as fast.
+  const bool paired = precision.precision == Precision::kBfloat16 && MultipliesPairs(isa);
+  double least_cost = (paired ? 0.45 : 0.85) * cost(1, kTaps, 0);
   const auto& kernels = Kernels<WinogradKernels>(isa);
   for (const WinogradTransforms* transforms : {&kernels.by_two, &kernels.by_four}) {
     const auto points = static_cast<double>(Points(*transforms));
@@ -254,7 +256,7 @@ const WinogradTransforms* Choose(const Filter& filter, const Window& window, Isa
 }  // namespace
 
 std::unique_ptr<ConvolutionMethod> PackWinograd(const Context& context, const Filter& filter, const Window& window,
-                                                Isa isa) {
+                                                Isa isa, FilterPrecision precision) {
   const auto suits = [](const WindowAxis& axis) { return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1; };
   const auto whole_vectors = [&](int64_t channels) {
     return channels > 0 && channels % Kernels<PanelKernels>(isa).lanes == 0;
@@ -263,7 +265,7 @@ std::unique_ptr<ConvolutionMethod> PackWinograd(const Context& context, const Fi
       !whole_vectors(filter.inputs) || !whole_vectors(filter.outputs)) {
     return nullptr;
   }
-  const WinogradTransforms* transforms = Choose(filter, window, isa);
+  const WinogradTransforms* transforms = Choose(filter, window, isa, precision);
   if (transforms == nullptr) return nullptr;
   auto method = std::make_unique<Winograd>(*transforms, filter, isa);
   if (!method->Pack(context, filter)) return nullptr;

@@ -21,7 +21,7 @@ std::vector<std::unique_ptr<Provider>> ChooseProviders(const SessionOptions& opt
                AvailableProviders());
   }
   std::vector<std::unique_ptr<Provider>> providers;
-  providers.push_back(std::make_unique<CpuProvider>());
+  providers.push_back(std::make_unique<CpuProvider>(options.precision));
   return providers;
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/log.h"
+#include "base/precision.h"
 #include "graph/attributes.h"
 #include "tensor/value.h"
 
@@ -35,6 +36,7 @@ class CustomOperator {
 struct SessionOptions {
   int threads = 0;  // 0 follows the CPU affinity and the cgroup's quota.
   Optimization optimization = Optimization::kAll;
+  Precision precision = Precision::kFloat32;
   std::optional<Severity> log_severity;  // In place of the Env's.
   std::vector<std::string> providers;    // In order of preference. The CPU's comes last in any case.
 

@@ -42,6 +42,12 @@ def affine(width=WIDTH):
     return build(nodes, *ports, weight=2 * np.eye(width, dtype="f"), bias=np.ones(width, "f"))
 
 
+def fine():
+    """y = x times a number that no 16-bit float holds."""
+    ports = [value("x", ["batch", WIDTH])], [value("y", ["batch", WIDTH])]
+    return build([node("MatMul", ["x", "weight"], ["y"])], *ports, weight=(1 + 2**-12) * np.eye(WIDTH, dtype="f"))
+
+
 def loop():
     """y = x + x rotated by `trips` columns, at the cost of one matrix product for each trip."""
     body = helper.make_graph(
@@ -99,6 +105,7 @@ def models():
         "chain": chain(20_000),
         "arithmetic": arithmetic(),
         "gather": build([gather], [value("x", ["n"], Type.INT64)], [value("y")], table=np.arange(3, dtype="f")),
+        "fine": fine(),
         "zeros": build([node("ConstantOfShape", ["x"], ["y"])], [value("x", [1], Type.INT64)], [value("y")]),
         "unknown": build(unknown, [value("x")], [value("y")]),
         "odd_names": build([node("Neg", ["größe"], ["__proto__"])], [value("größe")], [value("__proto__")]),

@@ -6,7 +6,7 @@ import { test } from "node:test";
 import { pathToFileURL } from "node:url";
 import { inspect } from "node:util";
 import { InferenceSession } from "ortolan";
-import { MODELS, ROOT, checkAffine, floats, load, modelPath, temporaryFolder } from "./support.mjs";
+import { MODELS, ROOT, checkAffine, filled, floats, load, modelPath, temporaryFolder } from "./support.mjs";
 
 const FEEDS = { a: floats([1, 2], [1, 2]), b: floats([3, 4], [1, 2]) };
 const [SUM, SCALED] = [floats([4, 6], [1, 2]), floats([40, 60], [1, 2])];
@@ -147,6 +147,16 @@ test("an entry that would change onnxruntime's results is a warning", async (t) 
   await load("affine", { extra: { session: { set_denormal_as_zero: "1" } } });
   assert.equal(mock.callCount(), 1);
   assert.match(mock.calls[0].arguments[0], /session\.set_denormal_as_zero has no effect/);
+});
+
+test("the precision is float32 unless extra.ortolan.precision asks for bfloat16", async () => {
+  // This weight needs more bits than bfloat16 has.
+  const product = async (precision) => {
+    const session = await load("fine", { extra: { ortolan: { precision } } });
+    return (await session.run({ x: filled(1, 1) })).y.data[0];
+  };
+  assert.deepEqual(await Promise.all([undefined, "f32", "bf16"].map(product)), [1 + 2 ** -12, 1 + 2 ** -12, 1]);
+  await assert.rejects(product("fp16"), /extra\.ortolan\.precision must be "f32" or "bf16", but is .*fp16/);
 });
 
 test("an unavailable provider is a warning, which either log level can silence", () => {

@@ -29,6 +29,7 @@ export interface LoadRequest {
   threads: number;
   optimization: number;
   providers: string[];
+  precision: string;
   logSeverity?: number;
   sizes: [name: string, size: number][];
   exporting: boolean;

@@ -95,6 +95,9 @@ function readSessionOptions(given = {}) {
   const prefix = options.profileFilePrefix ?? "onnxruntime_profile_";
   if (typeof prefix !== "string") throw mustBe("profileFilePrefix", "a string", prefix);
   const config = readConfig(options.extra ?? {});
+  const precision = config.get("ortolan.precision") ?? "f32";
+  if (precision !== "f32" && precision !== "bf16")
+    throw mustBe("extra.ortolan.precision", '"f32" or "bf16"', precision);
   const dataFolder = config.get("session.model_external_initializers_file_folder_path");
   const sizes = Object.entries(record(options.freeDimensionOverrides ?? {}, "freeDimensionOverrides"));
   const externalData = list(options.externalData ?? [], "externalData");
@@ -109,6 +112,7 @@ function readSessionOptions(given = {}) {
       mapWeights: Number(config.get("ortolan.map_weights")) === 1,
       threads: count(options.intraOpNumThreads ?? 0, "intraOpNumThreads", MAX_INT32),
       optimization: optimization(options.graphOptimizationLevel ?? "all"),
+      precision,
       providers: list(options.executionProviders ?? [], "executionProviders").map(provider),
       logSeverity: logSeverity(options.logSeverityLevel),
       sizes: sizes.map(

@@ -42,6 +42,7 @@ SessionOptions ReadOptions(const Napi::Object& request) {
   SessionOptions options;
   options.threads = static_cast<int>(ReadInteger(request.Get("threads")));
   options.optimization = static_cast<Optimization>(ReadInteger(request.Get("optimization")));
+  options.precision = PrecisionNamed(ReadString(request.Get("precision")));
   options.providers = ReadList(request.Get("providers"), ReadString);
   if (const Napi::Value severity = request.Get("logSeverity"); severity.IsNumber()) {
     options.log_severity = static_cast<Severity>(ReadInteger(severity));

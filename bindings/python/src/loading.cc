@@ -42,6 +42,7 @@ SessionOptions ReadOptions(nb::handle request) {
   SessionOptions options;
   options.threads = nb::cast<int>(request.attr("threads"));
   options.optimization = static_cast<Optimization>(nb::cast<uint8_t>(request.attr("optimization")));
+  options.precision = PrecisionNamed(ToText(request.attr("precision")));
   if (const int severity = nb::cast<int>(request.attr("log_severity")); severity >= 0) {
     options.log_severity = static_cast<Severity>(severity);
   }

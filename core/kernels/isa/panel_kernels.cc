@@ -1,5 +1,6 @@
 #include "kernels/panel_kernels.h"
 
+#include "kernels/simd/halves.h"
 #include "kernels/simd/lanes.h"
 #include "kernels/simd/runs.h"
 #include "kernels/simd/tile.h"
@@ -30,10 +31,9 @@ struct Lookahead {
 };
 
 Lookahead PlanLookahead(const PanelProduct& product, int64_t tiles) {
-  constexpr int64_t kBytes = sizeof(float);
   const Upcoming& upcoming = product.upcoming;
-  if (upcoming.size == 0 || product.run_depth == 0) return {reinterpret_cast<uintptr_t>(&product), 0, 0};
-  const int64_t steps = tiles * product.a.runs * product.run_depth, step = (upcoming.size * kBytes + steps - 1) / steps;
+  if (upcoming.bytes == 0 || product.run_depth == 0) return {reinterpret_cast<uintptr_t>(&product), 0, 0};
+  const int64_t steps = tiles * product.a.runs * product.run_depth, step = (upcoming.bytes + steps - 1) / steps;
   return {reinterpret_cast<uintptr_t>(upcoming.data), step, step / 2};
 }
 
@@ -46,8 +46,30 @@ template <int kRows, int kVectors>
   }
 }
 
+// How a tile reads each form of weights, and multiplies by them.
+template <Storage kStorage>
+struct Weights {
+  using Element = uint16_t;
+  static Vec Read(const uint16_t* from) { return LoadWidened<kStorage>(from); }
+  static Vec AddProduct(Vec a, Vec b, Vec sum) { return MultiplyAdd(a, b, sum); }
+};
+
+template <>
+struct Weights<Storage::kFloat32> {
+  using Element = float;
+  static Vec Read(const float* from) { return Load(from); }
+  static Vec AddProduct(Vec a, Vec b, Vec sum) { return MultiplyAdd(a, b, sum); }
+};
+
+#if defined(__AVX512F__)
+template <>
+struct Weights<Storage::kBfloat16Pairs> : Weights<Storage::kFloat32> {
+  static Vec AddProduct(Vec a, Vec b, Vec sum) { return MultiplyAddPairs(a, b, sum); }
+};
+#endif
+
 // Computes rows `begin` to `end`, which are whole tiles.
-template <int kRows, int kVectors>
+template <class B, int kRows, int kVectors>
 void MultiplyTiles(const PanelProduct& product, int64_t begin, int64_t end, Lookahead& shared_lookahead) {
   Lookahead lookahead = shared_lookahead;
   for (int64_t first_row = begin; first_row < end; first_row += kRows) {
@@ -58,7 +80,7 @@ void MultiplyTiles(const PanelProduct& product, int64_t begin, int64_t end, Look
 
     Vec sums[kRows][kVectors];
     ORTOLAN_UNROLL for (auto& row : sums) { ORTOLAN_UNROLL for (Vec& sum : row) sum = Vec{}; }
-    const float* b = product.b.data;
+    const auto* b = static_cast<const typename B::Element*>(product.b.data);
     const int64_t b_stride = product.b.stride, depth = product.run_depth;
     for (int64_t run = 0; run < product.a.runs; ++run) {
       // Counting up to zero from the ends of the rows saves a register and a comparison.
@@ -70,11 +92,11 @@ void MultiplyTiles(const PanelProduct& product, int64_t begin, int64_t end, Look
       for (int64_t k = -depth; k != 0; ++k, b += b_stride) {
         lookahead.Advance<kVectors>();
         Vec weights[kVectors];
-        ORTOLAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) weights[vector] = Load(b + vector * kLanes);
+        ORTOLAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) weights[vector] = B::Read(b + vector * kLanes);
         ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
           const Vec factor = Splat(ends[row][k]);
           ORTOLAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
-            sums[row][vector] = MultiplyAdd(factor, weights[vector], sums[row][vector]);
+            sums[row][vector] = B::AddProduct(factor, weights[vector], sums[row][vector]);
           }
           // Or gcc loads all the factors first, and spills sums to make room.
           if constexpr (kIsa == Isa::kNeon) asm volatile("");
@@ -92,14 +114,14 @@ void MultiplyTiles(const PanelProduct& product, int64_t begin, int64_t end, Look
   shared_lookahead = lookahead;
 }
 
-template <int kVectors = kTileVectors>
-void Multiply(const PanelProduct& product) {
-  if constexpr (kVectors > 1) {
-    if (product.columns <= (kVectors - 1) * kLanes) return Multiply<kVectors - 1>(product);
+template <class B, int kVectors = kTileVectors>
+void MultiplyBy(const PanelProduct& product) {
+  if constexpr (kVectors > 1 && sizeof(typename B::Element) == sizeof(float)) {
+    if (product.columns <= (kVectors - 1) * kLanes) return MultiplyBy<B, kVectors - 1>(product);
   }
-  static constexpr decltype(&MultiplyTiles<1, 1>) kByHeight[kTileRows] = {
-      MultiplyTiles<1, kVectors>, MultiplyTiles<2, kVectors>, MultiplyTiles<3, kVectors>,
-      MultiplyTiles<4, kVectors>, MultiplyTiles<5, kVectors>, MultiplyTiles<6, kVectors>};
+  static constexpr void (*kByHeight[kTileRows])(const PanelProduct&, int64_t, int64_t, Lookahead&) = {
+      MultiplyTiles<B, 1, kVectors>, MultiplyTiles<B, 2, kVectors>, MultiplyTiles<B, 3, kVectors>,
+      MultiplyTiles<B, 4, kVectors>, MultiplyTiles<B, 5, kVectors>, MultiplyTiles<B, 6, kVectors>};
 
   const int64_t rows = product.rows, tiles = (rows + kTileRows - 1) / kTileRows;
   Lookahead lookahead = PlanLookahead(product, tiles);
@@ -109,6 +131,16 @@ void Multiply(const PanelProduct& product) {
   const int64_t height = rows / tiles, in_taller_tiles = rows % tiles * (height + 1);
   if (in_taller_tiles > 0) kByHeight[height](product, 0, in_taller_tiles, lookahead);
   kByHeight[height - 1](product, in_taller_tiles, rows, lookahead);
+}
+
+void Multiply(const PanelProduct& product) {
+  using enum Storage;
+  if (product.b.storage == kFloat32) return MultiplyBy<Weights<kFloat32>>(product);
+  if (product.b.storage == kColumns) return CompiledFor<ThinKernels, kIsa>().multiply(product);
+#if defined(__AVX512F__)
+  if (product.b.storage == kBfloat16Pairs) return MultiplyBy<Weights<kBfloat16Pairs>>(product);
+#endif
+  product.b.storage == kFloat16 ? MultiplyBy<Weights<kFloat16>>(product) : MultiplyBy<Weights<kBfloat16>>(product);
 }
 
 // Transposes at most a vector's worth each way.
@@ -158,7 +190,7 @@ namespace ortolan {
 template <>
 const PanelKernels& CompiledFor<PanelKernels, ORTOLAN_ISA::kIsa>() {
   using namespace ORTOLAN_ISA;
-  static constexpr PanelKernels kFamily = {kLanes, kTileVectors * kLanes, Multiply<>, Pack};
+  static constexpr PanelKernels kFamily = {kLanes, kTileVectors * kLanes, Multiply, Pack};
   return kFamily;
 }
 

@@ -5,6 +5,7 @@
 #include "providers/cpu/packed_conv.h"
 #include "providers/cpu/packed_linear.h"
 #include "providers/cpu/quantized.h"
+#include "providers/cpu/shared_tables.h"
 #include "providers/cpu/tail.h"
 
 namespace ortolan {
@@ -18,6 +19,7 @@ void CpuProvider::Prepare(Graph& graph, Sweeper& sweeper) const {
   PackQuantized(graph, sweeper, *this);
   MergeProjections(graph);
   sweeper.Sweep(graph, kPacking, this);
+  ShareTables(graph, sweeper.context());
   sweeper.Sweep(graph, TailRules(), this);
   sweeper.Sweep(graph, kChaining, this);
   LinkProducts(graph);

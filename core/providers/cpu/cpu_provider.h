@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "base/precision.h"
 #include "runtime/provider.h"
 
 namespace ortolan {
@@ -11,9 +12,19 @@ class CpuProvider final : public Provider {
  public:
   static constexpr std::string_view kName = "CPUExecutionProvider";
 
+  explicit CpuProvider(Precision precision) : precision_(precision) {}
+
+  // For the rules of Prepare.
+  static Precision PrecisionOf(const Node& claimed) {
+    return static_cast<const CpuProvider*>(claimed.provider)->precision_;
+  }
+
   std::string_view name() const override { return kName; }
   bool Claims(const Node& /*node*/) const override { return true; }
   void Prepare(Graph& graph, Sweeper& sweeper) const override;
+
+ private:
+  Precision precision_;
 };
 
 }  // namespace ortolan

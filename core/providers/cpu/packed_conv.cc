@@ -4,6 +4,7 @@
 #include "ops/common/tensors.h"
 #include "ops/nn/conv.h"
 #include "passes/pattern.h"
+#include "providers/cpu/cpu_provider.h"
 #include "providers/cpu/tail.h"
 
 namespace ortolan {
@@ -92,7 +93,8 @@ bool PackConv(Patch& patch, const Context& context) {
   convolution.OutputShape(x.info().shape.value_or(unknown), ToDims(shape));
   const PackedFilter filter(context, Converted(context, *weights.constant(), DataType::kFloat32).data<float>(),
                             shape[0], shape[1] * convolution.groups(), convolution.groups(),
-                            convolution.WindowFor(ExpectedShape(x.info(), rank), shape));
+                            convolution.WindowFor(ExpectedShape(x.info(), rank), shape), ActiveIsa(),
+                            {CpuProvider::PrecisionOf(patch.root()), weights.type() != DataType::kFloat32});
   const Tail tail{bias ? Converted(context, *bias.constant(), DataType::kFloat32) : Tensor()};
   return patch.Replace(
       patch.Op(kRecord, Share(new PackedConv(weights.type(), {{convolution, shape, filter, tail}})), {x}));

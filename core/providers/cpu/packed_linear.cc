@@ -4,6 +4,7 @@
 
 #include "ops/common/tensors.h"
 #include "ops/linear/matmul.h"
+#include "providers/cpu/cpu_provider.h"
 #include "providers/cpu/tail.h"
 
 namespace ortolan {
@@ -54,6 +55,19 @@ class PackedLinear final : public TailedOperation {
   std::optional<PackedMatrix> next_;
 };
 
+PackedMatrix Pack(const Context& context, const Tensor& matrix, Precision precision) {
+  const Isa isa = ActiveIsa();
+  const bool float16 = matrix.type() == DataType::kFloat16, narrow = float16 || matrix.type() == DataType::kBfloat16;
+  if (narrow && precision == Precision::kFloat32 && matrix.size() >= kFewestNarrowWeights) {
+    return {context, reinterpret_cast<const uint16_t*>(matrix.raw()), matrix.dim(0), matrix.dim(1),
+            isa,     float16 ? Storage::kFloat16 : Storage::kBfloat16};
+  }
+  const Tensor floats = Converted(context, matrix, DataType::kFloat32);
+  const std::span values(floats.data<float>(), static_cast<size_t>(floats.size()));
+  return {context, FirstMatrix(floats), isa,
+          ChooseStorage(context, values, matrix.dim(0), matrix.dim(1), precision, isa)};
+}
+
 }  // namespace
 
 bool PackLinear(Patch& patch, const Context& context) {
@@ -63,7 +77,7 @@ bool PackLinear(Patch& patch, const Context& context) {
   if (matrix.rank() != 2 || (bias && bias.constant()->shape() != Shape{matrix.dim(1)})) return false;
   std::shared_ptr<const void>& packed = weights.edge()->prepared;
   if (packed == nullptr) {
-    packed = std::make_shared<PackedMatrix>(context, FirstMatrix(Converted(context, matrix, DataType::kFloat32)));
+    packed = std::make_shared<PackedMatrix>(Pack(context, matrix, CpuProvider::PrecisionOf(patch.root())));
   }
   Tail tail{bias ? Converted(context, *bias.constant(), DataType::kFloat32) : Tensor()};
   const auto* operation =
@@ -71,15 +85,18 @@ bool PackLinear(Patch& patch, const Context& context) {
   return patch.Replace(patch.Op(kRecord, Share(operation), {patch.In(0)}));
 }
 
+const PackedMatrix* PackedWeightsOf(const Node& node) {
+  return node.record == &kRecord ? &static_cast<const PackedLinear&>(*node.operation).weights() : nullptr;
+}
+
 void LinkProducts(Graph& graph) {
   Node* previous = nullptr;
   for (Node& node : graph.nodes) {
     for (const Body& body : node.bodies) LinkProducts(*body.graph);
-    if (node.record != &kRecord) continue;
-    if (previous != nullptr) {
-      const PackedMatrix& weights = static_cast<const PackedLinear&>(*node.operation).weights();
-      previous->operation = static_cast<const PackedLinear&>(*previous->operation).Before(weights);
-    }
+    const PackedMatrix* weights = PackedWeightsOf(node);
+    if (weights == nullptr) continue;
+    if (previous != nullptr)
+      previous->operation = static_cast<const PackedLinear&>(*previous->operation).Before(*weights);
     previous = &node;
   }
 }

@@ -2,11 +2,15 @@
 
 #include "base/context.h"
 #include "graph/patch.h"
+#include "kernels/gemm.h"
 
 namespace ortolan {
 
 // Replaces a Linear node whose weights and bias are constants by one that holds them packed.
 bool PackLinear(Patch& patch, const Context& context);
+
+// Null unless PackLinear made the node.
+const PackedMatrix* PackedWeightsOf(const Node& node);
 
 // Tells each packed product of the next one's weights, which it starts to fetch as it ends.
 void LinkProducts(Graph& graph);

@@ -118,6 +118,14 @@ TEST_CASE("Gemm adds up blocks along each long side") {
   }
 }
 
+TEST_CASE("Gemm multiplies a transposed matrix by a few vectors") {
+  Random random(4);
+  for (int round = 0; round < 40; ++round) {
+    CheckProduct(random, {random.Pick({32, 45, 200}), random.Pick({2, 19, 140}), random.Pick({1, 1, 2, 8}),
+                          random.Pick({1, 1, 3}), Order::kColumns, AnyOrder(random), !random.OneIn(4)});
+  }
+}
+
 TEST_CASE("Gemm stops when asked, however few its results") {
   constexpr int64_t kDepth = 100'000;
   const std::vector<float> ones(kDepth, 1);
