@@ -1,5 +1,6 @@
-// What surrounds attention in a language model: rotary embedding, and the cache of keys and values.
+// What surrounds attention in a language model: rotary embedding, the cache of keys and values, and gated MLPs.
 
+#include "ops/math/activation.h"
 #include "passes/pattern.h"
 #include "passes/rules.h"
 #include "tensor/convert.h"
@@ -71,10 +72,34 @@ bool FindCache(Patch& patch, const Context& /*context*/) {
          patch.Replace(patch.Op("ortolan:Append", patch.Inputs()));
 }
 
+// Whether two values are parts of one product, or can become that.
+bool AreSiblings(const Edge* a, const Edge* b) {
+  const Node *first = a->producer, *second = b->producer;
+  if (first == nullptr || second == nullptr || first->op != second->op) return false;
+  const bool products = first->op == "MatMul" || first->op == "com.microsoft:MatMulNBits";
+  return (first->op == "Split" || (products && first->In(1)->constant && second->In(1)->constant)) &&
+         first->In(0) == second->In(0) && a->info.shape && !a->info.shape->empty() && a->info.shape == b->info.shape;
+}
+
+bool FuseGate(Patch& patch, const Context& /*context*/) {
+  for (const size_t side : {0, 1}) {
+    Node* node = patch.In(side).edge()->producer;
+    const Wire value = patch.In(1 - side);
+    const std::optional<Activation> activation = node != nullptr ? ActivationOf(*node) : std::nullopt;
+    if (!activation || activation->kind > Activation::kGeluTanh || !AreSiblings(node->In(0), value.edge())) continue;
+    if (!IsFloat(value.type()) || value.type() == DataType::kFloat64) return false;
+    patch.Absorb(*node);
+    const Attributes attributes = {
+        {"activation", int64_t{activation->kind}}, {"alpha", activation->alpha}, {"beta", activation->beta}};
+    return patch.Replace(patch.Op("ortolan:Gate", {patch.Use(node->In(0)), value}, attributes));
+  }
+  return false;
+}
+
 }  // namespace
 
 Rules DecoderRules() {
-  static constexpr Rule kRules[] = {{"Add", FuseRotation}, {"Concat", FindCache}};
+  static constexpr Rule kRules[] = {{"Add", FuseRotation}, {"Concat", FindCache}, {"Mul", FuseGate}};
   return kRules;
 }
 

@@ -1,5 +1,6 @@
 #include "passes/projections.h"
 
+#include <numeric>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -8,24 +9,66 @@
 namespace ortolan {
 namespace {
 
+constexpr std::string_view kLowBits = "com.microsoft:MatMulNBits";
+
+bool IsOwnConstant(const Edge* edge) { return edge != nullptr && edge->constant && edge->readers == 1; }
+
 bool IsMergeable(const Node& node) {
-  const auto is_own_constant = [](const Edge* edge) { return edge != nullptr && edge->constant && edge->readers == 1; };
-  return node.op == "ortolan:Linear" && is_own_constant(node.In(1)) && node.In(1)->constant.rank() == 2 &&
+  if (node.op == kLowBits) {
+    return node.InputCount() <= 4 && IsOwnConstant(node.In(1)) && node.In(1)->constant.size() > 0 &&
+           IsOwnConstant(node.In(2)) && (node.In(3) == nullptr || IsOwnConstant(node.In(3)));
+  }
+  return node.op == "ortolan:Linear" && IsOwnConstant(node.In(1)) && node.In(1)->constant.rank() == 2 &&
          (node.In(2) == nullptr || node.In(2)->constant);
+}
+
+int64_t WidthOf(const Node& node) {
+  return node.op == kLowBits ? node.attributes.Int("N") : node.In(1)->constant.dim(1);
+}
+
+// Whether two mergeable products store their weights in one way.
+bool AreAlike(const Node& a, const Node& b) {
+  if (a.op != kLowBits || b.op != kLowBits) return a.op == b.op;
+  Attributes format = b.attributes;
+  format.Set({"N", WidthOf(a)});
+  const auto zeros = [](const Node& node) {
+    return node.In(3) != nullptr ? node.In(3)->info.type : DataType::kUnknown;
+  };
+  return format == a.attributes && zeros(a) == zeros(b);
+}
+
+Wire JoinLinears(Patch& patch, const std::vector<Node*>& siblings) {
+  Wires weights, biases;
+  for (const Node* node : siblings) {
+    weights.push_back(patch.Use(node->In(1)));
+    const Wire bias = patch.Use(node->In(2));
+    biases.push_back(bias ? bias : patch.Op("Expand", {patch.Scalar(0, weights.back()), patch.Ints({WidthOf(*node)})}));
+  }
+  return patch.Op("ortolan:Linear",
+                  {patch.In(0), patch.Op("Concat", weights, {{"axis", 1}}), patch.Op("Concat", biases, {{"axis", 0}})});
+}
+
+// Its codes, scales and zero points all lie column by column.
+Wire JoinLowBits(Patch& patch, const std::vector<Node*>& siblings, int64_t width) {
+  Wires inputs = patch.Inputs();
+  for (size_t input = 1; input < inputs.size(); ++input) {
+    Wires parts;
+    for (const Node* node : siblings)
+      parts.push_back(patch.Op("Reshape", {patch.Use(node->In(input)), patch.Ints({-1})}));
+    inputs[input] = patch.Op("Concat", parts, {{"axis", 0}});
+  }
+  Attributes attributes = patch.attributes();
+  attributes.Set({"N", width});
+  return patch.Op(kLowBits, inputs, std::move(attributes));
 }
 
 void MergeProducts(Graph& graph, const std::vector<Node*>& siblings) {
   Patch patch(*siblings.front());
-  Wires weights, biases;
   Shape widths;
-  for (const Node* node : siblings) {
-    weights.push_back(patch.Use(node->In(1)));
-    widths.push_back(node->In(1)->constant.dim(1));
-    const Wire bias = patch.Use(node->In(2));
-    biases.push_back(bias ? bias : patch.Op("Expand", {patch.Scalar(0, weights.back()), patch.Ints({widths.back()})}));
-  }
-  const Wire product = patch.Op("ortolan:Linear", {patch.In(0), patch.Op("Concat", weights, {{"axis", 1}}),
-                                                   patch.Op("Concat", biases, {{"axis", 0}})});
+  for (const Node* node : siblings) widths.push_back(WidthOf(*node));
+  const Wire product = patch.root().op == kLowBits
+                           ? JoinLowBits(patch, siblings, std::accumulate(widths.begin(), widths.end(), int64_t{0}))
+                           : JoinLinears(patch, siblings);
   const Wires parts = patch.Op("Split", {product, patch.Ints(widths)}, {{"axis", -1}}, siblings.size());
   patch.Replace(parts.front());
   patch.Apply(graph);
@@ -35,7 +78,7 @@ void MergeProducts(Graph& graph, const std::vector<Node*>& siblings) {
   }
 }
 
-bool IsAttention(const Node& node) { return node.op.ends_with("Attention"); }
+bool ReadsProjections(const Node& node) { return node.op.ends_with("Attention") || node.op == "ortolan:Gate"; }
 
 // The input that attention still reads, in effect, when it reads this value; or null.
 const Edge* SourceOf(const Edge& edge) {
@@ -46,11 +89,12 @@ const Edge* SourceOf(const Edge& edge) {
   return edge.readers == 1 && (rotates || node->record->traits.view) ? node->In(0) : nullptr;
 }
 
-// The products whose results only attention reads. Merging others could cost them a fused activation or residual.
+// The products whose results only attention or a gate reads. Merging others could cost them a fused activation or
+// residual.
 std::unordered_set<const Node*> FindProjections(const Graph& graph) {
   std::unordered_set<const Node*> projections;
   for (const Node& node : graph.nodes) {
-    if (!IsAttention(node)) continue;
+    if (!ReadsProjections(node)) continue;
     for (size_t input = 0; input < 3; ++input) {
       const Edge* edge = node.In(input);
       if (edge == nullptr) continue;
@@ -73,7 +117,8 @@ void MergeProjections(Graph& graph) {
     if (!projections.contains(&node)) continue;
     const auto [entry, is_new] = group_of_input.emplace(node.In(0), groups.size());
     if (is_new) groups.emplace_back();
-    groups[entry->second].push_back(&node);
+    std::vector<Node*>& group = groups[entry->second];
+    if (is_new || AreAlike(*group.front(), node)) group.push_back(&node);
   }
   for (const std::vector<Node*>& group : groups) {
     if (group.size() > 1) MergeProducts(graph, group);

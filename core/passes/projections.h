@@ -4,7 +4,8 @@
 
 namespace ortolan {
 
-// Joins the products that make queries, keys and values from one input into one, whose result is split into views.
+// Joins the products that make queries, keys and values from one input into one, whose result is split into views; and
+// likewise the two that a gate reads.
 // The new nodes are not yet bound, so a sweep must come next.
 void MergeProjections(Graph& graph);
 

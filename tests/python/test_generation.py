@@ -236,3 +236,37 @@ def test_outputs_bound_to_each_others_inputs():
         binding.bind_ortvalue_output(f"t{i}", ortolan.OrtValue.ortvalue_from_numpy(array))
     session.run_with_iobinding(binding)
     assert_same(arrays, [randn(4, seed=1), randn(4)])
+
+
+@pytest.mark.parametrize("activation", [lambda x: x * x.Sigmoid(), lambda x: x.Gelu(approximate="tanh")])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_a_gated_mlp_has_two_products(activation, dtype):
+    graph = Formula(dtype)
+    x = graph.input(randn(2, 3, 8, dtype=dtype), [None, None, 8])
+    gate, up = (x @ (randn(8, 20, seed=seed, dtype=dtype) / 4) for seed in range(2))
+    model = graph.model((up * activation(gate)) @ (randn(20, 8, dtype=dtype) / 4))
+    assert steps_of(model) == ["cpu:Linear", "Split", "ortolan:Gate", "cpu:Linear"]
+    tolerance = 1e-5 if dtype is np.float32 else 5e-3
+    assert_same(load(model).run(None, graph.feeds), reference(model, graph.feeds), tolerance, tolerance)
+
+
+@pytest.mark.parametrize(
+    ("blocks", "zeros", "products"),
+    [((32, 32), (0, 0), 1), ((32, 32), (1, 1), 1), ((32, 16), (0, 0), 2), ((32, 32), (1, 0), 2)],
+)
+def test_products_of_few_bits_merge_only_if_alike(blocks, zeros, products):
+    graph, rng = Formula(), np.random.default_rng(0)
+    x = graph.input(randn(3, 96))
+
+    def product(block, has_zeros):
+        count = 96 // block
+        codes, points = (
+            rng.integers(0, 256, shape, np.uint8) for shape in ((5, count, block // 2), 5 * -(-count // 2))
+        )
+        inputs = [codes, rng.uniform(0.01, 0.02, 5 * count).astype(np.float32), *[points] * has_zeros]
+        return x.MatMulNBits(*inputs, domain="com.microsoft", K=96, N=5, bits=4, block_size=block)
+
+    gate, up = map(product, blocks, zeros)
+    model = graph.model(gate.Relu() * up)
+    assert steps_of(model).count("cpu:LowBitLinear") == products
+    assert_same(load(model).run(None, graph.feeds), peer(model, graph.feeds))

@@ -16,8 +16,8 @@ void CpuProvider::Prepare(Graph& graph, Sweeper& sweeper) const {
       {"LSTM", PackRecurrentWeights},
   };
   static constexpr Rule kChaining[] = {{kPackedConv, ChainConvs}};
-  PackQuantized(graph, sweeper, *this);
   MergeProjections(graph);
+  PackQuantized(graph, sweeper, *this);
   sweeper.Sweep(graph, kPacking, this);
   ShareTables(graph, sweeper.context());
   sweeper.Sweep(graph, TailRules(), this);
