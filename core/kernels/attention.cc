@@ -6,6 +6,7 @@
 #include "base/small_vector.h"
 #include "kernels/attention_kernels.h"
 #include "kernels/lean_attention.h"
+#include "kernels/storage.h"
 
 namespace ortolan {
 namespace {
@@ -216,6 +217,8 @@ void Attend(const Context& context, const AttentionProblem& problem, Isa isa) {
   if (problem.batch == 0 || problem.heads == 0 || problem.queries == 0 || problem.value_size == 0) return;
   AttentionProblem settled = problem;
   settled.zero_when_all_masked |= problem.keys == 0;  // A product over no keys is zero.
+  const bool dense = problem.key.column_stride == 1 && problem.value.column_stride == 1;
+  if (!dense || !MultipliesPairs(isa)) settled.precision = Precision::kFloat32;
   Attention(context, settled, isa).Run();
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/context.h"
 #include "base/cpu.h"
+#include "base/precision.h"
 
 namespace ortolan {
 
@@ -32,6 +33,8 @@ struct AttentionProblem {
 
   // A query whose scores are all minus infinity gives zeros instead of NaN.
   bool zero_when_all_masked = false;
+
+  Precision precision = Precision::kFloat32;  // The least that will do.
 };
 
 void Attend(const Context& context, const AttentionProblem& problem, Isa isa = ActiveIsa());

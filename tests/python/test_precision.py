@@ -56,6 +56,38 @@ def test_bf16_rounds_the_weights_and_adds_in_float32(op):
     assert np.abs(result - layer(op, x, weights)).max() > 1e-2
 
 
+@pytest.mark.parametrize("sizes", [(50, 131, 5, 19), (200, 300, 64, 64), (17, 1, 33, 1), (100, 129, 32, 48)])
+def test_attention_in_bf16_is_near_that_in_float32(sizes):
+    queries, keys, size, value_size = sizes
+    feeds = {"q": randn(2, 3, queries, size) / size**0.5, "k": randn(2, 3, keys, size, seed=1)}
+    feeds |= {"v": randn(2, 3, keys, value_size, seed=2), "mask": randn(2, 1, queries, keys, seed=3)}
+    nodes = [
+        make_node("Transpose", ["k"], ["columns"], perm=[0, 1, 3, 2]),
+        make_node("MatMul", ["q", "columns"], ["products"]),
+        make_node("Add", ["products", "mask"], ["scores"]),
+        make_node("Softmax", ["scores"], ["weights"]),
+        make_node("MatMul", ["weights", "v"], ["y"]),
+    ]
+    model = build_model(nodes, [describe(*each) for each in feeds.items()], ["y"])
+    (expected,), (result,) = load(model).run(None, feeds), session_for(model, "bf16").run(None, feeds)
+    assert np.linalg.norm(result - expected) < 2**-7 * np.linalg.norm(expected)
+    assert_same(result, expected, 2**-5, 2**-5)
+
+
+@pytest.mark.parametrize("queries", [40, 201])
+def test_causal_attention_in_bf16_sees_no_later_key(queries):
+    inputs = [randn(1, 2, queries, 16, seed=seed) for seed in range(3)]
+    inputs[2][:, :, -1] = 1e6
+    feeds = dict(zip("qkv", inputs, strict=True))
+    nodes = [
+        make_node("Transpose", ["k"], ["columns"], perm=[0, 1, 3, 2]),
+        make_node("Attention", ["q", "columns", "v"], ["y"], domain="ortolan", scale=0.25, is_causal=1),
+    ]
+    model = build_model(nodes, [describe(*each) for each in feeds.items()], ["y"], opsets={"ortolan": 1})
+    (expected,), (result,) = load(model).run(None, feeds), session_for(model, "bf16").run(None, feeds)
+    assert_same(result[:, :, :-1], expected[:, :, :-1], 2**-5, 2**-5)
+
+
 def test_float32_is_the_default_and_a_pickle_keeps_the_precision():
     x, weights = operands("MatMul")
     model, feeds = single_node("MatMul", [x, Const(weights)])

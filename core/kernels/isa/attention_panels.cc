@@ -2,6 +2,7 @@
 // broadcast from where they lie, and the softmax crosses no lanes.
 
 #include "kernels/attention_kernels.h"
+#include "kernels/half_kernels.h"
 #include "kernels/lean_attention.h"
 #include "kernels/simd/lookahead.h"
 #include "kernels/simd/online_softmax.h"
@@ -55,10 +56,18 @@ template <class Source, class Body>
   }
 }
 
+bool Paired(const AttentionProblem& problem) { return kHasPairs && problem.precision == Precision::kBfloat16; }
+
+void PairInPlace(Vec* matrix, int64_t rows, int64_t vectors) {
+  auto* floats = reinterpret_cast<float*>(matrix);
+  if constexpr (kHasPairs) PairRows(floats, vectors * kLanes, rows, vectors * kLanes, floats);
+}
+
 [[gnu::noinline]] void Start(const AttentionProblem& problem, Panel& panel) {
   ForEachTransposed(
       panel, problem.head_size, problem.query.column_stride, [](const AttentionRow& row) { return row.query; },
       [queries = panel.queries, scale = problem.scale](int64_t at, Vec query) { queries[at] = query * scale; });
+  if (Paired(problem)) PairInPlace(panel.queries, problem.head_size, panel.vectors);
 #pragma GCC unroll 3
   for (int vector = 0; vector < kMostVectors; ++vector) {
     panel.maxima[vector] = Splat(kLowest);
@@ -163,7 +172,21 @@ void Spread(Tile& tile, int64_t rows, int64_t columns, float* copy) {
   tile.row_stride = stride;
 }
 
-template <int kVectors>
+// Replaces both tiles by rounded copies. A row of the values then holds two keys.
+void PairTiles(const AttentionProblem& problem, Tile& key, Tile& value, int64_t rows, float* copy) {
+  const int64_t key_stride = Padded(Pairs(problem.head_size));
+  float* values = copy + kKeyTile * key_stride;
+  CompiledFor<HalfKernels, kIsa>().pair_columns({key.data, rows, problem.head_size, key.row_stride, 1}, copy,
+                                                key_stride);
+  if constexpr (kHasPairs) PairRows(value.data, value.row_stride, rows, problem.value_size, values);
+  key.data = copy;
+  key.row_stride = key_stride;
+  value.data = values;
+  value.row_stride = WholeVectors(problem.value_size) / 2;
+}
+
+// With pairs, `first_key` is the first of a pair.
+template <int kVectors, bool kPaired>
 void TakeKeys(const AttentionProblem& problem, const Tile& key, const Tile& value, Panel& panel, int64_t first_key,
               int64_t keys, Vec* scores, Lookahead& ahead) {
   Vec maxima[kVectors], decay[kVectors];
@@ -171,12 +194,16 @@ void TakeKeys(const AttentionProblem& problem, const Tile& key, const Tile& valu
   for (int vector = 0; vector < kVectors; ++vector) maxima[vector] = panel.maxima[vector];
   const int64_t mask_stride = problem.mask.column_stride;
   const float* mask = panel.shared_mask ? panel.rows[0].mask + first_key * mask_stride : nullptr;
-  Score<kVectors>({key.Row(first_key), keys, problem.head_size, key.row_stride, key.column_stride}, panel.queries, mask,
-                  mask_stride, scores, maxima, ahead);
+  Score<kVectors, kPaired>({key.Row(first_key), keys, kPaired ? Pairs(problem.head_size) : problem.head_size,
+                            key.row_stride, key.column_stride},
+                           panel.queries, mask, mask_stride, scores, maxima, ahead);
   if (Adjust(problem, panel, first_key, keys, scores)) FindMaxima<kVectors>(panel, keys, scores, maxima);
   Weigh<kVectors>(panel, keys, maxima, scores, decay);
-  AddValues<kVectors>({value.Row(first_key), problem.value_size, keys, value.column_stride, value.row_stride}, scores,
-                      decay, panel.begun, panel.outputs, ahead);
+  if constexpr (kPaired) PairInPlace(scores, keys, kVectors);
+  constexpr int kKeysPerRow = kPaired ? 2 : 1;
+  AddValues<kVectors, kPaired>({value.Row(first_key), problem.value_size, kPaired ? Pairs(keys) : keys,
+                                value.column_stride, value.row_stride * kKeysPerRow},
+                               scores, decay, panel.begun, panel.outputs, ahead);
   panel.begun = true;
 }
 
@@ -207,18 +234,19 @@ void TakeKeys(const AttentionProblem& problem, const Tile& key, const Tile& valu
   }
 }
 
-int64_t SpreadFloats(const AttentionProblem& problem) {
+int64_t CopiedFloats(const AttentionProblem& problem) {
+  if (Paired(problem)) return kKeyTile * (Padded(Pairs(problem.head_size)) + WholeVectors(problem.value_size) / 2);
   return Crowded(problem.value) ? kKeyTile * SpreadStride(problem.value_size) : 0;
 }
 
 int64_t ScratchFloats(const AttentionProblem& problem, int64_t rows) {
-  return SpreadFloats(problem) + kKeyTile * kMostVectors * kLanes +
+  return CopiedFloats(problem) + kKeyTile * kMostVectors * kLanes +
          WholeVectors(rows) * (Padded(problem.head_size) + Padded(problem.value_size));
 }
 
 void AttendPanels(const Context& context, const AttentionProblem& problem, const AttentionBlock& block,
                   float* scratch) {
-  Vec* const scores = reinterpret_cast<Vec*>(scratch + SpreadFloats(problem));
+  Vec* const scores = reinterpret_cast<Vec*>(scratch + CopiedFloats(problem));
   Vec* unused = scores + kKeyTile * kMostVectors;
   Panel panels[kMostRowsPerBlock / (kMostVectors * kLanes)];
   Panel* end = panels;
@@ -233,18 +261,26 @@ void AttendPanels(const Context& context, const AttentionProblem& problem, const
     unused = end->outputs + end->vectors * Padded(problem.value_size);
     Start(problem, *end);
   }
-  constexpr decltype(&TakeKeys<1>) kByWidth[] = {TakeKeys<1>, TakeKeys<2>, TakeKeys<3>};
+  constexpr decltype(&TakeKeys<1, false>) kByWidth[][kMostVectors] = {
+      {TakeKeys<1, false>, TakeKeys<2, false>, TakeKeys<3, false>},
+      {TakeKeys<1, kHasPairs>, TakeKeys<2, kHasPairs>, TakeKeys<3, kHasPairs>}};
+  const bool paired = Paired(problem);
   for (int64_t tile = block.keys.begin, count = 1; tile < block.keys.end; tile += kKeyTile, ++count) {
     if (count % 16 == 0) context.CheckStop();
     const int64_t tile_end = Min(tile + kKeyTile, block.keys.end);
     const int64_t steps = (end - panels) * ((tile_end - tile + problem.value_size) / Height(panels[0].vectors) + 1);
     Tile key(block.key, problem.key, tile), value(block.value, problem.value, tile);
-    if (end - panels > 1 && Crowded(problem.value)) Spread(value, tile_end - tile, problem.value_size, scratch);
+    if (paired) {
+      PairTiles(problem, key, value, tile_end - tile, scratch);
+    } else if (end - panels > 1 && Crowded(problem.value)) {
+      Spread(value, tile_end - tile, problem.value_size, scratch);
+    }
     Lookahead ahead(problem, block, tile_end, steps);
     for (Panel* panel = panels; panel != end; ++panel) {
-      const int64_t first = Max(tile, panel->rows[0].keys.begin);
+      int64_t first = Max(tile, panel->rows[0].keys.begin);
+      if (paired) first -= (first - tile) % 2;
       const int64_t keys = Min(tile_end, panel->rows[panel->row_count - 1].keys.end) - first;
-      if (keys > 0) kByWidth[panel->vectors - 1](problem, key, value, *panel, first, keys, scores, ahead);
+      if (keys > 0) kByWidth[paired][panel->vectors - 1](problem, key, value, *panel, first, keys, scores, ahead);
     }
   }
   for (const Panel* panel = panels; panel != end; ++panel) Finish(problem, *panel, block.partial);

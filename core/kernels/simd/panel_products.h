@@ -3,6 +3,7 @@
 // Attention's two products, for a panel of rows that lie across the lanes of a few vectors.
 
 #include "kernels/simd/lookahead.h"
+#include "kernels/simd/paired_attention.h"
 #include "kernels/simd/vec.h"
 
 namespace ortolan::ORTOLAN_ISA {
@@ -26,7 +27,7 @@ struct Strided {
 };
 
 // Calls store(first row, tile) for each tile of a b. The last row repeats up to a multiple of the height.
-template <int kVectors, class Store>
+template <int kVectors, bool kPaired, class Store>
 [[gnu::always_inline]] inline void Multiply(const Strided a, const Vec* b, Lookahead& ahead, Store store) {
   constexpr int kRows = Height(kVectors);
   int64_t offsets[kRows];
@@ -46,7 +47,11 @@ template <int kVectors, class Store>
         const Vec factor = Splat(*reinterpret_cast<const float*>(left + offsets[row]));
 #pragma GCC unroll 3
         for (int vector = 0; vector < kVectors; ++vector) {
-          sums[row][vector] = MultiplyAdd(factor, right[vector], sums[row][vector]);
+          if constexpr (kPaired) {
+            sums[row][vector] = MultiplyAddPairs(factor, right[vector], sums[row][vector]);
+          } else {
+            sums[row][vector] = MultiplyAdd(factor, right[vector], sums[row][vector]);
+          }
         }
       }
     }
@@ -61,10 +66,10 @@ template <int kRows, int kVectors, class Body>
 }
 
 // Also adds `mask`, if any, and raises the maxima to the scores, which is all but free while those are in registers.
-template <int kVectors>
+template <int kVectors, bool kPaired>
 [[gnu::noinline]] void Score(const Strided& keys, const Vec* queries, const float* mask, int64_t mask_stride,
                              Vec* scores, Vec* maxima, Lookahead& ahead) {
-  Multiply<kVectors>(keys, queries, ahead, [=, last = keys.rows - 1](int64_t top, auto& tile) {
+  Multiply<kVectors, kPaired>(keys, queries, ahead, [=, last = keys.rows - 1](int64_t top, auto& tile) {
     if (mask != nullptr) {
       ForEachOf(tile, [=](int row, int /*vector*/, Vec& score) { score += mask[Min(top + row, last) * mask_stride]; });
     }
@@ -73,10 +78,10 @@ template <int kVectors>
   });
 }
 
-template <int kVectors>
+template <int kVectors, bool kPaired>
 [[gnu::noinline]] void AddValues(const Strided& values, const Vec* weights, const Vec* decay, bool begun, Vec* outputs,
                                  Lookahead& ahead) {
-  Multiply<kVectors>(values, weights, ahead, [=](int64_t top, auto& tile) {
+  Multiply<kVectors, kPaired>(values, weights, ahead, [=](int64_t top, auto& tile) {
     Vec* output = outputs + top * kVectors;
     if (begun) {
       ForEachOf(tile, [=](int row, int vector, Vec& sum) {

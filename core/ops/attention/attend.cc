@@ -75,7 +75,8 @@ Tensor Attend(const Context& context, const AttentionTask& task) {
                                    .keys_after = task.keys_after,
                                    .offsets = task.offsets.empty() ? nullptr : task.offsets.data(),
                                    .key_counts = task.key_counts.empty() ? nullptr : task.key_counts.data(),
-                                   .zero_when_all_masked = task.zero_when_all_masked});
+                                   .zero_when_all_masked = task.zero_when_all_masked,
+                                   .precision = task.precision});
   return output;
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/context.h"
 #include "base/function_ref.h"
+#include "base/precision.h"
 #include "tensor/tensor.h"
 
 namespace ortolan {
@@ -22,6 +23,7 @@ struct AttentionTask {
   Shape offsets, key_counts;  // Each is empty, or has one for each batch entry.
   Tensor sinks;               // A score for each head that takes its share of the weight, but has no value.
   bool zero_when_all_masked = true;
+  Precision precision = Precision::kFloat32;
 };
 
 // In the order in which they are reached.

@@ -13,6 +13,7 @@ namespace {
 AttentionTask SettingsOf(const Attributes& attributes) {
   AttentionTask task{.zero_when_all_masked = attributes.Flag("zero_when_all_masked")};
   if (attributes.Has("scale")) task.scale = attributes.Float("scale");
+  if (attributes.Flag("in_bfloat16")) task.precision = Precision::kBfloat16;
   if (attributes.Flag("is_causal")) task.keys_after = 0;
   return task;
 }

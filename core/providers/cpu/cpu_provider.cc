@@ -9,6 +9,20 @@
 #include "providers/cpu/tail.h"
 
 namespace ortolan {
+namespace {
+
+// The next sweep binds these nodes again. They are changed in place, since a patch would lose their fallbacks.
+void AttendInBfloat16(Graph& graph, const Provider& provider) {
+  for (Node& node : graph.nodes) {
+    for (const Body& body : node.bodies) AttendInBfloat16(*body.graph, provider);
+    if (node.provider != &provider || (node.op != "ortolan:Attention" && node.op != "ortolan:GroupedAttention"))
+      continue;
+    node.attributes.Set({"in_bfloat16", 1});
+    node.operation = nullptr;
+  }
+}
+
+}  // namespace
 
 void CpuProvider::Prepare(Graph& graph, Sweeper& sweeper) const {
   static constexpr Rule kPacking[] = {
@@ -18,6 +32,7 @@ void CpuProvider::Prepare(Graph& graph, Sweeper& sweeper) const {
   static constexpr Rule kChaining[] = {{kPackedConv, ChainConvs}};
   MergeProjections(graph);
   PackQuantized(graph, sweeper, *this);
+  if (precision_ == Precision::kBfloat16) AttendInBfloat16(graph, *this);
   sweeper.Sweep(graph, kPacking, this);
   ShareTables(graph, sweeper.context());
   sweeper.Sweep(graph, TailRules(), this);
