@@ -49,6 +49,12 @@ std::optional<Dim> Cancel(const Dim& a, const Dim& b) {
   return Algebra::Sum(0, std::move(quotient));
 }
 
+// What is 0 just where `dim` is: a single term needs no coefficient for that.
+Dim WithoutCoefficient(const Dim& dim) {
+  const std::span<const Dim::Term> terms = Algebra::Terms(dim);
+  return dim.value() == 0 && terms.size() == 1 ? Algebra::Sum(0, {{1, terms[0].factors}}) : dim;
+}
+
 // Whether `dim` is 0 wherever `factor` is.
 bool VanishesWith(const Dim& dim, const Dim& factor) {
   if (dim == factor || (!dim.known() && Cancel(dim, factor))) return true;
@@ -105,7 +111,7 @@ Dim Max(const Dim& a, const Dim& b) {
 
 Dim NonZeroOr(const Dim& a, const Dim& b) {
   if (a == 0) return b;
-  if (a.known() || ProvablyAbove(a, 0) || VanishesWith(b, a)) return a;
+  if (a.known() || ProvablyAbove(a, 0) || VanishesWith(b, WithoutCoefficient(a))) return a;
   const Atom* inner = Algebra::AsAtom(b);
   if (inner != nullptr && inner->kind == Atom::kNonZeroOr && inner->operands[0] == a) return b;
   return Algebra::Function(Atom::kNonZeroOr, a.NonNegative() && b.NonNegative(), {a, b});

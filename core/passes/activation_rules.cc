@@ -11,8 +11,9 @@ Pattern Apply(std::string_view op, const Pattern& x) { return Pattern::Op(op, {x
 
 bool FuseGelu(Patch& patch, const Context& /*context*/) {
   const Pattern x;
+  const auto erf = [](const Pattern& y) { return Apply("Erf", y / std::numbers::sqrt2); };
   Match match(patch);
-  return match.Try(x * (Apply("Erf", x / std::numbers::sqrt2) + 1) * 0.5) &&
+  return (match.Try(x * (erf(x) + 1) * 0.5) || match.Try(x * (1 - erf(Apply("Neg", x))) * 0.5)) &&
          patch.Replace(patch.Op("Gelu", {match[x]}));
 }
 

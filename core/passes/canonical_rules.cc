@@ -45,6 +45,49 @@ bool MergeTransposes(Patch& patch, const Context& /*context*/) {
   return patch.Replace(patch.Op("Transpose", {patch.Use(inner->In(0))}, {{"perm", order}}));
 }
 
+// tf2onnx writes a mean over the last of three axes as a pool.
+bool PoolRowsByMean(Patch& patch, const Context& /*context*/) {
+  const Wire x = patch.In(0);
+  return x.rank() == 3 && patch.Replace(patch.Op("ReduceMean", {x, patch.Ints({-1})}));
+}
+
+bool OnlyReshapes(const Node& node) {
+  return node.op == "Reshape" || node.op == "Squeeze" || node.op == "Unsqueeze" || node.op == "Flatten";
+}
+
+// Whether a node treats each row of its first input alone, and these rows have that length.
+bool WorksOnRows(const Node& node, const Dim& length) {
+  if (node.op == "Mul" || node.op == "Div") return ScalarOf(node.In(1)).has_value();
+  const std::optional<Dims>& shape = node.In(0)->info.shape;
+  if (node.op != "Softmax" || !shape || shape->empty() || shape->back() != length) return false;
+  const int64_t axis = node.attributes.Int("axis", -1);
+  return axis == -1 || axis == std::ssize(*shape) - 1;
+}
+
+// Work on rows needs no change of shape that is undone afterwards. tf2onnx leaves such a round trip between the two
+// products of an attention.
+bool CancelReshapes(Patch& patch, const Context& /*context*/) {
+  constexpr size_t kLongestChain = 8;
+  const std::optional<Dims>& shape = patch.root().outputs.front()->info.shape;
+  if (!shape || shape->empty()) return false;
+  SmallVector<const Node*> chain;
+  Edge* start = patch.In(0).edge();
+  while (start->info.shape != shape) {
+    const Node* node = start->producer;
+    if (node == nullptr || start->readers > 1 || chain.size() == kLongestChain) return false;
+    if (!OnlyReshapes(*node) && !WorksOnRows(*node, shape->back())) return false;
+    chain.push_back(node);
+    start = node->In(0);
+  }
+  Wire value = patch.Use(start);
+  for (size_t i = chain.size(); i-- > 0;) {
+    const Node& node = *chain[i];
+    if (OnlyReshapes(node)) continue;
+    value = patch.Op(node.op, node.op == "Softmax" ? Wires{value} : Wires{value, patch.Use(node.In(1))});
+  }
+  return patch.Replace(value);
+}
+
 // A constant of one element that adds no axis to the result is a scalar.
 bool SqueezeScalars(Patch& patch, const Context& /*context*/) {
   Wires inputs = patch.Inputs();
@@ -76,11 +119,14 @@ bool ExpandSmallPowers(Patch& patch, const Context& /*context*/) {
 
 Rules CanonicalRules() {
   static constexpr Rule kRules[] = {
-      {"Identity", DropIdentity},     {"Reshape", DropIfSameShape}, {"Flatten", DropIfSameShape},
-      {"Expand", DropIfSameShape},    {"Cast", DropIdleCast},       {"Concat", DropLoneConcat},
-      {"Transpose", MergeTransposes}, {"Add", SqueezeScalars},      {"Sub", SqueezeScalars},
-      {"Mul", SqueezeScalars},        {"Div", SqueezeScalars},      {"Pow", SqueezeScalars},
-      {"Mul", DropFactorOfOne},       {"Div", DropFactorOfOne},     {"Pow", ExpandSmallPowers},
+      {"Identity", DropIdentity},     {"Reshape", CancelReshapes},
+      {"Flatten", DropIfSameShape},   {"Expand", DropIfSameShape},
+      {"Cast", DropIdleCast},         {"Concat", DropLoneConcat},
+      {"Transpose", MergeTransposes}, {"Add", SqueezeScalars},
+      {"Sub", SqueezeScalars},        {"Mul", SqueezeScalars},
+      {"Div", SqueezeScalars},        {"Pow", SqueezeScalars},
+      {"Mul", DropFactorOfOne},       {"Div", DropFactorOfOne},
+      {"Pow", ExpandSmallPowers},     {"GlobalAveragePool", PoolRowsByMean},
   };
   return kRules;
 }

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "passes/pattern.h"
@@ -37,6 +38,22 @@ bool AbsorbBias(Patch& patch, const Context& /*context*/) {
   return false;
 }
 
+// Keras adds a bias after it has split the rows or the columns of the product.
+bool AddBiasBeforeReshape(Patch& patch, const Context& /*context*/) {
+  const Pattern target, bias = Pattern::Constant();
+  const Pattern product, reshaped = Pattern::Op("Reshape", {product, target});
+  Match match(patch);
+  if (!match.Try(reshaped + bias)) return false;
+  const Node* linear = MadeBy(match[product].edge(), kLinear);
+  if (linear == nullptr || match[product].edge()->readers > 1) return false;
+  const std::optional<Dims>&weights = linear->In(1)->info.shape, &shape = match[reshaped].info().shape;
+  const Dims sizes = ToDims(match[bias].constant()->shape());
+  if (!weights || !shape || sizes.size() > shape->size() || Product(sizes) != weights->back()) return false;
+  if (!std::equal(sizes.begin(), sizes.end(), shape->end() - sizes.size())) return false;
+  const Wire sum = match[product] + patch.Op("Reshape", {match[bias], patch.Ints({-1})});
+  return patch.Replace(patch.Op("Reshape", {sum, match[target]}, match.NodeOf(reshaped).attributes));
+}
+
 // Only in float32: narrower weights would lose too much in being scaled.
 bool AbsorbFactor(Patch& patch, const Context& /*context*/) {
   const bool divides = patch.root().op == "Div";
@@ -58,7 +75,9 @@ bool AbsorbFactor(Patch& patch, const Context& /*context*/) {
 
 Rules LinearRules() {
   static constexpr Rule kRules[] = {
-      {"MatMul", MakeLinear}, {"Add", AbsorbBias}, {"Mul", AbsorbFactor}, {"Div", AbsorbFactor}};
+      {"MatMul", MakeLinear}, {"Add", AbsorbBias},   {"Add", AddBiasBeforeReshape},
+      {"Mul", AbsorbFactor},  {"Div", AbsorbFactor},
+  };
   return kRules;
 }
 

@@ -24,10 +24,15 @@ std::optional<int64_t> FirstAveragedAxis(const Node& mean) {
   return axes.front();
 }
 
-// Its scale is 1 until a later rule finds the real one. An attribute would round a float64 epsilon.
+// Its scale is 1 until a later rule finds the real one.
+Wire Norm(Patch& patch, std::string_view op, Wire x, int64_t axis, double epsilon) {
+  return patch.Op(op, {x, patch.Scalar(1, x)}, {{"axis", axis}, {"epsilon", epsilon}});
+}
+
+// An attribute would round a float64 epsilon.
 bool ReplaceByNorm(Patch& patch, std::string_view op, Wire x, std::optional<int64_t> axis, double epsilon) {
   if (!axis || !IsFloat(x.type()) || x.type() == DataType::kFloat64) return false;
-  return patch.Replace(patch.Op(op, {x, patch.Scalar(1, x)}, {{"axis", *axis}, {"epsilon", epsilon}}));
+  return patch.Replace(Norm(patch, op, x, *axis, epsilon));
 }
 
 bool FuseLayerNorm(Patch& patch, const Context& /*context*/) {
@@ -40,6 +45,21 @@ bool FuseLayerNorm(Patch& patch, const Context& /*context*/) {
          ReplaceByNorm(patch, "LayerNormalization", match[x], axis, match.ValueOf(epsilon));
 }
 
+// Keras 3 corrects the variance for what rounding left of the mean, and scales the reciprocal.
+bool FuseCorrectedLayerNorm(Patch& patch, const Context& /*context*/) {
+  const Pattern x, epsilon = Pattern::Scalar(), scale = Pattern::Constant();
+  const Pattern mean = Mean(x), deviation = x - mean, square = Mean(deviation * deviation), rest = Mean(deviation);
+  const Pattern unscaled = deviation / Root(Pattern::Op("Max", {square - rest * rest, 0.0}) + epsilon);
+  Match match(patch);
+  const bool scaled = match.Try(unscaled * scale);
+  if ((!scaled && !match.Try(unscaled)) || match[x].type() != DataType::kFloat32) return false;
+  const std::optional<int64_t> axis = FirstAveragedAxis(match.NodeOf(mean));
+  if (!axis || axis != FirstAveragedAxis(match.NodeOf(square)) || axis != FirstAveragedAxis(match.NodeOf(rest)))
+    return false;
+  const Wire normalized = Norm(patch, "LayerNormalization", match[x], *axis, match.ValueOf(epsilon));
+  return patch.Replace(scaled ? normalized * match[scale] : normalized);
+}
+
 // TensorFlow scales the input and the mean apart.
 bool FuseDistributedLayerNorm(Patch& patch, const Context& /*context*/) {
   const Pattern x, epsilon = Pattern::Scalar(), scale = Pattern::Constant(), bias = Pattern::Constant();
@@ -49,8 +69,7 @@ bool FuseDistributedLayerNorm(Patch& patch, const Context& /*context*/) {
   if (!match.Try(x * factor + (bias - mean * factor)) || match[x].type() != DataType::kFloat32) return false;
   const std::optional<int64_t> axis = FirstAveragedAxis(match.NodeOf(mean));
   if (!axis || axis != FirstAveragedAxis(match.NodeOf(variance))) return false;
-  const Wire normalized = patch.Op("LayerNormalization", {match[x], patch.Scalar(1, match[x])},
-                                   {{"axis", *axis}, {"epsilon", match.ValueOf(epsilon)}});
+  const Wire normalized = Norm(patch, "LayerNormalization", match[x], *axis, match.ValueOf(epsilon));
   return patch.Replace(normalized * match[scale] + match[bias]);
 }
 
@@ -97,9 +116,14 @@ bool AbsorbBias(Patch& patch, const Context& /*context*/) {
 
 Rules NormRules() {
   static constexpr Rule kRules[] = {
-      {"Div", FuseLayerNorm}, {"Mul", FuseLayerNorm}, {"Add", FuseDistributedLayerNorm},
-      {"Div", FuseRmsNorm},   {"Mul", FuseRmsNorm},   {"Mul", AbsorbScale},
+      {"Div", FuseLayerNorm},
+      {"Mul", FuseLayerNorm},
+      {"Add", FuseDistributedLayerNorm},
+      {"Div", FuseRmsNorm},
+      {"Mul", FuseRmsNorm},
+      {"Mul", AbsorbScale},
       {"Add", AbsorbBias},
+      {"Mul", FuseCorrectedLayerNorm},
   };
   return kRules;
 }

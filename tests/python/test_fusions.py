@@ -33,6 +33,13 @@ def keras_layer_norm(x):
     return x * factor + (randn(8, seed=1) - mean * factor)
 
 
+def keras_3_layer_norm(x, scale=None):
+    deviation = x - x.GlobalAveragePool()
+    rest = deviation.GlobalAveragePool()
+    factor = (((deviation * deviation).GlobalAveragePool() - rest * rest).Max(0) + 1e-3).Sqrt().Reciprocal()
+    return deviation * (factor if scale is None else factor * scale)
+
+
 @pytest.mark.parametrize(
     ("formula", "fused"),
     [
@@ -41,12 +48,16 @@ def keras_layer_norm(x):
         (lambda x: x * (((x / ROOT2).Erf() + np.ones((1, 1), np.float32)) / 2), "Gelu"),
         (lambda x: 0.5 * x * (1 + (TANH_SCALE * (x + 0.044715 * x**3)).Tanh()), "Gelu"),
         (lambda x: 0.5 * x * (1 + (x * TANH_SCALE * (1 + 0.044715 * x * x)).Tanh()), "Gelu"),
+        (lambda x: 0.5 * x * (1 - (x.Neg() * (1 / ROOT2)).Erf()), "Gelu"),
         (lambda x: x.Sigmoid() * x, "Swish"),
         (lambda x: x * (1.702 * x).Sigmoid(), "Swish"),
         (lambda x: x * x.HardSigmoid(alpha=1 / 6), "HardSwish"),
         (lambda x: x * (x + 3).Clip(0, 6) / 6, "HardSwish"),
         (layer_norm, "LayerNormalization"),
         (lambda x: layer_norm(x, (1, 2), lambda d: d * d) * randn(5, 8) + randn(1, 5, 8), "LayerNormalization"),
+        (keras_3_layer_norm, "LayerNormalization"),
+        (lambda x: keras_3_layer_norm(x, randn(8)) + randn(8, seed=1), "LayerNormalization"),
+        (lambda x: x.Reshape([-1, 8]).Softmax(axis=1).Unsqueeze([1]).Reshape([-1, 5, 8]), "Softmax"),
         (keras_layer_norm, "LayerNormalization"),
         (lambda x: randn(8) * (x * (1 / ((x**2).ReduceMean([-1]) + 1e-6).Sqrt())), "RMSNormalization"),
         (lambda x: ((x @ randn(8, 6) + randn(6)) * 0.125).Relu(), "cpu:Linear"),
@@ -66,6 +77,7 @@ def test_becomes_one_step(formula, fused):
         (lambda x: x.Neg() * ((x / ROOT2).Erf() + 1) * 0.5, "Gelu"),
         (lambda x: ((x / ROOT2).Erf() + 1) / x * 0.5, "Gelu"),
         (lambda x: [x * (erf + 1) * 0.5 for erf in [(x / ROOT2).Erf()]] + [(x / ROOT2).Erf()], "Gelu"),
+        (lambda x: 0.5 * x * (1 - (x / ROOT2).Erf()), "Gelu"),
         (lambda x: x * x.HardSigmoid(), "HardSwish"),
         (lambda x: layer_norm(x, (1,)), "LayerNormalization"),
         (lambda x: (x @ x.Transpose(perm=[0, 2, 1])).Softmax(axis=1) @ x, "ortolan:Attention"),
@@ -79,6 +91,30 @@ def test_near_miss_is_left_alone(formula, absent):
 def test_scale_that_broadcasts_the_result_stays_outside_the_norm():
     graph = Formula()
     check(graph, layer_norm(graph.input(randn(2, 1, 8))) * randn(3, 8), ["LayerNormalization", "Mul"])
+
+
+@pytest.mark.parametrize(("shape", "axis"), [([-1, 4], -1), ([-1, 8], 0)])
+def test_reshapes_stay_where_they_change_what_softmax_sums(shape, axis):
+    graph = Formula()
+    y = graph.input(randn(2, 5, 8)).Reshape(shape).Softmax(axis=axis).Reshape([2, 5, 8])
+    check(graph, y, ["Reshape", "Softmax", "Reshape"])
+
+
+@pytest.mark.parametrize(
+    ("shape", "bias", "absorbed"),
+    [([2, 6, 6], [6], True), ([12, 2, 3], [2, 3], True), ([12, 6, 1], [6], False), ([2, 6, 6], [6, 1], False)],
+)
+def test_bias_after_a_reshape(shape, bias, absorbed):
+    graph = Formula()
+    y = (graph.input(randn(12, 8)) @ randn(8, 6)).Reshape(shape) + randn(*bias)
+    check(graph, y, ["cpu:Linear", "Reshape"] + ["Add"] * (not absorbed))
+
+
+def test_erfc_as_tf2onnx_writes_it():
+    graph = Formula()
+    x = randn(50)
+    model = graph.model(graph.input(x).Erfc())
+    assert_same(load(model).run(None, graph.feeds), [np.float32([math.erfc(each) for each in x])])
 
 
 def encoder_layer(graph, batch, length, mask_shape):

@@ -72,6 +72,7 @@ TEST_CASE("sizes that exporters compute come back to what they were") {
   CHECK((batch + 1) * (batch - 1) == batch * batch - 1);
   CHECK(Broadcast(Broadcast(batch, other), batch) == Broadcast(other, batch));
   CHECK(NonZeroOr(batch, batch * 6) == batch);
+  CHECK(NonZeroOr(batch * 3, batch) == batch * 3);
   CHECK(Min(length, INT64_MAX) == length);
   CHECK(Max(length, INT64_MIN) == length);
   CHECK(batch != other);
