@@ -1,6 +1,7 @@
 """Writes graphs as Python expressions."""
 
 import re
+from collections import Counter
 
 import numpy as np
 from onnx import helper
@@ -65,3 +66,10 @@ class Formula:
 def steps_of(model, options=None):
     """The operators that a session would run."""
     return re.findall(r" = ([\w:.]+)\(", ortolan.describe_graph(model.SerializeToString(), options))
+
+
+def fused_steps_of(model):
+    """How often each operator runs, without its prefix, before a provider merges activations into other steps."""
+    options = ortolan.SessionOptions()
+    options.graph_optimization_level = ortolan.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    return Counter(step.rpartition(":")[2] for step in steps_of(model, options))
