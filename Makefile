@@ -95,7 +95,7 @@ test-cross: build-tests
 	$(call build,mingw,--toolchain cmake/mingw.toolchain.cmake,ortolan_core)
 
 # Packages, heavy clients and heavy exporters.
-test-slow: build dist .venv/slow.installed
+test-slow: build dist .venv/test.installed
 	$(PYTEST) tests/slow
 	npm run test:packages
 

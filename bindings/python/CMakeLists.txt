@@ -14,6 +14,11 @@ target_link_libraries(_core PRIVATE ortolan_core Python::NumPy)
 target_compile_definitions(_core PRIVATE ORTOLAN_VERSION="${PROJECT_VERSION}")
 
 if(SKBUILD)
+  if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+    # libgcc stays shared: Python ends a daemon thread by unwinding it with that copy, and two unwinders do not mix.
+    target_link_options(_core PRIVATE -static-libstdc++
+                        LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/src/exports.map)
+  endif()
   install(TARGETS _core LIBRARY DESTINATION ortolan COMPONENT python)
   return()
 endif()

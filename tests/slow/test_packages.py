@@ -1,0 +1,66 @@
+"""Each way to install the Python package. The git URL is of this checkout, so it holds only what is committed."""
+
+import re
+import subprocess
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from small_models import affine
+
+ROOT = Path(__file__).resolve().parents[2]
+
+# Errors and the end of a daemon thread both unwind through the C++ library that the package carries.
+PROGRAM = """
+import sys, threading, time
+import ortolan
+
+assert ortolan.__file__.startswith(sys.prefix)
+session = ortolan.InferenceSession("model.onnx")
+try:
+    ortolan.InferenceSession(b"no model")
+except ortolan.InvalidProtobuf:
+    print(ortolan.__version__, session.run(None, {"x": [[1, 2, 3, 4]]})[0].sum())
+
+def forever():
+    while True:
+        session.run(None, {"x": [[1, 2, 3, 4]]})
+
+threading.Thread(target=forever, daemon=True).start()
+time.sleep(0.1)
+"""
+
+
+def output_of(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def test_wheel_is_small_and_needs_only_the_glibc_that_it_states(wheel, tmp_path):
+    assert wheel.stat().st_size < 6e6
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(tmp_path)
+    assert {path.name.partition("-")[0] for path in tmp_path.iterdir()} == {"ortolan"}
+    (module,) = tmp_path.rglob("*.so*")
+    for library in re.findall(r"NEEDED.*\[(.+)\]", output_of("readelf", "--dynamic", module)):
+        assert re.match(r"(libc|libm|libpthread|libdl|libgcc_s|ld-linux.*)\.so", library)
+    assert ".symtab" not in output_of("readelf", "--sections", module)
+    assert output_of("nm", "--dynamic", "--defined-only", "--just-symbols", module).split() == ["PyInit__core"]
+    needed = max(map(int, re.findall(r"GLIBC_2\.(\d+)", output_of("readelf", "--version-info", module))))
+    assert needed <= int(re.search(r"manylinux_2_(\d+)", wheel.name)[1])
+
+
+def test_sdist_holds_only_what_builds_the_wheel(sdist):
+    assert sdist.stat().st_size < 1e6
+    with tarfile.open(sdist) as archive:
+        assert [name for name in archive.getnames() if re.search(r"/(tests|node|build|__pycache__)/", name)] == []
+
+
+@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+def test_installs_and_runs_a_model(source, install, request):
+    requirement = f"git+{ROOT.as_uri()}" if source == "git" else request.getfixturevalue(source)
+    environment = install(source, requirement)
+    (environment.folder / "model.onnx").write_bytes(affine().SerializeToString())
+    assert environment.run("python", "-c", PROGRAM).split() == [(ROOT / "VERSION").read_text().strip(), "24.0"]
+    assert "shim" in environment.run("ortolan", "--help")
