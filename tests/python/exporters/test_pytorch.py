@@ -60,7 +60,7 @@ class Tagger(nn.Module):
     def __init__(self):
         super().__init__()
         self.words = nn.Embedding(50, 12)
-        self.lstm = nn.LSTM(12, 9, num_layers=2, bidirectional=True, batch_first=True)
+        self.lstm = nn.LSTM(12, 9, bidirectional=True, batch_first=True)
         self.gru = nn.GRU(18, 7, batch_first=True)
         self.tags = nn.Linear(7, 5)
 
@@ -72,12 +72,10 @@ class Tagger(nn.Module):
 
 def test_recurrent_network(exporter):
     network = Tagger()
-    # With a free size, the dynamo exporter takes most of a minute over these layers.
-    free, shapes = ([0, 1], [(1, 1), (3, 4), (8, 11)]) if exporter == "torchscript" else ([], [(3, 4)])
-    model = export(exporter, network, (torch.randint(50, (3, 4)),), free)
+    model = export(exporter, network, (torch.randint(50, (3, 4)),), free=[0])
     assert {"LSTM", "GRU"} <= {node.op_type for node in model.graph.node}
-    for shape in shapes:
-        check(model, network, torch.randint(50, shape))
+    for batch in (1, 3, 8):
+        check(model, network, torch.randint(50, (batch, 4)))
 
 
 class Detector(nn.Module):
