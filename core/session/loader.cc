@@ -6,6 +6,7 @@
 #include "base/cpu.h"
 #include "base/error.h"
 #include "base/os.h"
+#include "passes/gradients.h"
 #include "passes/pipeline.h"
 #include "passes/support.h"
 #include "providers/cpu/cpu_provider.h"
@@ -63,6 +64,7 @@ void Transform(const SessionOptions& options, const Context& context, Loaded& lo
     registry.Add(loaded.custom_records.emplace_back(name, implementation));
   }
   CheckSupport(graph, registry);
+  ExpandGradients(graph, context);
   std::unordered_set<const Buffer*> counted;
   loaded.weight_bytes = WeightBytes(graph, counted);
 
