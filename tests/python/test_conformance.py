@@ -1,15 +1,13 @@
 """The standard's own tests, from the installed onnx package, through `ortolan.backend`."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from onnx import numpy_helper
-from onnx.backend.test.loader import load_model_tests
 
 import ortolan.backend
+from examples import as_python, standard_cases
 from support import assert_same
 
 # Each reason, with the cases that cannot pass because of it.
@@ -37,9 +35,7 @@ MAY_PASS_BY_CHANCE = {f"test_bernoulli{kind}{form}" for kind in ("", "_double") 
 
 def cases(kind):
     reasons = {name: reason for reason, names in CANNOT_PASS.items() for name in names}
-    with warnings.catch_warnings(action="ignore"):
-        found = load_model_tests(kind=kind)
-    for case in found:
+    for case in standard_cases(kind):
         marks = []
         if case.name in reasons:
             strict = case.name not in MAY_PASS_BY_CHANCE
@@ -48,14 +44,6 @@ def cases(kind):
 
 
 NODE_CASES, MODEL_CASES = list(cases("node")), list(cases("simple"))
-
-
-def as_python(value):
-    if isinstance(value, onnx.TensorProto):
-        return numpy_helper.to_array(value)
-    if isinstance(value, list | tuple):
-        return [as_python(item) for item in value]
-    return None if value is None else np.asarray(value)
 
 
 def check(case, model, data_sets):
