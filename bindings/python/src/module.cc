@@ -1,6 +1,7 @@
 #include "arrays.h"
 #include "dlpack.h"
 #include "loading.h"
+#include "ops/common/registry.h"
 #include "session.h"
 #include "text.h"
 
@@ -29,6 +30,12 @@ nb::list ListProviders() {
   return names;
 }
 
+nb::list ListOperators() {
+  nb::list names;
+  for (const std::string_view name : Registry().Names()) names.append(ToStr(name));
+  return names;
+}
+
 void SetLogSeverity(uint8_t severity) { TheHost().env()->logger().set_threshold(static_cast<Severity>(severity)); }
 
 void Bind(nb::module_& module) {
@@ -44,6 +51,7 @@ void Bind(nb::module_& module) {
   module.def("describe_graph", Describe);
   module.def("export_model", Export);
   module.def("available_providers", ListProviders);
+  module.def("operator_names", ListOperators);
   module.def("dlpack_type_code", [](const nb::capsule& tensor) { return DlpackTypeCode(tensor); });
   module.def("set_dlpack_type_code", [](const nb::capsule& tensor, uint8_t code) { DlpackTypeCode(tensor) = code; });
   module.def("set_log_severity", SetLogSeverity);
