@@ -105,6 +105,47 @@ void Fold(const Context& context, const FoldProblem<T>& problem) {
 
 template void Fold(const Context&, const FoldProblem<float>&);
 template void Fold(const Context&, const FoldProblem<double>&);
-template void Fold(const Context&, const FoldProblem<uint64_t>&);
+
+template <class T>
+void FoldPlanes(const Context& context, const WindowAxes& axes, int64_t planes, const T* values, T* y) {
+  const int64_t pixels = Volume(axes, &WindowAxis::input), windows = Volume(axes, &WindowAxis::output);
+  if (windows == 0) return void(std::fill_n(y, planes * pixels, 0));
+  const std::span<const WindowAxis> outer(axes.data(), axes.size() - 1);
+  const WindowAxis& last = axes.back();
+  const int64_t lines = windows / last.output, taps = Volume(axes, &WindowAxis::kernel);
+  // For each tap of the outer axes and each line of windows, the line of the image that it falls on, or -1.
+  const Scratch<int64_t> table(context, taps / last.kernel * lines);
+  int64_t* targets = table.data();
+  std::fill_n(targets, taps / last.kernel * lines, -1);
+  for (int64_t line = 0; line < lines; ++line) {
+    ForEachTap(outer, line, [&](int64_t tap, int64_t target) { targets[tap * lines + line] = target; });
+  }
+  const VectorMath& math = Kernels<VectorMath>();
+  context.ParallelFor(planes, 50 + static_cast<double>(pixels + taps * windows) / 2, [&](Chunk chunk) {
+    for (int64_t plane = chunk.begin; plane < chunk.end; ++plane) {
+      std::fill_n(y + plane * pixels, pixels, 0);
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        const int64_t along = tap % last.kernel, step = last.stride;
+        const IndexRange inside = OutputsCovering(last, {along, along + 1});
+        const int64_t count = inside.size(), start = count > 0 ? Position(last, inside.begin, along) : 0;
+        const int64_t* target = targets + tap / last.kernel * lines;
+        for (int64_t line = 0; line < lines && count > 0; ++line) {
+          if (target[line] < 0) continue;
+          const T* __restrict from = values + (plane * taps + tap) * windows + line * last.output + inside.begin;
+          T* __restrict to = y + plane * pixels + target[line] * last.input + start;
+          if (step == 1) {
+            AddRun<T>(math, from, nullptr, to, count);
+          } else {
+            for (int64_t i = 0; i < count; ++i) to[i * step] += from[i];
+          }
+        }
+      }
+    }
+  });
+}
+
+template void FoldPlanes(const Context&, const WindowAxes&, int64_t, const float*, float*);
+template void FoldPlanes(const Context&, const WindowAxes&, int64_t, const double*, double*);
+template void FoldPlanes(const Context&, const WindowAxes&, int64_t, const uint64_t*, uint64_t*);
 
 }  // namespace ortolan

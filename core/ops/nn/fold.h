@@ -20,8 +20,13 @@ struct FoldProblem {
   int64_t pixel_step;
 };
 
-// For float, double and uint64_t.
+// For float and double.
 template <class T>
 void Fold(const Context& context, const FoldProblem<T>& problem);
+
+// The same for channels-first images: dense [planes, taps, windows] values give all of dense [planes, pixels]. For
+// float, double and uint64_t.
+template <class T>
+void FoldPlanes(const Context& context, const WindowAxes& axes, int64_t planes, const T* values, T* y);
 
 }  // namespace ortolan

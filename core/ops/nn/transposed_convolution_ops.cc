@@ -181,23 +181,11 @@ struct Col2Im {
     const Context& context = call.context();
     const Shape& shape = call.OutShape(0);
     const WindowAxes axes = sliding.Axes(shape, ToIntegers(call.In(2)));
-    const Shape order = ChannelsLast(std::ssize(shape));
-    const int64_t channels = shape[1], taps = Volume(axes, &WindowAxis::kernel), windows = call.In(0).dim(2);
     const auto fold = [&](const Tensor& x) {
-      const Tensor by_window = Reshaped(context, x, {shape[0], channels, taps, windows}).Permuted(Shape{0, 3, 2, 1});
-      const Tensor y =
-          x.type() == call.OutType(0) ? call.OutInOrder(0, order) : Tensor(x.type(), shape, order, context.memory());
-      // An image at a time, so that its turned copy is still in the cache.
-      for (int64_t entry = 0; entry < shape[0]; ++entry) {
-        context.CheckStop();
-        const Tensor values = Dense(context, by_window.Sliced(0, entry, 1));
-        Tensor image = y.Sliced(0, entry, 1);
-        Zero(context, image);
-        Dispatch<float, double, uint64_t>(x.type(), [&]<class T> {
-          Fold<T>(context, {axes, 1, channels, values.data<T>(), 0, taps * channels, channels, nullptr, image.data<T>(),
-                            channels});
-        });
-      }
+      Tensor y = x.type() == call.OutType(0) ? call.Out(0) : call.Temporary(x.type(), shape);
+      const Tensor values = Dense(context, x);
+      Dispatch<float, double, uint64_t>(
+          x.type(), [&]<class T> { FoldPlanes(context, axes, shape[0] * shape[1], values.data<T>(), y.data<T>()); });
       return y;
     };
     const Tensor& x = call.In(0);
