@@ -5,6 +5,7 @@
 #include <limits>
 #include <utility>
 
+#include "kernels/plane_pool_kernels.h"
 #include "kernels/vector_math.h"
 #include "kernels/window_geometry.h"
 #include "kernels/window_runs.h"
@@ -112,9 +113,36 @@ void JoinLines(WindowRun& run) {
   if (lines.count > 1 && lines.x_step == taps.count * taps.x_step) taps.count *= std::exchange(lines.count, 1);
 }
 
+void PoolPlanes(const Context& context, const PoolProblem& problem, Isa isa) {
+  const WindowAxis &rows = problem.window.axes[1], &columns = problem.window.axes[2];
+  const auto counted = [&](const WindowAxis& axis) -> PlanePool::Bounds {
+    if (problem.kind == PoolProblem::kAverage) return {0, axis.input};
+    return {-axis.pad_before, axis.input + axis.pad_after};
+  };
+  const PlanePool pool = {rows,      columns,  problem.kind != PoolProblem::kSum, counted(rows), counted(columns),
+                          problem.x, problem.y};
+  const PlanePoolKernels& kernels = Kernels<PlanePoolKernels>(isa);
+  const PlanePoolKernels::Kernel kernel = problem.kind == PoolProblem::kMax ? kernels.max : kernels.sum;
+  const double cycles = 20 + static_cast<double>(columns.input * (rows.kernel + columns.kernel)) / 8;
+  context.ParallelFor(problem.batch * rows.output, cycles,
+                      [&](Chunk chunk) { kernel(pool, chunk.begin, chunk.size()); });
+}
+
 }  // namespace
 
+bool SuitsPlanes(const Window& window) {
+  constexpr int64_t kSmall = 16, kShortestLine = 12;
+  const auto is_small = [&](const WindowAxis& axis) {
+    return axis.dilation == 1 && std::max({axis.kernel, axis.stride, axis.pad_before, axis.pad_after}) <= kSmall;
+  };
+  const auto& [depth, rows, columns] = window.axes;
+  return depth.input == 1 && depth.output == 1 && depth.kernel == 1 && depth.pad_before == 0 && is_small(rows) &&
+         is_small(columns) && columns.stride <= 2 && columns.output >= kShortestLine &&
+         std::max(columns.input, columns.output * columns.stride) <= PlanePool::kLongestLine - kSmall;
+}
+
 void Pool(const Context& context, const PoolProblem& problem, Isa isa) {
+  if (problem.channels == 1 && SuitsPlanes(problem.window)) return PoolPlanes(context, problem, isa);
   const Window window = Tamed(problem.window);
   const bool max = problem.kind == PoolProblem::kMax;
   const WindowKernels::Kernel kernel = max ? Kernels<WindowKernels>(isa).max : Kernels<WindowKernels>(isa).sum;

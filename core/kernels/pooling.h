@@ -25,6 +25,9 @@ struct PoolProblem {
   Window window;
 };
 
+// Whether channels-first images are pooled faster as they lie than they could be transposed.
+bool SuitsPlanes(const Window& window);
+
 void Pool(const Context& context, const PoolProblem& problem, Isa isa = ActiveIsa());
 
 }  // namespace ortolan

@@ -15,9 +15,11 @@ Sliding PoolingWindow(const Attributes& attributes) {
 }
 
 // Channels-first images stay so if their lines are long enough to fill vectors.
-Images ImagesToPool(const Context& context, const Tensor& x) {
+Images ImagesToPool(const Context& context, const Tensor& x, const Sliding& sliding) {
   constexpr int64_t kLongLine = 96;
-  return x.dim(-1) >= kLongLine ? Images::Of(context, x) : Images::ChannelsLastOf(context, x);
+  const bool in_planes = x.type() == DataType::kFloat32 && x.rank() <= 4 &&
+                         SuitsPlanes(ToWindow(sliding.Axes(x.shape(), sliding.kernel())));
+  return in_planes || x.dim(-1) >= kLongLine ? Images::Of(context, x) : Images::ChannelsLastOf(context, x);
 }
 
 struct AveragePool {
@@ -34,7 +36,7 @@ struct AveragePool {
   }
 
   void Run(Call& call) const {
-    const Images x = ImagesToPool(call.context(), call.In(0));
+    const Images x = ImagesToPool(call.context(), call.In(0), sliding);
     PoolImages(call.context(), kind, x, sliding.Axes(x.tensor.shape(), sliding.kernel()), call.OutInOrder(0, x.order));
   }
 };
@@ -63,7 +65,7 @@ struct MaxPool {
       return RunOnBytes(call);
     }
     const Tensor input = integers ? Converted(context, call.In(0), DataType::kFloat32) : call.In(0);
-    const Images x = call.Wants(1) ? Images::ChannelsLastOf(context, input) : ImagesToPool(context, input);
+    const Images x = call.Wants(1) ? Images::ChannelsLastOf(context, input) : ImagesToPool(context, input, sliding);
     const WindowAxes axes = sliding.Axes(input.shape(), sliding.kernel());
     const Tensor y =
         integers ? Tensor(input.type(), call.OutShape(0), x.order, context.memory()) : call.OutInOrder(0, x.order);

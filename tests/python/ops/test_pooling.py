@@ -85,3 +85,21 @@ def test_errors():
         run_node("LpPool", [x], kernel_shape=[1], p=0)
     with pytest.raises(Exception, match="index 9 is outside"):
         run_node("MaxUnpool", [x, np.int64([[[0, 9]]])], kernel_shape=[2])
+
+
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
+@pytest.mark.parametrize("width", [25, 32, 67, 3980, 4100])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_channels_first_planes(op, width, stride):
+    x = randn(2, 3, 9, width)
+    for kernel, pads, ceil_mode in [([2, 2], [0] * 4, 0), ([3, 3], [1] * 4, 1), ([2, 5], [1, 3, 0, 2], 1)]:
+        for extra in [{}] if op == "MaxPool" else [{}, {"count_include_pad": 1}]:
+            window = {"kernel_shape": kernel, "pads": pads, "strides": [2, stride], "ceil_mode": ceil_mode}
+            check_node(op, [x], against=peer, opset=22, **window, **extra)
+
+
+def test_nan_wins_in_planes():
+    x = randn(1, 2, 4, 40)
+    x[0, 1, 2, 6] = x[0, 0, 1, 39] = np.nan
+    expected = x.reshape(1, 2, 2, 2, 20, 2).max(axis=(3, 5))
+    check_node("MaxPool", [x], against=[expected], kernel_shape=[2, 2], strides=[2, 2])
