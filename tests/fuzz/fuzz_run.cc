@@ -46,7 +46,7 @@ void TryToRun(const Session& session, int64_t free_size) try {
 }  // namespace ortolan
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
-  using namespace ortolan;  // NOLINT(google-build-using-namespace)
+  using namespace ortolan;
   StopToken stop(nullptr, Impatient());
   const SessionOptions options{.threads = 1, .optimization = size % 4 == 0 ? Optimization::kNone : Optimization::kAll};
   const Session session(Env::Acquire(), {.bytes = {std::as_bytes(std::span(data, size))}}, options, stop);

@@ -36,7 +36,7 @@ void Measure(const T* x, int64_t pixels, int64_t channels, T* __restrict means, 
 template <class Unit, int kCount, class T>
 [[gnu::always_inline]] inline void BlendUnits(const T* x, const int64_t* offsets, const T* weights, int64_t taps,
                                               T* y) {
-  constexpr int kStep = sizeof(Unit) / sizeof(T);
+  constexpr int kStep = sizeof(Unit) / sizeof(T);  // NOLINT(bugprone-sizeof-expression): a unit may be one T.
   Unit sums[kCount] = {};
   for (int64_t tap = 0; tap < taps; ++tap) {
     if (offsets[tap] < 0) continue;

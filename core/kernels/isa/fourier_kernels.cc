@@ -51,7 +51,7 @@ template <class T, int kRadix, class Unit>
 
 template <int kRadix, class Unit, class T>
 void Pass(const FourierPass<T> pass) {
-  constexpr int64_t kStep = sizeof(Unit) / sizeof(T);
+  constexpr int64_t kStep = sizeof(Unit) / sizeof(T);  // NOLINT(bugprone-sizeof-expression): a unit may be one T.
   for (int64_t group = 0; group < pass.groups; ++group) {
     for (int64_t next = 0; next < pass.run; next += kStep) {
       const int64_t at = Min(next, pass.run - kStep);  // The last vector may overlap the one before it.

@@ -116,7 +116,7 @@ struct MultiHeadAttention {
 
   Tensor Mask(Call& call, const Shape& scores) const {
     const Context& context = call.context();
-    const Tensor padding = call.Has(kPadding) ? PaddingScores(call, scores[0], scores[3]) : Tensor();
+    Tensor padding = call.Has(kPadding) ? PaddingScores(call, scores[0], scores[3]) : Tensor();
     if (!call.Has(kScoreBias)) return padding;
     if (!padding) return call.In(kScoreBias);
     const Shape shape = *ToShape(Broadcast(ToDims(padding.shape()), ToDims(call.In(kScoreBias).shape())));

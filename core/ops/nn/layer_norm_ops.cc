@@ -61,7 +61,7 @@ struct RowNorm {
     const bool one_row = !varies(1) && !varies(2);
     const auto spread = [&](size_t input) {
       if (!call.Has(input)) return Tensor();
-      const Tensor values = Converted(context, call.In(input), type);
+      Tensor values = Converted(context, call.In(input), type);
       if (one_row && values.size() == columns) return values;
       Shape shape = x.shape();
       if (one_row) std::fill_n(shape.begin(), first, 1);

@@ -50,7 +50,7 @@ class Granularity {
     const Shape whole = length % block == 0 ? Shape{outer, blocks, block, inner} : Shape{outer, length, inner};
     const auto spread = [&](const Tensor& parameter) {
       if (parameter.size() == 1) return parameter.ViewAs({});
-      const Tensor by_block = parameter.ViewAs({outer, blocks, 1, inner});
+      Tensor by_block = parameter.ViewAs({outer, blocks, 1, inner});
       if (length % block == 0) return by_block;
       // No strides describe a short last block, so each element gets a parameter of its own.
       const Tensor repeated = Dense(call.context(), by_block.BroadcastTo({outer, blocks, block, inner}));
@@ -105,7 +105,7 @@ struct QuantizeLinear {
       Tensor quotient = call.Temporary(division, y.shape()).Strided(y.shape(), y.strides());
       CombineInto(context, Arithmetic::kDivide, Converted(context, x, division), Converted(context, scale, division),
                   quotient);
-      x = quotient;
+      x = std::move(quotient);
       scale = Tensor::Scalar(1.0F);
     }
     Quantize(context, x, scale, zero, y, saturate);

@@ -20,7 +20,7 @@ struct Concat {
       if (part.shape) Join(shape, *part.shape);
       total = total + (part.shape ? (*part.shape)[NormalizeAxis(axis, io.Rank(input))] : Dim::UnknownSize());
     }
-    if (shape) (*shape)[NormalizeAxis(axis, std::ssize(*shape))] = total;
+    if (shape) (*shape)[NormalizeAxis(axis, std::ssize(*shape))] = std::move(total);
     io.Out(0).shape = std::move(shape);
     io.Out(0).type = io.CommonType();
   }
