@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import ortolan
 
-from . import execute, run, shim
+from . import execute, quantize, run, shim
 
-_COMMANDS = {"run": run, "exec": execute, "shim": shim}
+_COMMANDS = {"run": run, "quantize": quantize, "exec": execute, "shim": shim}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -11,6 +11,8 @@ from ortolan import InferenceSession, InvalidArgument, SessionOptions
 from ortolan._files import replacing
 from ortolan._types import Array
 
+from .inputs import input_files, read_array
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="an .onnx file")
@@ -23,17 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> None:
     session = InferenceSession(arguments.model, SessionOptions(intra_op_num_threads=arguments.threads))
-    names = [port.name for port in session.get_inputs() + session.get_overridable_initializers()]
-    files: dict[str, Path] = {}
-    for name, path in (_split(argument, names) for argument in arguments.input):
-        if name in files:
-            raise InvalidArgument(f'input "{name}" is given twice')
-        files[name] = path
+    files = input_files(session, arguments.input)
     output = arguments.output
     if output and output.exists() and any(map(output.samefile, [arguments.model, *files.values()])):
         raise InvalidArgument(f"the output {output} would overwrite the model or an input")
 
-    results = session.run(None, {name: _read(path) for name, path in files.items()})
+    results = session.run(None, {name: read_array(path) for name, path in files.items()})
     outputs = zip(session.get_outputs(), results, strict=True)
     arrays = [entry for port, value in outputs for entry in _flatten(port.name, value)]
     if output:
@@ -42,23 +39,6 @@ def main(arguments: argparse.Namespace) -> None:
         print(f"{name}: {array.dtype}{list(array.shape)}")
         if not output:
             print(array)
-
-
-def _split(argument: str, names: list[str]) -> tuple[str, Path]:
-    """Both an input's name and a file's may hold "="."""
-    matches = [name for name in names if argument.startswith(f"{name}=")]
-    if not matches:
-        raise InvalidArgument(f"--input {argument} is not NAME=FILE.npy with a name among {names}")
-    name = max(matches, key=len)
-    return name, Path(argument[len(name) + 1 :])
-
-
-def _read(path: Path) -> Array:
-    with path.open("rb") as file:
-        try:
-            return np.asarray(np.lib.format.read_array(file, allow_pickle=False))
-        except (ValueError, EOFError, MemoryError) as error:
-            raise InvalidArgument(f"cannot read {path} as a .npy file: {error}") from None
 
 
 def _flatten(name: str, value: object) -> Iterator[tuple[str, Array]]:
