@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <optional>
 
 #include "kernels/finish.h"
@@ -30,11 +29,11 @@ Requantization RequantizationOf(const Grid& grid, const Activation& activation) 
 class Canvas {
  public:
   Canvas(const Context& context, const ByteImages& x, const Window& window, const ByteFilter& filter)
-      : window_(window), data_(x.data) {
-    bool copies = x.grid.is_signed ||
-                  (filter.depthwise() ? filter.inputs() % filter.kernels().lanes : filter.run_bytes() % 4) != 0;
+      : window_(window), size_(filter.input_size()), data_(x.data) {
+    bool copies = x.grid.is_signed || size_ > 1 ||
+                  (filter.depthwise() ? filter.inputs() % filter.kernels().lanes : filter.run_inputs() % 4) != 0;
     for (int i = 0; i < Window::kAxes; ++i) copies |= window.axes[i].pad_before != 0 || Reach(i) > window.axes[i].input;
-    steps_[Window::kAxes] = filter.inputs();
+    steps_[Window::kAxes] = filter.inputs() * size_;
     for (int i = Window::kAxes; i-- > 0;) {
       steps_[i] = CheckedMultiply(steps_[i + 1], copies ? Reach(i) : window.axes[i].input);
     }
@@ -43,7 +42,10 @@ class Canvas {
     uint8_t* copy = copy_.emplace(context, CheckedAdd(bytes, ByteKernels::kMostLanes)).data();
     std::fill_n(copy + bytes, ByteKernels::kMostLanes, 0);
     context.ParallelFor(bytes / steps_[2], 50 + 0.1 * static_cast<double>(steps_[2]), [&](Chunk chunk) {
-      for (int64_t line = chunk.begin; line < chunk.end; ++line) CopyLine(x, line, copy + line * steps_[2]);
+      for (int64_t line = chunk.begin; line < chunk.end; ++line) {
+        uint8_t* to = copy + line * steps_[2];
+        size_ == 1 ? CopyLine(x, line, to) : CopyLine(x, line, reinterpret_cast<uint16_t*>(to));
+      }
     });
     data_ = copy;
   }
@@ -78,26 +80,25 @@ class Canvas {
     return Position(axis, axis.output - 1, axis.kernel - 1) + axis.pad_before + 1;
   }
 
-  void CopyLine(const ByteImages& x, int64_t line, uint8_t* __restrict to) const {
+  template <class Input>
+  void CopyLine(const ByteImages& x, int64_t line, Input* __restrict to) const {
     const auto& [depth, height, width] = window_.axes;
     const int64_t plane = line / Reach(1), z = plane % Reach(0) - depth.pad_before,
                   y = line % Reach(1) - height.pad_before;
-    const int64_t channels = steps_[3], columns = std::min(width.input, Reach(2) - width.pad_before);
+    const int64_t channels = steps_[3] / size_, columns = std::min(width.input, Reach(2) - width.pad_before);
     const int64_t count = IsOnImage(depth, z) && IsOnImage(height, y) ? std::max<int64_t>(0, columns) * channels : 0;
     const int64_t before = count > 0 ? width.pad_before * channels : 0;
-    const int zero = x.grid.zero - x.grid.lowest();
-    std::memset(to, zero, before);
-    std::memset(to + before + count, zero, steps_[2] - before - count);
+    const auto zero = static_cast<Input>(x.grid.zero - x.grid.lowest());
+    std::fill_n(to, before, zero);
+    std::fill(to + before + count, to + steps_[2] / size_, zero);
     if (count == 0) return;
     const uint8_t* from = x.data + ((plane / Reach(0) * depth.input + z) * height.input + y) * width.input * channels;
-    if (x.grid.is_signed) {
-      for (int64_t i = 0; i < count; ++i) to[before + i] = from[i] ^ 128;
-    } else {
-      std::memcpy(to + before, from, count);
-    }
+    const uint8_t flip = x.grid.is_signed ? 128 : 0;
+    for (int64_t i = 0; i < count; ++i) to[before + i] = from[i] ^ flip;
   }
 
   const Window& window_;
+  int64_t size_;  // Of one input.
   const uint8_t* data_;
   int64_t steps_[Window::kAxes + 1];  // Between images, planes, lines and pixels.
   std::optional<Scratch<uint8_t>> copy_;
@@ -133,6 +134,17 @@ class Finisher {
                .residual_flip = static_cast<uint32_t>(-residual.lowest()),
                .residual_zero = static_cast<uint32_t>(residual.zero - residual.lowest()),
                .total = RequantizationOf(total, epilogue.total_activation)};
+  }
+
+  // While the sums are computed, which leaves the memory idle.
+  void Prefetch(IndexRange rows, IndexRange columns) const {
+    if (epilogue_.output != ByteEpilogue::kBytes) return;
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const int64_t at = row * filter_.outputs() + columns.begin;
+      __builtin_prefetch(y_ + at, 1, 2);
+      if (epilogue_.residual != nullptr)
+        __builtin_prefetch(static_cast<const std::byte*>(epilogue_.residual) + at, 0, 2);
+    }
   }
 
   void Apply(const uint32_t* sums, const uint32_t* row_sums, IndexRange rows, IndexRange columns) const {
@@ -211,12 +223,12 @@ void ConvolveBytes(const Context& context, const ByteImages& x, const Window& gi
       const ByteFilter::Panel &panel = panels[index], &next = panels[std::min(index + 1, panel_count - 1)];
       const IndexRange pixels = {number * band, std::min(rows, (number + 1) * band)};
       const int64_t share = by_panel ? next.size / bands : next.size;
-      const BytePanel work = {.x = canvas.data() + panel.first_input,
+      const BytePanel work = {.x = canvas.data() + panel.first_input * filter.input_size(),
                               .rows = starts,
                               .runs = runs.data(),
                               .row_count = pixels.size(),
                               .run_count = run_count,
-                              .run_words = CeilDivide(filter.run_bytes(), 4),
+                              .run_words = CeilDivide(filter.run_inputs(), 4),
                               .weights = panel.words,
                               .vectors = panel.vectors,
                               .sums = sums,
@@ -224,10 +236,11 @@ void ConvolveBytes(const Context& context, const ByteImages& x, const Window& gi
                               .upcoming_words = share};
       if (number != last_band) canvas.FindWindows(pixels, starts);
       if (filter.weight_zeros() != nullptr && (number != last_band || work.x != last_x)) {
-        SumRows(work, filter.run_bytes(), row_sums);
+        SumRows(work, filter.run_inputs() * filter.input_size(), row_sums);
       }
       last_band = number;
       last_x = work.x;
+      finisher.Prefetch(pixels, panel.columns);
       (filter.depthwise() ? filter.kernels().depthwise : filter.kernels().multiply)(work);
       finisher.Apply(sums, row_sums, pixels, panel.columns);
     }

@@ -15,7 +15,7 @@ ByteFilter::ByteFilter(const Context& context, const ByteWeights& weights, const
       taps_(Volume(window, &WindowAxis::kernel)),
       depthwise_(weights.groups > 1 && weights.inputs == 1 && weights.outputs == 1),
       run_taps_(weights.groups == 1 && window.axes[2].dilation == 1 ? window.axes[2].kernel : 1),
-      run_bytes_(run_taps_ * weights.inputs),
+      run_inputs_(run_taps_ * weights.inputs),
       words_(Context(),
              CheckedMultiply(ColumnWords(), depthwise_ ? RoundUp(outputs_, kernels_->lanes)
                                                        : weights.groups * RoundUp(weights.outputs, kernels_->lanes))),
@@ -40,9 +40,10 @@ ByteFilter::ByteFilter(const Context& context, const ByteWeights& weights, const
 }
 
 void ByteFilter::Pack(const ByteWeights& weights, const Panel& panel) {
-  const int64_t width = int64_t{panel.vectors} * kernels_->lanes, run_words = CeilDivide(run_bytes_, 4);
+  const int64_t width = int64_t{panel.vectors} * kernels_->lanes, run_words = CeilDivide(run_inputs_, 4);
   const int64_t inputs = weights.inputs, input_stride = weights.input_stride;
-  const int flip = weights.is_signed ? 0 : 128;  // Makes each weight signed.
+  const int flip = weights.is_signed ? 0 : 128;           // Makes each weight signed.
+  const int order = input_size() == 1 ? 0x3210 : 0x3120;  // The place of each weight in its word.
   std::fill_n(panel.words, panel.size, 0);
   for (int64_t column = panel.columns.begin; column < panel.columns.end; ++column) {
     const uint8_t* from = weights.data + column * weights.output_stride;
@@ -53,7 +54,7 @@ void ByteFilter::Pack(const ByteWeights& weights, const Panel& panel) {
       auto* run = reinterpret_cast<int8_t*>(words + tap / run_taps_ * run_words * width);
       for (int64_t input = 0, at = tap % run_taps_ * inputs; input < inputs; ++input, ++at) {
         const auto weight = static_cast<int8_t>(from[input * input_stride + tap] ^ flip);
-        run[(at & ~int64_t{3}) * width + (at & 3)] = weight;
+        run[(at & ~int64_t{3}) * width + (order >> (at & 3) * 4 & 3)] = weight;
         total += weight;
       }
       if (depthwise_) words[tap * width] = (*run - zero) & 0xFFFF;

@@ -38,9 +38,11 @@ class ByteFilter {
   int64_t inputs() const { return inputs_; }
   int64_t outputs() const { return outputs_; }
   bool depthwise() const { return depthwise_; }
-  // How many taps along the last axis make one run, and how many bytes that is.
+  // Bytes for each input, as the kernel reads them.
+  int64_t input_size() const { return depthwise_ ? 1 : kernels_->input_size; }
+  // How many taps along the last axis make one run, and how many inputs that is.
   int64_t run_taps() const { return run_taps_; }
-  int64_t run_bytes() const { return run_bytes_; }
+  int64_t run_inputs() const { return run_inputs_; }
   const std::vector<Panel>& panels() const { return panels_; }
 
   // The exact sum of a column is the kernel's, plus this, less weight_zeros() times the sum of the row's bytes.
@@ -49,14 +51,14 @@ class ByteFilter {
   const uint32_t* weight_zeros() const { return zeros_.empty() ? nullptr : zeros_.data(); }
 
  private:
-  int64_t ColumnWords() const { return depthwise_ ? taps_ : taps_ / run_taps_ * CeilDivide(run_bytes_, 4); }
+  int64_t ColumnWords() const { return depthwise_ ? taps_ : taps_ / run_taps_ * CeilDivide(run_inputs_, 4); }
   void Pack(const ByteWeights& weights, const Panel& panel);
 
   Isa isa_;
   const ByteKernels* kernels_;
   int64_t inputs_, outputs_, taps_;
   bool depthwise_;
-  int64_t run_taps_, run_bytes_;
+  int64_t run_taps_, run_inputs_;
   Scratch<uint32_t> words_;
   std::vector<Panel> panels_;
   std::vector<uint32_t> shifts_, totals_, zeros_;

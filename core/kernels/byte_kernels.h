@@ -11,7 +11,7 @@ struct BytePanel {
   const uint8_t* x;
   const int64_t *rows, *runs;  // A run of a row starts at x + rows[row] + runs[run].
   int64_t row_count, run_count;
-  int64_t run_words;  // Of four bytes each.
+  int64_t run_words;  // Of four inputs each.
   // [run, word, column], where a word holds four int8. For depthwise, [run, column], of one int16 in each word.
   const uint32_t* weights;
   int vectors;     // How wide the panel is.
@@ -54,6 +54,8 @@ struct ByteKernels {
   int lanes, widest_panel;
   // `multiply` takes this much from each unsigned byte.
   int unsigned_shift;
+  // Without a dot product, `multiply` takes each input widened to two bytes, and a word's weights in order 0, 2, 1, 3.
+  int input_size;
 
   void (*multiply)(const BytePanel& panel);
   // Each column has an input of its own, in the byte after that of the one before. Reads whole vectors of them.

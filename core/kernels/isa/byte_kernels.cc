@@ -6,8 +6,7 @@
 namespace ortolan::ORTOLAN_ISA {
 namespace {
 
-// Without a dot product, each operand takes two registers.
-constexpr int kTileRows = kDotIsOneInstruction ? 6 : 4, kTileVectors = kRegisters / 8;
+constexpr int kTileRows = 6, kTileVectors = kRegisters / 8, kInputSize = kDotIsOneInstruction ? 1 : 2;
 constexpr int kColumns = kTileVectors * kLanes;
 static_assert(kLanes <= ByteKernels::kMostLanes && kColumns <= ByteKernels::kMostColumns);
 
@@ -27,20 +26,21 @@ template <int kRows, int kVectors>
   int64_t run = 0;
   do {
     int64_t at = panel.runs[run];
-    const int64_t end = at + 4 * panel.run_words;
+    const int64_t end = at + 4 * kInputSize * panel.run_words;
     do {
       __builtin_prefetch(lookahead.next, 0, 2);
       lookahead.next += lookahead.step;
-      decltype(AsSigned(Words{})) factors[kVectors];
-      ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) factors[v] = AsSigned(LoadWords(weights + v * kLanes));
-      ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
-        const auto values = AsUnsigned(SplatWord(rows[row] + at));
-        ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) sums[row][v] = Dot(sums[row][v], values, factors[v]);
-        // Or gcc loads all the values first, and spills sums to make room.
-        if constexpr (kIsa != Isa::kAvx512) asm volatile("");
+      ORTOLAN_UNROLL for (int part = 0; part < kInputSize; ++part) {
+        Words factors[kVectors];
+        ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) factors[v] =
+            PartOf(AsSigned(LoadWords(weights + v * kLanes)), part);
+        ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
+          const Words values = SplatWord(rows[row] + at + 4 * part);
+          ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) sums[row][v] = DotPart(sums[row][v], values, factors[v]);
+        }
       }
       weights += kVectors * kLanes;
-    } while ((at += 4) != end);
+    } while ((at += 4 * kInputSize) != end);
   } while (++run < panel.run_count);
   uint32_t* to = panel.sums + first_row * kColumns;
   ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
@@ -85,6 +85,23 @@ void Depthwise(const BytePanel& panel) {
 // with another, so every instruction set gives the same bits.
 template <class Body>
 [[gnu::always_inline]] inline void ForEachVector(const ByteFinish& finish, Body body) {
+  // Row by row, since the rows of a band may well compete for the same few sets of the cache.
+  if (finish.columns == kColumns && finish.row_sums == nullptr) {
+    Words offsets[kTileVectors];
+    Vec factors[kTileVectors], bias[kTileVectors];
+    ORTOLAN_UNROLL for (int v = 0; v < kTileVectors; ++v) {
+      offsets[v] = LoadWords(finish.offsets + v * kLanes);
+      factors[v] = Load(finish.factors + v * kLanes);
+      bias[v] = Load(finish.bias + v * kLanes);
+    }
+    for (int64_t row = 0; row < finish.rows; ++row) {
+      ORTOLAN_UNROLL for (int v = 0; v < kTileVectors; ++v) {
+        const Words sums = LoadWords(finish.sums + row * kColumns + v * kLanes) + offsets[v];
+        body(sums, ToFloats(sums) * factors[v] + bias[v], row * finish.stride + v * kLanes, kLanes);
+      }
+    }
+    return;
+  }
   for (int64_t column = 0; column < finish.columns; column += kLanes) {
     const auto lanes = static_cast<int>(Min<int64_t>(kLanes, finish.columns - column));
     const Words offsets = LoadWords(finish.offsets + column);
@@ -149,8 +166,8 @@ namespace ortolan {
 template <>
 const ByteKernels& CompiledFor<ByteKernels, ORTOLAN_ISA::kIsa>() {
   using namespace ORTOLAN_ISA;
-  static constexpr ByteKernels kFamily = {kLanes,     kColumns, kUnsignedShift, Multiply<>, Depthwise<>,
-                                          ToIntegers, ToReals,  ToBytes,        Quantize};
+  static constexpr ByteKernels kFamily = {kLanes,      kColumns,   kUnsignedShift, kInputSize, Multiply<>,
+                                          Depthwise<>, ToIntegers, ToReals,        ToBytes,    Quantize};
   return kFamily;
 }
 

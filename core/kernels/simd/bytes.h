@@ -42,7 +42,8 @@ inline Words MultiplyPairs(Words a, Words b) {
 }
 
 // Dot adds to each lane the products of its four unsigned bytes, each less kUnsignedShift, and its four signed ones.
-// DotSmall takes unsigned bytes below 128, and shifts nothing.
+// DotSmall takes unsigned bytes below 128, and shifts nothing. DotPart takes one part of the signed bytes, which is all
+// four where Dot is one instruction, and else two, with unsigned ones that have been widened in memory.
 #if defined(__AVX512BW__) || defined(ORTOLAN_NEON)
 
 inline constexpr bool kDotIsOneInstruction = true;
@@ -62,6 +63,9 @@ inline Words AsSigned(Words bytes) { return bytes; }
 
 [[gnu::always_inline]] inline Words DotSmall(Words sum, Words a, Words b) { return Dot(sum, a, b); }
 
+inline Words PartOf(Words bytes, int /*part*/) { return bytes; }
+[[gnu::always_inline]] inline Words DotPart(Words sum, Words a, Words b) { return Dot(sum, AsUnsigned(a), b); }
+
 #else
 
 inline constexpr bool kDotIsOneInstruction = false;
@@ -69,6 +73,14 @@ inline constexpr int kUnsignedShift = 0;
 
 using Halves = int16_t __attribute__((vector_size(sizeof(Vec))));
 using UnsignedHalves = uint16_t __attribute__((vector_size(sizeof(Vec))));
+
+// Keeps gcc from regrouping a chain of sums, for which it would run out of registers.
+[[gnu::always_inline]] inline Words InOrder(Words sum) {
+#if defined(__x86_64__)
+  asm("" : "+x"(sum));
+#endif
+  return sum;
+}
 
 // The even and the odd bytes, in 16 bits each.
 struct Widened {
@@ -87,11 +99,14 @@ inline Widened AsSigned(Words bytes) {
 [[gnu::always_inline]] inline Words DotSmall(Words sum, Words a, Words b) {
 #if defined(__AVX2__)
   // This instruction saturates, but not on such small bytes.
-  return sum + MultiplyPairs((Words)_mm256_maddubs_epi16((__m256i)a, (__m256i)b), Words{} + 0x00010001);
+  return InOrder(sum + MultiplyPairs((Words)_mm256_maddubs_epi16((__m256i)a, (__m256i)b), Words{} + 0x00010001));
 #else
   return Dot(sum, AsUnsigned(a), AsSigned(b));
 #endif
 }
+
+inline Words PartOf(const Widened& bytes, int part) { return part == 0 ? bytes.even : bytes.odd; }
+[[gnu::always_inline]] inline Words DotPart(Words sum, Words a, Words b) { return InOrder(sum + MultiplyPairs(a, b)); }
 
 #endif
 

@@ -75,9 +75,9 @@ void PackedBytes::Run(Call& call) const {
   if (layer_.convolution) {
     order = ChannelsLast(given.rank());
     window = layer_.convolution->WindowFor(given.shape(), layer_.weights_shape);
-  } else {
-    window.axes[2].input = window.axes[2].output = given.size() / layer_.filter->inputs();
   }
+  // Each row of a matrix is an image of one pixel.
+  const int64_t images = layer_.convolution ? given.dim(0) : given.size() / layer_.filter->inputs();
   const Tensor x = DenseInOrder(call.context(), given, order);
   const Grid grid = {call.Has(ByteLayer::kScale) ? *call.In(ByteLayer::kScale).data<float>() : 1,
                      call.Has(ByteLayer::kZero) ? static_cast<int32_t>(ToInteger(call.In(ByteLayer::kZero))) : 0,
@@ -89,8 +89,7 @@ void PackedBytes::Run(Call& call) const {
   epilogue.bias = DataOrNull<float>(layer_.tail.bias);
   epilogue.activation = layer_.tail.activation;
   epilogue.residual = to.residual ? to.residual.raw() : nullptr;
-  ConvolveBytes(call.context(), {BytesOf(x), layer_.convolution ? x.dim(0) : 1, grid}, window, *layer_.filter,
-                to.output.raw(), epilogue);
+  ConvolveBytes(call.context(), {BytesOf(x), images, grid}, window, *layer_.filter, to.output.raw(), epilogue);
 }
 
 }  // namespace ortolan
