@@ -1,6 +1,7 @@
 // Any model loads and runs, or is refused with an Error, or stops when it is told to.
 
 #include <algorithm>
+#include <stdexcept>
 
 #include "base/error.h"
 #include "session/session.h"
@@ -33,13 +34,19 @@ StopToken::Poll Impatient() {
   return {[](void*) { return true; }};
 }
 
+// An internal error is a fault of ours, even though it is caught.
+void Accept(const Error& error) {
+  if (std::string_view(error.what()).find("internal error") != std::string_view::npos)
+    throw std::logic_error(error.what());
+}
+
 void TryToRun(const Session& session, int64_t free_size) try {
   std::vector<Value> inputs;
   for (const Port& port : session.inputs()) inputs.push_back(port.initial ? Value() : Plausible(port.type, free_size));
   StopToken stop(nullptr, Impatient());
   session.Run(std::move(inputs), stop);
-} catch (const Error&) {
-  return;
+} catch (const Error& error) {
+  Accept(error);
 }
 
 }  // namespace
@@ -53,6 +60,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
   const bool has_feeds = std::ranges::any_of(session.inputs(), [](const Port& port) { return !port.initial; });
   for (int64_t free_size = has_feeds ? 0 : 2; free_size <= 2; ++free_size) TryToRun(session, free_size);
   return 0;
-} catch (const ortolan::Error&) {
+} catch (const ortolan::Error& error) {
+  ortolan::Accept(error);
   return 0;
 }

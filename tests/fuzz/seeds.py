@@ -39,10 +39,8 @@ def _save_seeds(request, monkeypatch):
 
         def run(self, names, feeds, *args, **kwargs):
             outputs = super().run(names, feeds, *args, **kwargs)
-            key = (
-                request.node.originalname,
-                self.seed and onnx.load_model_from_string(self.seed).graph.node[-1].op_type,
-            )
+            nodes = onnx.load_model_from_string(self.seed or b"").graph.node
+            key = (request.node.originalname, *(node.op_type for node in nodes[-1:]))
             if self.seed and saved[key] < MOST_FOR_EACH_TEST:
                 saved[key] += 1
                 full = with_feeds(self.seed, feeds)
