@@ -36,7 +36,8 @@ StopToken::Poll Impatient() {
 
 // An internal error is a fault of ours, even though it is caught.
 void Accept(const Error& error) {
-  if (std::string_view(error.what()).find("internal error") != std::string_view::npos)
+  if (error.code() == ErrorCode::kFail &&
+      std::string_view(error.what()).find("internal error") != std::string_view::npos)
     throw std::logic_error(error.what());
 }
 

@@ -13,13 +13,14 @@ namespace ortolan::fuzz {
 namespace {
 
 // Field numbers from onnx.proto.
-constexpr uint64_t kTensorSizes = 1, kTensorType = 2, kRawData = 9;
+constexpr uint64_t kTensorSizes = 1, kTensorType = 2, kTensorName = 8, kRawData = 9;
 constexpr uint64_t kNodeInput = 1, kNodeOutput = 2, kOperatorName = 4;
-constexpr uint64_t kGraphNode = 1, kAxisSize = 1, kElementType = 1, kDeclaredShape = 2;
+constexpr uint64_t kGraphNode = 1, kInitializer = 5, kAxisSize = 1, kElementType = 1, kDeclaredShape = 2;
 
 constexpr int64_t kLastType = 28;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr int64_t kSizes[] = {0, 0, 0, 1, 1, 1, 2, 2, 3, 4, 5, 7, 8, 16, 17, 33, 65};
+constexpr int64_t kHugeSizes[] = {300, 1LL << 31, 1LL << 33, 1LL << 44, 1LL << 52};
 constexpr int64_t kIntegers[] = {-1,        -1,        -2,        -3,        32,        64,        255,
                                  1000,      1 << 16,   1 << 22,   INT32_MAX, INT32_MIN, 1LL << 31, 1LL << 32,
                                  1LL << 40, 1LL << 55, 1LL << 62, INT64_MAX, INT64_MAX, INT64_MIN, -INT64_MAX};
@@ -51,6 +52,23 @@ void Refit(Field& tensor) {
   raw->bytes.resize(static_cast<size_t>(bytes));
 }
 
+// Its output has the input's name and a prime.
+Field NodeAfter(const std::string& input, const std::string& op) {
+  return {.number = kGraphNode,
+          .kind = Kind::kNode,
+          .fields = {Field::Text(kNodeInput, input), Field::Text(kNodeOutput, input + "'"),
+                     Field::Text(kOperatorName, op)}};
+}
+
+Field Initializer(const std::string& name, const std::vector<int64_t>& values) {
+  const std::string raw(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(int64_t));
+  return {.number = kInitializer,
+          .kind = Kind::kTensor,
+          .fields = {Field::Integer(kTensorSizes, std::ssize(values)),
+                     Field::Integer(kTensorType, static_cast<int64_t>(DataType::kInt64)),
+                     Field::Text(kTensorName, name), Field::Text(kRawData, raw)}};
+}
+
 class Mutator {
  public:
   explicit Mutator(uint64_t seed) : state_(seed) {}
@@ -62,7 +80,7 @@ class Mutator {
 
   void Mutate(Field& model) {
     Survey(model);
-    switch (Below(16)) {
+    switch (Below(19)) {
       case 0:
       case 1: ReplaceEverywhere(Kind::kAxis, kAxisSize, kTensorSizes, Below(4) > 0 ? OneOf(kSizes) : Integer(0)); break;
       case 2:
@@ -77,6 +95,12 @@ class Mutator {
       case 9: Wrap(Any(Kind::kGraph)); break;
       case 10: ChangeField(OneOf(messages_)); break;
       case 11: ChangeField(Any(Below(2) > 0 ? Kind::kOpset : Kind::kNode)); break;
+      case 12:
+      case 13: Stretch(Any(Kind::kGraph), OneOf(kHugeSizes)); break;
+      case 14:
+        ReplaceEverywhere(Kind::kAxis, kAxisSize, kTensorSizes, 0);
+        ReplaceEverywhere(Kind::kAxis, kAxisSize, kTensorSizes, OneOf(kHugeSizes));
+        break;
       default: ChangeField(Any(Kind::kAttribute));
     }
   }
@@ -156,7 +180,6 @@ class Mutator {
       std::memcpy(&raw->bytes[i * size], &element, size);
   }
 
-  // The declarations lose their shapes, or they would refuse the new one.
   void ChangeShape(Field* tensor) {
     if (tensor->kind != Kind::kTensor) return ChangeField(tensor);
     Field* size = AnyField(tensor, kTensorSizes);
@@ -169,6 +192,11 @@ class Mutator {
       size->integer = Integer(size->integer);
     }
     Refit(*tensor);
+    ForgetDeclaredShapes();
+  }
+
+  // Or they would refuse a new one.
+  void ForgetDeclaredShapes() {
     for (Field* message : messages_) {
       if (message->kind != Kind::kInner) continue;
       if (Field* shape = message->Find(kDeclaredShape)) shape->number = 100;
@@ -190,10 +218,43 @@ class Mutator {
   void Wrap(Field* graph) {
     Field* input = AnyField(Any(Kind::kNode), kNodeInput);
     if (input == nullptr) return;
-    Field node{.number = kGraphNode, .kind = Kind::kNode};
-    node.fields = {*input, Field::Text(kNodeOutput, input->bytes + "'"), Field::Text(kOperatorName, OneOf(kWrappers))};
+    const std::string name = input->bytes;
     input->bytes += "'";
-    graph->fields.push_back(std::move(node));
+    graph->fields.push_back(NodeAfter(name, OneOf(kWrappers)));
+  }
+
+  // Makes one size huge in all tensors that have it. They become views through Expand, which need no memory.
+  void Stretch(Field* graph, int64_t huge) {
+    const Field* chosen = AnyField(Any(Kind::kTensor), kTensorSizes);
+    if (chosen == nullptr) return;
+    const int64_t old = chosen->integer;
+    std::vector<Field> added;
+    for (Field& tensor : graph->fields) {
+      if (tensor.kind != Kind::kTensor || tensor.Find(kTensorName) == nullptr) continue;
+      std::vector<int64_t> shape;
+      for (Field& size : tensor.fields) {
+        if (size.number != kTensorSizes) continue;
+        shape.push_back(size.integer == old ? huge : size.integer);
+        if (size.integer == old) size.integer = 1;
+      }
+      if (std::ranges::count(shape, huge) == 0) continue;
+      Refit(tensor);
+      const std::string name = tensor.Find(kTensorName)->bytes;
+      RenameInputs(name);
+      added.push_back(NodeAfter(name, "Expand"));
+      added.back().fields.push_back(Field::Text(kNodeInput, name + "#"));
+      added.push_back(Initializer(name + "#", shape));
+    }
+    ForgetDeclaredShapes();
+    graph->fields.insert(graph->fields.end(), added.begin(), added.end());
+  }
+
+  void RenameInputs(const std::string& name) {
+    for (Field* message : messages_) {
+      for (Field& field : message->fields) {
+        if (message->kind == Kind::kNode && field.number == kNodeInput && field.bytes == name) field.bytes += "'";
+      }
+    }
   }
 
   void ChangeField(Field* message) {
