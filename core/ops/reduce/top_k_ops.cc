@@ -2,8 +2,10 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <functional>
 #include <limits>
 
+#include "base/pacer.h"
 #include "ops/math/elementwise.h"
 #include "ops/reduce/lines.h"
 
@@ -36,7 +38,7 @@ class Selection {
 
   static int64_t Room(int64_t k, int64_t length) { return std::min(length, 2 * k + 2 * kGroup); }
 
-  Selection(Entry* entries, int64_t k) : entries_(entries), k_(k) {}
+  Selection(Pacer& pacer, Entry* entries, int64_t k) : pacer_(pacer), entries_(entries), k_(k) {}
 
   // Only keys below the worst of the best k so far are kept, which is soon very few.
   void Offer(const Key* keys, int64_t first, int64_t count) {
@@ -58,7 +60,7 @@ class Selection {
   void Finish() {
     if (k_ <= kFew) return;
     if (size_ > k_) Prune();
-    std::sort(entries_, entries_ + k_);
+    std::sort(entries_, entries_ + k_, pacer_.Paced(std::less()));
   }
 
   int64_t Place(int64_t rank) const { return static_cast<std::make_unsigned_t<Key>>(entries_[rank]); }
@@ -89,7 +91,7 @@ class Selection {
   }
 
   void Prune() {
-    std::nth_element(entries_, entries_ + k_ - 1, entries_ + size_);
+    std::nth_element(entries_, entries_ + k_ - 1, entries_ + size_, pacer_.Paced(std::less()));
     size_ = k_;
     Bound();
   }
@@ -99,6 +101,7 @@ class Selection {
     bounded_ = true;
   }
 
+  Pacer& pacer_;
   Entry* entries_;
   int64_t k_, size_ = 0;
   Key bound_ = 0;
@@ -149,20 +152,24 @@ struct TopK {
                   inner = x.SizeOfAxes(along + 1, x.rank());
     const int64_t k = call.OutShape(0)[along];
     Tensor values = x.type() == call.OutType(0) ? call.Out(0) : call.Temporary(x.type(), call.OutShape(0));
-    auto* places = call.Out(1).template data<int64_t>();
+    Tensor indices = call.Out(1);  // Its only holder, if nobody reads it.
+    auto* places = indices.data<int64_t>();
     const Scratch<Entry> entries(context, Selection<Key, Entry>::Room(k, length), context.threads());
     const double cycles = static_cast<double>(length) + 100.0 * static_cast<double>(k);
     context.ParallelFor(x.size() / length, cycles, [&](Chunk chunk) {
+      Pacer pacer(context);
       for (int64_t line = chunk.begin; line < chunk.end; ++line) {
         const std::byte* elements = x.raw() + line * length * sizeof(Key);
-        Selection<Key, Entry> selection(entries.data(chunk.thread), k);
+        Selection<Key, Entry> selection(pacer, entries.data(chunk.thread), k);
         for (int64_t first = 0; first < length; first += kBlock) {
+          pacer.Spend(4 * kBlock);
           Key keys[kBlock];
           read(elements + first * sizeof(Key), std::min(kBlock, length - first), largest ? -1 : 0, keys);
           selection.Offer(keys, first, std::min(kBlock, length - first));
         }
         selection.Finish();
         for (int64_t rank = 0, at = line / inner * k * inner + line % inner; rank < k; ++rank, at += inner) {
+          pacer.Spend(100);
           places[at] = selection.Place(rank);
           std::memcpy(values.raw() + at * sizeof(Key), elements + places[at] * sizeof(Key), sizeof(Key));
         }
