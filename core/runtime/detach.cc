@@ -31,7 +31,10 @@ void Detach(const Context& context, Value& value) {
       if (!IsDetached(value.tensor())) value = OnHeap(context, value.tensor());
       break;
     case Value::Kind::kSequence:
-      for (Value& item : value.mutable_items()) Detach(context, item);
+      for (Value& item : value.mutable_items()) {
+        context.CheckStop();
+        Detach(context, item);
+      }
       break;
     case Value::Kind::kMap: value = Value::Map(OutOfArena(context, value.keys()), OutOfArena(context, value.mapped()));
   }

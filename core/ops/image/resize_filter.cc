@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/pacer.h"
 #include "ops/common/tensors.h"
 #include "ops/image/sampling.h"
 
@@ -66,8 +67,10 @@ AxisSamples ResizeFilter::Samples(const Context& context, int64_t axis, const Ax
   const auto sample = [&](int64_t output, int64_t* places, double* shares) {
     const auto source = Source<double>(change, output);
     const int64_t first = FloorIndex(source) + 1 - reach;
+    Pacer pacer(context);
     double total = 0;
     for (int64_t tap = 0; tap < taps; ++tap) {
+      pacer.Spend(15);
       const double distance = (static_cast<double>(first + tap) - source) * narrowing;
       places[tap] = inside(first + tap);
       shares[tap] = mode_ == kCubic ? CubicWeight(distance, cubic_parameter_) : std::max(0.0, 1 - std::abs(distance));

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/pacer.h"
 #include "ops/common/family.h"
 #include "ops/nn/images.h"
 
@@ -102,6 +103,7 @@ struct NonMaxSuppression {
     const Scratch<float> kept_memory(context, lists > 0 ? KeptBoxes::kFloatsPerBox * most : 0, context.threads());
     const Scratch<int64_t> chosen(context, lists * most), lengths(context, lists);
     context.ParallelFor(lists, 100 + 10 * static_cast<double>(count), [&](Chunk chunk) {
+      Pacer pacer(context);
       for (int64_t list = chunk.begin; list < chunk.end; ++list) {
         const float* boxes = call.In(kBoxes).data<float>() + list / classes * count * 4;
         const float* score = scores.data<float>() + list * count;
@@ -113,7 +115,7 @@ struct NonMaxSuppression {
         std::make_heap(heap, end);
         KeptBoxes kept(kept_memory.data(chunk.thread), most);
         for (; end != heap && kept.size() < most; std::pop_heap(heap, end--)) {
-          if ((end - heap) % 1024 == 0) context.CheckStop();
+          pacer.Spend(1000 + 2 * kept.size());
           const Box box = Read(boxes + 4 * heap->index);
           if (kept.Overlap(box, overlap)) continue;
           chosen.data()[list * most + kept.size()] = heap->index;

@@ -6,13 +6,14 @@
 #include <compare>
 #include <string>
 
+#include "base/pacer.h"
 #include "ops/common/tensors.h"
 
 namespace ortolan {
 namespace {
 
 constexpr uint64_t kSignBit = uint64_t{1} << 63;
-constexpr int64_t kStepsBetweenStopChecks = 1 << 16;
+constexpr int64_t kCyclesOfMiss = 200;  // In the cache.
 
 uint64_t KeyOf(double number) {
   if (std::isnan(number)) return UINT64_MAX;
@@ -75,6 +76,9 @@ class Slices {
     return std::strong_ordering::equal;
   }
 
+  // Of hashing or comparing a row, at worst.
+  int64_t Cycles() const { return kCyclesOfMiss + 4 * width_; }
+
   // Decides most comparisons by itself.
   uint64_t LeadingKey(int64_t row) const { return keys_ != nullptr && width_ > 0 ? keys_[row * width_] : 0; }
 
@@ -92,11 +96,12 @@ int64_t Number(const Context& context, const Slices& slices, std::span<int64_t> 
   Tensor table(DataType::kInt64, {static_cast<int64_t>(capacity)}, context.memory());
   Copy(context, Tensor::Scalar<int64_t>(-1), table);
   int64_t* const slots = table.data<int64_t>();
-  int64_t count = 0, steps = 0;
+  int64_t count = 0;
+  Pacer pacer(context);
   for (int64_t row = 0; row < std::ssize(numbers); ++row) {
     uint64_t slot = slices.Hash(row) >> shift;
     for (;; slot = (slot + 1) & (capacity - 1)) {
-      if (++steps % kStepsBetweenStopChecks == 0) context.CheckStop();
+      pacer.Spend(slices.Cycles());
       if (slots[slot] < 0 || slices.Compare(first_places[slots[slot]], row) == 0) break;
     }
     if (slots[slot] < 0) first_places[slots[slot] = count++] = row;
@@ -115,17 +120,21 @@ void Sort(const Context& context, const Slices& slices, std::span<int64_t> numbe
   const Scratch<Entry> entries(context, count);
   std::transform(first_places.begin(), first_places.end(), entries.data(),
                  [&](int64_t place) { return Entry{slices.LeadingKey(place), place}; });
-  int64_t steps = 0;
+  Pacer pacer(context);
   std::sort(entries.data(), entries.data() + count, [&](Entry a, Entry b) {
-    if (++steps % kStepsBetweenStopChecks == 0) context.CheckStop();
+    pacer.Spend(slices.Cycles());
     return a.key != b.key ? a.key < b.key : slices.Compare(a.place, b.place) < 0;
   });
   const Scratch<int64_t> renumbered(context, count);
   for (int64_t i = 0; i < count; ++i) {
+    pacer.Spend(kCyclesOfMiss);
     first_places[i] = entries.data()[i].place;
     renumbered.data()[numbers[first_places[i]]] = i;
   }
-  for (int64_t& number : numbers) number = renumbered.data()[number];
+  for (int64_t& number : numbers) {
+    pacer.Spend(kCyclesOfMiss);
+    number = renumbered.data()[number];
+  }
 }
 
 }  // namespace
@@ -139,7 +148,11 @@ Distinct FindDistinct(const Context& context, const Tensor& tensor, int64_t axis
   if (sorted) Sort(context, slices, numbers.values<int64_t>(), first_places.values<int64_t>());
   Tensor counts = list(count);
   Zero(context, counts);
-  for (const int64_t number : numbers.values<int64_t>()) ++counts.data<int64_t>()[number];
+  Pacer pacer(context);
+  for (const int64_t number : numbers.values<int64_t>()) {
+    pacer.Spend(kCyclesOfMiss);
+    ++counts.data<int64_t>()[number];
+  }
   return {first_places, counts, numbers};
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/pacer.h"
 #include "ops/math/elementwise.h"
 
 namespace ortolan {
@@ -8,9 +9,10 @@ namespace {
 
 // By elimination with partial pivoting, which overwrites the matrix.
 double Determinant(const Context& context, double* matrix, int64_t size) {
+  Pacer pacer(context);
   double product = 1;
   for (int64_t k = 0; k < size; ++k) {
-    if (k % 16 == 15) context.CheckStop();
+    pacer.Spend((size - k) * (size - k));
     double* top = matrix + k * size;
     double* pivot = top;
     for (int64_t row = k + 1; row < size; ++row) {

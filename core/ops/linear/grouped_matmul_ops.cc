@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/pacer.h"
 #include "ops/linear/matmul.h"
 #include "ops/math/combine.h"
 #include "ops/math/elementwise.h"
@@ -42,7 +43,9 @@ struct GroupedMatMul {
     Tensor sorted = call.Temporary(DataType::kInt64, {choices.size()}), y = call.Out(0);
     const std::span<int64_t> order = sorted.values<int64_t>();
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::sort(order, {}, [&](int64_t choice) { return std::pair(groups[choice], choice); });
+    Pacer pacer(context);
+    std::sort(order.begin(), order.end(),
+              pacer.Paced([&](int64_t a, int64_t b) { return std::pair(groups[a], a) < std::pair(groups[b], b); }));
     for (auto first = order.begin(), last = first; first != order.end(); first = last) {
       context.CheckStop();
       last = std::find_if(first, order.end(), [&](int64_t choice) { return groups[choice] != groups[*first]; });

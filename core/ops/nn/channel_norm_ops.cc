@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/pacer.h"
 #include "kernels/vector_math.h"
 #include "ops/common/family.h"
 #include "ops/nn/channel_statistics.h"
@@ -185,17 +186,19 @@ struct Lrn {
     const double cycles = static_cast<double>(x.channels) * static_cast<double>(2 + std::min(size, x.channels));
     Dispatch<float, double>(y.type(), [&]<class T> {
       call.context().ParallelFor(x.count * x.pixels, cycles, [&](Chunk chunk) {
+        Pacer pacer(call.context());
         for (int64_t at = chunk.begin * x.channels; at < chunk.end * x.channels; at += x.channels) {
-          NormalizePixel(x.tensor.data<T>() + at, y.data<T>() + at, x.channels);
+          NormalizePixel(pacer, x.tensor.data<T>() + at, y.data<T>() + at, x.channels);
         }
       });
     });
   }
 
   template <class T>
-  void NormalizePixel(const T* x, T* y, int64_t channels) const {
+  void NormalizePixel(Pacer& pacer, const T* x, T* y, int64_t channels) const {
     std::fill_n(y, channels, 0);
     for (int64_t shift = -std::min((size - 1) / 2, channels); shift <= std::min(size / 2, channels); ++shift) {
+      pacer.Spend(channels);
       const int64_t end = std::min(channels, channels - shift);
       for (int64_t i = std::max<int64_t>(0, -shift); i < end; ++i) y[i] += x[i + shift] * x[i + shift];
     }

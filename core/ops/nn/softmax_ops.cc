@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/pacer.h"
 #include "kernels/normalize.h"
 #include "kernels/vector_math.h"
 #include "ops/common/family.h"
@@ -77,10 +78,16 @@ struct SoftmaxOperator : AlongAxis {
       // The largest power is 1, beside which the others may vanish.
       const double most = x[best];
       double others = 0;
-      for (int64_t at = 0; at < end; at += step) others += std::exp(x[at] - most) - (at == best ? 1 : 0);
+      Pacer pacer(call.context());
+      for (int64_t at = 0; at < end; at += step) {
+        pacer.Spend(20);
+        others += std::exp(x[at] - most) - (at == best ? 1 : 0);
+      }
       const double sum = 1 + others, log_sum = std::log1p(others);
-      for (int64_t at = 0; at < end; at += step)
+      for (int64_t at = 0; at < end; at += step) {
+        pacer.Spend(20);
         y[at] = logarithm ? x[at] - most - log_sum : std::exp(x[at] - most) / sum;
+      }
     });
   }
 };

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "ops/math/elementwise.h"
@@ -22,11 +23,16 @@ void Accumulate(const Context& context, const Tensor& x, int64_t axis, Direction
     T* __restrict to = y.data<T>() + bundle.first + start;
     for (int64_t j = 0; j < bundle.width; ++j) to[j] = direction.exclusive ? identity : from[j];
     T running = to[0];
-    for (int64_t at = stride, end = lines.length * stride; at != end; at += stride) {
-      if (bundle.width == 1) {
-        to[at] = running = step(running, from[at - lag]);
-      } else {
-        for (int64_t j = 0; j < bundle.width; ++j) to[at + j] = step(to[at - stride + j], from[at - lag + j]);
+    constexpr int64_t kStepsBetweenStops = 1 << 14;
+    for (int64_t first = 1; first < lines.length; first += kStepsBetweenStops) {
+      if (first > 1) context.CheckStop();
+      const int64_t end = std::min(lines.length, first + kStepsBetweenStops) * stride;
+      for (int64_t at = first * stride; at != end; at += stride) {
+        if (bundle.width == 1) {
+          to[at] = running = step(running, from[at - lag]);
+        } else {
+          for (int64_t j = 0; j < bundle.width; ++j) to[at + j] = step(to[at - stride + j], from[at - lag + j]);
+        }
       }
     }
   });

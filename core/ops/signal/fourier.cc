@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/pacer.h"
 #include "kernels/fourier_kernels.h"
 
 namespace ortolan {
@@ -38,6 +39,7 @@ void FillRoots(const Context& context, int64_t count, SplitComplex<T> roots) {
     sines[k] = std::sin(angle * static_cast<double>(k));
   }
   for (int64_t first = 0; first < count; first += fine) {
+    context.CheckStop();
     const double cosine = std::cos(angle * static_cast<double>(first)),
                  sine = std::sin(angle * static_cast<double>(first));
     for (int64_t k = 0; k < std::min(fine, count - first); ++k) {
@@ -45,6 +47,12 @@ void FillRoots(const Context& context, int64_t count, SplitComplex<T> roots) {
       roots.imaginary[first + k] = static_cast<T>(cosine * sines[k] + sine * cosines[k]);
     }
   }
+}
+
+// The first write to gigabytes takes seconds.
+template <class T>
+void Clear(const Context& context, T* begin, T* end) {
+  context.Serial().ParallelFor(end - begin, 2, [&](Chunk chunk) { std::fill_n(begin + chunk.begin, chunk.size(), 0); });
 }
 
 template <class T>
@@ -72,14 +80,14 @@ class Plan {
   // Overwrites both arrays, and may exchange them.
   void Transform(const Context& context, SplitComplex<T>& values, SplitComplex<T>& spare, int64_t lanes) const {
     if (padded_ == length_) return Passes(context, values, spare, lanes);
-    Multiply(values, Table(kChirp), length_, lanes);
-    for (T* part : {values.real, values.imaginary}) std::fill(part + length_ * lanes, part + padded_ * lanes, 0);
+    Multiply(context, values, Table(kChirp), length_, lanes);
+    for (T* part : {values.real, values.imaginary}) Clear(context, part + length_ * lanes, part + padded_ * lanes);
     Passes(context, values, spare, lanes);
-    Multiply(values, Table(kFilter), padded_, lanes);
+    Multiply(context, values, Table(kFilter), padded_, lanes);
     values = Swapped(values);
     Passes(context, values, spare, lanes);
     values = Swapped(values);
-    Multiply(values, Table(kChirp), length_, lanes);
+    Multiply(context, values, Table(kChirp), length_, lanes);
   }
 
  private:
@@ -92,9 +100,11 @@ class Plan {
     SplitComplex<T> roots = {scratch.data(0), scratch.data(1)}, filter = {scratch.data(2), scratch.data(3)};
     FillRoots(context, 2 * length_, roots);
     const SplitComplex<T> chirp = Table(kChirp);
-    for (T* part : {filter.real, filter.imaginary}) std::fill_n(part, padded_, 0);
+    for (T* part : {filter.real, filter.imaginary}) Clear(context, part, part + padded_);
     const T scale = 1 / static_cast<T>(padded_);
+    Pacer pacer(context);
     for (int64_t k = 0, square = 0; k < length_; square = (square + 2 * k + 1) % (2 * length_), ++k) {
+      pacer.Spend(200);
       chirp.real[k] = roots.real[square];
       chirp.imaginary[k] = roots.imaginary[square];
       const int64_t mirror = k == 0 ? 0 : padded_ - k;
@@ -103,6 +113,7 @@ class Plan {
     }
     Passes(context, filter, roots, 1);
     std::copy_n(filter.real, padded_, Table(kFilter).real);
+    context.CheckStop();
     std::copy_n(filter.imaginary, padded_, Table(kFilter).imaginary);
   }
 
@@ -119,7 +130,9 @@ class Plan {
     }
   }
 
-  static void Multiply(SplitComplex<T> values, SplitComplex<T> factors, int64_t rows, int64_t lanes) {
+  static void Multiply(const Context& context, SplitComplex<T> values, SplitComplex<T> factors, int64_t rows,
+                       int64_t lanes) {
+    context.CheckStop();
     for (int64_t row = 0; row < rows; ++row) {
       const T cosine = factors.real[row], sine = factors.imaginary[row];
       for (int64_t i = row * lanes; i < (row + 1) * lanes; ++i) {
@@ -140,7 +153,7 @@ int64_t SignalStart(const Tensor& signals, int64_t number) {
 
 // Fills the lanes of `values` with signals from number `first` on.
 template <class T>
-void Read(const FourierProblem& problem, int64_t first, int64_t lanes, SplitComplex<T> values) {
+void Read(const Context& context, const FourierProblem& problem, int64_t first, int64_t lanes, SplitComplex<T> values) {
   const int64_t length = problem.length, step = problem.x.stride(2), part_step = problem.x.stride(3);
   const int64_t given = std::min(problem.x.dim(2), problem.half_spectrum ? length / 2 + 1 : length);
   const T* window = problem.window ? problem.window.data<T>() : nullptr;
@@ -151,7 +164,7 @@ void Read(const FourierProblem& problem, int64_t first, int64_t lanes, SplitComp
       const T* from = problem.x.data<T>() + SignalStart(problem.x, first + lane) + part * part_step;
       for (int64_t i = 0; i < count; ++i) to[i * lanes + lane] = from[i * step] * (window != nullptr ? window[i] : 1);
     }
-    std::fill(to + count * lanes, to + length * lanes, 0);
+    Clear(context, to + count * lanes, to + length * lanes);
     // The rest of a real signal's spectrum mirrors it, conjugated.
     for (int64_t i = 1; problem.half_spectrum && 2 * i < length; ++i) {
       const T sign = part == 0 ? 1 : -1;
@@ -196,7 +209,7 @@ void Fourier(const Context& context, FourierProblem problem) {
       for (int64_t first = chunk.begin * together; first < chunk.end * together; first += together) {
         const int64_t lanes = std::min(together, signals - first);
         SplitComplex<T> values = {memory, memory + apart}, spare = {memory + 2 * apart, memory + 3 * apart};
-        Read(problem, first, lanes, problem.inverse ? Swapped(values) : values);
+        Read(context, problem, first, lanes, problem.inverse ? Swapped(values) : values);
         plan.Transform(context, values, spare, lanes);
         Write(problem, first, lanes, problem.inverse ? Swapped(values) : values);
       }

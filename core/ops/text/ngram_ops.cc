@@ -2,6 +2,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/pacer.h"
 #include "ops/common/family.h"
 #include "ops/ml/dictionary.h"
 #include "ops/ml/tables.h"
@@ -60,11 +61,12 @@ class TfIdfVectorizer {
     Tensor y = call.Out(0);
     const int64_t rows = y.size() / width_, size = tokens.size() / rows;
     context.ParallelFor(rows, 20 * static_cast<double>(size) + 0.2 * static_cast<double>(width_), [&](Chunk chunk) {
+      Pacer pacer(context);
       for (int64_t row = chunk.begin; row < chunk.end; ++row) {
         float* totals = y.data<float>() + row * width_;
         std::fill_n(totals, width_, 0.0F);
         for (int64_t skipped = 0; skipped <= std::min(most_skipped_, size); ++skipped) {
-          Count(context, tokens.values<int64_t>().subspan(row * size, size), skipped + 1, totals);
+          Count(pacer, tokens.values<int64_t>().subspan(row * size, size), skipped + 1, totals);
         }
       }
     });
@@ -93,11 +95,10 @@ class TfIdfVectorizer {
     nodes_[node].weight = weight;
   }
 
-  void Count(const Context& context, std::span<const int64_t> tokens, size_t step, float* totals) const {
-    constexpr size_t kStartsBetweenStops = 1024;
+  void Count(Pacer& pacer, std::span<const int64_t> tokens, size_t step, float* totals) const {
     for (size_t start = 0; start < tokens.size(); ++start) {
-      if ((start + step) % kStartsBetweenStops == 0) context.CheckStop();
       for (size_t at = start, node = tokens[start];;) {
+        pacer.Spend(30);
         const auto [column, weight, continues] = nodes_[node];
         // A single token is the same whatever is skipped, so it counts once.
         if (column >= 0 && (step == 1 || at > start))

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/context.h"
+#include "base/pacer.h"
 #include "ops/text/character_set.h"
 
 namespace ortolan {
@@ -57,7 +58,7 @@ class Matcher {
   std::optional<std::string_view> Match(std::string_view text, size_t from, bool anchored);
   void Follow(Thread thread, std::string_view text, size_t position);
 
-  const Context& context_;
+  Pacer pacer_;
   const Regex& regex_;
   std::vector<Thread> current_, next_;  // Each waits to read, and they are in the order of their starts.
   std::vector<int32_t> pending_;

@@ -26,7 +26,7 @@ bool Holds(Code assertion, std::string_view text, size_t position) {
 }  // namespace
 
 Matcher::Matcher(const Context& context, const Regex& regex)
-    : context_(context), regex_(regex), last_visits_(regex.program.size() + 1) {}
+    : pacer_(context), regex_(regex), last_visits_(regex.program.size() + 1) {}
 
 bool Matcher::MatchesAll(std::string_view text) {
   const std::optional<std::string_view> match = Match(text, 0, true);
@@ -56,7 +56,6 @@ void Matcher::Follow(Thread thread, std::string_view text, size_t position) {
 }
 
 std::optional<std::string_view> Matcher::Match(std::string_view text, size_t from, bool anchored) {
-  constexpr uint64_t kStepsBetweenStops = 1024;
   best_.reset();
   next_.clear();
   ++step_;
@@ -68,7 +67,8 @@ std::optional<std::string_view> Matcher::Match(std::string_view text, size_t fro
     position += character.length;
     current_.swap(next_);
     next_.clear();
-    if (++step_ % kStepsBetweenStops < 2) context_.CheckStop();
+    ++step_;
+    pacer_.Spend(20 + std::ssize(regex_.program));
     for (const Thread thread : current_) {
       if (best_ && text.data() + thread.start > best_->data()) break;
       if (regex_.sets[regex_.program[thread.at].argument].Contains(character.value)) {
