@@ -4,6 +4,7 @@
 #include <new>
 
 #include "base/error.h"
+#include "base/memory_guard.h"
 #include "base/os.h"
 
 namespace ortolan {
@@ -12,8 +13,8 @@ namespace {
 // malloc recycles smaller blocks without new page faults, but might keep larger ones for good.
 constexpr size_t kMappedFrom = size_t{32} << 20;
 
-// glibc's aligned allocation wants more room than the block that it has just freed, and so takes fresh pages for each of
-// many runs. From this size on, where that matters, a plain block is aligned by hand.
+// glibc's aligned allocation wants more room than the block that it has just freed, and so takes fresh pages for each
+// of many runs. From this size on, where that matters, a plain block is aligned by hand.
 constexpr size_t kAlignedByHandFrom = size_t{64} << 10;
 
 // The byte before the block says how far it is from the start.
@@ -28,14 +29,12 @@ void* AllocateAndAlign(size_t bytes) {
 class HeapAllocator final : public Allocator {
  public:
   void* Allocate(size_t bytes) override {
+    ClaimMemory(bytes);
     void* block = nullptr;
     if (bytes < kAlignedByHandFrom) {
       block = ::operator new(bytes, std::align_val_t{kAlignment}, std::nothrow);
     } else if (bytes < kMappedFrom) {
       block = AllocateAndAlign(bytes);
-    } else if (const uint64_t available = os::AvailableMemory(); bytes > available) {
-      Fail(ErrorCode::kOutOfMemory, "cannot allocate {}: only {} of memory is free", ByteCount{bytes},
-           ByteCount{available});
     } else {
       block = os::MapPages(bytes);
     }

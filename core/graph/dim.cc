@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/memory_guard.h"
 #include "graph/dim_algebra.h"
 
 namespace ortolan {
@@ -166,7 +167,10 @@ Dims Broadcast(const Dims& a, const Dims& b) {
   return result;
 }
 
-Dims ToDims(std::span<const int64_t> integers) { return {integers.begin(), integers.end()}; }
+Dims ToDims(std::span<const int64_t> integers) {
+  ClaimMemory(integers.size() * sizeof(Dim));
+  return {integers.begin(), integers.end()};
+}
 
 std::optional<Shape> ToShape(std::span<const Dim> dims) {
   Shape shape;

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "base/memory_guard.h"
 #include "tensor/narrow_float.h"
 
 namespace ortolan {
@@ -101,6 +102,7 @@ void Encode(DataType from, const void* source, DataType to, void* destination, i
 
 template <class T>
 std::vector<T> ToVector(const Tensor& tensor) {
+  ClaimMemory(tensor.size() * sizeof(T));
   if (!tensor.dense()) Fail(ErrorCode::kFail, "internal error: {} is not dense", tensor);
   std::vector<T> values(tensor.size());
   Convert(tensor.type(), tensor.raw(), TypeOf<T>(), values.data(), tensor.size());

@@ -1,6 +1,7 @@
 #include "tensor/value.h"
 
 #include "base/error.h"
+#include "base/memory_guard.h"
 
 namespace ortolan {
 
@@ -26,7 +27,9 @@ const std::vector<Value>& Value::items() const {
 
 std::vector<Value>& Value::mutable_items() {
   if (kind_ != Kind::kSequence) RefuseAs(Kind::kSequence);
-  if (parts_.use_count() > 1) parts_ = std::make_shared<std::vector<Value>>(*parts_);
+  const bool shared = parts_.use_count() > 1;
+  if (shared || parts_->size() == parts_->capacity()) ClaimMemory(2 * parts_->size() * sizeof(Value));
+  if (shared) parts_ = std::make_shared<std::vector<Value>>(*parts_);
   return *parts_;
 }
 

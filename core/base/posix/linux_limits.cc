@@ -74,7 +74,8 @@ std::optional<int> CoresByQuota(const std::string& root) {
     std::string text = ReadText(folder + "cpu.max");
     if (text.empty()) text = ReadText(folder + "cpu.cfs_quota_us") + " " + ReadText(folder + "cpu.cfs_period_us");
     const int64_t quota = Number(text).value_or(0), period = Number(text, " ").value_or(0);
-    if (quota > 0 && period > 0) Tighten(cores, static_cast<int>(std::min<int64_t>(CeilDivide(quota, period), 1 << 20)));
+    if (quota > 0 && period > 0)
+      Tighten(cores, static_cast<int>(std::min<int64_t>(CeilDivide(quota, period), 1 << 20)));
   }
   return cores;
 }
@@ -91,6 +92,11 @@ std::optional<uint64_t> MemoryLeft(const std::string& root) {
   const std::string machine = ReadText(root + "/proc/meminfo");
   if (const auto available = Number(machine, "MemAvailable:")) {
     left = (*available + Number(machine, "SwapFree:").value_or(0)) * 1024;
+  }
+  // Where `ulimit -v` ends the address space, other libraries would abort.
+  if (const auto limit = Number(ReadText(root + "/proc/self/limits"), "Max address space")) {
+    const int64_t mapped = Number(ReadText(root + "/proc/self/statm")).value_or(0) * sysconf(_SC_PAGESIZE);
+    Tighten<uint64_t>(left, *limit - std::min(mapped, *limit));
   }
   for (const std::string& folder : CgroupFolders(root, "memory")) {
     for (const Names& names : kVersions) {

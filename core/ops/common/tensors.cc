@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "kernels/convert.h"
 #include "kernels/copy.h"
+#include "ops/common/strings.h"
 
 namespace ortolan {
 namespace {
@@ -21,7 +22,7 @@ void CopyStrings(const Context& context, const Tensor& source, Tensor& destinati
         read += index * source.strides()[axis];
         write += index * destination.strides()[axis];
       }
-      to[write] = from[read];
+      AssignString(context, to[write], from[read]);
     }
   });
 }

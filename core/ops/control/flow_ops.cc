@@ -1,5 +1,6 @@
 // Operators that decide whether, and how often, a graph runs.
 
+#include "base/memory_guard.h"
 #include "ops/common/family.h"
 #include "ops/control/body_info.h"
 #include "ops/control/stack.h"
@@ -112,6 +113,10 @@ struct SequenceMap {
     }
     std::vector<Value> inputs(call.InputCount()), results(call.OutputCount());
     std::vector<std::vector<Value>> sequences(results.size());
+    for (std::vector<Value>& sequence : sequences) {
+      ClaimMemory(count * sizeof(Value));
+      sequence.reserve(count);
+    }
     for (size_t item = 0; item < count; ++item) {
       call.context().CheckStop();
       for (size_t input = 0; input < inputs.size(); ++input) {

@@ -19,7 +19,7 @@ void Stack::Put(int64_t place, const Tensor& item) {
   Reserve(place + 1);
   ZeroUpTo(place);
   if (item.dense() && item.size() <= kShortItem) {
-    CopyElements(item, 0, items_, place * item.size(), item.size());
+    CopyElements(context_, item, 0, items_, place * item.size(), item.size());
   } else {
     Copy(context_, item, Selected(items_, 0, place));
   }

@@ -91,7 +91,8 @@ struct GridSample {
         for (int64_t image = entry * planes; image < (entry + 1) * planes; ++image) {
           const int64_t from = image * x.pixels * x.channels, to = (image * points + first) * x.channels;
           if (mode == kNearest) {
-            PickPixels(y.type(), x.tensor.raw() + from * size, offsets, count, x.channels, y.raw() + to * size);
+            PickPixels(context, y.type(), x.tensor.raw() + from * size, offsets, count, x.channels,
+                       y.raw() + to * size);
           } else {
             Kernels<ChannelKernels<T>>().blend(x.tensor.data<T>() + from, {offsets, weights, taps}, count, x.channels,
                                                y.data<T>() + to);

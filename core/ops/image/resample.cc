@@ -19,7 +19,11 @@ class Table {
         weights_(samples.weights),
         outputs_(samples.indices.dim(0)),
         taps_(samples.indices.dim(1)) {
-    std::ranges::transform(samples.indices.values<int64_t>(), offsets_.data(), [=](int64_t i) { return i * step; });
+    const int64_t* indices = samples.indices.data<int64_t>();
+    context.ParallelFor(samples.indices.size(), 1, [&](Chunk chunk) {
+      std::transform(indices + chunk.begin, indices + chunk.end, offsets_.data() + chunk.begin,
+                     [=](int64_t i) { return i * step; });
+    });
     doubles_ = !weights_ && step == 1 && outputs_ % 2 == 0;
     for (int64_t i = 0; i < outputs_ && doubles_; ++i) doubles_ = offsets_.data()[i] == i / 2;
   }
@@ -31,9 +35,10 @@ class Table {
   int64_t FirstOffset(int64_t output) const { return offsets_.data()[output * taps_]; }
 
   // Computes some outputs, each a run of `channels` elements.
-  void Apply(DataType type, const std::byte* x, IndexRange outputs, int64_t channels, std::byte* y) const {
+  void Apply(const Context& context, DataType type, const std::byte* x, IndexRange outputs, int64_t channels,
+             std::byte* y) const {
     const int64_t* offsets = offsets_.data() + outputs.begin * taps_;
-    if (!weights_) return PickPixels(type, x, offsets, outputs.size(), channels, y);
+    if (!weights_) return PickPixels(context, type, x, offsets, outputs.size(), channels, y);
     Dispatch<float, double>(type, [&]<class T> {
       Kernels<ChannelKernels<T>>().blend(reinterpret_cast<const T*>(x),
                                          {offsets, weights_.data<T>() + outputs.begin * taps_, taps_}, outputs.size(),
@@ -62,7 +67,7 @@ void ResampleAxis(const Context& context, const Tensor& x, const AxisSamples& sa
   context.ParallelFor(y.size() / inner, Cycles(1, inner, table.taps()), [&](Chunk chunk) {
     for (int64_t item = chunk.begin; item < chunk.end;) {
       const int64_t first = item % table.outputs(), count = std::min(table.outputs() - first, chunk.end - item);
-      table.Apply(x.type(), x.raw() + item / table.outputs() * line * size, {first, first + count}, inner,
+      table.Apply(context, x.type(), x.raw() + item / table.outputs() * line * size, {first, first + count}, inner,
                   y.raw() + item * inner * size);
       item += count;
     }
@@ -88,14 +93,14 @@ void ResamplePlane(const Context& context, const Tensor& x, const AxisSamples& d
       }
       const std::byte* from = x.raw() + image * plane * size;
       std::byte* to = y.raw() + item * y_line * size;
-      if (blends) lines.Apply(x.type(), from, {line, line + 1}, x_line, blended.data(chunk.thread));
+      if (blends) lines.Apply(context, x.type(), from, {line, line + 1}, x_line, blended.data(chunk.thread));
       from = blends ? blended.data(chunk.thread) : from + lines.FirstOffset(line) * size;
       if (pixels.doubles() && x.type() == DataType::kFloat32) {
         Double(reinterpret_cast<const float*>(from), reinterpret_cast<float*>(to), y_line / 2);
       } else if (from == previous && !blends && x.type() != DataType::kString) {
         std::memcpy(to, to - y_line * size, y_line * size);
       } else {
-        pixels.Apply(x.type(), from, {0, pixels.outputs()}, inner, to);
+        pixels.Apply(context, x.type(), from, {0, pixels.outputs()}, inner, to);
       }
       previous = from;
     }

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "ops/common/strings.h"
 #include "ops/common/tensors.h"
 
 namespace ortolan {
@@ -60,8 +61,8 @@ Tensor OnReals(const Context& context, const Tensor& x, FunctionRef<Tensor(const
   return Converted(context, y, type);
 }
 
-void PickPixels(DataType type, const std::byte* x, const int64_t* offsets, int64_t pixels, int64_t channels,
-                std::byte* y) {
+void PickPixels(const Context& context, DataType type, const std::byte* x, const int64_t* offsets, int64_t pixels,
+                int64_t channels, std::byte* y) {
   const size_t size = SizeOf(type);
   if (channels == 1 && size == 4) return PickSingles<4>(x, offsets, pixels, y);
   if (channels == 1 && size == 2) return PickSingles<2>(x, offsets, pixels, y);
@@ -69,7 +70,8 @@ void PickPixels(DataType type, const std::byte* x, const int64_t* offsets, int64
   for (int64_t i = 0; i < pixels; ++i, y += channels * size) {
     if (type == DataType::kString) {
       auto* texts = reinterpret_cast<std::string*>(y);
-      if (offsets[i] >= 0) std::copy_n(reinterpret_cast<const std::string*>(x) + offsets[i], channels, texts);
+      for (int64_t c = 0; c < channels && offsets[i] >= 0; ++c)
+        AssignString(context, texts[c], reinterpret_cast<const std::string*>(x)[offsets[i] + c]);
     } else if (offsets[i] < 0) {
       std::memset(y, 0, channels * size);
     } else {

@@ -19,8 +19,8 @@ Tensor OnReals(const Context& context, const Tensor& x, FunctionRef<Tensor(const
 
 // Copies runs of `channels` elements of any type, from offsets in `x` to adjacent places in `y`. A negative offset
 // gives zeros.
-void PickPixels(DataType type, const std::byte* x, const int64_t* offsets, int64_t pixels, int64_t channels,
-                std::byte* y);
+void PickPixels(const Context& context, DataType type, const std::byte* x, const int64_t* offsets, int64_t pixels,
+                int64_t channels, std::byte* y);
 
 // A point's neighbours double with each axis, or worse.
 void RequireFewSampledAxes(const Dims& x);

@@ -54,7 +54,8 @@ void Overwrite(const Context& context, const Tensor& list, const Runs& runs, Ten
       for (const int64_t offset : offsets) std::memcpy(to + offset * size, std::exchange(from, from + kBytes), kBytes);
     });
     if (moved) return;
-    for (const int64_t offset : offsets) CopyElements(list, first++ * runs.length, target, offset, runs.length);
+    for (const int64_t offset : offsets)
+      CopyElements(context, list, first++ * runs.length, target, offset, runs.length);
   });
 }
 
@@ -163,7 +164,8 @@ void GatherRuns(const Context& context, const Tensor& source, const Runs& runs, 
       for (const int64_t offset : offsets) std::memcpy(std::exchange(to, to + kBytes), from + offset * size, kBytes);
     });
     if (moved) return;
-    for (const int64_t offset : offsets) CopyElements(source, offset, list, first++ * runs.length, runs.length);
+    for (const int64_t offset : offsets)
+      CopyElements(context, source, offset, list, first++ * runs.length, runs.length);
   });
 }
 

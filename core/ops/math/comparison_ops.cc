@@ -4,6 +4,7 @@
 #include <cstring>
 #include <string>
 
+#include "ops/common/strings.h"
 #include "ops/math/elementwise.h"
 
 namespace ortolan {
@@ -61,7 +62,9 @@ struct Comparison {
   static void CompareStrings(Call& call) {
     const Tensor a = Spread(call, 0), b = Spread(call, 1);
     bool* y = call.Out(0).data<bool>();
-    for (int64_t i = 0; i < a.size(); ++i) y[i] = a.data<std::string>()[i] == b.data<std::string>()[i];
+    call.context().ParallelFor(a.size(), 20, [&](Chunk chunk) {
+      for (int64_t i = chunk.begin; i < chunk.end; ++i) y[i] = a.data<std::string>()[i] == b.data<std::string>()[i];
+    });
   }
 };
 
@@ -137,7 +140,10 @@ struct Where {
   static void SelectStrings(Call& call) {
     const Tensor condition = Spread(call, 0), a = Spread(call, 1), b = Spread(call, 2);
     auto* y = call.Out(0).data<std::string>();
-    for (int64_t i = 0; i < a.size(); ++i) y[i] = (condition.raw()[i] != std::byte{} ? a : b).data<std::string>()[i];
+    call.context().ParallelFor(a.size(), 30, [&](Chunk chunk) {
+      for (int64_t i = chunk.begin; i < chunk.end; ++i)
+        AssignString(call.context(), y[i], (condition.raw()[i] != std::byte{} ? a : b).data<std::string>()[i]);
+    });
   }
 };
 

@@ -3,6 +3,8 @@
 #include <numeric>
 #include <vector>
 
+#include "base/memory_guard.h"
+#include "base/pacer.h"
 #include "ops/common/family.h"
 #include "ops/ml/dictionary.h"
 #include "ops/ml/scores.h"
@@ -65,8 +67,12 @@ struct ZipMap {
     // The maps share their keys, and their values are views of one block.
     Tensor values(DataType::kFloat32, {rows * size});
     std::vector<Value> maps;
+    constexpr int64_t kBytesPerMap = 4 * sizeof(Value);
+    ClaimMemory(CheckedMultiply(rows, kBytesPerMap));
     maps.reserve(rows);
+    Pacer pacer(call.context());
     for (int64_t row = 0; row < rows; ++row) {
+      pacer.Spend(1000 + size);
       for (int64_t i = 0; i < size; ++i)
         values.data<float>()[row * size + i] = x.data<float>()[row * classes + order[i]];
       maps.push_back(Value::Map(keys, values.Strided({size}, {1}, row * size)));

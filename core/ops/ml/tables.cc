@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "ops/common/strings.h"
 #include "ops/common/tensors.h"
 
 namespace ortolan {
@@ -53,7 +54,7 @@ void TakeItems(const Context& context, const Tensor& items, const int64_t* indic
   context.ParallelFor(y.size(), items.type() == DataType::kString ? 20 : 1, [&](Chunk chunk) {
     if (items.type() == DataType::kString) {
       for (int64_t i = chunk.begin; i < chunk.end; ++i)
-        y.data<std::string>()[i] = items.data<std::string>()[indices[i]];
+        AssignString(context, y.data<std::string>()[i], items.data<std::string>()[indices[i]]);
     } else if (size == 8) {
       for (int64_t i = chunk.begin; i < chunk.end; ++i) std::memcpy(to + i * 8, from + indices[i] * 8, 8);
     } else {

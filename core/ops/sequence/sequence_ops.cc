@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/memory_guard.h"
 #include "ops/common/family.h"
 #include "ops/index/locators.h"
 #include "ops/shape/layout.h"
@@ -99,6 +100,7 @@ struct SplitToSequence : Opaque {
     const std::vector<int64_t> sizes = Sizes(call, whole);
     const auto require = [&](bool fits) { Require(fits, "cannot split axis {} of {} into sizes {}", axis, x, sizes); };
     std::vector<Value> items;
+    ClaimMemory(sizes.size() * sizeof(Value));
     items.reserve(sizes.size());
     int64_t start = 0;
     for (const int64_t size : sizes) {
@@ -122,6 +124,7 @@ struct ConcatFromSequence : Opaque {
   void Run(Call& call) const {
     const std::vector<Value>& items = call.InValue(0).items();
     Require(!items.empty(), "cannot join the empty sequence {}", call.Name(0));
+    ClaimMemory(items.size() * sizeof(Tensor));
     std::vector<Tensor> stacked(new_axis ? items.size() : 0);
     std::vector<const Tensor*> parts;
     for (size_t i = 0; i < items.size(); ++i) {

@@ -139,7 +139,8 @@ struct OneHot {
       for (int64_t i = chunk.begin; i < chunk.end; ++i) {
         int64_t index = indices.data<int64_t>()[i];
         if (index < 0 && wraps) index += depth;
-        if (index >= 0 && index < depth) CopyElements(values, 1, y, (i / inner * depth + index) * inner + i % inner, 1);
+        if (index >= 0 && index < depth)
+          CopyElements(call.context(), values, 1, y, (i / inner * depth + index) * inner + i % inner, 1);
       }
     });
   }
@@ -168,9 +169,9 @@ struct Trilu {
         const int64_t start = row * columns;
         if (upper) {
           ZeroElements(y, start, left);
-          CopyElements(x, start + left, y, start + left, columns - left);
+          CopyElements(call.context(), x, start + left, y, start + left, columns - left);
         } else {
-          CopyElements(x, start, y, start, left);
+          CopyElements(call.context(), x, start, y, start, left);
           ZeroElements(y, start + left, columns - left);
         }
       }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ops/common/family.h"
+#include "ops/common/strings.h"
 #include "ops/ml/dictionary.h"
 #include "ops/text/regex.h"
 #include "ops/text/unicode.h"
@@ -25,6 +26,14 @@ void ForEachChunk(const Context& context, const Tensor& x, double cycles_per_byt
                       body);
 }
 
+// One string may have any number of pieces, each of which is larger than a character.
+void Append(const Context& context, Pieces& pieces, std::string_view piece) {
+  constexpr size_t kPiecesBetweenStops = 1 << 16;
+  if (pieces.size() == pieces.capacity()) ClaimMemory(2 * pieces.size() * sizeof piece);
+  pieces.push_back(piece);
+  if (pieces.size() % kPiecesBetweenStops == 0) context.CheckStop();
+}
+
 Dims WithAxisOfPieces(const Shapes& io) {
   Dims shape = io.Shape(0);
   shape.push_back(Dim::UnknownSize());
@@ -41,7 +50,8 @@ void WritePieces(Call& call, const std::vector<Pieces>& rows, std::string_view p
   call.context().ParallelFor(std::ssize(rows), 20 * static_cast<double>(width), [&](Chunk chunk) {
     for (int64_t row = chunk.begin; row < chunk.end; ++row) {
       std::string* y = output.data<std::string>() + row * width;
-      for (int64_t i = 0; i < width; ++i) y[i] = i < std::ssize(rows[row]) ? rows[row][i] : padding;
+      for (int64_t i = 0; i < width; ++i)
+        AssignString(call.context(), y[i], i < std::ssize(rows[row]) ? rows[row][i] : padding);
     }
   });
 }
@@ -58,7 +68,11 @@ struct StringConcat {
     Copy(call.context(), call.In(0), output);
     const Tensor tails = Dense(call.context(), call.In(1).BroadcastTo(output.shape()));
     ForEachChunk(call.context(), tails, 0.1, [&](Chunk chunk) {
-      for (int64_t i = chunk.begin; i < chunk.end; ++i) output.data<std::string>()[i] += tails.data<std::string>()[i];
+      for (int64_t i = chunk.begin; i < chunk.end; ++i) {
+        std::string& text = output.data<std::string>()[i];
+        ReserveString(call.context(), text, text.size() + tails.data<std::string>()[i].size());
+        text += tails.data<std::string>()[i];
+      }
     });
   }
 };
@@ -93,8 +107,10 @@ class StringNormalizer {
 
   static void ChangeCase(const Context& context, Case wanted, const Tensor& x, Tensor y) {
     ForEachChunk(context, x, 1, [&](Chunk chunk) {
-      for (int64_t i = chunk.begin; i < chunk.end; ++i)
+      for (int64_t i = chunk.begin; i < chunk.end; ++i) {
+        ClaimMemory(x.data<std::string>()[i].size());
         y.data<std::string>()[i] = InCase(wanted, x.data<std::string>()[i]);
+      }
     });
   }
 
@@ -114,7 +130,7 @@ class StringNormalizer {
     Tensor kept(DataType::kString, shape, context.memory());
     std::string* next = kept.data<std::string>();
     for (int64_t i = 0; i < x.size(); ++i) {
-      if (places[i] == stop_words_.size()) *next++ = x.data<std::string>()[i];
+      if (places[i] == stop_words_.size()) AssignString(context, *next++, x.data<std::string>()[i]);
     }
     return kept;
   }
@@ -138,8 +154,19 @@ struct StringSplit {
     io.Out(0).shape = WithAxisOfPieces(io);
   }
 
+  // A long delimiter can nearly match at every place, so the search goes a stretch at a time.
+  size_t FindDelimiter(const Context& context, std::string_view text) const {
+    const size_t stretch = 1 + (size_t{1} << 24) / delimiter.size();
+    for (size_t from = 0; from < text.size(); from += stretch) {
+      if (from > 0) context.CheckStop();
+      const size_t found = text.substr(from, stretch + delimiter.size() - 1).find(delimiter);
+      if (found != std::string_view::npos) return from + found;
+    }
+    return std::string_view::npos;
+  }
+
   // As in onnxruntime, an empty string has no pieces.
-  Pieces Split(std::string_view text) const {
+  Pieces Split(const Context& context, std::string_view text) const {
     constexpr std::string_view kSpaces = " \t\n\v\f\r";
     const bool by_spaces = delimiter.empty();
     if (by_spaces) text = text.substr(0, text.find_last_not_of(kSpaces) + 1);
@@ -149,8 +176,8 @@ struct StringSplit {
       if (by_spaces) text.remove_prefix(text.find_first_not_of(kSpaces));
       const size_t end = pieces.size() == most_splits ? std::string_view::npos
                          : by_spaces                  ? text.find_first_of(kSpaces)
-                                                      : text.find(delimiter);
-      pieces.push_back(text.substr(0, end));
+                                                      : FindDelimiter(context, text);
+      Append(context, pieces, text.substr(0, end));
       if (end == std::string_view::npos) return pieces;
       text.remove_prefix(end + delimiter.size());
     }
@@ -159,10 +186,11 @@ struct StringSplit {
   void Run(Call& call) const {
     const Tensor& x = call.In(0);
     Tensor counts = call.Out(1);
+    ClaimMemory(x.size() * sizeof(Pieces));
     std::vector<Pieces> rows(x.size());
     ForEachChunk(call.context(), x, 5, [&](Chunk chunk) {
       for (int64_t i = chunk.begin; i < chunk.end; ++i) {
-        rows[i] = Split(x.data<std::string>()[i]);
+        rows[i] = Split(call.context(), x.data<std::string>()[i]);
         counts.data<int64_t>()[i] = std::ssize(rows[i]);
       }
     });
@@ -222,13 +250,14 @@ class Tokenizer {
 
   void Run(Call& call) const {
     const Tensor& x = call.In(0);
+    ClaimMemory(x.size() * sizeof(Pieces));
     std::vector<Pieces> rows(x.size());
     ForEachChunk(call.context(), x, 30, [&](Chunk chunk) {
       for (int64_t i = chunk.begin; i < chunk.end; ++i) rows[i] = {x.data<std::string>()[i]};
       for (const Regex& regex : regexes_) {
         Matcher matcher(call.context(), regex);
         for (int64_t i = chunk.begin; i < chunk.end; ++i) {
-          for (const std::string_view text : std::exchange(rows[i], {})) Cut(matcher, text, rows[i]);
+          for (const std::string_view text : std::exchange(rows[i], {})) Cut(call.context(), matcher, text, rows[i]);
         }
       }
     });
@@ -244,11 +273,11 @@ class Tokenizer {
  private:
   static constexpr size_t kMostInstructions = 1 << 20;
 
-  void Cut(Matcher& matcher, std::string_view text, Pieces& tokens) const {
+  void Cut(const Context& context, Matcher& matcher, std::string_view text, Pieces& tokens) const {
     const auto keep = [&](std::string_view token) {
       const auto starts_character = [](char byte) { return (byte & 0xC0) != 0x80; };
       const bool long_enough = std::count_if(token.begin(), token.end(), starts_character) >= least_characters_;
-      if (long_enough) tokens.push_back(token);
+      if (long_enough) Append(context, tokens, token);
       return long_enough;
     };
     for (size_t from = 0; from < text.size();) {

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/context.h"
+#include "base/memory_guard.h"
+
+namespace ortolan {
+
+// A tensor's size says nothing of how long its strings are, so each long one claims its own memory and time.
+inline void ReserveString(const Context& context, std::string& text, size_t size) {
+  constexpr size_t kLong = 256;
+  if (size > kLong) context.CheckStop();
+  if (size <= text.capacity()) return;
+  ClaimMemory(size);
+  text.reserve(size);
+}
+
+inline void AssignString(const Context& context, std::string& to, std::string_view from) {
+  ReserveString(context, to, from.size());
+  to = from;
+}
+
+}  // namespace ortolan
