@@ -110,7 +110,8 @@ fuzz: build .venv/test.installed
 	$(call build,fuzz,-DCMAKE_CXX_COMPILER=$(CLANG) -DORTOLAN_SANITIZE="address;undefined" -DORTOLAN_FUZZ=ON,fuzz_read fuzz_run)
 	cd build/fuzz && for target in read run; do \
 	  mkdir -p corpus_$$target && \
-	  tests/fuzz/fuzz_$$target corpus_$$target ../seeds -max_total_time=$(FUZZ_SECONDS) -timeout=10 -rss_limit_mb=4096 || exit; \
+	  tests/fuzz/fuzz_$$target corpus_$$target ../seeds -max_total_time=$(FUZZ_SECONDS) -timeout=10 \
+	    -mutate_depth=2 -rss_limit_mb=4096 || exit; \
 	done
 
 doctest:
