@@ -194,3 +194,16 @@ def test_each_level_does_its_own_part():
         options.graph_optimization_level = level
         assert steps_of(model, options) == steps
         assert_same(load(model, level).run(None, graph.feeds), reference(model, graph.feeds))
+
+
+@pytest.mark.parametrize(
+    ("image", "kernel", "attributes"),
+    [
+        ((2, 1, 50), (1, 10), {"strides": [5]}),
+        ((1, 2, 9, 7), (2, 3, 2), {"pads": [1, 0, 2, 3], "dilations": [2, 1], "strides": [1, 2]}),
+        ((3, 1, 4, 5, 3), (1, 2, 2, 2), {"auto_pad": "SAME_UPPER"}),
+    ],
+)
+def test_shallow_convolution_writes_an_output_channels_first(image, kernel, attributes):
+    graph = Formula()
+    check(graph, graph.input(randn(*image)).Conv(randn(25, *kernel), randn(25), **attributes), ["cpu:ShallowConv"])

@@ -5,6 +5,7 @@
 #include "providers/cpu/packed_conv.h"
 #include "providers/cpu/packed_linear.h"
 #include "providers/cpu/quantized.h"
+#include "providers/cpu/shallow_conv.h"
 #include "providers/cpu/shared_tables.h"
 #include "providers/cpu/tail.h"
 
@@ -30,6 +31,7 @@ void CpuProvider::Prepare(Graph& graph, Sweeper& sweeper) const {
       {"LSTM", PackRecurrentWeights},
   };
   static constexpr Rule kChaining[] = {{kPackedConv, ChainConvs}};
+  UnfoldShallowOutputs(graph, *this, sweeper.context());
   MergeProjections(graph);
   PackQuantized(graph, sweeper, *this);
   if (precision_ == Precision::kBfloat16) AttendInBfloat16(graph, *this);
