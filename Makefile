@@ -82,7 +82,7 @@ test-tsan: doctest .venv/build.installed
 	$(call build,tsan,-DORTOLAN_SANITIZE=thread -DORTOLAN_TESTS=ON,core_tests)
 	build/tsan/tests/core/core_tests --source-file='*/base/*,*/session/*'
 
-# NEON, older x86-64 processors, and Windows.
+# NEON, older x86-64 processors, and Windows. The kernels are optimised in any build type.
 test-cross: build-tests
 	tools/need-packages qemu-aarch64 qemu-user
 	tools/need-packages aarch64-linux-gnu-g++ g++-aarch64-linux-gnu
@@ -90,9 +90,9 @@ test-cross: build-tests
 	for cpu in Nehalem Haswell; do \
 	  qemu-x86_64 -cpu $$cpu build/release/tests/core/core_tests --source-file='*/kernels/*,*/session/*' || exit; \
 	done
-	$(call build,aarch64,--toolchain cmake/aarch64.toolchain.cmake -DORTOLAN_TESTS=ON,core_tests)
+	$(call build,aarch64,--toolchain cmake/aarch64.toolchain.cmake -DCMAKE_BUILD_TYPE=None -DORTOLAN_TESTS=ON,core_tests)
 	qemu-aarch64 build/aarch64/tests/core/core_tests --source-file='*/kernels/*,*/tensor/*,*/session/*'
-	$(call build,mingw,--toolchain cmake/mingw.toolchain.cmake,ortolan_core)
+	$(call build,mingw,--toolchain cmake/mingw.toolchain.cmake -DCMAKE_BUILD_TYPE=None,ortolan_core)
 
 # Packages, heavy clients and heavy exporters.
 test-slow: build dist .venv/test.installed
