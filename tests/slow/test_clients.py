@@ -45,12 +45,14 @@ def test_beside_onnxruntime(script, environment, expected):
     assert json.loads(answer_of(environment, "ortolan", "exec", script=script)) == expected[script]
 
 
-class TestWithTheShimAlone:
-    @pytest.fixture(scope="class", autouse=True)
-    def shim(self, environment, expected):
-        environment.run("pip", "uninstall", "--yes", "onnxruntime")
-        environment.run("ortolan", "shim", "install", "--yes")
+@pytest.fixture(scope="class")
+def shim(environment, expected):
+    environment.run("pip", "uninstall", "--yes", "onnxruntime")
+    environment.run("ortolan", "shim", "install", "--yes")
 
+
+@pytest.mark.usefixtures("shim")
+class TestWithTheShimAlone:
     def test_pip_counts_the_requirement_as_met(self, environment):
         assert "No broken requirements" in environment.run("pip", "check")
 
