@@ -1,4 +1,7 @@
-"""Chats with a small language model, a line at a time: python chat.py FOLDER, where export.py has filled the folder."""
+"""Chats with a small language model, a line at a time: python chat.py FOLDER, where export.py has filled the folder.
+
+It needs tokenizers<1.
+"""
 
 import sys
 from pathlib import Path

@@ -1,6 +1,6 @@
 """Ranks the text files of a folder by how near their meaning is to a query.
 
-Usage: python search.py FOLDER QUERY (needs huggingface_hub and tokenizers). search.mjs prints the same.
+Usage: python search.py FOLDER QUERY (needs huggingface_hub and tokenizers<1). search.mjs prints the same.
 """
 
 import sys

@@ -24,7 +24,8 @@ int64_t RowsAtOnce(int64_t length) { return length <= 512 ? kMostRowsAtOnce : le
   return distance == 0 ? Vec{} : Exp(distance);
 }
 
-Vec LogOfSum(Vec excess) { return excess <= 1 ? LogOfOnePlus(excess) : Log(1 + excess); }
+// Where every value is minus infinity there is no maximum, and the excess is -1.
+Vec LogOfSum(Vec excess) { return (excess >= 0) & (excess <= 1) ? LogOfOnePlus(excess) : Log(1 + excess); }
 
 float RowSum(const float* x, float* y, int64_t length, float maximum, bool logarithm) {
   if (logarithm) {
