@@ -155,13 +155,13 @@ void Frame::Run(const Context& context, Profile* profile, std::span<Value> input
     }
   }
   constexpr size_t kFewestStagesOfLargeModel = 64;
-  const Stage* const prefetch_end =
-      stages_.data() + (stages_.size() < kFewestStagesOfLargeModel ? 0 : stages_.size() - 2);
-  for (Stage& stage : stages_) {
-    if (&stage < prefetch_end) {
-      Prefetch(&stage + 1, 2);
+  const size_t prefetch_end = stages_.size() < kFewestStagesOfLargeModel ? 0 : stages_.size() - 2;
+  for (size_t index = 0; index < stages_.size(); ++index) {
+    Stage& stage = stages_[index];
+    if (index < prefetch_end) {
+      Prefetch(&stages_[index + 1], 2);
       stage.PrefetchOperands();
-      (&stage + 1)->PrefetchOperands();
+      stages_[index + 1].PrefetchOperands();
     }
     if (profile == nullptr) {
       stage.Run(context, nullptr);

@@ -29,7 +29,7 @@ void ForEachChunk(const Context& context, const Tensor& x, double cycles_per_byt
 // One string may have any number of pieces, each of which is larger than a character.
 void Append(const Context& context, Pieces& pieces, std::string_view piece) {
   constexpr size_t kPiecesBetweenStops = 1 << 16;
-  if (pieces.size() == pieces.capacity()) ClaimMemory(2 * pieces.size() * sizeof piece);
+  if (pieces.size() == pieces.capacity()) ClaimMemory(2 * pieces.size() * sizeof(Pieces::value_type));
   pieces.push_back(piece);
   if (pieces.size() % kPiecesBetweenStops == 0) context.CheckStop();
 }
