@@ -113,8 +113,12 @@ struct MoveBlocks {
       return quotient;
     };
     const int64_t area = CheckedMultiply(block, block);
-    io.Out(0).shape = target == Target::kSpace ? Dims{x[0], divide(1, area), x[2] * block, x[3] * block}
-                                               : Dims{x[0], x[1] * area, divide(2, block), divide(3, block)};
+    // gcc 12 destroys the wrong temporaries when a list in a conditional expression throws.
+    if (target == Target::kSpace) {
+      io.Out(0).shape = Dims{x[0], divide(1, area), x[2] * block, x[3] * block};
+    } else {
+      io.Out(0).shape = Dims{x[0], x[1] * area, divide(2, block), divide(3, block)};
+    }
   }
 
   // Both give the axes batch, channel, row, row within the block, column, and column within the block.
