@@ -48,7 +48,8 @@ class FormatArgument {
  public:
   template <class T>
   FormatArgument(const T& value)
-      : value_(&value), print_([](std::string& out, const void* erased) { Print(out, *static_cast<const T*>(erased)); }) {}
+      : value_(&value),
+        print_([](std::string& out, const void* erased) { Print(out, *static_cast<const T*>(erased)); }) {}
 
   void AppendTo(std::string& out) const { print_(out, value_); }
 

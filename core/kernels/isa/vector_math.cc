@@ -28,18 +28,12 @@ void Combine(Arithmetic operation, const float* a, int64_t a_step, const float* 
     loop([=](auto /*piece*/) { return function(first_a, first_b); });
   };
   switch (operation) {
-    case Arithmetic::kAdd:
-      return apply([](Vec left, Vec right) { return left + right; });
-    case Arithmetic::kSubtract:
-      return apply([](Vec left, Vec right) { return left - right; });
-    case Arithmetic::kMultiply:
-      return apply(kProduct);
-    case Arithmetic::kDivide:
-      return apply([](Vec left, Vec right) { return left / right; });
-    case Arithmetic::kMax:
-      return apply(kGreater);
-    case Arithmetic::kMin:
-      return apply(kLesser);
+    case Arithmetic::kAdd: return apply([](Vec left, Vec right) { return left + right; });
+    case Arithmetic::kSubtract: return apply([](Vec left, Vec right) { return left - right; });
+    case Arithmetic::kMultiply: return apply(kProduct);
+    case Arithmetic::kDivide: return apply([](Vec left, Vec right) { return left / right; });
+    case Arithmetic::kMax: return apply(kGreater);
+    case Arithmetic::kMin: return apply(kLesser);
   }
 }
 

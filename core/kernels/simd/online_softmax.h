@@ -19,8 +19,7 @@ inline Vec SeenOnly(Vec score, IntVec key, IntVec first_key, IntVec end_key) {
 // Divides outputs by the sum of their weights, which is 0 only where every key was masked.
 class Divider {
  public:
-  Divider(Vec sum, bool zero_when_all_masked)
-      : inverse_(1 / sum), kept_(zero_when_all_masked ? sum != 0 : ~IntVec{}) {}
+  Divider(Vec sum, bool zero_when_all_masked) : inverse_(1 / sum), kept_(zero_when_all_masked ? sum != 0 : ~IntVec{}) {}
 
   Vec operator()(Vec output) const { return (Vec)((IntVec)(output * inverse_) & kept_); }
 
