@@ -7,11 +7,16 @@ namespace ortolan {
 // Every block starts on a cache line, which is also the widest vector.
 inline constexpr size_t kAlignment = 64;
 
+// A memory space that the processor cannot read.
+class Device;
+
 class Allocator {
  public:
   // Throws where the memory cannot be had, even if the system would grant it now and kill the process later.
   virtual void* Allocate(size_t bytes) = 0;
   virtual void Free(void* block, size_t bytes) noexcept = 0;
+  // Where its blocks lie: null for the process's own memory.
+  virtual const Device* device() const { return nullptr; }
 
  protected:
   ~Allocator() = default;

@@ -113,6 +113,12 @@ void Context::ParallelFor(int64_t count, double cycles_per_item, FunctionRef<voi
   shares.RethrowFailure();
 }
 
+Context Context::Noting(KernelNote& note) const {
+  Context noting = *this;
+  noting.note_ = &note;
+  return noting;
+}
+
 void Context::CheckStop() const {
   if (stop_ != nullptr) stop_->ThrowIfRequested();
 }

@@ -22,6 +22,12 @@ struct Chunk {
   int64_t size() const { return end - begin; }
 };
 
+// What a step tells the profiler of its work.
+struct KernelNote {
+  const char* kernel = "";
+  double operations = 0;
+};
+
 // What a computation may use: threads, scratch memory, and the caller's word to stop.
 class Context {
  public:
@@ -46,11 +52,20 @@ class Context {
   // For serial loops, and for single items, that may take long. Any thread may call it.
   void CheckStop() const;
 
+  // The same context, which also fills in `note`.
+  Context Noting(KernelNote& note) const;
+  // Names the kernel that was chosen, with a literal, and counts the multiplications and additions that the
+  // operator's definition asks for. Like memory(), only outside any parallel loop.
+  void Note(const char* kernel, double operations) const {
+    if (note_ != nullptr) *note_ = {kernel, note_->operations + operations};
+  }
+
  private:
   ThreadPool* pool_ = nullptr;
   int threads_ = 1;
   StopToken* stop_ = nullptr;
   Allocator* memory_ = &Heap();
+  KernelNote* note_ = nullptr;
 };
 
 // Uninitialised memory for the length of a scope, in parts that share no cache line.

@@ -52,7 +52,11 @@ const Call::Output& Call::Planned(size_t output) const {
 }
 
 Tensor Call::Keep(size_t output, Tensor tensor) {
-  Set(output, tensor);
+  if (Wants(output)) {
+    Set(output, tensor);
+  } else {
+    unread_.push_back(tensor);
+  }
   return tensor;
 }
 

@@ -74,7 +74,7 @@ class Call {
   const Shape& OutShape(size_t output) const;
 
   // Each of these makes an output, with elements of any value, and returns a view of it. An output that the node has
-  // but nobody reads is made all the same; ask Wants before making an optional one.
+  // but nobody reads is made all the same, and lives as long as the call; ask Wants before making an optional one.
   Tensor Out(size_t output) { return Out(output, OutShape(output)); }
   // Where the size depends on data.
   Tensor Out(size_t output, const Shape& shape);
@@ -99,6 +99,7 @@ class Call {
   std::span<const Input> inputs_;
   std::span<const Output> outputs_;
   Site& site_;
+  std::vector<Tensor> unread_;
 };
 
 }  // namespace ortolan

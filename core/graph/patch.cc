@@ -130,21 +130,29 @@ void Patch::Absorb(Node& inner) {
   keeps_fallback_ |= inner.fallback != nullptr;
 }
 
-bool Patch::HasOutsideReaders() const {
+bool Patch::Decline(std::string reason) {
+  reason_ = std::move(reason);
+  return false;
+}
+
+const Edge* Patch::ReadFromOutside() const {
   for (const Node* inner : absorbed_) {
     for (const Edge* edge : inner->outputs) {
       if (edge == nullptr) continue;
       int64_t inside = std::ranges::count(root_.inputs, edge);
       for (const Node* reader : absorbed_) inside += std::ranges::count(reader->inputs, edge);
       const auto reads_it = [&](const Node& node) { return std::ranges::count(node.inputs, edge) > 0; };
-      if (edge->readers > inside || std::ranges::any_of(nodes_, reads_it)) return true;
+      if (edge->readers > inside || std::ranges::any_of(nodes_, reads_it)) return edge;
     }
   }
-  return false;
+  return nullptr;
 }
 
 std::optional<Graph::Place> Patch::Apply(Graph& graph) {
-  if (HasOutsideReaders()) return std::nullopt;
+  if (const Edge* shared = ReadFromOutside()) {
+    reason_ = Format("the result of {} is also read elsewhere", shared->producer->label);
+    return std::nullopt;
+  }
   std::unordered_set<const Edge*> results;
   for (size_t output = 0; output < OutputCount(); ++output) {
     if (!Wants(output)) continue;

@@ -4,6 +4,7 @@
 #include <list>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -82,12 +83,17 @@ class Patch {
   // Says that the one new node has guards, so the root and the absorbed nodes must be kept as its fallback.
   void KeepFallback() { keeps_fallback_ = true; }
 
+  // For a rule that has all but matched. Returns false, for the rule to return, and keeps the reason for the user.
+  bool Decline(std::string reason);
+  // Why the rule declined, or Apply refused. Empty if the rule was not even near.
+  const std::string& reason() const { return reason_; }
+
   // Returns the place of the first new node, or with none of the node after the root; or nothing, if refused.
   std::optional<Graph::Place> Apply(Graph& graph);
 
  private:
   Node& AddNode(std::string_view name, const Wires& inputs, Attributes attributes, size_t outputs);
-  bool HasOutsideReaders() const;
+  const Edge* ReadFromOutside() const;
 
   Node& root_;
   std::list<Node> nodes_;
@@ -95,6 +101,7 @@ class Patch {
   Wires replacements_;
   std::vector<Node*> absorbed_;
   bool keeps_fallback_ = false;
+  std::string reason_;
 };
 
 Wire operator+(Wire a, Wire b);

@@ -12,7 +12,7 @@ class Buffer {
  public:
   Buffer(Allocator& allocator, size_t capacity, bool holds_strings);
   // Someone else's memory, which is never written. `owner`, which may be null, keeps it alive.
-  Buffer(const void* data, size_t capacity, std::shared_ptr<const void> owner);
+  Buffer(const void* data, size_t capacity, std::shared_ptr<const void> owner, const Device* device = nullptr);
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
   ~Buffer();
@@ -21,11 +21,14 @@ class Buffer {
   size_t capacity() const { return capacity_; }
   // Null where the memory is someone else's.
   const Allocator* allocator() const { return allocator_; }
+  // Null for the process's own memory.
+  const Device* device() const { return device_; }
 
  private:
   std::byte* data_;
   size_t capacity_;
   Allocator* allocator_ = nullptr;
+  const Device* device_;
   bool holds_strings_ = false;
   std::shared_ptr<const void> owner_;
 };

@@ -27,13 +27,14 @@ Tensor::Tensor(DataType type, Shape shape, std::span<const int64_t> order, Alloc
   SetLayout(shape_, DenseStrides(shape_, order));
 }
 
-Tensor Tensor::Borrow(DataType type, Shape shape, const void* data, std::shared_ptr<const void> owner) {
+Tensor Tensor::Borrow(DataType type, Shape shape, const void* data, std::shared_ptr<const void> owner,
+                      const Device* device) {
   Tensor tensor;
   tensor.type_ = type;
   tensor.size_ = ElementCount(shape);
   tensor.strides_ = DenseStrides(shape);
   tensor.shape_ = std::move(shape);
-  tensor.buffer_ = std::make_shared<Buffer>(data, tensor.bytes(), std::move(owner));
+  tensor.buffer_ = std::make_shared<Buffer>(data, tensor.bytes(), std::move(owner), device);
   tensor.data_ = tensor.buffer_->data();
   return tensor;
 }

@@ -30,7 +30,8 @@ class Tensor {
   ~Tensor();
 
   // Dense elements in someone else's memory, aligned to their size. `owner`, which may be null, keeps it alive.
-  static Tensor Borrow(DataType type, Shape shape, const void* data, std::shared_ptr<const void> owner);
+  static Tensor Borrow(DataType type, Shape shape, const void* data, std::shared_ptr<const void> owner,
+                       const Device* device = nullptr);
 
   template <class T>
   static Tensor Scalar(T value) {
@@ -58,6 +59,7 @@ class Tensor {
   // False only for a table that is mapped from a file, which nothing but Gather gets to see.
   bool aligned() const { return reinterpret_cast<uintptr_t>(data_) % std::min<size_t>(SizeOf(type_), 8) == 0; }
   const Buffer& buffer() const { return *buffer_; }
+  const Device* device() const { return buffer_->device(); }
 
   // These count a negative axis from the end.
   int64_t dim(int64_t axis) const { return shape_[NormalizeAxis(axis, rank())]; }
