@@ -7,6 +7,8 @@ from pathlib import Path
 
 import ortolan
 
+EXAMPLE = "app.py --port 8000"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "ortolan exec SCRIPT [ARGS ...]\n       ortolan exec -m MODULE [ARGS ...]"

@@ -13,11 +13,11 @@ from ortolan._types import Array
 
 from .inputs import input_files, plausible_input, read_array
 
+EXAMPLE = "model.onnx -o model_int8.onnx --to int8 --dim sequence_length=128"
 TIMING_SECONDS = 0.3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "example: ortolan quantize model.onnx -o model_int8.onnx --to int8 --dim sequence_length=128"
     parser.add_argument("model", type=Path, help="an .onnx file with float32 weights")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.onnx")
     parser.add_argument("--to", choices=["int8", "int4"], required=True, help="dynamic int8, or 4 bits in blocks of 32")

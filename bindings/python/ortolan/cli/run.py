@@ -13,6 +13,8 @@ from ortolan._types import Array
 
 from .inputs import input_files, read_array
 
+EXAMPLE = "model.onnx --input features=features.npy --output scores.npz"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="an .onnx file")

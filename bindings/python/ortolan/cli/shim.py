@@ -12,6 +12,7 @@ from pathlib import Path
 from ortolan import Fail
 from ortolan._replace import DISTRIBUTION_VERSION, METADATA_FILES
 
+EXAMPLE = "install --yes"
 PACKAGE = "onnxruntime"
 DIST_INFO = f"onnxruntime-{DISTRIBUTION_VERSION}.dist-info"
 BACKUP = ".replaced-by-ortolan"
