@@ -3,10 +3,11 @@
 #include <algorithm>
 
 #include "ops/attention/attend.h"
-#include "ops/attention/cache.h"
 #include "ops/attention/heads.h"
 #include "ops/attention/rotary.h"
 #include "ops/common/family.h"
+#include "ops/microsoft/cache_coding.h"
+#include "ops/microsoft/ragged_cache.h"
 #include "ops/nn/images.h"
 
 namespace ortolan {
@@ -26,15 +27,19 @@ struct GroupQueryAttention {
     kPositions,
     kScoreBias,
     kSinks,
-    kFirstUnsupported,
-    kQueryCounts = 16,
+    kKeyScale,
+    kValueScale,
+    kQueryNorm,
+    kKeyNorm,
+    kQueryCounts,
   };
   enum Output : uint8_t { kResult, kPresentKey, kPresentValue, kScores };
 
   int64_t heads, key_heads;
   AttentionTask settings;
-  bool rotates, interleaved, smooth;
+  bool rotates, interleaved, smooth, slides;
   ScoreStage stage;
+  CacheCoding key_coding, value_coding;
 
   explicit GroupQueryAttention(const Attributes& attributes)
       : heads(HeadCount(attributes, "num_heads")),
@@ -42,23 +47,49 @@ struct GroupQueryAttention {
         rotates(attributes.Flag("do_rotary")),
         interleaved(attributes.Flag("rotary_interleaved")),
         smooth(attributes.Int("smooth_softmax", -1) == 1),
-        stage(attributes.Int("qk_output", 0) == 2 ? ScoreStage::kWeights : ScoreStage::kMasked) {
+        slides(attributes.Flag("sliding_window_cache")),
+        stage(attributes.Int("qk_output", 0) == 2 ? ScoreStage::kWeights : ScoreStage::kMasked),
+        key_coding(attributes, "k_quant_type"),
+        value_coding(attributes, "v_quant_type") {
     if (attributes.Float("scale", 0) != 0) settings.scale = attributes.Float("scale");
     settings.softcap = attributes.Float("softcap", 0);
     const int64_t window = attributes.Int("local_window_size", -1);
     if (window > 0) settings.keys_before = window - 1;
     if (attributes.Flag("causal", true)) settings.keys_after = 0;
-    if (attributes.Flag("sliding_window_cache")) {
-      Fail(ErrorCode::kNotImplemented, "sliding_window_cache is not implemented");
+    Require(!slides || window > 0, "sliding_window_cache needs a local_window_size");
+  }
+
+  // Takes the norms of the query's and the key's heads out of the node.
+  static bool Lower(Patch& patch) {
+    if (!patch.Optional(kQueryNorm) && !patch.Optional(kKeyNorm)) return false;
+    const Attributes& attributes = patch.attributes();
+    const int64_t heads = HeadCount(attributes, "num_heads"), key_heads = HeadCount(attributes, "kv_num_heads");
+    Wires inputs = patch.Inputs();
+    const auto in_heads = [&](Wire x, int64_t count) {
+      return patch.Op("Reshape", {x, patch.Ints({0, 0, count, -1})});
+    };
+    const auto packed = [&](Wire x) { return patch.Op("Reshape", {x, patch.Ints({0, 0, -1})}); };
+    if (!inputs[kKey]) {
+      const Wire all = in_heads(patch.In(kQuery), heads + 2 * key_heads);
+      const Wires parts = patch.Op("Split", {all, patch.Ints({heads, key_heads, key_heads})}, {{"axis", 2}}, 3);
+      std::ranges::transform(parts, inputs.begin(), packed);
     }
+    const auto normalize = [&](size_t input, int64_t count, size_t weight, std::string_view own_epsilon) {
+      const float epsilon = attributes.Float(own_epsilon, attributes.Float("qk_norm_epsilon", 1e-6F));
+      inputs[input] = packed(
+          patch.Op("RMSNormalization", {in_heads(inputs[input], count), patch.In(weight)}, {{"epsilon", epsilon}}));
+      inputs[weight] = {};
+    };
+    normalize(kQuery, heads, kQueryNorm, "q_norm_epsilon");
+    normalize(kKey, key_heads, kKeyNorm, "k_norm_epsilon");
+    return patch.Upgrade(inputs, attributes);
   }
 
   void Infer(Shapes& io) const {
-    for (size_t input = kFirstUnsupported; input < kQueryCounts; ++input) {
-      if (io.Has(input)) Fail(ErrorCode::kNotImplemented, "a quantised cache and norms of heads are not implemented");
-    }
-    const DataType type = CommonFloatType(io, kQuery, kPastValue);
-    for (size_t output = 0; output < io.OutputCount(); ++output) io.Out(output).type = type;
+    const DataType type = CommonFloatType(io, kQuery, kValue);
+    io.Out(kResult).type = io.Out(kScores).type = type;
+    io.Out(kPresentKey).type = io.Has(kPastKey) ? io.In(kPastKey).type : type;
+    io.Out(kPresentValue).type = io.Has(kPastValue) ? io.In(kPastValue).type : type;
     Require(io.Has(kKey) == io.Has(kValue), "the key and the value must be given together");
     Require(io.Has(kPastKey) == io.Has(kPastValue), "past_key and past_value must be given together");
 
@@ -68,21 +99,32 @@ struct GroupQueryAttention {
       return io.Has(input) ? HeadsShape(io.Shape(input, 3), role, key_heads)
                            : Dims{query[0], key_heads, query[2], query[3]};
     };
-    Dims key = fresh(kKey, "the key"), value = fresh(kValue, "the value");
+    const Dims key = fresh(kKey, "the key"), value = fresh(kValue, "the value");
     io.Out(kResult).shape = PackedShape(AttendedShape(query, key, value));
     Require(MayEqual(key[2], query[2]) || MayEqual(key[2], 0), "needs a key for each of {} queries, got {}", query[2],
             key[2]);
-    AttendedShape(query, AfterPast(io, kPastKey, "past_key", key), AfterPast(io, kPastValue, "past_value", value));
+    Dims kept_key = key_coding.Kept(io, kPastKey, kKeyScale, type, key);
+    Dims kept_value = value_coding.Kept(io, kPastValue, kValueScale, type, value);
+    const Dim keys = AfterPast(io, kPastKey, "past_key", kept_key)[2];
+    const Dim values = AfterPast(io, kPastValue, "past_value", kept_value)[2];
+    Require(MayEqual(keys, values), "has {} keys, but {} values", keys, values);
 
     const Dims lengths = io.Contents(kTotalLength);
     Require(lengths.size() == 1 && MayBeAtLeast(lengths[0], 0), "total_sequence_length must be one length, got {}",
             lengths);
-    key[2] = value[2] = Max(lengths[0], io.Has(kPastKey) ? io.Shape(kPastKey)[2] : Dim(0));
-    io.Out(kPresentKey).shape = key;
-    io.Out(kPresentValue).shape = value;
+    const Dim rows = io.Has(kPastKey) ? io.Shape(kPastKey)[2] : Dim(0);
+    if (slides) {
+      Require(MayBeAtLeast(rows, Window()), "a sliding cache of {} rows cannot hold a window of {}", rows, Window());
+      Require(MayEqual(key[2], query[2]) && !io.Wants(kScores), "a sliding cache needs keys, and gives no output_qk");
+    }
+    kept_key[2] = kept_value[2] = slides ? rows : Max(lengths[0], rows);
+    io.Out(kPresentKey).shape = kept_key;
+    io.Out(kPresentValue).shape = kept_value;
     io.Out(kScores).shape = Dims{query[0], heads, query[2], lengths[0]};
     CheckExtras(io, query, lengths[0]);
   }
+
+  int64_t Window() const { return settings.keys_before + 1; }
 
   void CheckExtras(const Shapes& io, const Dims& query, const Dim& length) const {
     Require(MayEqual(Product(io.Shape(kLastPositions)), query[0]),
@@ -109,9 +151,9 @@ struct GroupQueryAttention {
   }
 
   // Sets where each sequence's queries start, and where its keys end.
-  static void Locate(Call& call, int64_t length, AttentionTask& task) {
+  static RaggedCache Locate(Call& call, int64_t length, AttentionTask& task) {
     const int64_t queries = task.query.dim(2), fresh = task.key.dim(2);
-    const int64_t past = call.Has(kPastKey) ? call.In(kPastKey).dim(2) : 0;
+    Shape cached;
     const std::vector<int64_t> lasts = ToIntegers(call.In(kLastPositions));
     const std::vector<int64_t> counts = call.Has(kQueryCounts) ? ToIntegers(call.In(kQueryCounts)) : lasts;
     for (size_t entry = 0; entry < lasts.size(); ++entry) {
@@ -120,11 +162,11 @@ struct GroupQueryAttention {
       const int64_t keys = lasts[entry] + 1, most = std::min(queries, keys);
       const int64_t real = call.Has(kQueryCounts) ? counts[entry] : most;
       Require(real >= 0 && real <= most, "query_seqlens holds {}, but there are only {} tokens", real, most);
-      const int64_t cached = fresh == 0 ? keys : keys - real;
-      Require(cached <= past, "seqlens_k implies {} earlier tokens, but the past holds {}", cached, past);
+      cached.push_back(fresh == 0 ? keys : keys - real);
       task.key_counts.push_back(keys);
       task.offsets.push_back(keys - real);
     }
+    return {cached, task.key_counts, length};
   }
 
   static Tensor Positions(Call& call, const AttentionTask& task, int64_t length) {
@@ -146,33 +188,11 @@ struct GroupQueryAttention {
     task.key = Converted(context, Rotate(context, task.key, rotation), task.key.type());
   }
 
-  // Puts each sequence's fresh keys or values after its earlier ones, and gives the first `length` of all.
-  static Tensor Store(Call& call, size_t past, const Tensor& fresh, size_t present, const AttentionTask& task,
-                      int64_t length) {
-    const Context& context = call.context();
-    const int64_t before = call.Has(past) ? call.In(past).dim(2) : 0, count = fresh.dim(2);
-    const bool aligned = std::ranges::count(task.offsets, before) == std::ssize(task.offsets);
-    if (aligned && length == before + count) return ExtendCache(call, past, fresh, present);
-
-    // A past that has room, and that nobody else sees, is written in place.
-    const Tensor earlier = call.Has(past) ? call.Take(past).tensor() : Tensor();
-    const bool in_place = before >= length && earlier && earlier.Exclusive() && earlier.dense();
-    const Shape shape = {fresh.dim(0), fresh.dim(1), std::max(before, length), fresh.dim(3)};
-    const Tensor whole = in_place              ? earlier
-                         : call.Wants(present) ? call.Out(present)
-                                               : call.Temporary(fresh.type(), shape);
-    if (!in_place) Zero(context, whole);
-    for (int64_t entry = 0; entry < fresh.dim(0); ++entry) {
-      const auto rows = [&](const Tensor& of, int64_t first, int64_t number) {
-        return of.Sliced(0, entry, 1).Sliced(2, first, number);
-      };
-      const int64_t start = count == 0 ? task.key_counts[entry] : task.offsets[entry];
-      const int64_t fitting = std::min(count, shape[2] - start);
-      if (!in_place && start > 0) Copy(context, rows(earlier, 0, start), rows(whole, 0, start));
-      if (fitting > 0) Copy(context, rows(fresh, 0, fitting), rows(whole, start, fitting));
-    }
-    call.Set(present, whole);
-    return whole.Sliced(2, 0, length);
+  static Tensor Store(Call& call, const RaggedCache& cache, const CacheCoding& coding, const Tensor& fresh, size_t past,
+                      size_t scale, size_t present) {
+    if (!coding.quantized()) return cache.Store(call, past, fresh, present);
+    const Tensor encoded = coding.Encode(call.context(), fresh, call.In(scale), call.In(past).type());
+    return coding.Decode(call.context(), cache.Store(call, past, encoded, present), call.In(scale));
   }
 
   void Run(Call& call) const {
@@ -188,11 +208,16 @@ struct GroupQueryAttention {
       task.value = all.Sliced(1, heads + key_heads, key_heads);
     }
     const int64_t length = ToInteger(call.In(kTotalLength));
-    Locate(call, length, task);
+    RaggedCache cache = Locate(call, length, task);
     if (rotates) Turn(call, Positions(call, task, length), task);
-    task.key = Store(call, kPastKey, task.key, kPresentKey, task, length);
-    task.value = Store(call, kPastValue, task.value, kPresentValue, task, length);
-    if (call.Has(kScoreBias)) task.mask = call.In(kScoreBias).Sliced(3, 0, length);
+    if (slides) cache.Slide(call.In(kPastKey).dim(2), Window());
+    for (size_t entry = 0; entry < task.offsets.size(); ++entry) {
+      task.offsets[entry] -= cache.gone(entry);
+      task.key_counts[entry] -= cache.gone(entry);
+    }
+    task.key = Store(call, cache, key_coding, task.key, kPastKey, kKeyScale, kPresentKey);
+    task.value = Store(call, cache, value_coding, task.value, kPastValue, kValueScale, kPresentValue);
+    if (call.Has(kScoreBias)) task.mask = cache.Columns(call.context(), call.In(kScoreBias));
     if (call.Has(kSinks) || smooth)
       task.sinks = call.Has(kSinks) ? call.In(kSinks) : Tensor::Scalar(0.0F).BroadcastTo({heads});
     const Tensor scores = call.Wants(kScores) ? call.Out(kScores) : Tensor();

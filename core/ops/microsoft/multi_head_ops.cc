@@ -20,8 +20,32 @@ Wire Pick(Wire x, int64_t axis, int64_t index) {
   return patch.Op("Squeeze", {patch.Op("Slice", {x, patch.Ints({index}), patch.Ints({index + 1}), axes}), axes});
 }
 
+Wire Span(Wire x, int64_t axis, Wire start, Wire end) {
+  return x.patch().Op("Slice", {x, start, end, x.patch().Ints({axis})});
+}
+
+Wire SizeOfAxis(Wire x, int64_t axis) { return x.patch().Op("Shape", {x}, {{"start", axis}, {"end", axis + 1}}); }
+
+Wire AsInt64(Wire x) { return x.patch().Op("Cast", {x}, {{"to", static_cast<int64_t>(DataType::kInt64)}}); }
+
+Wire AsLength(Wire x) { return x.patch().Op("Reshape", {AsInt64(x), x.patch().Ints({1})}); }
+
+Wire CountTo(Wire length) {
+  Patch& patch = length.patch();
+  return patch.Op("Range", {patch.Int(0), patch.Op("Squeeze", {length}), patch.Int(1)});
+}
+
+// Takes each token of `past` from the beam that `beams` [batch, width, tokens] names.
+Wire FollowBeams(Wire past, Wire beams) {
+  Patch& patch = past.patch();
+  const Wire firsts = patch.Op("Unsqueeze", {CountTo(SizeOfAxis(beams, 0)) * SizeOfAxis(beams, 1), patch.Ints({1, 2})});
+  const Wire entries = AsInt64(Span(beams, 2, patch.Ints({0}), SizeOfAxis(past, 2))) + firsts;
+  const Wire by_token = patch.Op("Unsqueeze", {patch.Op("Flatten", {entries}, {{"axis", 2}}), patch.Ints({1, 3})});
+  return patch.Op("GatherElements", {past, patch.Op("Expand", {by_token, patch.Op("Shape", {past})})});
+}
+
 struct MultiHeadAttention {
-  enum Input : uint8_t { kQuery, kKey, kValue, kBias, kPadding, kScoreBias, kPastKey, kPastValue, kInputs };
+  enum Input : uint8_t { kQuery, kKey, kValue, kBias, kPadding, kScoreBias, kPastKey, kPastValue, kPastLength, kBeams };
   enum Output : uint8_t { kResult, kPresentKey, kPresentValue, kScores };
 
   int64_t heads;
@@ -34,14 +58,32 @@ struct MultiHeadAttention {
         hidden_score(attributes.Float("mask_filter_value", -10000)),
         causal(attributes.Flag("unidirectional")) {}
 
+  // With a length, the past is a buffer that has room, and the present is that buffer with the fresh tokens.
+  static bool LowerSharedBuffer(Patch& patch) {
+    Wires inputs = patch.Inputs();
+    inputs.resize(kPastLength);
+    const Wire length = patch.Optional(kPastLength) ? AsLength(patch.In(kPastLength)) : Wire();
+    Require(length && inputs[kPastKey] && inputs[kPastValue], "a shared buffer needs a past and past_sequence_length");
+    for (const size_t past : {kPastKey, kPastValue}) {
+      inputs[past] = Span(patch.In(past), 2, patch.Ints({0}), length);
+      if (patch.Optional(kBeams)) inputs[past] = FollowBeams(inputs[past], patch.In(kBeams));
+    }
+    Wires outputs = patch.Op(kMultiHeadAttention, inputs, patch.attributes(), kScores + 1);
+    const auto updated = [&](Wire buffer, Wire whole) {
+      const Wire starts = patch.Op("Expand", {length, SizeOfAxis(whole, 0)});
+      return patch.Op("TensorScatter", {buffer, Span(whole, 2, length, patch.Ints({INT64_MAX})), starts});
+    };
+    outputs[kPresentKey] = updated(patch.In(kPastKey), outputs[kPresentKey]);
+    outputs[kPresentValue] = updated(patch.In(kPastValue), outputs[kPresentValue]);
+    return patch.Replace(outputs);
+  }
+
   // Unpacks the inputs, and adds the bias by nodes that the projections can take in.
   static bool Lower(Patch& patch) {
-    if (patch.Optional(kInputs) || patch.Optional(kInputs + 1)) {
-      Fail(ErrorCode::kNotImplemented, "past_sequence_length and cache_indirection are not implemented");
-    }
+    if (patch.Optional(kPastLength) || patch.Optional(kBeams)) return LowerSharedBuffer(patch);
     if (patch.Optional(kKey) && patch.Optional(kValue) && !patch.Optional(kBias)) return false;
     Wires inputs = patch.Inputs();
-    inputs.resize(kInputs);
+    inputs.resize(kPastLength);
     const size_t first_packed = !inputs[kKey] ? kQuery : !inputs[kValue] ? kKey : kBias;
     for (size_t input = first_packed; input < kBias; ++input) {
       const Wire part = Pick(patch.In(first_packed), 3, static_cast<int64_t>(input - first_packed));
@@ -141,17 +183,44 @@ struct MultiHeadAttention {
   }
 };
 
+// As in GPT-NeoX: the two halves of what turns are the coordinates, and the angles fall from 1 to 1 / 10,000 a token.
+Wire Rotated(Wire x, Wire first_position) {
+  Patch& patch = x.patch();
+  const int64_t heads = HeadCount(patch.attributes(), "num_heads");
+  const int64_t turned = patch.attributes().Int("rotary_embedding_dim", 0);
+  const auto as_float = [&](Wire integers) {
+    return patch.Op("CastLike", {integers, patch.Constant(Tensor::Scalar(0.0F))});
+  };
+  const Wire given = patch.Ints({turned}), whole_head = SizeOfAxis(x, 2) / patch.Ints({heads});
+  const Wire pairs = (turned > 0 ? given : whole_head) / patch.Ints({2});
+  const Wire speeds =
+      patch.Op("Pow", {patch.Constant(Tensor::Scalar(1e-4F)), as_float(CountTo(pairs)) / as_float(pairs)});
+  const Wire positions = as_float(CountTo(SizeOfAxis(x, 1)) + first_position);
+  const Wire angles = patch.Op("Unsqueeze", {positions, patch.Ints({0, 2})}) * speeds;
+  return patch.Op("RotaryEmbedding", {x, patch.Op("Cos", {angles}), patch.Op("Sin", {angles})},
+                  {{"num_heads", heads}, {"rotary_embedding_dim", turned}});
+}
+
 // `projected` has the queries, keys and values side by side, and the past has its keys and values stacked.
-bool AttendToProjection(Patch& patch, Wire projected, Wire mask, Wire past, Wire score_bias) {
+bool AttendToProjection(Patch& patch, Wire projected, Wire mask, Wire past, Wire score_bias, Wire shared_length) {
   const Attributes& attributes = patch.attributes();
-  if (attributes.Flag("do_rotary") || attributes.Flag("past_present_share_buffer")) {
-    Fail(ErrorCode::kNotImplemented, "do_rotary and past_present_share_buffer are not implemented");
+  const bool shares = past && attributes.Flag("past_present_share_buffer");
+  Require(!shares || shared_length, "past_present_share_buffer needs past_sequence_length");
+  const Wire none = patch.Ints({0});
+  const Wire earlier = shares ? AsLength(shared_length) : past ? SizeOfAxis(past, 3) : none;
+  if (mask && mask.rank() == 4) {  // One square for the longest sequence.
+    const Wire total = earlier + SizeOfAxis(projected, 1);
+    mask = Span(Span(Pick(mask, 1, 0), 1, earlier, total), 2, none, total);
   }
   const std::vector<int64_t> widths = attributes.Ints("qkv_hidden_sizes");
   const Wire sizes = widths.empty() ? Wire() : patch.Constant(Tensor::Vector(widths));
   Wires inputs = patch.Op("Split", {projected, sizes}, {{"axis", -1}}, 3);
+  if (attributes.Flag("do_rotary")) {
+    for (const size_t input : {0, 1}) inputs[input] = Rotated(inputs[input], earlier);
+  }
   inputs.insert(inputs.end(), {Wire(), mask, score_bias});
   if (past) inputs.insert(inputs.end(), {Pick(past, 0, 0), Pick(past, 0, 1)});
+  if (shares) inputs.push_back(shared_length);
   const Wires outputs = patch.Op(kMultiHeadAttention, inputs, attributes, 3);
   const auto raised = [&](Wire x) { return patch.Op("Unsqueeze", {x, patch.Ints({0})}); };
   return patch.Replace({outputs[0], patch.Op("Concat", {raised(outputs[1]), raised(outputs[2])}, {{"axis", 0}})});
@@ -160,14 +229,14 @@ bool AttendToProjection(Patch& patch, Wire projected, Wire mask, Wire past, Wire
 bool LowerAttention(Patch& patch) {
   const Wire product = patch.Op("MatMul", {patch.In(0), patch.In(1)});
   return AttendToProjection(patch, patch.Optional(2) ? product + patch.In(2) : product, patch.Optional(3),
-                            patch.Optional(4), patch.Optional(5));
+                            patch.Optional(4), patch.Optional(5), patch.Optional(6));
 }
 
 bool LowerQuantizedAttention(Patch& patch) {
   const Wire bias = patch.In(2), scale = patch.In(3) * patch.In(4);
   const Wire integers = patch.Op("MatMulInteger", {patch.In(0), patch.In(1), patch.Optional(6), patch.Optional(7)});
   return AttendToProjection(patch, patch.Op("CastLike", {integers, bias}) * scale + bias, patch.Optional(5),
-                            patch.Optional(8), {});
+                            patch.Optional(8), {}, {});
 }
 
 }  // namespace

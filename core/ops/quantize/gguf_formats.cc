@@ -113,6 +113,13 @@ constexpr GgufFormat kFormats[] = {
                [](Block b, unsigned i) { return HalfOfPower(b.bytes[0]) * kTwiceFloat4[b.Nibble(1, i)]; }),
     Layout<64>("gguf:nvfp4", 36,
                [](Block b, unsigned i) { return HalfOfFloat8(b.bytes[i / 16]) * kTwiceFloat4[b.Code(4, 4, 8, i)]; }),
+    {"gguf:iq1_s", 256, 50},
+    {"gguf:iq1_m", 256, 56},
+    {"gguf:iq2_xxs", 256, 66},
+    {"gguf:iq2_xs", 256, 74},
+    {"gguf:iq2_s", 256, 82},
+    {"gguf:iq3_xxs", 256, 98},
+    {"gguf:iq3_s", 256, 110},
 };
 
 }  // namespace

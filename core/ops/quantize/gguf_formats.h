@@ -10,8 +10,8 @@ struct GgufFormat {
   static constexpr int64_t kMostElements = 256;
 
   std::string_view name;
-  int64_t elements, bytes;  // Of a block.
-  void (*decode)(const uint8_t* block, float* values);
+  int64_t elements, bytes;                              // Of a block.
+  void (*decode)(const uint8_t* block, float* values);  // Null where it takes one of ggml's codebooks.
 };
 
 // Takes a name such as "gguf:q4_0". Throws if there is no such format.

@@ -152,8 +152,22 @@ struct DequantizePacked {
             format.elements);
   }
 
+  int64_t Bytes() const { return ElementCount(shape) / format.elements * format.bytes; }
+
+  // The Python package brings the operator that has the codebooks.
+  static bool Lower(Patch& patch) {
+    const DequantizePacked op(patch.attributes());
+    if (op.format.decode != nullptr) return false;
+    const DataType given = patch.In(0).type();
+    Require(given == DataType::kUint8 || given == DataType::kUnknown, "the blocks must be uint8, got {}", given);
+    const Wire blocks = patch.Op("Reshape", {patch.In(0), patch.Ints({op.Bytes()})});
+    const Wire values = patch.Op("gguf:Decode", {blocks}, {{"format", std::string(op.format.name)}});
+    const Wire shaped = patch.Op("Reshape", {values, patch.Constant(Tensor::Vector(op.shape))}, {{"allowzero", 1}});
+    return patch.Replace(patch.Op("Cast", {shaped}, {{"to", static_cast<int64_t>(op.type)}}));
+  }
+
   void Infer(Shapes& io) const {
-    const int64_t bytes = ElementCount(shape) / format.elements * format.bytes;
+    const int64_t bytes = Bytes();
     io.Out(0) = {type, ToDims(shape)};
     Require(io.Type(0) == DataType::kUint8 && MayEqual(io.Shape(0), Dims{bytes}),
             "the shape {} takes uint8[{}], got {}", shape, bytes, io.In(0));

@@ -102,8 +102,8 @@ std::optional<CharacterSet> PatternReader::TakeEscapedClass(bool any_case) {
   CharacterRanges ranges;
   if (name == "Any") {
     ranges = {{0, kLastCodePoint}};
-  } else if (!ForEachRangeOfCategory(name, [&](char32_t first, char32_t last) { ranges.push_back({first, last}); })) {
-    Fault("has a \\p that names no general category, such as L or Nd (scripts are not supported)");
+  } else if (!ForEachRangeOfClass(name, [&](char32_t first, char32_t last) { ranges.push_back({first, last}); })) {
+    Fault("has a \\p that names no general category, such as L or Nd, and no script, such as Greek");
   }
   rest_.remove_prefix(name.size());
   if (braced && !Take("}")) Fault("lacks a }");

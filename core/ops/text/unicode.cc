@@ -64,19 +64,22 @@ std::vector<Folding> Foldings() {
   return foldings;
 }
 
-bool ForEachRangeOfCategory(std::string_view name, FunctionRef<void(char32_t, char32_t)> visit) {
-  bool found = false;
-  char32_t first = 0;
-  for (const uint32_t run : kCategoryRuns) {
-    const std::string_view category = kCategoryNames[run % 32];
-    // As in RE2, unassigned code points are in no category.
-    if (!name.empty() && category.starts_with(name) && category != "Cn") {
-      visit(first, first + run / 32 - 1);
-      found = true;
+bool ForEachRangeOfClass(std::string_view name, FunctionRef<void(char32_t, char32_t)> visit) {
+  // A run is 256 times its length, plus the number of its name.
+  const auto visit_runs = [&](std::span<const uint32_t> runs, std::span<const std::string_view> names, size_t letters) {
+    bool found = false;
+    char32_t first = 0;
+    for (const uint32_t run : runs) {
+      if (names[run % 256].substr(0, letters) == name) {
+        visit(first, first + run / 256 - 1);
+        found = true;
+      }
+      first += run / 256;
     }
-    first += run / 32;
-  }
-  return found;
+    return found;
+  };
+  return !name.empty() && (visit_runs(kCategoryRuns, kCategoryNames, name.size()) ||
+                           visit_runs(kScriptRuns, kScriptNames, std::string_view::npos));
 }
 
 }  // namespace ortolan

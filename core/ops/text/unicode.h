@@ -33,7 +33,8 @@ struct Folding {
 };
 std::vector<Folding> Foldings();
 
-// Visits the ranges of a general category such as "Lu", or of a group such as "L". Says whether there is one so named.
-bool ForEachRangeOfCategory(std::string_view name, FunctionRef<void(char32_t first, char32_t last)> visit);
+// Visits the ranges of a general category such as "Lu", of a group such as "L", or of a script such as "Greek". Says
+// whether there is one so named.
+bool ForEachRangeOfClass(std::string_view name, FunctionRef<void(char32_t first, char32_t last)> visit);
 
 }  // namespace ortolan

@@ -155,3 +155,80 @@ def test_group_query_attention_errors(changes, message):
     inputs = [changes.get(i, each) for i, each in enumerate(grouped(1, 6, [7]))]
     with pytest.raises(ortolan.Error, match=message):
         run_node("com.microsoft:GroupQueryAttention", inputs, outputs=3, **HEADS)
+
+
+def quantized(inputs, mode, bits):
+    scale = np.float32([0.3]) if mode == "PER_TENSOR" else abs(randn(1, 2, 1, 32)) / 4 + 0.1
+    past = [(each * 3).astype(np.int8) for each in inputs[3:5]]
+    past = past if bits == 8 else [each[..., :16].view(np.uint8) for each in past]
+    settings = {"k_quant_type": mode, "v_quant_type": mode, "kv_cache_bit_width": bits}
+    return [*inputs[:3], *past, *inputs[5:7], *[None] * 5, scale, scale * 2], settings
+
+
+@pytest.mark.parametrize("step", STEPS, ids=str)
+@pytest.mark.parametrize("mode", ["PER_TENSOR", "PER_CHANNEL"])
+@pytest.mark.parametrize("bits", [4, 8])
+def test_group_query_attention_quantises_its_cache(step, mode, bits):
+    inputs, settings = quantized(grouped(*step), mode, bits)
+    check("GroupQueryAttention", inputs, outputs=3, **HEADS, **settings)
+
+
+@pytest.mark.parametrize("rows", [3, 5])
+@pytest.mark.parametrize(("tokens", "lengths"), [(1, [2, 9]), (1, [6, 4]), (2, [2]), (8, [8]), (4, [13]), (7, [9])])
+def test_group_query_attention_slides_its_cache(rows, tokens, lengths):
+    inputs = [*grouped(tokens, rows, lengths), randn(13, 16), randn(13, 16, seed=1), None]
+    inputs.append(randn(1, 4, tokens, max(lengths)))
+    settings = {"sliding_window_cache": 1, "local_window_size": 3, "do_rotary": 1, **HEADS}
+    model, feeds = single_node("com.microsoft:GroupQueryAttention", inputs, outputs=3, opset=21, **settings)
+    (y, *caches), (expected, *expected_caches) = load(model).run(None, feeds), peer(model, feeds)
+    assert_same(y, expected)
+    for entry, length in enumerate(lengths):
+        resident = length if length <= rows else length + (rows - length) // (rows - 2) * (rows - 2)
+        assert_same([c[entry, :, :resident] for c in caches], [c[entry, :, :resident] for c in expected_caches])
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_group_query_attention_normalises_heads(packed):
+    def normalized(x, weight, epsilon):
+        heads = x.reshape(*x.shape[:2], -1, 32)
+        return (heads / np.sqrt((heads**2).mean(-1, keepdims=True) + epsilon) * weight).reshape(x.shape)
+
+    inputs, weights = grouped(3, 4, [7]), [randn(32), randn(32, seed=1)]
+    inputs[:2] = map(normalized, inputs[:2], weights, [0.5, 0.25])
+    expected = peer(*single_node("com.microsoft:GroupQueryAttention", inputs, outputs=3, opset=21, **HEADS))
+    inputs = [*grouped(3, 4, [7], packed), *[None] * 7, *weights]
+    settings = {"qk_norm_epsilon": 0.5, "k_norm_epsilon": 0.25, **HEADS}
+    check_node("com.microsoft:GroupQueryAttention", inputs, outputs=3, against=expected, **settings)
+
+
+@pytest.mark.parametrize("beams", [None, np.random.default_rng(0).integers(0, 2, (2, 2, 6), np.int32)])
+def test_multi_head_attention_shares_a_buffer(beams):
+    fresh, buffers = [randn(4, 1, 12, seed=i) for i in range(3)], [randn(4, 3, 6, 4, seed=i) for i in range(2)]
+    entries = np.arange(4)[:, None] if beams is None else (beams + int32(0, 2)[:, None, None]).reshape(4, 6)[:, :3]
+    pasts = [buffer[entries, :, np.arange(3)].swapaxes(1, 2) for buffer in buffers]
+    op, gap = "com.microsoft:MultiHeadAttention", [None] * 3
+    y, *presents = peer(*single_node(op, [*fresh, *gap, *pasts], outputs=3, opset=21, num_heads=3))
+    updated = [
+        np.concatenate([b[:, :, :3], p[:, :, 3:], b[:, :, 4:]], 2) for b, p in zip(buffers, presents, strict=True)
+    ]
+    check_node(op, [*fresh, *gap, *buffers, int32(3), beams], outputs=3, against=[y, *updated], num_heads=3)
+
+
+@pytest.mark.parametrize("turned", [0, 4])
+def test_attention_rotates_masks_and_shares_a_buffer(turned):
+    """onnxruntime does these on a GPU alone, so the reference is put together from its other operators."""
+    x, weights, buffer, mask = randn(2, 2, 10), randn(10, 72) / 3, randn(2, 2, 3, 7, 8), flags(2, 1, 7, 7)
+    width = turned or 8
+    angles = (np.arange(7)[:, None] * 10000 ** -(np.arange(0, width, 2) / width)).astype(np.float32)
+    query, key, value = np.split(x @ weights, 3, -1)
+    tables, settings = [np.array([3]), np.cos(angles), np.sin(angles)], {"opset": 21, "num_heads": 3}
+    query, key = (
+        peer(*single_node("com.microsoft:RotaryEmbedding", [each, *tables], rotary_embedding_dim=width, **settings))[0]
+        for each in (query, key)
+    )
+    inputs = [query, key, value, None, mask[:, 0, 3:5, :5], None, *buffer[:, :, :, :3]]
+    y, *presents = peer(*single_node("com.microsoft:MultiHeadAttention", inputs, outputs=3, **settings))
+    expected = [y, np.concatenate([presents, buffer[:, :, :, 5:]], 3)]
+    settings |= {"do_rotary": 1, "rotary_embedding_dim": turned, "past_present_share_buffer": 1}
+    inputs = [x, weights, None, mask, buffer, None, int32(3)]
+    check_node("com.microsoft:Attention", inputs, outputs=2, against=expected, **settings)

@@ -8,7 +8,6 @@ from support import Const, check_node, peer, randn, run_node
 
 LEVELS = [np.uint8, np.int8, np.uint16, np.int16, ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.int2, ml_dtypes.uint2]
 # Each of these indexes a codebook of its own.
-WITH_CODEBOOKS = {f"gguf:iq{name}" for name in ("1_s", "1_m", "2_xxs", "2_xs", "2_s", "3_xxs", "3_s")}
 
 
 def levels(dtype, *shape, seed=0):
@@ -124,11 +123,8 @@ def test_packing(word, packing):
 def test_gguf_formats(name):
     elements, size = GGUF_BLOCK_SIZES[GGUF_FORMATS[name]]
     x = levels(np.uint8, 100 * size)
-    if name in WITH_CODEBOOKS:
-        with pytest.raises(Exception, match=f'cannot decode the format "{name}"'):
-            run_node("DequantizePacked", [x], format=name, shape=[50, 2 * elements])
-    else:
-        check_node("DequantizePacked", [x], format=name, shape=[50, 2 * elements], rtol=0, atol=0)
+    check_node("DequantizePacked", [x], format=name, shape=[50, 2 * elements], rtol=0, atol=0)
+    check_node("DequantizePacked", [x[:0]], format=name, shape=[0, elements], output_dtype=10)
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,7 @@ PATTERNS = r"""
     a|b|  (a|ab)(c|bc)*  a{2}  a{1,2}b{2,}  (a*)*b?  (|a)+  a{,2}  a*?b+?  (?:ab){0}c?  (?P<x>a)(?<y>b)
     [^a]+  []a]+  [a-]+  [\w-]+  [[:alpha:][:digit:]]*  [[:^space:]]+  [^\W\d]+  \S\s\S  \D+  .*  (?s).*
     \pL+  \p{Lu}\p{Ll}*  \PL+  [\p{^L}a]+  \p{Any}  \pN  \x61\x{e9}?  \141+  \Qa.\E?  a\.b  \n
+    \p{Greek}+  \p{Han}  \p{Latin}+  \P{Latin}+  [\p{Arabic}\p{Common}]+
     (?i)ab+  (?i:É)a?  (?i)[k-s]+  (?i)[^k]  (?i)\W  a(?i)b|c  (?i)a(?-i)b  (?i)σ+
     ^a$  (?m)a$\n^b  \Aa*\z  \ba\b.*  a\B.  .\b.
 """
@@ -120,7 +121,7 @@ def test_matching_takes_linear_time_and_no_stack():
         (r"(a)\1", "has an escape"),
         (r"\x{110000}", "malformed"),
         (r"\p{Lu", "lacks a }"),
-        (r"\p{Greek}", "no general category"),
+        (r"\p{Gree}", "no general category"),
         ("[[:odd:]]", "unknown class"),
         (b"\xff", "is not UTF-8"),
     ],
