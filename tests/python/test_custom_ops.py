@@ -2,6 +2,8 @@
 
 import gc
 import io
+import subprocess
+import sys
 import threading
 import traceback
 import weakref
@@ -94,6 +96,36 @@ def test_a_cycle_through_an_operator_is_collected():
     ortolan.custom_op("test", "Cycle")(abs)
     gc.collect()
     assert session() is None
+
+
+def test_the_registry_holds_a_function_for_as_long_as_its_session():
+    ortolan.custom_op("test", "Held")(lambda x: x)
+    operator = ortolan._custom_ops.REGISTRY["test:Held"]
+    gc.collect()
+    before = sys.getrefcount(operator), ortolan._core.reference_count()
+    sessions = [load(custom("Held")) for _ in range(20)]
+    assert sys.getrefcount(operator) == before[0] + 20
+    with pytest.raises(ortolan.Error):
+        load(custom("Missing"))
+    del sessions
+    assert (sys.getrefcount(operator), ortolan._core.reference_count()) == before
+
+
+def test_the_registry_lets_go_at_exit_of_what_a_leaked_session_holds(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(custom("Held").SerializeToString())
+    script = """
+import ctypes, os, ortolan
+namespace = {}
+exec('''class Held:
+    def __call__(self, x): return x
+    def __del__(self, write=__import__("os").write): write(1, b"dropped")''', namespace)
+ortolan.custom_op("test", "Held")(namespace["Held"]())
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(ortolan.InferenceSession("model.onnx")._sess))
+ortolan.custom_op("test", "Held")(abs)
+os.write(1, b"alive, ")
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, check=True)
+    assert done.stdout == b"alive, dropped"
 
 
 def test_it_comes_before_a_built_in_operator():

@@ -25,7 +25,6 @@ class Operator:
         return [plain(result) for result in results[:outputs]]
 
 
-# The core knows only these names, and holds no reference to a function.
 REGISTRY: dict[str, Operator] = {}
 
 

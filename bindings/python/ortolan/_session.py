@@ -29,9 +29,7 @@ class InferenceSession(SessionBase):
     def run(self, output_names: Names, input_feed: Feed, run_options: RunOptions | None = None) -> list[Any]:
         """Returns the named outputs, or all of them for None or an empty list."""
         if run_options is None and self._run_profiler is None:
-            return self._sess.run(
-                output_names, input_feed, self._custom_operators, None, None, self._grows_caches, None
-            )
+            return self._sess.run(output_names, input_feed, None, None, self._grows_caches, None)
         return self.__run_until(_stop_flag(run_options), output_names, input_feed)
 
     def run_async(
@@ -149,9 +147,9 @@ class InferenceSession(SessionBase):
         """Given `bound`, the arrays that outputs will be copied to, all outputs are dense."""
         grow = self._grows_caches and bound is None
         if (profiler := self._run_profiler) is None:
-            return self._sess.run(names, feed, self._custom_operators, stop, None, grow, bound)
+            return self._sess.run(names, feed, stop, None, grow, bound)
         with profiler.span("model_run") as steps:
-            return self._sess.run(names, feed, self._custom_operators, stop, steps, grow, bound)
+            return self._sess.run(names, feed, stop, steps, grow, bound)
 
     def __job(self, names: Names, feed: Feed, options: RunOptions | None) -> "Job":
         from ._background import Job

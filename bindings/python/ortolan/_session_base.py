@@ -31,7 +31,6 @@ class SessionBase:
     __slots__ = (
         "__dict__",
         "__weakref__",
-        "_custom_operators",
         "_grows_caches",
         "_inputs_meta",
         "_model_meta",
@@ -118,12 +117,7 @@ class SessionBase:
         profiler = Profiler(options.profile_file_prefix) if options.enable_profiling else None
         with profiler.span("session_initialization") if profiler else nullcontext():
             self._sess = _core.Session(request)
-        self._model_source, self._sess_options, self._provider_choice, self._custom_operators = (
-            source,
-            options,
-            choice,
-            request.operators,
-        )
+        self._model_source, self._sess_options, self._provider_choice = source, options, choice
         self._run_profiler = profiler
         self._grows_caches = options._config.get("ortolan.grow_caches") != "0"
         self._profiling_start_time_ns = profiler.start_time_ns if profiler else 0

@@ -12,8 +12,8 @@ thread_local Crossing* current = nullptr;
 
 }  // namespace
 
-Crossing::Crossing(const StopFlag* flag, nb::handle operators)
-    : visit_(TheHost(), flag == nullptr ? nullptr : &flag->set, {SignalHandlerRaised, this}), operators_(operators) {
+Crossing::Crossing(const StopFlag* flag)
+    : visit_(TheHost(), flag == nullptr ? nullptr : &flag->set, {SignalHandlerRaised, this}) {
   visit_.set_abandonable(true);
   ExitIfEvicted();
 }

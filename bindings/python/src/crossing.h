@@ -17,8 +17,11 @@ struct StopFlag {
 // hook waits for it, so the interpreter does not shut down under it.
 class Crossing {
  public:
-  // `operators` maps the names of custom operators to functions. Raises SystemExit once another thread is exiting.
-  Crossing(const StopFlag* flag, nb::handle operators);
+  // Unwinds the core once InPython has returned false. The crossing holds the exception itself.
+  struct Raised {};
+
+  // Raises SystemExit once another thread is exiting.
+  explicit Crossing(const StopFlag* flag);
 
   // Runs `work` without the GIL. What a signal handler or a custom operator raised meanwhile is raised from here.
   void InCore(FunctionRef<void(StopToken&)> work);
@@ -28,8 +31,6 @@ class Crossing {
   // From within that work, runs `callback` with the GIL. Returns false if it raised an exception.
   bool InPython(FunctionRef<void()> callback);
 
-  nb::handle operators() const { return operators_; }
-
  private:
   static bool SignalHandlerRaised(void* crossing);
 
@@ -38,7 +39,6 @@ class Crossing {
   void ExitIfEvicted() const;
 
   Host::Visit visit_;
-  nb::handle operators_;
   PyThreadState* thread_ = nullptr;
   std::optional<nb::python_error> raised_;
 };

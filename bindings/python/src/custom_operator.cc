@@ -10,9 +10,6 @@
 namespace ortolan::python {
 namespace {
 
-// Unwinds the core. The Crossing holds the exception itself.
-struct FunctionRaised {};
-
 struct AttributeToPython {
   nb::object operator()(int64_t number) const { return nb::int_(number); }
   nb::object operator()(float number) const { return nb::float_(number); }
@@ -28,7 +25,7 @@ struct AttributeToPython {
 
 class PythonOperator final : public CustomOperator {
  public:
-  explicit PythonOperator(std::string name) : name_(std::move(name)) {}
+  explicit PythonOperator(Reference function) : function_(std::move(function)) {}
 
   std::vector<Value> Run(std::vector<Value> inputs, const Attributes& attributes, size_t outputs) const override {
     Crossing& crossing = Crossing::Current();
@@ -40,22 +37,21 @@ class PythonOperator final : public CustomOperator {
       for (const Attribute& attribute : attributes.all()) {
         keywords[ToStr(attribute.name)] = std::visit(AttributeToPython(), attribute.data);
       }
-      const nb::object function = crossing.operators()[ToStr(name_)];
-      const nb::object plain = Invoke(function, nb::make_tuple(arguments, keywords, outputs));
+      const nb::object plain = Invoke(function_.Get(), nb::make_tuple(arguments, keywords, outputs));
       for (const nb::handle result : plain) results.push_back(CopyValue(result));
     });
-    if (!returned) throw FunctionRaised();
+    if (!returned) throw Crossing::Raised();
     return results;
   }
 
  private:
-  std::string name_;
+  Reference function_;
 };
 
 }  // namespace
 
-std::shared_ptr<const CustomOperator> MakePythonOperator(std::string name) {
-  return std::make_shared<PythonOperator>(std::move(name));
+std::shared_ptr<const CustomOperator> MakePythonOperator(Reference function) {
+  return std::make_shared<PythonOperator>(std::move(function));
 }
 
 }  // namespace ortolan::python

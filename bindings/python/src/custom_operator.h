@@ -1,14 +1,13 @@
 #pragma once
 
 #include <memory>
-#include <string>
 
+#include "references.h"
 #include "session/options.h"
 
 namespace ortolan::python {
 
-// An operator that finds its function, by name, in the current Crossing. It holds no Python object, so a session hides
-// none from the garbage collector and can be closed after the interpreter has gone.
-std::shared_ptr<const CustomOperator> MakePythonOperator(std::string name);
+// An operator that calls an `ortolan._custom_ops.Operator`.
+std::shared_ptr<const CustomOperator> MakePythonOperator(Reference function);
 
 }  // namespace ortolan::python

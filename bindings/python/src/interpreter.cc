@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "ortolan/error.h"
+#include "references.h"
 #include "text.h"
 
 namespace ortolan::python {
@@ -41,6 +42,7 @@ void AttachToInterpreter() {
   nb::register_exception_translator(TranslateError, ImportForGood("ortolan._errors", "CLASSES_BY_CODE").ptr());
 
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(ExitHook));
+  References::DropAllAtExit();
   if (Py_AtExit(FinalHook) != 0) throw nb::import_error("the interpreter has no room for another exit function");
 
   main_thread = nb::cast<unsigned long>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));

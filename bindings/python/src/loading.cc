@@ -38,7 +38,7 @@ std::map<std::string, int64_t> ReadSizes(const nb::dict& sizes) {
   return result;
 }
 
-SessionOptions ReadOptions(nb::handle request) {
+SessionOptions ReadOptions(nb::handle request, References& references) {
   SessionOptions options;
   options.threads = nb::cast<int>(request.attr("threads"));
   options.optimization = static_cast<Optimization>(nb::cast<uint8_t>(request.attr("optimization")));
@@ -49,21 +49,20 @@ SessionOptions ReadOptions(nb::handle request) {
   for (const nb::handle name : nb::getattr(request, "providers")) options.providers.push_back(ToText(name));
   options.sizes_by_name = ReadSizes(DictAt(request, "sizes_by_name"));
   options.sizes_by_denotation = ReadSizes(DictAt(request, "sizes_by_denotation"));
-  for (const nb::handle name : DictAt(request, "operators").keys()) {
-    options.custom_operators[ToText(name)] = MakePythonOperator(ToText(name));
+  for (const auto [name, function] : DictAt(request, "operators")) {
+    options.custom_operators[ToText(name)] = MakePythonOperator(references.Take(function));
   }
   return options;
 }
 
 }  // namespace
 
-void Load(nb::handle request, Loader loader) {
+void Load(nb::handle request, References& references, Loader loader) {
   const nb::object flag = request.attr("stop");
-  const nb::dict operators = DictAt(request, "operators");
-  Crossing crossing(nb::cast<const StopFlag*>(flag), operators);
+  Crossing crossing(nb::cast<const StopFlag*>(flag));
   Lenders lenders;
   const ModelSource source = ReadSource(request, lenders);
-  const SessionOptions options = ReadOptions(request);
+  const SessionOptions options = ReadOptions(request, references);
   crossing.InCore([&](StopToken& stop) { loader(TheHost().env(), source, options, stop); });
 }
 

@@ -10,7 +10,8 @@ namespace {
 
 nb::object Describe(nb::handle request) {
   std::string text;
-  Load(request, [&](const auto& env, const auto& source, const auto& options, StopToken& stop) {
+  References references;
+  Load(request, references, [&](const auto& env, const auto& source, const auto& options, StopToken& stop) {
     text = DescribeGraph(*env, source, options, stop);
   });
   return ToStr(text);
@@ -18,7 +19,8 @@ nb::object Describe(nb::handle request) {
 
 nb::bytes Export(nb::handle request) {
   std::string model;
-  Load(request, [&](const auto& env, const auto& source, const auto& options, StopToken& stop) {
+  References references;
+  Load(request, references, [&](const auto& env, const auto& source, const auto& options, StopToken& stop) {
     model = ExportModel(*env, source, options, stop);
   });
   return nb::bytes(model.data(), model.size());
@@ -38,6 +40,8 @@ nb::list ListOperators() {
 
 void SetLogSeverity(uint8_t severity) { TheHost().env()->logger().set_threshold(static_cast<Severity>(severity)); }
 
+void LogVerbose(nb::handle text) { TheHost().env()->logger().Log(Severity::kVerbose, "{}", ToText(text)); }
+
 void Bind(nb::module_& module) {
   ImportNumpy();
   AttachToInterpreter();
@@ -54,6 +58,8 @@ void Bind(nb::module_& module) {
   module.def("operator_names", ListOperators);
   module.def("dlpack_type_code", [](const nb::capsule& tensor) { return DlpackTypeCode(tensor); });
   module.def("set_dlpack_type_code", [](const nb::capsule& tensor, uint8_t code) { DlpackTypeCode(tensor) = code; });
+  module.def("reference_count", References::Count);
+  module.def("log_verbose", LogVerbose);
   module.def("set_log_severity", SetLogSeverity);
 }
 

@@ -8,16 +8,15 @@
 namespace ortolan::python {
 namespace {
 
-using Handle = Host::Handle;
-
 nb::handle to_plain;
 
 void Construct(Handle* self, nb::handle request) {
   std::shared_ptr<const Session> loaded;
-  Load(request, [&](const auto& env, const auto& source, const auto& options, StopToken& stop) {
+  auto references = std::make_unique<References>();
+  Load(request, *references, [&](const auto& env, const auto& source, const auto& options, StopToken& stop) {
     loaded = std::make_shared<const Session>(env, source, options, stop);
   });
-  new (self) Handle(TheHost(), std::move(loaded));
+  new (self) Handle(std::move(loaded), std::move(references));
 }
 
 Value BorrowInput(const Port& port, nb::handle given, bool grow, Lenders& lenders) {
@@ -71,9 +70,9 @@ void AppendEvents(const Profile& profile, nb::list events) {
   }
 }
 
-nb::list Run(const Handle& handle, nb::handle names, nb::handle feed, nb::handle operators, const StopFlag* flag,
-             nb::handle events, bool grow, nb::handle bound) {
-  Crossing crossing(flag, operators);
+nb::list Run(const Handle& handle, nb::handle names, nb::handle feed, const StopFlag* flag, nb::handle events,
+             bool grow, nb::handle bound) {
+  Crossing crossing(flag);
   const std::shared_ptr<const Session> session = handle.Get();
   const SmallVector<size_t> wanted = WantedOutputs(*session, names);
   Lenders lenders;
@@ -130,13 +129,32 @@ nb::list DescribeFiles(const std::vector<File::Stamp>& files) {
   return list;
 }
 
+int Traverse(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  return nb::inst_ready(self) ? nb::inst_ptr<Handle>(self)->references->Traverse(visit, arg) : 0;
+}
+
+int Clear(PyObject* self) {
+  if (nb::inst_ready(self)) nb::inst_ptr<Handle>(self)->references->Drop();
+  return 0;
+}
+
 }  // namespace
+
+Handle::Handle(std::shared_ptr<const Session> session, std::unique_ptr<References> taken)
+    : Host::Handle(TheHost(), std::move(session)), references(std::move(taken)) {}
+
+nb::type_slots CollectedWithReferences() {
+  static const PyType_Slot kSlots[] = {
+      {Py_tp_traverse, reinterpret_cast<void*>(Traverse)}, {Py_tp_clear, reinterpret_cast<void*>(Clear)}, {0, nullptr}};
+  return {kSlots};
+}
 
 void BindSession(nb::module_& module) {
   to_plain = ImportForGood("ortolan._types", "plain_input");
-  nb::class_<Handle>(module, "Session")
+  nb::class_<Handle>(module, "Session", CollectedWithReferences())
       .def("__init__", Construct)
-      .def("run", Run, nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(),
+      .def("run", Run, nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg(),
            nb::arg().none())
       .def("inputs", [](const Handle& self) { return DescribePorts(self.Get()->inputs()); })
       .def("outputs", [](const Handle& self) { return DescribePorts(self.Get()->outputs()); })
