@@ -7,9 +7,11 @@
 #include "base/error.h"
 #include "base/os.h"
 #include "passes/gradients.h"
+#include "passes/memory_order.h"
 #include "passes/pipeline.h"
 #include "passes/support.h"
 #include "providers/cpu/cpu_provider.h"
+#include "providers/cpu/element_fusion.h"
 #include "session/session.h"
 
 namespace ortolan {
@@ -83,6 +85,9 @@ void Transform(const SessionOptions& options, const Context& context, Loaded& lo
   Partition(graph, loaded.providers);
   if (level < Optimization::kLayout) return;
   for (const auto& provider : loaded.providers) provider->Prepare(graph, sweeper);
+  if (!options.training) return;
+  FuseElements(graph);
+  OrderForMemory(graph);
 }
 
 }  // namespace

@@ -84,6 +84,7 @@ class Request:
         self.threads = max(0, require_int(options.intra_op_num_threads, "intra_op_num_threads", -(2**31), 2**31 - 1))
         self.optimization = int(options.graph_optimization_level)
         self.precision = str(options._config.get("ortolan.precision", "f32"))
+        self.training = options._config.get("ortolan.training") == "1"
         self.log_severity = require_int(options.log_severity_level, "log_severity_level", -1, 4)
         self.providers = list(providers)
         self.sizes_by_name = options._sizes_by_name

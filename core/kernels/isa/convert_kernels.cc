@@ -71,6 +71,7 @@ bool Convert(DataType from, const void* source, DataType to, void* destination, 
     case Pair(kFloat32, kFloat16): return ToHalves(source, destination, count);
 #endif
     case Pair(kBool, kFloat32): return FromBooleans<float>(source, destination, count);
+    case Pair(kFloat32, kBool): return Cast<float, uint8_t, bool>(source, destination, count);
     case Pair(kBool, kInt32): return FromBooleans<int32_t>(source, destination, count);
     case Pair(kBool, kInt64): return FromBooleans<int64_t>(source, destination, count);
     case Pair(kUint8, kFloat32): return Cast<uint8_t, float>(source, destination, count);
