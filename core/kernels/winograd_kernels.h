@@ -33,6 +33,10 @@ struct WinogradTransforms {
 
 struct WinogradKernels {
   WinogradTransforms by_two, by_four;
+
+  // The transposes of two of by_four's transforms, which give a filter's gradient. Taps are `channels` apart.
+  void (*outputs_transposed)(const float* const* pixels, int64_t channels, float* points, int64_t point_stride);
+  bool (*filter_transposed)(const float* points, int64_t point_stride, int64_t channels, float* taps);
 };
 
 }  // namespace ortolan

@@ -68,6 +68,24 @@ struct ByFour {
     y[2] = AddTimes(even_a * kA2, kB2, even_b);
     y[3] = AddTimes(AddTimes(points[5], kA2 * kA, odd_a), kB2 * kB, odd_b);
   }
+
+  [[gnu::always_inline]] static void OutputsTransposed(const Vec (&y)[kTile], Vec (&points)[kPatch]) {
+    const Vec even_a = AddTimes(y[0], kA2, y[2]), odd_a = AddTimes(y[1], kA2, y[3]);
+    const Vec even_b = AddTimes(y[0], kB2, y[2]), odd_b = AddTimes(y[1], kB2, y[3]);
+    points[0] = y[0];
+    points[1] = AddTimes(even_a, kA, odd_a);
+    points[2] = AddTimes(even_a, -kA, odd_a);
+    points[3] = AddTimes(even_b, kB, odd_b);
+    points[4] = AddTimes(even_b, -kB, odd_b);
+    points[5] = y[3];
+  }
+
+  [[gnu::always_inline]] static void FilterTransposed(const Vec (&points)[kPatch], Vec (&taps)[3]) {
+    const Vec even_a = (points[1] + points[2]) * (1 / kNormA), even_b = (points[3] + points[4]) * (1 / kNormB);
+    taps[0] = AddTimes(even_a + even_b, 1 / kNorm0, points[0]);
+    taps[1] = AddTimes((points[1] - points[2]) * (kA / kNormA), kB / kNormB, points[3] - points[4]);
+    taps[2] = AddTimes(AddTimes(points[5], kA2, even_a), kB2, even_b);
+  }
 };
 
 // Applies a transform along both axes of a square: read(row, column) gives it, and write(row, vectors) takes it.
@@ -96,14 +114,14 @@ class FiniteWatch {
   Vec zero_ = {};
 };
 
-template <class Scheme>
+template <class Scheme, int kSide = Scheme::kPatch, auto kTransform = Scheme::Patch>
 void TransformPatch(const float* const* pixels, int64_t channels, float* points, int64_t point_stride) {
   constexpr int kPatch = Scheme::kPatch;
   for (int64_t channel = 0; channel < channels; channel += kLanes) {
     float* to = points + channel;
-    AlongBothAxes<kPatch, kPatch, Scheme::Patch>(
+    AlongBothAxes<kSide, kPatch, kTransform>(
         [&](int row, int column)
-            __attribute__((always_inline)) { return Load(pixels[row * kPatch + column] + channel); },
+            __attribute__((always_inline)) { return Load(pixels[row * kSide + column] + channel); },
         [&](int /*row*/, const Vec(&values)[kPatch]) __attribute__((always_inline)) {
           ORTOLAN_UNROLL for (const Vec value : values) {
             Store(to, value);
@@ -158,6 +176,23 @@ bool TransformOutputs(const float* points, int64_t point_stride, int64_t channel
   return watch.AllFinite();
 }
 
+bool TransformFilterBack(const float* points, int64_t point_stride, int64_t channels, float* taps) {
+  constexpr int kPatch = ByFour::kPatch;
+  FiniteWatch watch;
+  for (int64_t channel = 0; channel < channels; channel += kLanes) {
+    AlongBothAxes<kPatch, 3, ByFour::FilterTransposed>(
+        [&](int row, int column)
+            __attribute__((always_inline)) { return Load(points + (row * kPatch + column) * point_stride + channel); },
+        [&](int row, const Vec(&values)[3]) __attribute__((always_inline)) {
+          ORTOLAN_UNROLL for (int column = 0; column < 3; ++column) {
+            watch.Watch(values[column]);
+            Store(taps + (row * 3 + column) * channels + channel, values[column]);
+          }
+        });
+  }
+  return watch.AllFinite();
+}
+
 }  // namespace
 }  // namespace ortolan::ORTOLAN_ISA
 
@@ -173,7 +208,9 @@ const WinogradKernels& CompiledFor<WinogradKernels, ORTOLAN_ISA::kIsa>() {
        {{ByFour::kNorm0}, {0, kOdd, -kOdd}, {0, 0, 0, 0, 0, 1}},
        TransformPatch<ByFour>,
        TransformFilter<ByFour>,
-       TransformOutputs<ByFour>}};
+       TransformOutputs<ByFour>},
+      TransformPatch<ByFour, ByFour::kTile, ByFour::OutputsTransposed>,
+      TransformFilterBack};
   return kFamily;
 }
 

@@ -10,17 +10,6 @@
 namespace ortolan {
 namespace {
 
-double Divisor(PoolProblem::Kind kind, const WindowAxes& axes, int64_t output) {
-  double divisor = 1;
-  for (size_t index = axes.size(); kind != PoolProblem::kSum && index-- > 0; output /= axes[index].output) {
-    const WindowAxis& axis = axes[index];
-    const IndexRange image = {0, axis.input}, padded = {-axis.pad_before, axis.input + axis.pad_after};
-    divisor *=
-        static_cast<double>(TapsOn(axis, output % axis.output, kind == PoolProblem::kAverage ? image : padded).size());
-  }
-  return divisor;
-}
-
 // Hands over where each output pixel is, its number in its image, and where that image starts.
 void ForEachWindow(const Context& context, const Images& x, const WindowAxes& axes,
                    FunctionRef<void(int64_t at, int64_t output, int64_t image_at)> body) {
@@ -35,6 +24,17 @@ void ForEachWindow(const Context& context, const Images& x, const WindowAxes& ax
 }
 
 }  // namespace
+
+double Divisor(PoolProblem::Kind kind, const WindowAxes& axes, int64_t output) {
+  double divisor = 1;
+  for (size_t index = axes.size(); kind != PoolProblem::kSum && index-- > 0; output /= axes[index].output) {
+    const WindowAxis& axis = axes[index];
+    const IndexRange image = {0, axis.input}, padded = {-axis.pad_before, axis.input + axis.pad_after};
+    divisor *=
+        static_cast<double>(TapsOn(axis, output % axis.output, kind == PoolProblem::kAverage ? image : padded).size());
+  }
+  return divisor;
+}
 
 void PoolImages(const Context& context, PoolProblem::Kind kind, const Images& x, const WindowAxes& axes, Tensor y) {
   if (y.type() == DataType::kFloat32 && axes.size() <= Window::kAxes) {

@@ -7,6 +7,9 @@
 
 namespace ortolan {
 
+// What the sum of a window is divided by. `output` is its row-major number.
+double Divisor(PoolProblem::Kind kind, const WindowAxes& axes, int64_t output);
+
 // Pools float32 or float64 images into `y`, which has their layout.
 void PoolImages(const Context& context, PoolProblem::Kind kind, const Images& x, const WindowAxes& axes, Tensor y);
 

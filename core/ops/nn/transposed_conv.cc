@@ -1,0 +1,90 @@
+#include "ops/nn/transposed_conv.h"
+
+#include <algorithm>
+
+#include "base/integer.h"
+#include "kernels/index_range.h"
+#include "ops/common/tensors.h"
+#include "ops/linear/matmul.h"
+#include "ops/nn/fold.h"
+
+namespace ortolan {
+namespace {
+
+// Takes several whole images or some lines of one, so that the products stay in the caches.
+void ForEachStrip(const Context& context, int64_t images, int64_t lines, int64_t line_windows, int64_t window_values,
+                  FunctionRef<void(IndexRange images, IndexRange lines)> body) {
+  constexpr int64_t kValuesPerThread = 1 << 17, kLeastWindows = 384;
+  const int64_t windows = std::max(kLeastWindows, kValuesPerThread * context.threads() / window_values);
+  const int64_t strip = CeilDivide(windows, line_windows), together = std::max<int64_t>(1, strip / lines);
+  for (int64_t image = 0; image < images; image += together) {
+    for (int64_t part = 0, parts = std::max<int64_t>(1, lines / strip); part < parts; ++part) {
+      context.CheckStop();
+      body({image, std::min(images, image + together)}, PartOf(lines, parts, part));
+    }
+  }
+}
+
+// Leaves only some windows, and the positions that they reach. Returns the first of those.
+int64_t Narrow(WindowAxis& axis, IndexRange windows) {
+  const int64_t start = windows.begin * axis.stride - axis.pad_before;
+  const int64_t span = (windows.size() - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
+  const IndexRange reached = Within({start, start + span}, {0, axis.input});
+  axis.pad_before = reached.begin - start;
+  axis.input = reached.size();
+  axis.output = windows.size();
+  return reached.begin;
+}
+
+}  // namespace
+
+void ConvolveTransposed(const Context& context, const Images& x, const Tensor& weights, const Tensor& bias,
+                        int64_t groups, const WindowAxes& axes, Tensor y) {
+  const int64_t channels = y.dim(1), pixels = y.SizeOfAxes(2, y.rank());
+  int64_t started = 0;
+  // Pixels get their bias just before they are added to, so that they are still in the cache.
+  const auto start_up_to = [&](int64_t end) {
+    if (end <= started) return;
+    const Tensor part = y.Strided({end - started, channels}, {channels, 1}, started * channels);
+    bias ? Copy(context, bias, part) : Zero(context, part);
+    started = end;
+  };
+  if (x.tensor.size() == 0) return start_up_to(x.count * pixels);
+
+  const int64_t inputs = x.channels / groups, outputs = channels / groups, taps = Volume(axes, &WindowAxis::kernel);
+  const bool depthwise = inputs == 1 && outputs == 1 && groups > 1;
+  const Tensor by_tap = weights.Permuted(x.order);
+  const Tensor matrices = depthwise ? Dense(context, Reshaped(context, by_tap, {groups, taps}).Permuted(Shape{1, 0}))
+                                    : Dense(context, by_tap).ViewAs({groups, inputs, taps * outputs});
+  const int64_t line_windows = x.pixels / axes[0].output, line_pixels = pixels / axes[0].input;
+  ForEachStrip(
+      context, x.count, axes[0].output, line_windows, taps * channels, [&](IndexRange images, IndexRange lines) {
+        WindowAxes part = axes;
+        const int64_t first_line = images.size() == 1 ? Narrow(part[0], lines) : 0;
+        const int64_t first_pixel = images.begin * pixels + first_line * line_pixels;
+        start_up_to(first_pixel + images.size() * part[0].input * line_pixels);
+        const int64_t windows = lines.size() * line_windows;
+        Tensor values = x.tensor.Strided({groups, images.size() * windows, inputs}, {inputs, x.channels, 1},
+                                         (images.begin * x.pixels + lines.begin * line_windows) * x.channels);
+        if (!depthwise) {
+          const Tensor products(y.type(), {groups, values.dim(1), taps * outputs}, context.memory());
+          MultiplyMatrices(context, values, matrices, products);
+          values = products;
+        }
+        Dispatch<float, double>(y.type(), [&]<class T> {
+          T* sums = y.data<T>() + first_pixel * channels;
+          if (depthwise) {
+            return Fold<T>(context, {part, images.size(), channels, values.data<T>(), windows * channels, channels, 0,
+                                     matrices.data<T>(), sums, channels});
+          }
+          for (int64_t group = 0; group < groups; ++group) {
+            Fold<T>(context,
+                    {part, images.size(), outputs, values.data<T>() + group * values.stride(0),
+                     windows * taps * outputs, taps * outputs, outputs, nullptr, sums + group * outputs, channels});
+          }
+        });
+      });
+  start_up_to(x.count * pixels);
+}
+
+}  // namespace ortolan
