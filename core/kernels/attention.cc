@@ -6,6 +6,7 @@
 #include "base/small_vector.h"
 #include "kernels/attention_kernels.h"
 #include "kernels/lean_attention.h"
+#include "kernels/operations.h"
 #include "kernels/storage.h"
 
 namespace ortolan {
@@ -62,6 +63,9 @@ class Attention {
   }
 
   void Run() const {
+    context_.Note(few_rows_ ? "attention by rows" : "tiled attention",
+                  Operations(problem_.batch, problem_.heads, problem_.queries, problem_.keys,
+                             problem_.head_size + problem_.value_size));
     const Scratch<float> scratch(context_, method_->scratch_floats(problem_, rows_per_task_) + kGapBetweenThreads,
                                  context_.threads());
     const bool might_leave_threads_idle = few_rows_ || tasks_ < kTasksPerThread * context_.threads();

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/integer.h"
 #include "kernels/convolution_method.h"
+#include "kernels/operations.h"
 #include "kernels/window_geometry.h"
 
 namespace ortolan {
@@ -24,9 +25,14 @@ PackedFilter::PackedFilter(const Context& context, const float* weights, int64_t
   method_ = PackDirect(context, filter, isa, storage);
 }
 
+double OperationsOf(const ConvolutionStep& step, int64_t batch) {
+  return Operations(batch, Volume(step.window, &WindowAxis::output), step.filter->size());
+}
+
 void Convolve(const Context& context, const float* x, int64_t batch, const Window& window, const PackedFilter& filter,
               float* y, const Epilogue& epilogue) {
   if (batch == 0 || Volume(window, &WindowAxis::output) == 0) return;
+  context.Note(filter.method().Name(), OperationsOf({window, &filter}, batch));
   filter.method().Run(context, {x, batch, Tamed(window), y, epilogue});
 }
 

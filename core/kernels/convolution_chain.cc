@@ -162,18 +162,23 @@ void ConvolveChain(const Context& context, const float* x, int64_t batch, Steps 
     int64_t& size = sizes[(stages.size() - 1) % 2];
     if (done < steps.size()) size = std::max(size, CheckedMultiply(batch, OutputSize(steps[done - 1])));
   }
+  const ConvolutionStep& heaviest =
+      *std::ranges::max_element(steps, {}, [](const ConvolutionStep& step) { return OperationsOf(step, 1); });
+  const char* kernel = stages.size() < steps.size() ? "convolutions in strips" : heaviest.filter->method().Name();
   const Scratch<float> even(context, sizes[0]), odd(context, sizes[1]);
   for (size_t index = 0; index < stages.size(); ++index) {
     const Strips& stage = stages[index];
     float* output = index + 1 == stages.size() ? y : (index % 2 == 0 ? even : odd).data();
     if (stage.steps() > 1) {
       stage.Run(context, x, output);
+      for (const ConvolutionStep& step : steps.first(stage.steps())) context.Note(kernel, OperationsOf(step, batch));
     } else {
       Convolve(context, x, batch, steps[0].window, *steps[0].filter, output, steps[0].epilogue);
     }
     steps = steps.subspan(std::max<size_t>(1, stage.steps()));
     x = output;
   }
+  context.Note(kernel, 0);
 }
 
 }  // namespace ortolan

@@ -37,9 +37,16 @@ class ConvolutionMethod {
 
   virtual void Run(const Context& context, const ConvolutionProblem& problem) const = 0;
 
+  // For the profiler.
+  virtual const char* Name() const = 0;
+  virtual int64_t WeightBytes() const = 0;
+
   // Whether any part of an image gives the same bits alone as it does in the whole.
   virtual bool WorksInStrips() const { return true; }
 };
+
+// What the definition asks for, whatever the method.
+double OperationsOf(const ConvolutionStep& step, int64_t batch);
 
 // For any filter: a matrix product for each group, which reads the windows where they lie in the image.
 std::unique_ptr<ConvolutionMethod> PackDirect(const Context& context, const Filter& filter, Isa isa,

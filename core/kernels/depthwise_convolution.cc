@@ -16,7 +16,8 @@ class Depthwise final : public ConvolutionMethod {
         group_(filter.inputs),
         repeats_(filter.outputs / filter.inputs),
         channels_(filter.groups * filter.outputs),
-        weights_(Context(), filter.taps * group_ * channels_) {
+        size_(filter.taps * group_ * channels_),
+        weights_(Context(), size_) {
     float* packed = weights_.data();
     for (int64_t tap = 0; tap < filter.taps; ++tap) {
       for (int64_t partner = 0; partner < group_; ++partner) {
@@ -26,6 +27,9 @@ class Depthwise final : public ConvolutionMethod {
       }
     }
   }
+
+  const char* Name() const override { return "depthwise"; }
+  int64_t WeightBytes() const override { return size_ * int64_t{sizeof(float)}; }
 
   void Run(const Context& context, const ConvolutionProblem& problem) const override {
     if (repeats_ == 1) return RunOn(context, problem.x, problem);
@@ -83,7 +87,7 @@ class Depthwise final : public ConvolutionMethod {
 
   Isa isa_;
   WindowKernels::Kernel kernel_;
-  int64_t group_, repeats_, channels_;
+  int64_t group_, repeats_, channels_, size_;
   Scratch<float> weights_;
 };
 

@@ -141,6 +141,9 @@ class Direct final : public ConvolutionMethod {
                  });
   }
 
+  const char* Name() const override { return panels_.paired() ? "direct, bfloat16" : "direct"; }
+  int64_t WeightBytes() const override { return panels_.bytes(); }
+
   void Run(const Context& context, const ConvolutionProblem& problem) const override {
     const int64_t groups = panels_.matrices(), outputs = panels_.layout().columns();
     if (outputs == 0) return;

@@ -154,6 +154,7 @@ void Forest::Evaluate(const Context& context, const Real* x, int64_t rows, int64
   const int64_t blocks = CeilDivide(rows, block_rows);
   const int threads = blocks == 1 ? 1 : context.threads();
   const bool sweeps = std::is_same_v<Real, float> && crowns_.PayFor(block_rows);
+  context.Note(sweeps ? "trees over binned rows" : "interleaved tree walks", 0);
   // The cache line more keeps the targets of a row out of one another's cache sets.
   const int64_t stride = sweeps || block_rows >= kRowMultiple ? RoundUp(block_rows, kRowMultiple) + 16 : block_rows;
   const Scratch<OrderKey<Real>> keys(context, sweeps && crowns_.AllWeigh() ? 0 : columns * block_rows, threads);

@@ -5,6 +5,7 @@
 #include "base/integer.h"
 #include "kernels/blocked_product.h"
 #include "kernels/half_kernels.h"
+#include "kernels/operations.h"
 #include "kernels/vector_math.h"
 
 namespace ortolan {
@@ -199,6 +200,15 @@ void MultiplyBatch(const Context& context, const MatrixView& a, const RightOpera
                      [&](int64_t product) { return ResultOffsets{batch[product].c}; }, epilogue, next});
 }
 
+const char* KernelFor(Storage storage) {
+  switch (storage) {
+    case Storage::kFloat16: return "packed GEMM, float16 weights";
+    case Storage::kBfloat16: return "packed GEMM, bfloat16 weights";
+    case Storage::kBfloat16Pairs: return "packed GEMM in bfloat16";
+    default: return "packed GEMM";
+  }
+}
+
 constexpr int64_t kPackingRows = 128;
 
 void Pack(const Context& context, const MatrixView& b, Panels& panels) {
@@ -262,7 +272,10 @@ void Multiply(const Context& context, const MatrixView& a, const Panels& b, floa
 void Gemm(const Context& context, const MatrixView& a, const PackedMatrix& b, float* c, int64_t c_stride,
           const Epilogue& epilogue, const PackedMatrix* next) {
   const Panels& panels = b.panels();
-  if (!panels.widened() && !panels.paired() && IsTiny(a, b.columns())) {
+  const bool tiny = !panels.widened() && !panels.paired() && IsTiny(a, b.columns());
+  context.Note(tiny ? "tiny GEMM" : KernelFor(panels.storage()),
+               Operations(a.rows, a.columns, panels.layout().columns()));
+  if (tiny) {
     const auto packed = [&](int64_t panel, IndexRange /*columns*/) { return panels.From(0, panel, 0); };
     return MultiplyTiny(a, panels.layout(), packed, c, c_stride, epilogue);
   }
@@ -272,15 +285,21 @@ void Gemm(const Context& context, const MatrixView& a, const PackedMatrix& b, fl
 void Gemm(const Context& context, const MatrixView& a, const MatrixView& b, float* c, int64_t c_stride,
           std::span<const BatchOffsets> batch, const Epilogue& epilogue, Isa isa) {
   if (batch.empty() || a.rows == 0 || b.columns == 0) return;
-  if (SuitsDotProducts(a, b)) return MultiplyByDotProducts(context, a, b, c, c_stride, batch, epilogue, isa);
+  const double operations = Operations(batch.size(), a.rows, a.columns, b.columns);
+  if (SuitsDotProducts(a, b)) {
+    context.Note("dot products", operations);
+    return MultiplyByDotProducts(context, a, b, c, c_stride, batch, epilogue, isa);
+  }
   if (SuitsTransposing(a, b)) return MultiplyTransposed(context, a, b, c, c_stride, batch, epilogue, isa);
   const bool whole_vectors = b.column_stride == 1 && b.columns % PanelKernels::kMostLanes == 0;
   if (whole_vectors && batch.size() == 1 && batch[0].a == 0 && batch[0].c == 0 && IsTiny(a, b.columns)) {
+    context.Note("tiny GEMM", operations);
     const auto in_place = [&](int64_t /*panel*/, IndexRange columns) {
       return Panel{b.data + batch[0].b + columns.begin, b.row_stride};
     };
     return MultiplyTiny(a, PanelLayout(b.columns, isa), in_place, c, c_stride, epilogue);
   }
+  context.Note("GEMM", operations);
   if (batch.size() == 1 && RepaysPackingOnce(a, b)) {
     Panels panels(1, b.rows, b.columns, isa, Storage::kFloat32, context);
     Pack(context, {b.data + batch[0].b, b.rows, b.columns, b.row_stride, b.column_stride}, panels);

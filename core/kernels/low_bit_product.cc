@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/dot_product.h"
+#include "kernels/operations.h"
 
 namespace ortolan {
 namespace {
@@ -102,6 +103,7 @@ void LowBitMatrix::PackPanel(const BlockCodes& matrix, int64_t panel) const {
 void LowBitMatrix::Multiply(const Context& context, const float* x, int64_t rows, float* c,
                             const Epilogue& epilogue) const {
   if (rows == 0) return;
+  context.Note(layout_.rounds ? "low-bit GEMM on int8" : "low-bit GEMM", Operations(rows, depth_, columns_));
   const int64_t stride = layout_.blocks * (sizeof(InputBlock) + layout_.block * (layout_.rounds ? 1 : sizeof(float)));
   const Scratch<std::byte> prepared(context, CheckedMultiply(rows, stride));
   context.ParallelFor(rows, static_cast<double>(depth_), [&](Chunk chunk) {

@@ -30,6 +30,7 @@ class LowBitMatrix {
 
   int64_t depth() const { return depth_; }
   int64_t columns() const { return columns_; }
+  int64_t bytes() const { return CeilDivide(columns_, PanelWidth()) * panel_words_ * int64_t{sizeof(uint32_t)}; }
 
   // c = epilogue(x this), where x and c are dense.
   void Multiply(const Context& context, const float* x, int64_t rows, float* c, const Epilogue& epilogue = {}) const;

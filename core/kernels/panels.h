@@ -47,6 +47,7 @@ class Panels {
   Storage storage() const { return storage_; }
   bool paired() const { return storage_ == Storage::kBfloat16Pairs; }
   bool widened() const { return element_bytes_ < kFloatBytes; }
+  int64_t bytes() const { return matrices_ * depth_ * layout_.columns() * element_bytes_; }
 
   // Of the matrices, and of their panels, where a row of pairs counts once.
   int64_t matrix_depth() const { return matrix_depth_; }

@@ -190,6 +190,8 @@ class Winograd final : public ConvolutionMethod {
   }
 
   bool WorksInStrips() const override { return false; }
+  const char* Name() const override { return transforms_.tile == 2 ? "Winograd F(2, 3)" : "Winograd F(4, 3)"; }
+  int64_t WeightBytes() const override { return panels_.bytes(); }
 
  private:
   // Gives back the filter, to within rounding.

@@ -30,9 +30,9 @@ bool FuseSwish(Patch& patch, const Context& /*context*/) {
   const Pattern x, alpha = Pattern::Scalar();
   Match match(patch);
   if (match.Try(x * Apply("Sigmoid", x))) return patch.Replace(patch.Op("Swish", {match[x]}));
-  // An attribute would round a float64 factor.
-  return match.Try(x * Apply("Sigmoid", x * alpha)) && match[x].type() != DataType::kFloat64 &&
-         patch.Replace(patch.Op("Swish", {match[x]}, {{"alpha", match.ValueOf(alpha)}}));
+  if (!match.Try(x * Apply("Sigmoid", x * alpha))) return false;
+  if (match[x].type() == DataType::kFloat64) return patch.Decline("an attribute would round its float64 factor");
+  return patch.Replace(patch.Op("Swish", {match[x]}, {{"alpha", match.ValueOf(alpha)}}));
 }
 
 bool FuseHardSwish(Patch& patch, const Context& /*context*/) {
@@ -41,7 +41,7 @@ bool FuseHardSwish(Patch& patch, const Context& /*context*/) {
   if (match.Try(x * gate)) {
     const Attributes& attributes = match.NodeOf(gate).attributes;
     if (std::abs(attributes.Float("alpha", 0.2f) - 1.0f / 6) > 1e-6f || attributes.Float("beta", 0.5f) != 0.5f)
-      return false;
+      return patch.Decline("the HardSigmoid's alpha and beta are not 1/6 and 1/2");
   } else if (!match.Try(x * Pattern::Op("Clip", {x + 3, 0.0, 6}) / 6)) {
     return false;
   }
@@ -52,8 +52,12 @@ bool FuseHardSwish(Patch& patch, const Context& /*context*/) {
 
 Rules ActivationRules() {
   static constexpr Rule kRules[] = {
-      {"Mul", FuseGelu},  {"Div", FuseGelu},      {"Mul", FuseTanhGelu},
-      {"Mul", FuseSwish}, {"Mul", FuseHardSwish}, {"Div", FuseHardSwish},
+      {"Mul", FuseGelu, "GELU"},
+      {"Div", FuseGelu, "GELU"},
+      {"Mul", FuseTanhGelu, "GELU"},
+      {"Mul", FuseSwish, "swish"},
+      {"Mul", FuseHardSwish, "hard swish"},
+      {"Div", FuseHardSwish, "hard swish"},
   };
   return kRules;
 }

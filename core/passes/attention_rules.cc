@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "base/format.h"
 #include "passes/pattern.h"
 #include "passes/rules.h"
 #include "tensor/convert.h"
@@ -126,7 +127,9 @@ bool FuseAttention(Patch& patch, const Context& /*context*/) {
   Edge* weights = SkipNanGuard(patch, patch.In(0).edge());
   Node* softmax = MadeBy(weights, "Softmax");
   const DataType type = patch.In(1).type();
-  if (softmax == nullptr || !OverLastAxis(*softmax) || !IsFloat(type) || type == DataType::kFloat64) return false;
+  if (softmax == nullptr || !IsFloat(type)) return false;
+  if (!OverLastAxis(*softmax)) return patch.Decline("the Softmax does not run over the last axis");
+  if (type == DataType::kFloat64) return patch.Decline("it has no kernel for float64");
   patch.Absorb(*softmax);
 
   Scaled scores = Unscale(softmax->In(0));
@@ -138,14 +141,19 @@ bool FuseAttention(Patch& patch, const Context& /*context*/) {
     patch.Absorb(*sum);
   }
   Node* product = MadeBy(scores.edge, "MatMul");
-  if (product == nullptr) return false;
+  if (product == nullptr) {
+    const Node* maker = scores.edge->producer;
+    return maker != nullptr && patch.Decline(Format("the scores come from {}, and not from a MatMul through factors "
+                                                    "and one added mask that nothing else reads",
+                                                    maker->label));
+  }
   patch.Absorb(*product);
   const Scaled query = Unscale(product->In(0)), key = Unscale(product->In(1));
   for (const Scaled* scaled : std::initializer_list<const Scaled*>{&scores, &query, &key}) {
     for (Node* node : scaled->nodes) patch.Absorb(*node);
   }
   const auto scale = static_cast<float>(scores.factor * query.factor * key.factor);
-  if (!std::isnormal(scale)) return false;
+  if (!std::isnormal(scale)) return patch.Decline("its factors multiply to more, or less, than float32 holds");
 
   patch.KeepFallback();
   return patch.Replace(patch.Op("ortolan:Attention",
@@ -157,10 +165,10 @@ bool FuseAttention(Patch& patch, const Context& /*context*/) {
 
 Rules AttentionRules() {
   static constexpr Rule kRules[] = {
-      {"MatMul", FuseAttention},
+      {"MatMul", FuseAttention, "attention"},
       {"Reshape", TransposeDirectly},
-      {"ortolan:Attention", ShareHeadsOfFused},
-      {"Attention", ShareHeadsOfStandard},
+      {"ortolan:Attention", ShareHeadsOfFused, "grouped heads"},
+      {"Attention", ShareHeadsOfStandard, "grouped heads"},
   };
   return kRules;
 }

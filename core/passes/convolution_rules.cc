@@ -34,12 +34,16 @@ bool ReplaceByAffine(Patch& patch, Node& conv, Wire scale, Wire shift) {
 }
 
 bool FoldBatchNorm(Patch& patch, const Context& /*context*/) {
+  if (MadeBy(patch.In(0).edge(), "Conv") == nullptr) return false;
   Node* conv = ConvolutionWithOwnWeights(patch.In(0).edge());
-  if (conv == nullptr || patch.attributes().Flag("training_mode") || patch.OutputCount() != 1) return false;
+  if (patch.In(0).edge()->readers > 1) return patch.Decline("the convolution's result is also read elsewhere");
+  if (conv == nullptr) return patch.Decline("the convolution's weights are shared, or are no float32 constants");
+  if (patch.attributes().Flag("training_mode") || patch.OutputCount() != 1)
+    return patch.Decline("it is in training mode");
   for (size_t input = 1; input <= 4; ++input) {
     const Tensor* constant = patch.Optional(input).constant();
     if (!constant || constant->type() != DataType::kFloat32 || constant->shape() != Shape{conv->In(1)->constant.dim(0)})
-      return false;
+      return patch.Decline("its parameters are no float32 constants with a value for each channel");
   }
   const Wire scale = patch.In(1) / patch.Op("Sqrt", {patch.In(4) + patch.attributes().Float("epsilon", 1e-5f)});
   return ReplaceByAffine(patch, *conv, scale, patch.In(2) - patch.In(3) * scale);
@@ -90,6 +94,8 @@ bool FoldPadding(Patch& patch, const Context& /*context*/) {
   Attributes attributes = patch.attributes();
   const std::string automatic = attributes.String("auto_pad", "NOTSET");
   std::vector<int64_t> own = attributes.Ints("pads");
+  if (pad != nullptr && !pads)
+    return patch.Decline("the Pad does more than add a constant amount of zeros around the image");
   if (!pads || (automatic != "NOTSET" && automatic != "VALID") || (!own.empty() && automatic == "VALID")) return false;
   if (own.empty()) own.resize(pads->size());
   if (own.size() != pads->size() || std::ranges::any_of(own, [](int64_t x) { return x < 0 || x > INT16_MAX; }))
@@ -104,8 +110,10 @@ bool FoldPadding(Patch& patch, const Context& /*context*/) {
 }  // namespace
 
 Rules ConvolutionRules() {
-  static constexpr Rule kRules[] = {
-      {"BatchNormalization", FoldBatchNorm}, {"Mul", FoldArithmetic}, {"Add", FoldArithmetic}, {"Conv", FoldPadding}};
+  static constexpr Rule kRules[] = {{"BatchNormalization", FoldBatchNorm, "batch norm into convolution"},
+                                    {"Mul", FoldArithmetic, "constant into convolution"},
+                                    {"Add", FoldArithmetic, "constant into convolution"},
+                                    {"Conv", FoldPadding, "padding into convolution"}};
   return kRules;
 }
 

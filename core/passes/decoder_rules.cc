@@ -99,7 +99,8 @@ bool FuseGate(Patch& patch, const Context& /*context*/) {
 }  // namespace
 
 Rules DecoderRules() {
-  static constexpr Rule kRules[] = {{"Add", FuseRotation}, {"Concat", FindCache}, {"Mul", FuseGate}};
+  static constexpr Rule kRules[] = {
+      {"Add", FuseRotation, "rotary embedding"}, {"Concat", FindCache, "growing cache"}, {"Mul", FuseGate, "gate"}};
   return kRules;
 }
 

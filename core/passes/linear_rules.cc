@@ -75,8 +75,11 @@ bool AbsorbFactor(Patch& patch, const Context& /*context*/) {
 
 Rules LinearRules() {
   static constexpr Rule kRules[] = {
-      {"MatMul", MakeLinear}, {"Add", AbsorbBias},   {"Add", AddBiasBeforeReshape},
-      {"Mul", AbsorbFactor},  {"Div", AbsorbFactor},
+      {"MatMul", MakeLinear},
+      {"Add", AbsorbBias, "bias into product"},
+      {"Add", AddBiasBeforeReshape},
+      {"Mul", AbsorbFactor, "factor into product"},
+      {"Div", AbsorbFactor, "factor into product"},
   };
   return kRules;
 }

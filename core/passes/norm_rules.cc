@@ -7,6 +7,9 @@
 namespace ortolan {
 namespace {
 
+constexpr const char* kOtherAxes = "its means do not all run over the same last axes and keep them";
+constexpr const char* kOtherShape = "the constant does not have one value for each element of a row";
+
 Pattern Mean(const Pattern& x) { return Pattern::Op("ReduceMean", {x, Pattern::Constant()}); }
 Pattern Root(const Pattern& x) { return Pattern::Op("Sqrt", {x}); }
 
@@ -29,9 +32,10 @@ Wire Norm(Patch& patch, std::string_view op, Wire x, int64_t axis, double epsilo
   return patch.Op(op, {x, patch.Scalar(1, x)}, {{"axis", axis}, {"epsilon", epsilon}});
 }
 
-// An attribute would round a float64 epsilon.
 bool ReplaceByNorm(Patch& patch, std::string_view op, Wire x, std::optional<int64_t> axis, double epsilon) {
-  if (!axis || !IsFloat(x.type()) || x.type() == DataType::kFloat64) return false;
+  if (!axis) return patch.Decline(kOtherAxes);
+  if (x.type() == DataType::kFloat64) return patch.Decline("an attribute would round its float64 epsilon");
+  if (!IsFloat(x.type())) return false;
   return patch.Replace(Norm(patch, op, x, *axis, epsilon));
 }
 
@@ -41,8 +45,8 @@ bool FuseLayerNorm(Patch& patch, const Context& /*context*/) {
   Match match(patch);
   if (!match.Try(deviation / Root(variance + epsilon))) return false;
   const std::optional<int64_t> axis = FirstAveragedAxis(match.NodeOf(mean));
-  return axis == FirstAveragedAxis(match.NodeOf(variance)) &&
-         ReplaceByNorm(patch, "LayerNormalization", match[x], axis, match.ValueOf(epsilon));
+  if (axis != FirstAveragedAxis(match.NodeOf(variance))) return patch.Decline(kOtherAxes);
+  return ReplaceByNorm(patch, "LayerNormalization", match[x], axis, match.ValueOf(epsilon));
 }
 
 // Keras 3 corrects the variance for what rounding left of the mean, and scales the reciprocal.
@@ -55,7 +59,7 @@ bool FuseCorrectedLayerNorm(Patch& patch, const Context& /*context*/) {
   if ((!scaled && !match.Try(unscaled)) || match[x].type() != DataType::kFloat32) return false;
   const std::optional<int64_t> axis = FirstAveragedAxis(match.NodeOf(mean));
   if (!axis || axis != FirstAveragedAxis(match.NodeOf(square)) || axis != FirstAveragedAxis(match.NodeOf(rest)))
-    return false;
+    return patch.Decline(kOtherAxes);
   const Wire normalized = Norm(patch, "LayerNormalization", match[x], *axis, match.ValueOf(epsilon));
   return patch.Replace(scaled ? normalized * match[scale] : normalized);
 }
@@ -68,7 +72,7 @@ bool FuseDistributedLayerNorm(Patch& patch, const Context& /*context*/) {
   Match match(patch);
   if (!match.Try(x * factor + (bias - mean * factor)) || match[x].type() != DataType::kFloat32) return false;
   const std::optional<int64_t> axis = FirstAveragedAxis(match.NodeOf(mean));
-  if (!axis || axis != FirstAveragedAxis(match.NodeOf(variance))) return false;
+  if (!axis || axis != FirstAveragedAxis(match.NodeOf(variance))) return patch.Decline(kOtherAxes);
   const Wire normalized = Norm(patch, "LayerNormalization", match[x], *axis, match.ValueOf(epsilon));
   return patch.Replace(normalized * match[scale] + match[bias]);
 }
@@ -98,8 +102,8 @@ bool AbsorbScale(Patch& patch, const Context& /*context*/) {
   for (const std::string_view op : {"LayerNormalization", "RMSNormalization"}) {
     const Pattern norm = Pattern::Op(op, {x, 1});
     if (!match.Try(norm * scale)) continue;
-    return FitsRows(*match[scale].constant(), match.NodeOf(norm)) &&
-           patch.Replace(patch.Op(op, {match[x], match[scale]}, match.NodeOf(norm).attributes));
+    if (!FitsRows(*match[scale].constant(), match.NodeOf(norm))) return patch.Decline(kOtherShape);
+    return patch.Replace(patch.Op(op, {match[x], match[scale]}, match.NodeOf(norm).attributes));
   }
   return false;
 }
@@ -107,23 +111,24 @@ bool AbsorbScale(Patch& patch, const Context& /*context*/) {
 bool AbsorbBias(Patch& patch, const Context& /*context*/) {
   const Pattern x, scale, bias = Pattern::Constant(), norm = Pattern::Op("LayerNormalization", {x, scale});
   Match match(patch);
-  return match.Try(norm + bias) && FitsRows(*match[bias].constant(), match.NodeOf(norm)) &&
-         patch.Replace(
-             patch.Op("LayerNormalization", {match[x], match[scale], match[bias]}, match.NodeOf(norm).attributes));
+  if (!match.Try(norm + bias)) return false;
+  if (!FitsRows(*match[bias].constant(), match.NodeOf(norm))) return patch.Decline(kOtherShape);
+  return patch.Replace(
+      patch.Op("LayerNormalization", {match[x], match[scale], match[bias]}, match.NodeOf(norm).attributes));
 }
 
 }  // namespace
 
 Rules NormRules() {
   static constexpr Rule kRules[] = {
-      {"Div", FuseLayerNorm},
-      {"Mul", FuseLayerNorm},
-      {"Add", FuseDistributedLayerNorm},
-      {"Div", FuseRmsNorm},
-      {"Mul", FuseRmsNorm},
-      {"Mul", AbsorbScale},
-      {"Add", AbsorbBias},
-      {"Mul", FuseCorrectedLayerNorm},
+      {"Div", FuseLayerNorm, "layer norm"},
+      {"Mul", FuseLayerNorm, "layer norm"},
+      {"Add", FuseDistributedLayerNorm, "layer norm"},
+      {"Div", FuseRmsNorm, "RMS norm"},
+      {"Mul", FuseRmsNorm, "RMS norm"},
+      {"Mul", AbsorbScale, "scale into norm"},
+      {"Add", AbsorbBias, "bias into norm"},
+      {"Mul", FuseCorrectedLayerNorm, "layer norm"},
   };
   return kRules;
 }

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "base/format.h"
 #include "base/function_ref.h"
 #include "tensor/convert.h"
 
@@ -81,7 +82,25 @@ class Match::Search {
     return false;
   }
 
+  // The last step of a search. Where all but one constant has fitted, it fails, and tells the user why.
+  bool Conclude() {
+    return !miss_ ||
+           match_.patch_.Decline(Format("a constant is {}, where the formula has {}", miss_->found, miss_->wanted));
+  }
+
  private:
+  struct Miss {
+    double found, wanted;
+  };
+
+  bool FitDespite(Miss miss, Rest rest) {
+    if (miss_) return false;
+    miss_ = miss;
+    rest();
+    miss_.reset();
+    return false;
+  }
+
   bool FitNew(const Part& part, bool inverted, Edge* edge, Rest rest) {
     switch (part.kind) {
       case Part::kAny: return rest();
@@ -89,7 +108,9 @@ class Match::Search {
       case Part::kScalar: return ScalarOf(edge) && rest();
       case Part::kNear: {
         const std::optional<double> value = ScalarOf(edge);
-        return value && IsNear(inverted ? 1 / *value : *value, part.value, edge->info.type) && rest();
+        if (!value) return false;
+        if (IsNear(inverted ? 1 / *value : *value, part.value, edge->info.type)) return rest();
+        return FitDespite({*value, inverted ? 1 / part.value : part.value}, rest);
       }
       case Part::kOp: {
         Node* node = MadeBy(edge, part.op);
@@ -134,12 +155,15 @@ class Match::Search {
   }
 
   Match& match_;
+  std::optional<Miss> miss_;
 };
 
 bool Match::Try(const Pattern& pattern) {
   bindings_.clear();
   covered_.clear();
-  if (!Search(*this).Fit(pattern.part(), false, patch_.root().outputs.front(), [] { return true; })) return false;
+  Search search(*this);
+  if (!search.Fit(pattern.part(), false, patch_.root().outputs.front(), [&] { return search.Conclude(); }))
+    return false;
   for (Node* node : covered_) patch_.Absorb(*node);
   return true;
 }

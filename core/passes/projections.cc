@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "graph/patch.h"
+#include "passes/fusion_log.h"
 
 namespace ortolan {
 namespace {
@@ -108,12 +109,12 @@ std::unordered_set<const Node*> FindProjections(const Graph& graph) {
 
 }  // namespace
 
-void MergeProjections(Graph& graph) {
+void MergeProjections(Graph& graph, FusionLog* log) {
   const std::unordered_set<const Node*> projections = FindProjections(graph);
   std::unordered_map<const Edge*, size_t> group_of_input;
   std::vector<std::vector<Node*>> groups;
   for (Node& node : graph.nodes) {
-    for (const Body& body : node.bodies) MergeProjections(*body.graph);
+    for (const Body& body : node.bodies) MergeProjections(*body.graph, log);
     if (!projections.contains(&node)) continue;
     const auto [entry, is_new] = group_of_input.emplace(node.In(0), groups.size());
     if (is_new) groups.emplace_back();
@@ -121,7 +122,10 @@ void MergeProjections(Graph& graph) {
     if (is_new || AreAlike(*group.front(), node)) group.push_back(&node);
   }
   for (const std::vector<Node*>& group : groups) {
-    if (group.size() > 1) MergeProducts(graph, group);
+    if (group.size() < 2) continue;
+    if (log != nullptr)
+      log->Add({"merged projections", group.front()->label, std::vector(group.size(), group.front()->op)});
+    MergeProducts(graph, group);
   }
 }
 

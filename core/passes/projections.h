@@ -4,9 +4,11 @@
 
 namespace ortolan {
 
+class FusionLog;
+
 // Joins the products that make queries, keys and values from one input into one, whose result is split into views; and
 // likewise the two that a gate reads.
-// The new nodes are not yet bound, so a sweep must come next.
-void MergeProjections(Graph& graph);
+// The new nodes are not yet bound, so a sweep must come next. `log` may be null.
+void MergeProjections(Graph& graph, FusionLog* log);
 
 }  // namespace ortolan

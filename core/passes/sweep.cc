@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "passes/fusion_log.h"
 #include "passes/inference.h"
 #include "passes/size_chains.h"
 
@@ -31,9 +32,14 @@ class Sweeper::Pass {
  private:
   using Next = std::optional<Graph::Place>;
 
-  Next Try(Node& node, FunctionRef<bool(Patch&)> rewrite) {
+  Next Try(Node& node, FunctionRef<bool(Patch&)> rewrite, std::string_view fusion = {}) {
     Patch patch(node);
-    return rewrite(patch) ? patch.Apply(graph_) : std::nullopt;
+    const bool filled = rewrite(patch);
+    FusionLog* log = fusion.empty() ? nullptr : sweeper_.log();
+    if (log == nullptr) return filled ? patch.Apply(graph_) : std::nullopt;
+    const Next next = filled ? log->Apply(fusion, patch, graph_) : std::nullopt;
+    if (!next && !patch.reason().empty()) log->Add({fusion, node.label, {}, patch.reason()});
+    return next;
   }
 
   Graph::Place Visit(Node& node) {
@@ -84,7 +90,7 @@ class Sweeper::Pass {
     if (next || (provider_ != nullptr && node.provider != provider_)) return next;
     for (const Rule& rule : rules_) {
       if (!rule.op.empty() && rule.op != node.op) continue;
-      next = Try(node, [&](Patch& patch) { return rule.rewrite(patch, sweeper_.context_); });
+      next = Try(node, [&](Patch& patch) { return rule.rewrite(patch, sweeper_.context_); }, rule.fusion);
       if (next) break;
     }
     return next;

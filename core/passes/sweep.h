@@ -10,10 +10,13 @@
 
 namespace ortolan {
 
+class FusionLog;
+
 // Looks at a node, the patch's root, and at what leads to it. Returns whether it has filled in the patch.
 struct Rule {
   std::string_view op;  // Of the roots that it is shown, or empty for all.
   bool (*rewrite)(Patch& patch, const Context& context);
+  std::string_view fusion;  // What the profiler calls it. One that only changes a form has no name.
 };
 
 using Rules = std::span<const Rule>;
@@ -28,12 +31,15 @@ class Sweeper {
     bool fuse_sizes = true;
     // Whether quantised weights wait for FoldQuantizedWeights, so that providers can take them as they are.
     bool spare_quantized = false;
+    FusionLog* log = nullptr;
   };
 
   Sweeper(const Registry& registry, const Context& context, Settings settings, int64_t weight_bytes)
       : registry_(registry), context_(context), settings_(settings), folder_(context, weight_bytes) {}
 
   const Context& context() const { return context_; }
+  // Null unless somebody is listening.
+  FusionLog* log() const { return settings_.log; }
 
   // With a provider, the rules see only the nodes that it has claimed.
   void Sweep(Graph& graph, Rules rules, const Provider* provider = nullptr);

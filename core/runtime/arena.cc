@@ -49,6 +49,11 @@ void Arena::Free(void* block, size_t bytes) noexcept {
   --blocks_;
 }
 
+size_t Arena::OffsetOf(void* block) const {
+  const size_t offset = reinterpret_cast<uintptr_t>(block) - reinterpret_cast<uintptr_t>(memory_);
+  return offset < capacity_ ? offset : spilled_.at(block);
+}
+
 size_t Arena::Place(size_t size) {
   auto best = gaps_.end();
   for (auto gap = gaps_.end() - static_cast<ptrdiff_t>(std::min(gaps_.size(), kGapsSearched)); gap != gaps_.end();

@@ -36,6 +36,8 @@ class Arena final : public Allocator {
   void Settle() noexcept;
 
   size_t capacity() const { return capacity_; }
+  // The place of a block that is in use, even if that lies past the end.
+  size_t OffsetOf(void* block) const;
 
  private:
   struct Gap {

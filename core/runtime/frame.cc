@@ -1,25 +1,13 @@
 #include "runtime/frame.h"
 
 #include <algorithm>
-#include <chrono>
 
 #include "base/error.h"
 #include "base/prefetch.h"
 #include "ops/common/invoker.h"
+#include "runtime/profiler/profiler.h"
 
 namespace ortolan {
-namespace {
-
-int64_t Nanoseconds() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
-
-template <class Operand>
-std::vector<std::string> Describe(std::span<const Operand> operands) {
-  std::vector<std::string> descriptions;
-  for (const Operand& operand : operands) descriptions.push_back(operand.value ? Format("{}", *operand.value) : "");
-  return descriptions;
-}
-
-}  // namespace
 
 // A body of the step that is running.
 class Frame::BodyFrame final : public Subgraph {
@@ -80,13 +68,7 @@ class Frame::Stage final : public Call::Site {
   }
 
   void RunProfiled(const Context& context, Profile& profile) {
-    Profile::Event event{step_.label, std::string(step_.record->name), std::string(step_.provider),
-                         Describe(OwnInputs())};
-    event.start_ns = Nanoseconds();
-    Run(context, &profile);
-    event.duration_ns = Nanoseconds() - event.start_ns;
-    event.outputs = Describe<Call::Output>(outputs_);
-    if (profile.events.size() < Profile::kMaxEvents) profile.events.push_back(std::move(event));
+    RecordStep(profile, step_, context, OwnInputs(), outputs_, [&](const Context& noting) { Run(noting, &profile); });
   }
 
   void Release() {

@@ -97,6 +97,7 @@ Program::Program(const Graph& graph, bool outputs_escape) : output_infos(OutputI
     for (const Edge* edge : node.outputs) {
       step.outputs.push_back({plan.Define(edge), escaping.contains(edge)});
       step.promised.push_back(edge != nullptr ? edge->info : ValueInfo());
+      step.output_names.push_back(edge != nullptr ? edge->name : "");
     }
     for (const int32_t slot : step.released) plan.Vacate(slot);
     for (const Body& body : node.bodies) step.bodies.emplace_back(body.attribute, Program(*body.graph, false));

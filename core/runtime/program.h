@@ -36,7 +36,7 @@ struct Program {
 
     std::vector<ValueInfo> promised;  // What was inferred for each output.
     std::string label;
-    std::vector<std::string> input_names;
+    std::vector<std::string> input_names, output_names;
     std::string_view provider;
   };
 

@@ -74,7 +74,8 @@ void Transform(const SessionOptions& options, const Context& context, Loaded& lo
   Sweeper sweeper(registry, context,
                   {.fold = level >= Optimization::kBasic,
                    .fuse_sizes = level >= Optimization::kExtended,
-                   .spare_quantized = level >= Optimization::kLayout},
+                   .spare_quantized = level >= Optimization::kLayout,
+                   .log = options.fusion_log},
                   static_cast<int64_t>(loaded.weight_bytes));
   if (level >= Optimization::kBasic) {
     Simplify(graph, sweeper);

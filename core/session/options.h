@@ -14,6 +14,8 @@
 
 namespace ortolan {
 
+class FusionLog;
+
 // The numbers are onnxruntime's.
 enum class Optimization : uint8_t {
   kNone = 0,      // Each node runs as it stands, once brought to the newest opset.
@@ -47,6 +49,8 @@ struct SessionOptions {
 
   // By names as in Operator::name. They come before the built-in ones.
   std::map<std::string, std::shared_ptr<const CustomOperator>> custom_operators;
+
+  FusionLog* fusion_log = nullptr;  // Needed only while the model loads.
 };
 
 }  // namespace ortolan

@@ -6,6 +6,7 @@
 #include "runtime/arena.h"
 #include "runtime/detach.h"
 #include "runtime/frame.h"
+#include "runtime/profiler/profiler.h"
 #include "session/input_check.h"
 #include "session/loader.h"
 #include "tensor/cache_memory.h"
@@ -101,7 +102,8 @@ std::vector<Value> Session::Run(std::vector<Value> inputs, StopToken& stop, Prof
   CompleteInputs(this->inputs(), inputs);
   // The frame and the outputs may hold blocks of the arena when an exception passes, so they must go before it.
   const ArenaLoan loan(env_->arenas());
-  const Context context(&env_->pool(), state_->loaded.threads, &stop, loan.arena());
+  Allocator& memory = profile != nullptr && profile->wants_blocks ? WatchArena(*profile, loan.arena()) : loan.arena();
+  const Context context(&env_->pool(), state_->loaded.threads, &stop, memory);
   std::unique_ptr<Frame> frame = state_->frames.Take();
   if (frame == nullptr) frame = std::make_unique<Frame>(state_->program);
   std::vector<Value> outputs(this->outputs().size());

@@ -7,13 +7,34 @@ import time
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _core
 from ._loading import absolute
 from ._types import ONNX_NAMES
 
 MAX_EVENTS = 1_000_000
+
+
+class Event(NamedTuple):
+    """One step of a run, as core/runtime/profile.h describes it."""
+
+    node: str
+    op: str
+    provider: str
+    inputs: list[str]
+    outputs: list[str]
+    start_ns: int
+    duration_ns: int
+    step: int
+    depth: int
+    kernel: str
+    operations: float
+    bytes: float
+
+
+def events_of(profile: _core.Profile) -> list[Event]:
+    return [Event(*fields) for fields in profile.events()]
 
 
 class Profiler:
@@ -27,17 +48,16 @@ class Profiler:
         self._write = weakref.finalize(self, _write, stem, self._events)
 
     @contextmanager
-    def span(self, name: str) -> Iterator[list["_core.Event"]]:
-        """Times its block, together with the steps that the core appends to the list."""
-        steps: list[_core.Event] = []
+    def span(self, name: str) -> Iterator[_core.Profile]:
+        """Times its block, together with the steps that the core adds to the profile."""
+        profile = _core.Profile()
         start = time.monotonic_ns()
-        yield steps
+        yield profile
         duration = time.monotonic_ns() - start
-        for node, op, provider, inputs, outputs, *times in steps:
-            shapes = {"input_type_shape": _shapes(inputs), "output_type_shape": _shapes(outputs)}
-            self._add(
-                "Node", f"{node}_kernel_time", times[0], times[1], {"op_name": op, "provider": provider, **shapes}
-            )
+        for event in events_of(profile):
+            args = {"op_name": event.op, "provider": event.provider}
+            shapes = {"input_type_shape": _shapes(event.inputs), "output_type_shape": _shapes(event.outputs)}
+            self._add("Node", f"{event.node}_kernel_time", event.start_ns, event.duration_ns, args | shapes)
         self._add("Session", name, start, duration, {})
 
     def end(self) -> str:

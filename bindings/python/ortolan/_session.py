@@ -148,8 +148,8 @@ class InferenceSession(SessionBase):
         grow = self._grows_caches and bound is None
         if (profiler := self._run_profiler) is None:
             return self._sess.run(names, feed, stop, None, grow, bound)
-        with profiler.span("model_run") as steps:
-            return self._sess.run(names, feed, stop, steps, grow, bound)
+        with profiler.span("model_run") as profile:
+            return self._sess.run(names, feed, stop, profile, grow, bound)
 
     def __job(self, names: Names, feed: Feed, options: RunOptions | None) -> "Job":
         from ._background import Job

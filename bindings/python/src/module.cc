@@ -1,7 +1,9 @@
 #include "arrays.h"
+#include "descriptions.h"
 #include "dlpack.h"
 #include "loading.h"
 #include "ops/common/registry.h"
+#include "profiling.h"
 #include "session.h"
 #include "text.h"
 
@@ -51,8 +53,10 @@ void Bind(nb::module_& module) {
       .def_prop_rw(
           "set", [](const StopFlag& flag) { return flag.set.load(); },
           [](StopFlag& flag, bool set) { flag.set = set; });
+  BindProfiling(module);
   BindSession(module);
   module.def("describe_graph", Describe);
+  module.def("describe_model", DescribeModel);
   module.def("export_model", Export);
   module.def("available_providers", ListProviders);
   module.def("operator_names", ListOperators);

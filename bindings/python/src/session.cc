@@ -1,5 +1,6 @@
 #include "session.h"
 
+#include "descriptions.h"
 #include "loading.h"
 #include "reuse.h"
 #include "text.h"
@@ -57,21 +58,8 @@ SmallVector<size_t> WantedOutputs(const Session& session, nb::handle names) {
   return wanted;
 }
 
-nb::list ToStrs(const std::vector<std::string>& texts) {
-  nb::list list;
-  for (const std::string& text : texts) list.append(ToStr(text));
-  return list;
-}
-
-void AppendEvents(const Profile& profile, nb::list events) {
-  for (const Profile::Event& event : profile.events) {
-    events.append(nb::make_tuple(ToStr(event.node), ToStr(event.op), ToStr(event.provider), ToStrs(event.inputs),
-                                 ToStrs(event.outputs), event.start_ns, event.duration_ns));
-  }
-}
-
-nb::list Run(const Handle& handle, nb::handle names, nb::handle feed, const StopFlag* flag, nb::handle events,
-             bool grow, nb::handle bound) {
+nb::list Run(const Handle& handle, nb::handle names, nb::handle feed, const StopFlag* flag, Profile* profile, bool grow,
+             nb::handle bound) {
   Crossing crossing(flag);
   const std::shared_ptr<const Session> session = handle.Get();
   const SmallVector<size_t> wanted = WantedOutputs(*session, names);
@@ -79,12 +67,9 @@ nb::list Run(const Handle& handle, nb::handle names, nb::handle feed, const Stop
   std::vector<Value> values = BorrowInputs(*session, feed, grow, lenders);
   const Targets targets(*session, bound, values, lenders);
   const CacheOutputs caches = CacheOutputsFor(values);
-  Profile profile;
-  Profile* const profile_if_wanted = events.is_none() ? nullptr : &profile;
 
-  crossing.InCore([&](StopToken& stop) { values = session->Run(std::move(values), stop, profile_if_wanted, caches); });
+  crossing.InCore([&](StopToken& stop) { values = session->Run(std::move(values), stop, profile, caches); });
 
-  if (profile_if_wanted != nullptr) AppendEvents(profile, nb::cast<nb::list>(events));
   nb::list results;
   const size_t count = wanted.empty() ? values.size() : wanted.size();
   for (size_t i = 0; i < count; ++i) {
@@ -92,41 +77,6 @@ nb::list Run(const Handle& handle, nb::handle names, nb::handle feed, const Stop
     results.append(targets.Result(output, values[output]));
   }
   return results;
-}
-
-nb::list DescribePorts(const std::vector<Port>& ports) {
-  nb::list list;
-  for (const Port& port : ports) {
-    const DeclaredType& type = port.type.kind == DeclaredType::kOptional ? *port.type.inner : port.type;
-    nb::list shape;
-    for (const DeclaredType::Axis& axis : type.shape.value_or(std::vector<DeclaredType::Axis>())) {
-      shape.append(axis.size ? nb::int_(*axis.size) : axis.name.empty() ? nb::object(nb::none()) : ToStr(axis.name));
-    }
-    list.append(nb::make_tuple(ToStr(port.name), ToStr(Format("{}", port.type)), shape, bool{port.initial}));
-  }
-  return list;
-}
-
-nb::dict DescribeMetadata(const Metadata& metadata) {
-  nb::dict properties;
-  for (const auto& [key, value] : metadata.properties) properties[ToStr(key)] = ToStr(value);
-  nb::dict fields;
-  fields["custom_metadata_map"] = properties;
-  fields["description"] = ToStr(metadata.description);
-  fields["domain"] = ToStr(metadata.domain);
-  fields["graph_description"] = ToStr(metadata.graph_description);
-  fields["graph_name"] = ToStr(metadata.graph_name);
-  fields["producer_name"] = ToStr(metadata.producer_name);
-  fields["version"] = metadata.model_version;
-  return fields;
-}
-
-nb::list DescribeFiles(const std::vector<File::Stamp>& files) {
-  nb::list list;
-  for (const File::Stamp& file : files) {
-    list.append(nb::make_tuple(nb::bytes(file.path.data(), file.path.size()), file.size, file.modified_ns));
-  }
-  return list;
 }
 
 int Traverse(PyObject* self, visitproc visit, void* arg) {

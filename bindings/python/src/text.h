@@ -6,6 +6,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/error.h"
 
@@ -21,6 +22,12 @@ inline nb::object Checked(PyObject* result) {
 
 inline nb::object ToStr(std::string_view text) {
   return Checked(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "surrogateescape"));
+}
+
+inline nb::list ToStrs(const std::vector<std::string>& texts) {
+  nb::list list;
+  for (const std::string& text : texts) list.append(ToStr(text));
+  return list;
 }
 
 // Takes a str or bytes.

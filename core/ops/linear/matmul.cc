@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "kernels/operations.h"
 #include "ops/common/tensors.h"
 
 namespace ortolan {
@@ -94,6 +95,7 @@ void MultiplyMatrices(const Context& context, const Tensor& a, const Tensor& b, 
     }
   }
   if (c.type() == DataType::kFloat32) return MultiplyFloats(context, AsStack(a, c), AsStack(b, c), c);
+  context.Note("plain loops", Operations(c.size(), a.dim(-1)));
   Dispatch<double, int32_t, int64_t, uint64_t>(
       c.type(), [&]<class T> { MultiplyPlainly<T>(context, AsStack(a, c), AsStack(Dense(context, b), c), c); });
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/integer_product_kernels.h"
+#include "kernels/operations.h"
 #include "ops/common/tensors.h"
 #include "ops/math/combine.h"
 
@@ -32,6 +33,7 @@ void MultiplyIntegers(const Context& context, const Tensor& a, const Tensor& a_z
                       const Tensor& b_zero, Tensor c) {
   const int64_t depth = a.dim(-1), columns = c.dim(-1);
   if (c.size() == 0 || depth == 0) return Zero(context, c);
+  context.Note("integer GEMM", Operations(c.size(), depth));
   Tensor centred = Tensor(DataType::kInt16, {a.size() + 1}, context.memory()).Sliced(0, 0, a.size()).ViewAs(a.shape());
   CombineInto(context, Arithmetic::kSubtract, a, a_zero, centred);
   const Tensor zeros_by_column =

@@ -2,6 +2,7 @@
 
 #include "base/cpu.h"
 #include "kernels/index_range.h"
+#include "kernels/operations.h"
 #include "ops/common/family.h"
 #include "ops/nn/images.h"
 #include "ops/recurrent/cell.h"
@@ -136,6 +137,7 @@ struct Recurrent {
       for (int64_t way = 0; way < directions; ++way) body(context, way, {0, run.batch});
       return;
     }
+    context.Note("sequences side by side", Operations(run.steps, run.batch, directions, weights));
     const double cycles =
         static_cast<double>(run.steps * run.batch / parts) * (200 + static_cast<double>(weights) / 16);
     context.ParallelFor(lanes, cycles, [&](Chunk chunk) {

@@ -30,9 +30,9 @@ void CpuProvider::Prepare(Graph& graph, Sweeper& sweeper) const {
       {"ortolan:Linear", PackLinear}, {"Conv", PackConv}, {"RNN", PackRecurrentWeights}, {"GRU", PackRecurrentWeights},
       {"LSTM", PackRecurrentWeights},
   };
-  static constexpr Rule kChaining[] = {{kPackedConv, ChainConvs}};
+  static constexpr Rule kChaining[] = {{kPackedConv, ChainConvs, "chain of convolutions"}};
   UnfoldShallowOutputs(graph, *this, sweeper.context());
-  MergeProjections(graph);
+  MergeProjections(graph, sweeper.log());
   PackQuantized(graph, sweeper, *this);
   if (precision_ == Precision::kBfloat16) AttendInBfloat16(graph, *this);
   sweeper.Sweep(graph, kPacking, this);

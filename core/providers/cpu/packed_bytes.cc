@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "kernels/operations.h"
 #include "ops/common/tensors.h"
 #include "ops/linear/matmul.h"
 
@@ -89,6 +90,8 @@ void PackedBytes::Run(Call& call) const {
   epilogue.bias = DataOrNull<float>(layer_.tail.bias);
   epilogue.activation = layer_.tail.activation;
   epilogue.residual = to.residual ? to.residual.raw() : nullptr;
+  call.context().Note(layer_.filter->depthwise() ? "int8 depthwise" : "int8 GEMM",
+                      Operations(to.output.size() / columns(), ElementCount(layer_.weights_shape)));
   ConvolveBytes(call.context(), {BytesOf(x), images, grid}, window, *layer_.filter, to.output.raw(), epilogue);
 }
 

@@ -38,6 +38,7 @@ class PackedBytes final : public QuantizedOperation {
   int64_t columns() const override { return layer_.filter->outputs(); }
   int64_t spatial_axes() const override { return std::ssize(layer_.weights_shape) - 2; }
   const Tail& tail() const override { return layer_.tail; }
+  int64_t WeightBytes() const override { return ElementCount(layer_.weights_shape); }
   std::shared_ptr<const Operation> WithTail(Tail tail) const override;
 
   void Infer(Shapes& io) const override;

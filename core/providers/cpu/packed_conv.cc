@@ -1,6 +1,7 @@
 #include "providers/cpu/packed_conv.h"
 
 #include "kernels/convolution.h"
+#include "kernels/convolution_method.h"
 #include "ops/common/tensors.h"
 #include "ops/nn/conv.h"
 #include "passes/pattern.h"
@@ -30,6 +31,12 @@ class PackedConv final : public TailedOperation {
   DataType type() const { return type_; }
   const std::vector<Layer>& layers() const { return layers_; }
   const Tail& tail() const override { return layers_.back().tail; }
+
+  int64_t WeightBytes() const override {
+    int64_t bytes = 0;
+    for (const Layer& layer : layers_) bytes += layer.filter.method().WeightBytes();
+    return bytes;
+  }
 
   std::shared_ptr<const Operation> WithActivation(const Activation& activation) const override {
     std::vector<Layer> layers = layers_;

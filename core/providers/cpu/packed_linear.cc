@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "kernels/panels.h"
 #include "ops/common/tensors.h"
 #include "ops/linear/matmul.h"
 #include "providers/cpu/cpu_provider.h"
@@ -18,6 +19,7 @@ class PackedLinear final : public TailedOperation {
       : type_(type), weights_(std::move(weights)), tail_(std::move(tail)) {}
 
   const Tail& tail() const override { return tail_; }
+  int64_t WeightBytes() const override { return weights_.panels().bytes(); }
 
   std::shared_ptr<const Operation> WithActivation(const Activation& activation) const override {
     return Share(new PackedLinear(type_, weights_, {tail_.bias, activation}));

@@ -23,6 +23,7 @@ class PackedLowBits final : public QuantizedOperation {
 
   int64_t columns() const override { return weights_.columns(); }
   const Tail& tail() const override { return tail_; }
+  int64_t WeightBytes() const override { return weights_.bytes(); }
   std::shared_ptr<const Operation> WithTail(Tail tail) const override {
     return Share(new PackedLowBits(type_, weights_, std::move(tail)));
   }

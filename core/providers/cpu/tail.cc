@@ -6,9 +6,9 @@
 namespace ortolan {
 namespace {
 
-// The operation that makes a value, if nothing else reads it and no activation has ended its tail.
+// The operation that makes a value, if no activation has ended its tail.
 const TailedOperation* OpenTail(Wire value) {
-  const Node* node = value && IsFloat(value.type()) && value.edge()->readers == 1 ? value.edge()->producer : nullptr;
+  const Node* node = value && IsFloat(value.type()) ? value.edge()->producer : nullptr;
   const auto* tailed = node != nullptr ? dynamic_cast<const TailedOperation*>(node->operation.get()) : nullptr;
   return tailed != nullptr && tailed->tail().activation.kind == Activation::kNone ? tailed : nullptr;
 }
@@ -25,7 +25,7 @@ bool FuseActivation(Patch& patch, const Context& /*context*/) {
 bool FuseResidual(Patch& patch, const Context& /*context*/) {
   for (const size_t side : {0, 1}) {
     const Wire result = patch.In(side), residual = patch.In(1 - side);
-    if (OpenTail(result) == nullptr) continue;
+    if (OpenTail(result) == nullptr || result.edge()->readers > 1) continue;
     Node& node = *result.edge()->producer;
     const std::optional<Dims>&shape = result.info().shape, &other = residual.info().shape;
     if (node.In(1) != nullptr || (shape && other && !MayEqual(*shape, *other))) continue;
@@ -66,7 +66,8 @@ Wires InputsOf(Patch& patch, const Node& node) {
 }
 
 Rules TailRules() {
-  static constexpr Rule kRules[] = {{"Add", FuseResidual}, {"", FuseActivation}};
+  static constexpr Rule kRules[] = {{"Add", FuseResidual, "residual into layer"},
+                                    {"", FuseActivation, "activation into layer"}};
   return kRules;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "graph/call.h"
+#include "graph/packed_operation.h"
 #include "graph/patch.h"
 #include "graph/shapes.h"
 #include "kernels/gemm.h"
@@ -34,7 +35,7 @@ Destination MakeDestination(Call& call, std::span<const int64_t> order);
 bool IsFloatConstant(Wire value);
 
 // An operation of the CPU provider that ends in a Tail.
-class TailedOperation : public Operation {
+class TailedOperation : public PackedOperation {
  public:
   virtual const Tail& tail() const = 0;
   virtual std::shared_ptr<const Operation> WithActivation(const Activation& activation) const = 0;

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "runtime/arena.h"
+#include "runtime/profile.h"
+
+namespace ortolan {
+
+class ArenaWatcher final : public Allocator {
+ public:
+  ArenaWatcher(Arena& arena, std::vector<Profile::Block>& blocks) : arena_(arena), blocks_(blocks) {}
+
+  void* Allocate(size_t bytes) override;
+  void Free(void* block, size_t bytes) noexcept override;
+
+  // A block is named after the first value that lies in it. Memory from elsewhere is passed over.
+  void Name(const void* block, std::string_view value);
+
+ private:
+  Arena& arena_;
+  std::vector<Profile::Block>& blocks_;
+  std::unordered_map<const void*, size_t> in_use_;  // Places in `blocks_`.
+};
+
+}  // namespace ortolan

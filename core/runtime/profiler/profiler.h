@@ -1,0 +1,39 @@
+#pragma once
+
+// All that the rest of the core calls of the profiler, so that a build can leave this folder out.
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "graph/call.h"
+#include "passes/fusion_log.h"
+#include "runtime/profile.h"
+#include "runtime/program.h"
+
+namespace ortolan {
+
+class Arena;
+
+// Calls `run`, which is to run the step in the context that it is given, and adds the step's event.
+void RecordStep(Profile& profile, const Program::Step& step, const Context& context,
+                std::span<const Call::Input> inputs, std::span<const Call::Output> outputs,
+                FunctionRef<void(const Context&)> run);
+
+// Stands in for the arena during one run, and adds its blocks to the profile.
+Allocator& WatchArena(Profile& profile, Arena& arena);
+
+// A log that appends to `entries`.
+std::unique_ptr<FusionLog> LogFusions(std::vector<FusionLog::Entry>& entries);
+
+// The most that a context's threads can do together, in a second.
+struct MachineLimits {
+  double operations;  // Multiplications and additions in float32, on the active instruction set.
+  double bytes;       // Read from memory that no cache holds.
+};
+
+// Takes about half a second.
+MachineLimits MeasureLimits(const Context& context);
+
+}  // namespace ortolan

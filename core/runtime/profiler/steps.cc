@@ -1,0 +1,121 @@
+#include <algorithm>
+
+#include "graph/packed_operation.h"
+#include "runtime/detach.h"
+#include "runtime/profiler/arena_watcher.h"
+#include "runtime/profiler/clock.h"
+#include "runtime/profiler/profiler.h"
+
+namespace ortolan {
+namespace {
+
+template <class Operand>
+const Tensor* TensorOf(const Operand& operand) {
+  return operand.value != nullptr && operand.value->is_tensor() ? &operand.value->tensor() : nullptr;
+}
+
+template <class Operand>
+std::vector<std::string> Describe(std::span<const Operand> operands) {
+  std::vector<std::string> descriptions;
+  for (const Operand& operand : operands) descriptions.push_back(operand.value ? Format("{}", *operand.value) : "");
+  return descriptions;
+}
+
+// An element that a view repeats counts once.
+template <class Operand>
+double BytesOf(std::span<const Operand> operands) {
+  double total = 0;
+  for (const Operand& operand : operands) {
+    const Tensor* tensor = TensorOf(operand);
+    if (tensor == nullptr || tensor->size() == 0) continue;
+    auto bytes = static_cast<double>(SizeOf(tensor->type()));
+    for (int64_t axis = 0; axis < tensor->rank(); ++axis) {
+      if (tensor->stride(axis) != 0) bytes *= static_cast<double>(tensor->dim(axis));
+    }
+    total += bytes;
+  }
+  return total;
+}
+
+// What a step is handed. It must be looked at beforehand, since the step may take its inputs.
+class Traffic {
+ public:
+  explicit Traffic(std::span<const Call::Input> inputs)
+      : all_(BytesOf(inputs)), first_(BytesOf(inputs.first(std::min<size_t>(inputs.size(), 1)))) {
+    if (const Tensor* first = inputs.empty() ? nullptr : TensorOf(inputs.front())) source_ = first->buffer().data();
+  }
+
+  bool IsView(const Program::Step& step, std::span<const Call::Output> outputs) const {
+    return step.record->traits.view && std::ranges::all_of(outputs, [&](const Call::Output& output) {
+             const Tensor* tensor = TensorOf(output);
+             return output.value == nullptr || (tensor != nullptr && tensor->buffer().data() == source_);
+           });
+  }
+
+  double Bytes(const Program::Step& step, std::span<const Call::Output> outputs) const {
+    const std::string_view op = step.record->name;
+    const double written = BytesOf(outputs);
+    if (op == "Shape" || op == "Size" || op == "ortolan:Sizes") return written;
+    // Of a table, only the rows that are picked.
+    if (op.find("Gather") != std::string_view::npos) return all_ - first_ + 2 * written;
+    const auto* packed = dynamic_cast<const PackedOperation*>(step.operation.get());
+    return all_ + written + (packed != nullptr ? static_cast<double>(packed->WeightBytes()) : 0);
+  }
+
+ private:
+  double all_, first_;
+  const void* source_ = nullptr;
+};
+
+void NoteOutputs(Profile& profile, const Program::Step& step, const Context& context,
+                 std::span<const Call::Output> outputs) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const std::string& name = step.output_names[i];
+    const Tensor* tensor = TensorOf(outputs[i]);
+    if (tensor != nullptr && tensor->device() != nullptr) continue;
+    if (tensor != nullptr && profile.watcher != nullptr) {
+      profile.watcher->Name(tensor->buffer().data(), name.empty() ? step.label : name);
+    }
+    if (!profile.wants_results || profile.depth > 0 || outputs[i].value == nullptr || name.empty()) continue;
+    Value copy = *outputs[i].value;
+    Detach(context, copy);
+    profile.results.push_back({profile.events.size() - 1, name, std::move(copy)});
+  }
+}
+
+}  // namespace
+
+void RecordStep(Profile& profile, const Program::Step& step, const Context& context,
+                std::span<const Call::Input> inputs, std::span<const Call::Output> outputs,
+                FunctionRef<void(const Context&)> run) {
+  // Room is always left for the steps of the main graph, or one long Loop would hide itself and all that follows.
+  if (profile.depth > 0 && profile.events.size() >= Profile::kMaxEvents) return run(context);
+  Profile::Event event{step.label, std::string(step.record->name), std::string(step.provider), Describe(inputs)};
+  const Traffic traffic(inputs);
+  KernelNote note;
+  const Context noting = context.Noting(note);
+
+  event.depth = profile.depth++;
+  event.start_ns = Nanoseconds();
+  run(noting);
+  event.duration_ns = Nanoseconds() - event.start_ns;
+  --profile.depth;
+
+  // The steps of a body or a fallback have accounted for their own work.
+  const bool delegated = !step.bodies.empty() || (!profile.events.empty() && profile.events.back().depth > event.depth);
+  if (delegated) {
+    event.kernel = step.bodies.empty() ? "unfused, as a guard failed" : "subgraph";
+  } else if (traffic.IsView(step, outputs)) {
+    event.kernel = "view";
+  } else {
+    event.kernel = note.kernel;
+    event.operations = note.operations;
+    event.bytes = traffic.Bytes(step, outputs);
+  }
+  event.step = reinterpret_cast<uintptr_t>(&step);
+  event.outputs = Describe(outputs);
+  profile.events.push_back(std::move(event));
+  NoteOutputs(profile, step, context, outputs);
+}
+
+}  // namespace ortolan
