@@ -32,3 +32,8 @@ list(REMOVE_ITEM entries __pycache__)
 foreach(entry IN LISTS entries)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/ortolan/${entry} ${package}/${entry} SYMBOLIC)
 endforeach()
+
+# PyTorch finds the backend through the distribution's entry point, as pyproject.toml declares it.
+set(distribution ${PROJECT_BINARY_DIR}/python/ortolan-${PROJECT_VERSION}.dist-info)
+file(WRITE ${distribution}/METADATA "Metadata-Version: 2.1\nName: ortolan\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${distribution}/entry_points.txt "[torch_dynamo_backends]\nortolan = ortolan.training:backend\n")

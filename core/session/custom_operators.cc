@@ -16,7 +16,9 @@ struct Custom {
   void Run(Call& call) const {
     std::vector<Value> inputs(call.InputCount());
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (call.Has(i)) Detach(call.context(), inputs[i] = call.Take(i));
+      if (!call.Has(i)) continue;
+      inputs[i] = call.Take(i);
+      if (!implementation->TakesViews()) Detach(call.context(), inputs[i]);
     }
     std::vector<Value> outputs = implementation->Run(std::move(inputs), attributes, call.OutputCount());
     Require(outputs.size() >= call.OutputCount(), "the custom operator gave {} outputs, but the node has {}",

@@ -33,6 +33,10 @@ class CustomOperator {
   // Runs on the thread that called Session::Run. The inputs are dense and its own to keep, and one that is left out is
   // none. An exception whose type is not of the standard library reaches that caller unchanged.
   virtual std::vector<Value> Run(std::vector<Value> inputs, const Attributes& attributes, size_t outputs) const = 0;
+
+  // Whether the inputs may come as they lie instead: with any strides, shared, and only to be read. It may keep them
+  // only in a session with SessionOptions::memory.
+  virtual bool TakesViews() const { return false; }
 };
 
 struct SessionOptions {
@@ -42,6 +46,10 @@ struct SessionOptions {
   bool training = false;  // Whether elementwise nodes are fused into loops, and all ordered for a low peak of memory.
   std::optional<Severity> log_severity;  // In place of the Env's.
   std::vector<std::string> providers;    // In order of preference. The CPU's comes last in any case.
+
+  // Where set, runs take all their memory from it and none from an arena, and outputs leave as they lie: with any
+  // strides, and perhaps as views of one another, of inputs or of constants.
+  Allocator* memory = nullptr;
 
   // These fix free axes of the inputs.
   std::map<std::string, int64_t> sizes_by_name;

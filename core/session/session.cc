@@ -66,9 +66,11 @@ bool LeavesAsItLies(const Context& context, const Tensor& output, CacheOutputs c
 }  // namespace
 
 struct Session::State {
-  State(Loaded what_was_loaded, const Graph& graph) : loaded(std::move(what_was_loaded)), program(graph, true) {}
+  State(Loaded what_was_loaded, const Graph& graph, Allocator* own_memory)
+      : loaded(std::move(what_was_loaded)), memory(own_memory), program(graph, memory == nullptr) {}
 
   Loaded loaded;
+  Allocator* memory;
   Program program;
   PortIndex input_index{loaded.signature.inputs, "input"};
   PortIndex output_index{loaded.signature.outputs, "output"};
@@ -78,7 +80,7 @@ struct Session::State {
 Session::Session(std::shared_ptr<Env> env, const ModelSource& source, const SessionOptions& options, StopToken& stop)
     : env_(std::move(env)) {
   Graph graph;
-  state_ = std::make_unique<State>(Load(*env_, source, options, stop, graph), graph);
+  state_ = std::make_unique<State>(Load(*env_, source, options, stop, graph), graph, options.memory);
 }
 
 Session::~Session() = default;
@@ -103,12 +105,13 @@ std::vector<Value> Session::Run(std::vector<Value> inputs, StopToken& stop, Prof
   // The frame and the outputs may hold blocks of the arena when an exception passes, so they must go before it.
   const ArenaLoan loan(env_->arenas());
   Allocator& memory = profile != nullptr && profile->wants_blocks ? WatchArena(*profile, loan.arena()) : loan.arena();
-  const Context context(&env_->pool(), state_->loaded.threads, &stop, memory);
+  const Context context(&env_->pool(), state_->loaded.threads, &stop, state_->memory ? *state_->memory : memory);
   std::unique_ptr<Frame> frame = state_->frames.Take();
   if (frame == nullptr) frame = std::make_unique<Frame>(state_->program);
   std::vector<Value> outputs(this->outputs().size());
   frame->Run(context, profile, inputs, {}, outputs);
   state_->frames.Put(std::move(frame));
+  if (state_->memory != nullptr) return outputs;
   for (Value& output : outputs) {
     if (!output.is_tensor() || !LeavesAsItLies(context, output.tensor(), caches)) Detach(context, output);
   }

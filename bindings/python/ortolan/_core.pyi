@@ -2,6 +2,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from ._loading import Request
+from .training._plan import Plan
 
 # Name, type, shape, and whether the model has an initial value.
 Port: TypeAlias = tuple[str, str, list[int | str | None], bool]
@@ -39,6 +40,11 @@ class Session:
     def metadata(self) -> dict[str, Any]: ...
     def providers(self) -> list[str]: ...
     def files(self) -> list[Stamp]: ...
+
+class Runner:
+    def __init__(self, request: Request, plan: Plan, /) -> None: ...
+    def run(self, inputs: list[Any], state: object, /) -> list[Any]:
+        """Empties `inputs`, and hands `state` to the plan's calls."""
 
 def describe_graph(request: Request, /) -> str: ...
 def describe_model(request: Request, /) -> dict[str, Any]: ...

@@ -4,6 +4,7 @@
 #include "loading.h"
 #include "ops/common/registry.h"
 #include "profiling.h"
+#include "runner.h"
 #include "session.h"
 #include "text.h"
 
@@ -55,6 +56,7 @@ void Bind(nb::module_& module) {
           [](StopFlag& flag, bool set) { flag.set = set; });
   BindProfiling(module);
   BindSession(module);
+  BindRunner(module);
   module.def("describe_graph", Describe);
   module.def("describe_model", DescribeModel);
   module.def("export_model", Export);

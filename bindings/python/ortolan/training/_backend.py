@@ -1,0 +1,52 @@
+"""The backend of torch.compile."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import default_partition
+from torch.fx import GraphModule
+
+from ._compiled import CompiledGraph
+from ._decompositions import decompositions
+from ._registry import PASSES
+from ._support import DEFAULT_POLICY, Fallbacks
+
+_SHARED_FALLBACKS = Fallbacks(DEFAULT_POLICY)
+
+
+def compile_graph(module: GraphModule, examples: Sequence[Any], fallbacks: Fallbacks) -> Callable[..., Any]:
+    """Takes one of Dynamo's graphs."""
+    forward_outputs = 0
+
+    def partition(joint: GraphModule, inputs: Any, **options: Any) -> Any:
+        nonlocal forward_outputs
+        forward_outputs = options["num_fwd_outputs"]
+        return default_partition(joint, inputs, **options)
+
+    def forward(graph: GraphModule, _: object) -> CompiledGraph:
+        # AOTAutograd refuses retain_graph once it has marked buffers as donated. Here each run sees what it may reuse.
+        torch._guards.TracingContext.get().fw_metadata.bw_donated_idxs = []
+        return CompiledGraph(graph, "forward", forward_outputs, fallbacks)
+
+    def all_visible(kind: str) -> Callable[[GraphModule, object], CompiledGraph]:
+        return lambda graph, _: CompiledGraph(graph, kind, len(graph.graph.output_node().args[0]), fallbacks)
+
+    for rewrite in PASSES:
+        rewrite(module)
+    module.recompile()
+    compiled: Callable[..., Any] = aot_autograd(
+        fw_compiler=forward,
+        bw_compiler=all_visible("backward"),
+        inference_compiler=all_visible("inference"),
+        partition_fn=partition,
+        decompositions=decompositions(),
+        keep_inference_input_mutations=True,
+    )(module, examples)
+    return compiled
+
+
+def backend(module: GraphModule, examples: Sequence[Any], **settings: object) -> Callable[..., Any]:
+    """What `torch.compile(model, backend="ortolan")` calls. Inductor's `mode` and `options` have no effect."""
+    return compile_graph(module, examples, _SHARED_FALLBACKS)

@@ -1,0 +1,65 @@
+"""What ran where."""
+
+import copy
+from collections import Counter
+from dataclasses import dataclass, field
+
+from . import _sessions
+
+
+@dataclass
+class GraphReport:
+    """One graph that PyTorch has handed to Ortolan."""
+
+    kind: str  # "forward", "backward" or "inference".
+    source: str  # Its first line of the user's code.
+    provider: str | None = None  # None where the whole graph runs in PyTorch, for `reason`.
+    reason: str = ""
+    # How many nodes of each operator run on Ortolan, and how many in PyTorch.
+    operators: Counter[str] = field(default_factory=Counter)
+    fallbacks: Counter[str] = field(default_factory=Counter)
+    # The same for custom autograd functions.
+    python_ops: Counter[str] = field(default_factory=Counter)
+    runs: int = 0
+    runs_in_pytorch: int = 0
+
+    def __str__(self) -> str:
+        title = f"{self.kind} graph" + (f" at {self.source}" if self.source else "")
+        if self.provider is None:
+            return f"{title}: runs in PyTorch, since {self.reason}"
+        lines = [f"{title}: {self.operators.total()} operators on {self.provider}"]
+        for heading, counts in (("in PyTorch", self.fallbacks), ("PythonOp", self.python_ops)):
+            lines += [f"  {heading}: {name} x{count}" for name, count in sorted(counts.items())]
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class Report:
+    graphs: list[GraphReport]
+    sessions: int  # How many are loaded now.
+
+    @property
+    def fallbacks(self) -> list[str]:
+        """The operators that were handed back to PyTorch."""
+        return sorted({name for graph in self.graphs for name in graph.fallbacks})
+
+    @property
+    def python_ops(self) -> list[str]:
+        return sorted({name for graph in self.graphs for name in graph.python_ops})
+
+    def __str__(self) -> str:
+        lines = [
+            f"{graph}\n  runs: {graph.runs} on Ortolan, {graph.runs_in_pytorch} in PyTorch" for graph in self.graphs
+        ]
+        return "\n".join(lines) or "Ortolan has compiled nothing"
+
+
+GRAPHS: list[GraphReport] = []
+
+
+def report(*, clear: bool = False) -> Report:
+    """Says what ran where, for each graph compiled so far. After `clear`, later reports leave these graphs out."""
+    result = Report(copy.deepcopy(GRAPHS), _sessions.count())
+    if clear:
+        GRAPHS.clear()
+    return result
