@@ -32,6 +32,9 @@ int64_t CacheSize(int level);
 void* MapPages(size_t bytes);
 void UnmapPages(void* pages, size_t bytes);
 
+// Whether MapPages gives pages of 2 MiB, of which UnmapPages can take back each 4 KiB.
+bool HasHugePages();
+
 // Starts a thread that receives no signals, since those are the host's to handle.
 std::thread StartThread(void (*body)(void*), void* argument);
 

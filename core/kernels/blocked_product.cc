@@ -32,6 +32,12 @@ class DepthBlocks {
   int64_t depth_, run_, step_;
 };
 
+// Sharing by rows makes every thread read all of `b`. Sharing by columns makes each read all of `a`, and leaves `c` in
+// the wrong caches for a next step that goes by rows.
+bool IsSharedByRows(int64_t rows, double depth, double columns) {
+  return depth * columns <= static_cast<double>(rows) * (depth + columns);
+}
+
 // The results that one thread computes at a time.
 struct Task {
   int64_t product;
@@ -52,10 +58,8 @@ class Tasks {
     row_blocks_ = CeilDivide(tiles_, std::clamp<int64_t>(quarter / (depth_step * kTileRows + 1), 1, kMostTiles));
     column_blocks_ = CeilDivide(panels_, std::max<int64_t>(1, quarter / (most_rows() * problem.b.Layout().width())));
 
-    // Sharing by rows makes every thread read all of `b`. Sharing by columns makes each read all of `a`, and leaves `c`
-    // in the wrong caches for a next step that goes by rows.
     const auto depth = static_cast<double>(problem.depth), columns = static_cast<double>(problem.b.Layout().columns());
-    by_rows_ = depth * columns <= static_cast<double>(rows_) * (depth + columns);
+    by_rows_ = IsSharedByRows(rows_, depth, columns);
     if (threads <= 1) return;
 
     // Small tasks even out the threads, but a `b` that streams by rows needs long pieces of them.
@@ -148,10 +152,11 @@ int64_t CachedDepth(const PanelLayout& layout) {
   return std::max(kLeastBlockDepth, CoreCaches().level2 / 5 / (layout.width() * kFloatBytes));
 }
 
-// What a thread reads first of a matrix whose columns the threads share.
-Upcoming FirstBlock(const Panels& panels, int threads, int thread) {
+// What a thread reads first of the right-hand side for so many rows.
+Upcoming FirstBlock(const Panels& panels, int64_t rows, int threads, int thread) {
   const PanelLayout& layout = panels.layout();
-  const IndexRange share = PartOf(layout.panels(), threads, thread);
+  const bool by_rows = IsSharedByRows(rows, static_cast<double>(panels.depth()), static_cast<double>(layout.columns()));
+  const IndexRange share = by_rows ? IndexRange{0, 1} : PartOf(layout.panels(), threads, thread);
   if (layout.columns() == 0 || share.size() == 0) return {};
   return panels.Rows(0, share.begin, {0, std::min(panels.depth(), CachedDepth(layout))});
 }
@@ -223,7 +228,7 @@ void Multiply(const Context& context, const BlockedProduct& problem) {
         afterwards = problem.b.Peek(next.product, next.panels.begin, blocks.From(0));
       }
       if (index + 1 == own_end && problem.next != nullptr)
-        afterwards = FirstBlock(*problem.next, threads, chunk.thread);
+        afterwards = FirstBlock(*problem.next, problem.rows, threads, chunk.thread);
       Run(context, problem, blocks, task, afterwards, workspace);
     }
   });

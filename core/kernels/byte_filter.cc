@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/dot_product.h"
+#include "base/lasting_heap.h"
 #include "kernels/window_geometry.h"
 
 namespace ortolan {
@@ -16,7 +17,7 @@ ByteFilter::ByteFilter(const Context& context, const ByteWeights& weights, const
       depthwise_(weights.groups > 1 && weights.inputs == 1 && weights.outputs == 1),
       run_taps_(weights.groups == 1 && window.axes[2].dilation == 1 ? window.axes[2].kernel : 1),
       run_inputs_(run_taps_ * weights.inputs),
-      words_(Context(),
+      words_(Outliving(context),
              CheckedMultiply(ColumnWords(), depthwise_ ? RoundUp(outputs_, kernels_->lanes)
                                                        : weights.groups * RoundUp(weights.outputs, kernels_->lanes))),
       shifts_(outputs_),

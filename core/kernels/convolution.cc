@@ -29,11 +29,13 @@ double OperationsOf(const ConvolutionStep& step, int64_t batch) {
   return Operations(batch, Volume(step.window, &WindowAxis::output), step.filter->size());
 }
 
+const Panels* PackedFilter::panels() const { return method_->panels(); }
+
 void Convolve(const Context& context, const float* x, int64_t batch, const Window& window, const PackedFilter& filter,
-              float* y, const Epilogue& epilogue) {
+              float* y, const Epilogue& epilogue, const Panels* next) {
   if (batch == 0 || Volume(window, &WindowAxis::output) == 0) return;
   context.Note(filter.method().Name(), OperationsOf({window, &filter}, batch));
-  filter.method().Run(context, {x, batch, Tamed(window), y, epilogue});
+  filter.method().Run(context, {x, batch, Tamed(window), y, epilogue, next});
 }
 
 }  // namespace ortolan

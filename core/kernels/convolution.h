@@ -28,20 +28,24 @@ class PackedFilter {
   int64_t output_channels() const { return output_channels_; }
   int64_t size() const { return size_; }  // Of the weights that it was given.
   const ConvolutionMethod& method() const { return *method_; }
+  // Null unless they are worth fetching ahead.
+  const Panels* panels() const;
 
  private:
   int64_t input_channels_, output_channels_, size_;
   std::shared_ptr<const ConvolutionMethod> method_;
 };
 
-// Images are dense and channels-last: [batch, depth, height, width, channels]. `y` must not overlap `x`.
+// Images are dense and channels-last: [batch, depth, height, width, channels]. `y` must not overlap `x`. As it
+// ends, it starts to fetch the weights `next`.
 void Convolve(const Context& context, const float* x, int64_t batch, const Window& window, const PackedFilter& filter,
-              float* y, const Epilogue& epilogue = {});
+              float* y, const Epilogue& epilogue = {}, const Panels* next = nullptr);
 
 struct ConvolutionStep {
   Window window;
   const PackedFilter* filter;
   Epilogue epilogue;
+  const Panels* next = nullptr;
 };
 
 // Gives the very result of convolving `x` with each step in turn, of which there is at least one. Images in between

@@ -173,7 +173,7 @@ void ConvolveChain(const Context& context, const float* x, int64_t batch, Steps 
       stage.Run(context, x, output);
       for (const ConvolutionStep& step : steps.first(stage.steps())) context.Note(kernel, OperationsOf(step, batch));
     } else {
-      Convolve(context, x, batch, steps[0].window, *steps[0].filter, output, steps[0].epilogue);
+      Convolve(context, x, batch, steps[0].window, *steps[0].filter, output, steps[0].epilogue, steps[0].next);
     }
     steps = steps.subspan(std::max<size_t>(1, stage.steps()));
     x = output;

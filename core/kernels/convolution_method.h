@@ -25,6 +25,7 @@ struct ConvolutionProblem {
   Window window;  // Tamed.
   float* y;
   const Epilogue& epilogue;
+  const Panels* next = nullptr;  // Weights that are likely to be read soon.
 };
 
 // An algorithm, with weights in the form that it needs.
@@ -40,6 +41,9 @@ class ConvolutionMethod {
   // For the profiler.
   virtual const char* Name() const = 0;
   virtual int64_t WeightBytes() const = 0;
+
+  // Its weights, if they are many enough to be worth fetching ahead.
+  virtual const Panels* panels() const { return nullptr; }
 
   // Whether any part of an image gives the same bits alone as it does in the whole.
   virtual bool WorksInStrips() const { return true; }

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/lasting_heap.h"
 #include "kernels/blocked_product.h"
 #include "kernels/convolution_method.h"
 #include "kernels/window_geometry.h"
@@ -128,7 +129,8 @@ class Direct final : public ConvolutionMethod {
   Direct(const Context& context, const Filter& filter, Isa isa, Storage storage)
       : inputs_(filter.inputs),
         tap_rows_(storage == Storage::kBfloat16Pairs ? RoundUp(inputs_, 2) : inputs_),
-        panels_(filter.groups, CheckedMultiply(filter.taps, tap_rows_), filter.outputs, isa, storage) {
+        panels_(filter.groups, CheckedMultiply(filter.taps, tap_rows_), filter.outputs, isa, storage,
+                Outliving(context)) {
     if (storage == Storage::kFloat32) {
       PackFloats(context, filter, tap_rows_, panels_);
       return;
@@ -151,20 +153,23 @@ class Direct final : public ConvolutionMethod {
     const int64_t pixels = problem.batch * Volume(problem.window, &WindowAxis::input);
     const MatrixView x = {problem.x, pixels * groups, inputs_, inputs_};
     if (groups == 1 && IsPointwise(problem.window)) {
-      return Multiply(context, x, panels_, problem.y, outputs, problem.epilogue);
+      return Multiply(context, x, panels_, problem.y, outputs, problem.epilogue, problem.next);
     }
     const PairedMatrix pairs(context, x, panels_.layout().isa());
-    RunOn(context, {pairs.view().data, problem.batch, problem.window, problem.y, problem.epilogue}, tap_rows_ / 2);
+    RunOn(context, {pairs.view().data, problem.batch, problem.window, problem.y, problem.epilogue, problem.next},
+          tap_rows_ / 2);
   }
+
+  const Panels* panels() const override { return &panels_; }
 
  private:
   void RunOn(const Context& context, const ConvolutionProblem& problem, int64_t inputs) const {
     const int64_t groups = panels_.matrices(), outputs = panels_.layout().columns();
     const int64_t pixels = problem.batch * Volume(problem.window, &WindowAxis::output);
-    Multiply(context,
-             {groups, pixels, panels_.depth(), WindowRows(problem, groups, inputs), PackedOperand(panels_, pixels),
-              problem.y, groups * outputs,
-              [&](int64_t group) { return ResultOffsets{group * outputs, group * outputs}; }, problem.epilogue});
+    Multiply(context, {groups, pixels, panels_.depth(), WindowRows(problem, groups, inputs),
+                       PackedOperand(panels_, pixels), problem.y, groups * outputs,
+                       [&](int64_t group) { return ResultOffsets{group * outputs, group * outputs}; }, problem.epilogue,
+                       problem.next});
   }
 
   int64_t inputs_, tap_rows_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/integer.h"
+#include "base/lasting_heap.h"
 #include "kernels/blocked_product.h"
 #include "kernels/half_kernels.h"
 #include "kernels/operations.h"
@@ -233,14 +234,14 @@ bool RepaysPackingOnce(const MatrixView& a, const MatrixView& b) {
 }  // namespace
 
 PackedMatrix::PackedMatrix(const Context& context, const MatrixView& b, Isa isa, Storage storage) {
-  const auto panels = std::make_shared<Panels>(1, b.rows, b.columns, isa, storage);
+  const auto panels = std::make_shared<Panels>(1, b.rows, b.columns, isa, storage, Outliving(context));
   Pack(context, b, *panels);
   panels_ = panels;
 }
 
 PackedMatrix::PackedMatrix(const Context& context, const uint16_t* halves, int64_t rows, int64_t columns, Isa isa,
                            Storage storage)
-    : panels_(std::make_shared<Panels>(1, rows, columns, isa, storage)) {
+    : panels_(std::make_shared<Panels>(1, rows, columns, isa, storage, Outliving(context))) {
   const PanelLayout& layout = panels_->layout();
   ForEachBlock(context, layout, 1, rows, kPackingRows, [&](int64_t /*matrix*/, int64_t panel, IndexRange block) {
     const IndexRange own = layout.Columns(panel);
@@ -270,7 +271,7 @@ void Multiply(const Context& context, const MatrixView& a, const Panels& b, floa
 }
 
 void Gemm(const Context& context, const MatrixView& a, const PackedMatrix& b, float* c, int64_t c_stride,
-          const Epilogue& epilogue, const PackedMatrix* next) {
+          const Epilogue& epilogue, const Panels* next) {
   const Panels& panels = b.panels();
   const bool tiny = !panels.widened() && !panels.paired() && IsTiny(a, b.columns());
   context.Note(tiny ? "tiny GEMM" : KernelFor(panels.storage()),
@@ -279,7 +280,7 @@ void Gemm(const Context& context, const MatrixView& a, const PackedMatrix& b, fl
     const auto packed = [&](int64_t panel, IndexRange /*columns*/) { return panels.From(0, panel, 0); };
     return MultiplyTiny(a, panels.layout(), packed, c, c_stride, epilogue);
   }
-  Multiply(context, a, panels, c, c_stride, epilogue, next != nullptr ? &next->panels() : nullptr);
+  Multiply(context, a, panels, c, c_stride, epilogue, next);
 }
 
 void Gemm(const Context& context, const MatrixView& a, const MatrixView& b, float* c, int64_t c_stride,

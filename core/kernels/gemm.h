@@ -48,7 +48,7 @@ class PackedMatrix {
 // c = epilogue(a b), where the rows of c are `c_stride` apart. Any size may be 0. If the caller knows the `next`
 // matrix that it will multiply by, the start of that is fetched while this product ends.
 void Gemm(const Context& context, const MatrixView& a, const PackedMatrix& b, float* c, int64_t c_stride,
-          const Epilogue& epilogue = {}, const PackedMatrix* next = nullptr);
+          const Epilogue& epilogue = {}, const Panels* next = nullptr);
 
 // Where each product of a batch finds its operands, in elements from `a.data`, `b.data` and `c`.
 struct BatchOffsets {

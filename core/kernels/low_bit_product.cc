@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/dot_product.h"
+#include "base/lasting_heap.h"
 #include "kernels/operations.h"
 
 namespace ortolan {
@@ -66,7 +67,7 @@ LowBitMatrix::LowBitMatrix(const Context& context, const BlockCodes& matrix, Inp
   const int64_t parameter_words = (layout_.has_zeros ? 2 : 1) * PanelWidth() / (layout_.narrow ? 2 : 1);
   const int64_t panels = CeilDivide(columns_, PanelWidth());
   panel_words_ = layout_.blocks * (layout_.block * layout_.bits / 32 * PanelWidth() + parameter_words);
-  words_ = std::make_shared<Scratch<uint32_t>>(Context(), panels * panel_words_);
+  words_ = std::make_shared<Scratch<uint32_t>>(Outliving(context), panels * panel_words_);
   context.ParallelFor(panels, 4.0 * static_cast<double>(panel_words_), [&](Chunk chunk) {
     for (int64_t panel = chunk.begin; panel < chunk.end; ++panel) PackPanel(matrix, panel);
   });

@@ -38,7 +38,7 @@ class PanelLayout {
 // Right-hand sides of one size, as [matrix, panel, row, column] with no padding but a vector at the very end.
 class Panels {
  public:
-  // Leaves the matrices uninitialised. Those that outlive a call take their memory from a default context.
+  // Leaves the matrices uninitialised.
   Panels(int64_t matrices, int64_t depth, int64_t columns, Isa isa, Storage storage = Storage::kFloat32,
          const Context& context = {});
 

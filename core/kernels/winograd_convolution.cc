@@ -2,6 +2,7 @@
 #include <atomic>
 #include <optional>
 
+#include "base/lasting_heap.h"
 #include "kernels/convolution_method.h"
 #include "kernels/panels.h"
 #include "kernels/window_geometry.h"
@@ -146,8 +147,9 @@ class Pass {
 
 class Winograd final : public ConvolutionMethod {
  public:
-  Winograd(const WinogradTransforms& transforms, const Filter& filter, Isa isa)
-      : transforms_(transforms), panels_(Points(transforms), filter.inputs, filter.outputs, isa) {}
+  Winograd(const Context& context, const WinogradTransforms& transforms, const Filter& filter, Isa isa)
+      : transforms_(transforms),
+        panels_(Points(transforms), filter.inputs, filter.outputs, isa, Storage::kFloat32, Outliving(context)) {}
 
   // Returns whether the weights are finite.
   bool Pack(const Context& context, const Filter& filter) {
@@ -181,7 +183,7 @@ class Winograd final : public ConvolutionMethod {
         std::copy_n(given.y + chunk.begin, chunk.size(), residual->data() + chunk.begin);
       });
     }
-    const ConvolutionProblem problem = {given.x, given.batch, given.window, given.y, epilogue};
+    const ConvolutionProblem problem = {given.x, given.batch, given.window, given.y, epilogue, given.next};
     if (Pass(transforms_, panels_, problem).Run(context)) return;
 
     const Scratch<float> weights(context, outputs * inputs * kTaps);
@@ -189,6 +191,7 @@ class Winograd final : public ConvolutionMethod {
     PackDirect(context, {weights.data(), 1, outputs, inputs, kTaps}, panels_.layout().isa())->Run(context, problem);
   }
 
+  const Panels* panels() const override { return &panels_; }
   bool WorksInStrips() const override { return false; }
   const char* Name() const override { return transforms_.tile == 2 ? "Winograd F(2, 3)" : "Winograd F(4, 3)"; }
   int64_t WeightBytes() const override { return panels_.bytes(); }
@@ -269,7 +272,7 @@ std::unique_ptr<ConvolutionMethod> PackWinograd(const Context& context, const Fi
   }
   const WinogradTransforms* transforms = Choose(filter, window, isa, precision);
   if (transforms == nullptr) return nullptr;
-  auto method = std::make_unique<Winograd>(*transforms, filter, isa);
+  auto method = std::make_unique<Winograd>(context, *transforms, filter, isa);
   if (!method->Pack(context, filter)) return nullptr;
   return method;
 }

@@ -128,7 +128,7 @@ Tensor Decode(const Context& context, TensorProto& proto, ExternalData& external
     if (const auto mapped = extent->file->Map(extent->offset, needed))
       return Tensor::Borrow(type, shape, mapped.get(), mapped);
   }
-  Tensor tensor(type, shape);
+  Tensor tensor(type, shape, context.memory());
   const std::span bytes(tensor.raw(), needed);
   if (extent) {
     Fetch(context, *extent, bytes);

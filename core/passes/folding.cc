@@ -35,7 +35,8 @@ std::optional<std::vector<Value>> Evaluate(const Node& node, const Context& cont
     if (node.inputs[i] != nullptr) inputs[i].value = &(arguments[i] = node.inputs[i]->constant);
   }
   std::vector<Call::Output> outputs;
-  for (size_t i = 0; i < results.size(); ++i) outputs.push_back({node.Wants(i) ? &results[i] : nullptr, &Heap()});
+  for (size_t i = 0; i < results.size(); ++i)
+    outputs.push_back({node.Wants(i) ? &results[i] : nullptr, &context.memory()});
   const std::vector<ValueInfo> no_promises(outputs.size());
   ConstantSite site;
   try {

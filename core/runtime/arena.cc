@@ -99,10 +99,10 @@ void Arena::Settle() noexcept {
 }
 
 void Arena::Resize(size_t capacity) noexcept {
-  if (memory_ != nullptr) Heap().Free(std::exchange(memory_, nullptr), std::exchange(capacity_, 0));
+  if (memory_ != nullptr) LastingHeap().Free(std::exchange(memory_, nullptr), std::exchange(capacity_, 0));
   if (capacity == 0) return;
   try {
-    memory_ = static_cast<std::byte*>(Heap().Allocate(capacity));
+    memory_ = static_cast<std::byte*>(LastingHeap().Allocate(capacity));
     capacity_ = capacity;
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): blocks then come from the heap, one by one.
   }

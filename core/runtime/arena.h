@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/allocator.h"
+#include "base/lasting_heap.h"
 
 namespace ortolan {
 
@@ -15,14 +16,7 @@ namespace ortolan {
 // still in the cache. A block whose place lies past the end comes from the heap instead, and Settle makes room.
 class Arena final : public Allocator {
  public:
-// AddressSanitizer sees an overrun only where each block comes from the heap.
-#if defined(__SANITIZE_ADDRESS__)
-  static constexpr bool kKeepsNothing = true;
-#elif defined(__has_feature)
-  static constexpr bool kKeepsNothing = __has_feature(address_sanitizer);
-#else
-  static constexpr bool kKeepsNothing = false;
-#endif
+  static constexpr bool kKeepsNothing = kAddressSanitizer;
 
   Arena() = default;
   Arena(const Arena&) = delete;

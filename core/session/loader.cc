@@ -5,6 +5,7 @@
 
 #include "base/cpu.h"
 #include "base/error.h"
+#include "base/lasting_heap.h"
 #include "base/os.h"
 #include "passes/gradients.h"
 #include "passes/memory_order.h"
@@ -103,7 +104,7 @@ Loaded Load(Env& env, const ModelSource& source, const SessionOptions& options, 
   Loaded loaded;
   loaded.threads = std::min(options.threads > 0 ? options.threads : os::UsableCores(), ThreadPool::kMaxThreads);
   loaded.providers = ChooseProviders(options, logger);
-  const Context context(&env.pool(), loaded.threads, &stop, Heap());
+  const Context context(&env.pool(), loaded.threads, &stop, LastingHeap());
   try {
     try {
       Signature& signature = loaded.signature = ReadModel(source, graph, context);

@@ -112,4 +112,9 @@ std::optional<uint64_t> MemoryLeft(const std::string& root) {
   return left;
 }
 
+bool GrantsHugePages(const std::string& root) {
+  const std::string modes = ReadText(root + "/sys/kernel/mm/transparent_hugepage/enabled");
+  return modes.find("[always]") != std::string::npos || modes.find("[madvise]") != std::string::npos;
+}
+
 }  // namespace ortolan::os

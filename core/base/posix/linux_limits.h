@@ -1,6 +1,6 @@
 #pragma once
 
-// Limits that Linux states in /proc and in cgroups v1 and v2. `root` is "" but in tests.
+// Limits that Linux states in /proc, in /sys and in cgroups v1 and v2. `root` is "" but in tests.
 
 #include <cstdint>
 #include <optional>
@@ -13,5 +13,8 @@ std::optional<int> CoresByQuota(const std::string& root);
 
 // The least that the machine or any of those cgroups can still supply, counting caches that it would drop.
 std::optional<uint64_t> MemoryLeft(const std::string& root);
+
+// Whether memory that asks for transparent huge pages gets them.
+bool GrantsHugePages(const std::string& root);
 
 }  // namespace ortolan::os

@@ -99,6 +99,8 @@ void* MapPages(size_t bytes) {
 
 void UnmapPages(void* pages, size_t bytes) { munmap(pages, bytes); }
 
+bool HasHugePages() { return sysconf(_SC_PAGESIZE) == 4096 && GrantsHugePages(""); }
+
 std::thread StartThread(void (*body)(void*), void* argument) {
   const SignalsBlocked inherited_by_the_thread;
   return std::thread(body, argument);

@@ -20,13 +20,18 @@ struct Lookahead {
   int64_t step;
   int64_t gap;  // To a second place, where a row of the panel is itself more than a line.
 
-  template <int kVectors>
+  // Whether two lines for each so many rows of the panel are enough.
+  bool IsSlowerThan(int rows) const { return step * rows <= 2 * kAlignment; }
+
+  template <int kVectors, int kSteps = 1>
   void Advance() {
     // NOLINTBEGIN(performance-no-int-to-ptr)
     __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);
-    if (kVectors * kLanes > kLineFloats) __builtin_prefetch(reinterpret_cast<const void*>(next + gap), 0, 2);
+    if (kSteps * kVectors * kLanes > kLineFloats) {
+      __builtin_prefetch(reinterpret_cast<const void*>(next + kSteps * gap), 0, 2);
+    }
     // NOLINTEND(performance-no-int-to-ptr)
-    next += step;
+    next += kSteps * step;
   }
 };
 
@@ -71,6 +76,7 @@ struct Weights<Storage::kBfloat16Pairs> : Weights<Storage::kFloat32> {
 // Computes rows `begin` to `end`, which are whole tiles.
 template <class B, int kRows, int kVectors>
 void MultiplyTiles(const PanelProduct& product, int64_t begin, int64_t end, Lookahead& shared_lookahead) {
+  constexpr bool kUnrolls = kRows >= kTileRows - 1 && sizeof(typename B::Element) == sizeof(float);
   Lookahead lookahead = shared_lookahead;
   for (int64_t first_row = begin; first_row < end; first_row += kRows) {
     const int64_t offset = first_row * product.c_stride;
@@ -89,8 +95,7 @@ void MultiplyTiles(const PanelProduct& product, int64_t begin, int64_t end, Look
         ends[row] = depth + (product.a.table != nullptr ? product.a.table[run * product.rows + first_row + row]
                                                         : product.a.data + (first_row + row) * product.a.stride);
       }
-      for (int64_t k = -depth; k != 0; ++k, b += b_stride) {
-        lookahead.Advance<kVectors>();
+      const auto step = [&](int64_t k) __attribute__((always_inline)) {
         Vec weights[kVectors];
         ORTOLAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) weights[vector] = B::Read(b + vector * kLanes);
         ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
@@ -101,6 +106,22 @@ void MultiplyTiles(const PanelProduct& product, int64_t begin, int64_t end, Look
           // Or gcc loads all the factors first, and spills sums to make room.
           if constexpr (kIsa == Isa::kNeon) asm volatile("");
         }
+        b += b_stride;
+      };
+      int64_t k = -depth;
+      // The loop's own instructions cost time where another hardware thread shares the core.
+      if (constexpr int kSteps = 4; kUnrolls && lookahead.IsSlowerThan(kSteps)) {
+        for (; k <= -kSteps; k += kSteps) {
+          lookahead.Advance<kVectors, kSteps>();
+          ORTOLAN_UNROLL for (int ahead = 0; ahead < kSteps; ++ahead) {
+            step(k + ahead);
+            asm volatile("");
+          }
+        }
+      }
+      for (; k != 0; ++k) {
+        lookahead.Advance<kVectors>();
+        step(k);
       }
     }
 

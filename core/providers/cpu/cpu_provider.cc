@@ -2,6 +2,7 @@
 
 #include "ops/recurrent/recurrent.h"
 #include "passes/projections.h"
+#include "providers/cpu/linking.h"
 #include "providers/cpu/packed_conv.h"
 #include "providers/cpu/packed_linear.h"
 #include "providers/cpu/quantized.h"
@@ -39,7 +40,7 @@ void CpuProvider::Prepare(Graph& graph, Sweeper& sweeper) const {
   ShareTables(graph, sweeper.context());
   sweeper.Sweep(graph, TailRules(), this);
   sweeper.Sweep(graph, kChaining, this);
-  LinkProducts(graph);
+  LinkWeights(graph);
 }
 
 }  // namespace ortolan

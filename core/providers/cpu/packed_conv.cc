@@ -6,6 +6,7 @@
 #include "ops/nn/conv.h"
 #include "passes/pattern.h"
 #include "providers/cpu/cpu_provider.h"
+#include "providers/cpu/linking.h"
 #include "providers/cpu/tail.h"
 
 namespace ortolan {
@@ -13,8 +14,8 @@ namespace {
 
 constexpr Operator kRecord = {kPackedConv, {.inputs = {1, 2}, .strided = Traits::kAllInputs, .widen = Widen::kFloats}};
 
-// An inverted residual block has three, and each further one adds rows that neighbouring strips must both compute.
-constexpr size_t kLongestChain = 4;
+// The kernels cut a chain where its images are small, so it should be long enough to have such a place.
+constexpr size_t kLongestChain = 12;
 
 struct Layer {
   Convolution convolution;
@@ -24,7 +25,7 @@ struct Layer {
 };
 
 // One convolution, or several in a row. Its result is channels-last.
-class PackedConv final : public TailedOperation {
+class PackedConv final : public TailedOperation, public StreamsWeights {
  public:
   PackedConv(DataType type, std::vector<Layer> layers) : type_(type), layers_(std::move(layers)) {}
 
@@ -42,6 +43,14 @@ class PackedConv final : public TailedOperation {
     std::vector<Layer> layers = layers_;
     layers.back().tail.activation = activation;
     return Share(new PackedConv(type_, std::move(layers)));
+  }
+
+  const Panels* FirstWeights() const override { return WeightsFrom(0); }
+
+  std::shared_ptr<const Operation> Before(const Panels& next) const override {
+    auto* copy = new PackedConv(*this);
+    copy->next_ = &next;
+    return Share(copy);
   }
 
   void Infer(Shapes& io) const override {
@@ -62,7 +71,7 @@ class PackedConv final : public TailedOperation {
     Shape shape = x.shape();
     for (const Layer& layer : layers_) {
       const Window window = layer.convolution.WindowFor(shape, layer.weights_shape);
-      steps.push_back({window, &layer.filter, layer.tail.With(nullptr)});
+      steps.push_back({window, &layer.filter, layer.tail.With(nullptr), WeightsFrom(steps.size() + 1)});
       shape[1] = layer.weights_shape[0];
       for (size_t axis = 2; axis < shape.size(); ++axis)
         shape[axis] = window.axes[Window::kAxes + axis - shape.size()].output;
@@ -72,8 +81,16 @@ class PackedConv final : public TailedOperation {
   }
 
  private:
+  const Panels* WeightsFrom(size_t layer) const {
+    for (; layer < layers_.size(); ++layer) {
+      if (const Panels* panels = layers_[layer].filter.panels()) return panels;
+    }
+    return next_;
+  }
+
   DataType type_;
   std::vector<Layer> layers_;
+  const Panels* next_ = nullptr;
 };
 
 // The input's shape, with 0 for what is not known.

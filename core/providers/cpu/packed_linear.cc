@@ -6,6 +6,7 @@
 #include "ops/common/tensors.h"
 #include "ops/linear/matmul.h"
 #include "providers/cpu/cpu_provider.h"
+#include "providers/cpu/linking.h"
 #include "providers/cpu/tail.h"
 
 namespace ortolan {
@@ -13,7 +14,7 @@ namespace {
 
 constexpr Operator kRecord = {"cpu:Linear", {.inputs = {1, 2}, .strided = Traits::kAllInputs, .widen = Widen::kFloats}};
 
-class PackedLinear final : public TailedOperation {
+class PackedLinear final : public TailedOperation, public StreamsWeights {
  public:
   PackedLinear(DataType type, PackedMatrix weights, Tail tail)
       : type_(type), weights_(std::move(weights)), tail_(std::move(tail)) {}
@@ -27,9 +28,11 @@ class PackedLinear final : public TailedOperation {
 
   const PackedMatrix& weights() const { return weights_; }
 
-  std::shared_ptr<const Operation> Before(const PackedMatrix& next) const {
+  const Panels* FirstWeights() const override { return &weights_.panels(); }
+
+  std::shared_ptr<const Operation> Before(const Panels& next) const override {
     auto* copy = new PackedLinear(*this);
-    copy->next_ = next;
+    copy->next_ = &next;
     return Share(copy);
   }
 
@@ -46,15 +49,14 @@ class PackedLinear final : public TailedOperation {
     std::iota(order.begin(), order.end(), 0);
     Destination to = MakeDestination(call, order);
     Gemm(call.context(), rows ? FirstMatrix(rows) : MatrixView{x.data<float>(), x.size() / depth, depth, depth},
-         weights_, to.output.data<float>(), weights_.columns(), tail_.With(to.residual_data()),
-         next_ ? &*next_ : nullptr);
+         weights_, to.output.data<float>(), weights_.columns(), tail_.With(to.residual_data()), next_);
   }
 
  private:
   DataType type_;
   PackedMatrix weights_;
   Tail tail_;
-  std::optional<PackedMatrix> next_;
+  const Panels* next_ = nullptr;
 };
 
 PackedMatrix Pack(const Context& context, const Tensor& matrix, Precision precision) {
@@ -89,18 +91,6 @@ bool PackLinear(Patch& patch, const Context& context) {
 
 const PackedMatrix* PackedWeightsOf(const Node& node) {
   return node.record == &kRecord ? &static_cast<const PackedLinear&>(*node.operation).weights() : nullptr;
-}
-
-void LinkProducts(Graph& graph) {
-  Node* previous = nullptr;
-  for (Node& node : graph.nodes) {
-    for (const Body& body : node.bodies) LinkProducts(*body.graph);
-    const PackedMatrix* weights = PackedWeightsOf(node);
-    if (weights == nullptr) continue;
-    if (previous != nullptr)
-      previous->operation = static_cast<const PackedLinear&>(*previous->operation).Before(*weights);
-    previous = &node;
-  }
 }
 
 }  // namespace ortolan

@@ -12,7 +12,4 @@ bool PackLinear(Patch& patch, const Context& context);
 // Null unless PackLinear made the node.
 const PackedMatrix* PackedWeightsOf(const Node& node);
 
-// Tells each packed product of the next one's weights, which it starts to fetch as it ends.
-void LinkProducts(Graph& graph);
-
 }  // namespace ortolan

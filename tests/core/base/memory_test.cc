@@ -5,6 +5,7 @@
 
 #include "base/allocator.h"
 #include "base/context.h"
+#include "base/lasting_heap.h"
 #include "base/shelf.h"
 #include "base/small_vector.h"
 #include "base/support.h"
@@ -22,6 +23,23 @@ TEST_CASE("the heap gives aligned, writable blocks of any size") {
     if (bytes > 0) block[bytes - 1] = 1;
     Heap().Free(const_cast<char*>(block), bytes);
   }
+}
+
+TEST_CASE("lasting blocks of any size stay whole while their neighbours come and go") {
+  std::vector<std::span<char>> blocks;
+  const auto free = [&](size_t index) {
+    const std::span<char> block = blocks[index];
+    CHECK(std::ranges::count(block, static_cast<char>(block.size())) == std::ssize(block));
+    LastingHeap().Free(block.data(), block.size());
+    blocks.erase(blocks.begin() + static_cast<ptrdiff_t>(index));
+  };
+  for (const size_t bytes : {1, 65'535, 65'536, 65'537, 20'000'003, 70'001, 15'000'005, 33'554'433, 100'007}) {
+    blocks.emplace_back(static_cast<char*>(LastingHeap().Allocate(bytes)), bytes);
+    CHECK(reinterpret_cast<uintptr_t>(blocks.back().data()) % kAlignment == 0);
+    std::ranges::fill(blocks.back(), static_cast<char>(bytes));
+    if (blocks.size() > 3) free(2);
+  }
+  while (!blocks.empty()) free(0);
 }
 
 TEST_CASE("the heap refuses more than the machine has") {

@@ -71,7 +71,7 @@ void CheckProduct(Random& random, const Shape& shape) {
   CheckEverywhere(expected, ForSumOf(shape.depth), [&](const Context& context, Isa isa) {
     std::vector<float> c = epilogue.initial();
     const PackedMatrix next(context, a.view, isa);
-    Gemm(context, a.view, PackedMatrix(context, b.view, isa), c.data(), stride, epilogue.For(c), &next);
+    Gemm(context, a.view, PackedMatrix(context, b.view, isa), c.data(), stride, epilogue.For(c), &next.panels());
     return c;
   });
 }
