@@ -95,7 +95,7 @@ TEST_CASE("Gemm gives the very same results from weights in 16 bits") {
     ForEachSetting([&](const Context& context, Isa isa) {
       const auto multiply = [&](const PackedMatrix& packed) {
         std::vector<float> c = epilogue.initial();
-        Gemm(context, {a.data(), rows, depth, depth}, packed, c.data(), columns, epilogue.For(c), &packed);
+        Gemm(context, {a.data(), rows, depth, depth}, packed, c.data(), columns, epilogue.For(c), &packed.panels());
         return c;
       };
       const MatrixView view = {b.data(), depth, columns, columns};
