@@ -170,9 +170,9 @@ class Builder:
         return self.op("Concat", *parts, axis=0)
 
     def seed(self) -> Value:
-        """An int64 that each run draws from PyTorch's generator. The whole graph has one."""
+        """An int64 that differs for each caller. Each run draws one for the whole graph from PyTorch's generator."""
         self.seed_input = self.seed_input or self.input("seed", torch.int64, ())
-        return self.seed_input
+        return self.seed_input + len(self._nodes)
 
     def where(self, condition: Value, chosen: Operand, other: Operand) -> Value:
         dtype = next(each.dtype for each in (chosen, other) if isinstance(each, Value))

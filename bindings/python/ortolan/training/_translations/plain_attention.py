@@ -1,0 +1,98 @@
+"""Attention and its gradients in PyTorch's simple operators."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._registry import decomposes
+from .promotion import computed_as
+
+aten = torch.ops.aten
+Tensor = torch.Tensor
+
+
+def _survivors(seed: int, rows: int, columns: int, ratio: float) -> Tensor:
+    """As core/kernels/dropout_kernels.h defines them."""
+    low, high = seed & 0xFFFFFFFF, seed >> 32 & 0xFFFFFFFF
+    keys, rotations = (low, high, low ^ high ^ 0x1BD11BDA), (13, 15, 26, 6, 17, 29, 16, 24)
+    a, b = np.meshgrid(np.arange(-(-columns // 32) * 16, dtype=np.uint32), np.arange(rows, dtype=np.uint32))
+    for step in range(13):
+        if step % 4 == 0:
+            a += np.uint32(keys[step // 4 % 3])
+            b += np.uint32((keys[(step // 4 + 1) % 3] + step // 4) & 0xFFFFFFFF)
+        a += b
+        b = (b << rotations[step % 8] | b >> (32 - rotations[step % 8])) ^ a
+    words = np.stack([each.reshape(rows, a.shape[1] // 16, 16) for each in (a, b)], 2).reshape(rows, 2 * a.shape[1])
+    return torch.from_numpy(words[:, :columns].astype(np.int64) >= int(float(np.float32(ratio)) * 2**32))
+
+
+class PlainAttention:
+    """`tensors` are the query, the key, the value, and the mask and the seed or None."""
+
+    def __init__(self, tensors: Sequence[Any], scale: float | None, ratio: float, causal: bool) -> None:
+        query, key, value, mask, seed = tensors
+        self._dtype, self._key_heads = query.dtype, key.shape[1]
+        self._scale = query.shape[3] ** -0.5 if scale is None else scale
+        self._query = query.to(computed_as(query.dtype))
+        self._key, self._value = (
+            each.to(self._query.dtype).repeat_interleave(query.shape[1] // key.shape[1], 1) for each in (key, value)
+        )
+        scores = self._query @ self._key.mT * self._scale + (0 if mask is None else mask)
+        if causal:
+            scores = scores.masked_fill(scores.new_ones(scores.shape[2:], dtype=torch.bool).triu(1), -math.inf)
+        self.scores: Tensor = scores
+        self._weights: Tensor = aten._safe_softmax(scores, -1)
+        self._factors: Tensor | float = 1.0
+        if ratio > 0:
+            kept = _survivors(int(seed), math.prod(scores.shape[:3]), scores.shape[3], ratio)
+            self._factors = kept.reshape(scores.shape) * (0 if ratio == 1 else 1 / (1 - ratio))
+
+    def result(self) -> Tensor:
+        return self._finished((self._weights * self._factors) @ self._value)
+
+    def gradients(self, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Of the query, the key, the value and the scores."""
+        dy, finished = gradient.to(self._query.dtype), self._finished
+        of_weights = dy @ self._value.mT * self._factors
+        of_scores = self._weights * (of_weights - (of_weights * self._weights).sum(-1, keepdim=True))
+        of_key, of_value = (
+            each.unflatten(1, (self._key_heads, -1)).sum(2)
+            for each in (of_scores.mT @ self._query * self._scale, (self._weights * self._factors).mT @ dy)
+        )
+        return finished(of_scores @ self._key * self._scale), finished(of_key), finished(of_value), finished(of_scores)
+
+    def _finished(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self._dtype).contiguous()
+
+
+def _laid_out(tensor: Tensor, like: Tensor) -> Tensor:
+    result: Tensor = aten.copy(torch.empty_like(like), tensor)
+    return result
+
+
+# PyTorch's own decomposition gives a second result from which its backward operator computes nonsense.
+@decomposes(aten._scaled_dot_product_flash_attention_for_cpu.default)
+def flash_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    ratio: float = 0,
+    causal: bool = False,
+    *,
+    attn_mask: Tensor | None = None,
+    scale: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    plain = PlainAttention((query, key, value, attn_mask, None), scale, 0, causal)
+    return _laid_out(plain.result(), query), plain.scores.logsumexp(-1).nan_to_num(math.nan, math.inf, 0)
+
+
+@decomposes(aten._scaled_dot_product_flash_attention_for_cpu_backward.default)
+def flash_attention_backward(
+    *arguments: Any, attn_mask: Tensor | None = None, scale: float | None = None
+) -> tuple[Tensor, ...]:
+    gradient, query, key, value, *_, causal = arguments
+    gradients = PlainAttention((query, key, value, attn_mask, None), scale, 0, causal).gradients(gradient)
+    return tuple(each.transpose(1, 2).contiguous().transpose(1, 2) for each in gradients[:3])
