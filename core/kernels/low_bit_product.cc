@@ -101,6 +101,26 @@ void LowBitMatrix::PackPanel(const BlockCodes& matrix, int64_t panel) const {
   }
 }
 
+void LowBitMatrix::ReadColumn(int64_t column, float* to) const {
+  const int64_t width = PanelWidth(), lanes = kernels_->lanes, own = column % width, per_word = 32 / layout_.bits;
+  const uint32_t* from = words_->data() + column / width * panel_words_;
+  const auto next_parameter = [&] {
+    const uint32_t word = from[layout_.narrow ? own % lanes : own];
+    from += layout_.narrow ? lanes : width;
+    return std::bit_cast<float>(!layout_.narrow ? word : own < lanes ? word << 16 : word & 0xFFFF0000);
+  };
+  for (int64_t first = 0; first < depth_; first += layout_.block) {
+    const uint32_t* codes = from + own;
+    from += layout_.block / per_word * width;
+    const float scale = next_parameter();
+    const float zero = (layout_.has_zeros ? next_parameter() : 0) + static_cast<float>(1 << (layout_.bits - 1));
+    for (int64_t k = 0; k < std::min(layout_.block, depth_ - first); ++k) {
+      const uint32_t code = codes[k / per_word * width] >> (k % 4 * 8 + k % per_word / 4 * 4);
+      to[first + k] = (static_cast<float>(code & ((1U << layout_.bits) - 1)) - zero) * scale;
+    }
+  }
+}
+
 void LowBitMatrix::Multiply(const Context& context, const float* x, int64_t rows, float* c,
                             const Epilogue& epilogue) const {
   if (rows == 0) return;

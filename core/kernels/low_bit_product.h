@@ -35,6 +35,9 @@ class LowBitMatrix {
   // c = epilogue(x this), where x and c are dense.
   void Multiply(const Context& context, const float* x, int64_t rows, float* c, const Epilogue& epilogue = {}) const;
 
+  // Writes depth() floats.
+  void ReadColumn(int64_t column, float* to) const;
+
  private:
   int64_t PanelWidth() const { return int64_t{LowBitLayout::kPanelVectors} * kernels_->lanes; }
   void PackPanel(const BlockCodes& matrix, int64_t panel) const;

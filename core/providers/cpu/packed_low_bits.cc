@@ -21,6 +21,7 @@ class PackedLowBits final : public QuantizedOperation {
   PackedLowBits(DataType type, LowBitMatrix weights, Tail tail)
       : type_(type), weights_(std::move(weights)), tail_(std::move(tail)) {}
 
+  const LowBitMatrix& weights() const { return weights_; }
   int64_t columns() const override { return weights_.columns(); }
   const Tail& tail() const override { return tail_; }
   int64_t WeightBytes() const override { return weights_.bytes(); }
@@ -113,6 +114,10 @@ bool PackMatMulNBits(Patch& patch, const Context& context) {
   const bool rounds = patch.attributes().Int("accuracy_level", 0) == 4;
   return Replace(patch, context, scales.type(), matrix, rounds ? LowBitMatrix::kRoundedToInt8 : LowBitMatrix::kExact,
                  patch.Optional(kBias));
+}
+
+const LowBitMatrix& LowBitWeightsOf(const Node& node) {
+  return static_cast<const PackedLowBits&>(*node.operation).weights();
 }
 
 bool PackDequantizedLinear(Patch& patch, const Context& context) {

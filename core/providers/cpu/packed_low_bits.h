@@ -2,6 +2,7 @@
 
 #include "base/context.h"
 #include "graph/patch.h"
+#include "kernels/low_bit_product.h"
 
 namespace ortolan {
 
@@ -9,5 +10,8 @@ namespace ortolan {
 bool PackMatMulNBits(Patch& patch, const Context& context);
 // For a Linear node whose weights come from DequantizeLinear: by tensor, by column, or by blocks of a column.
 bool PackDequantizedLinear(Patch& patch, const Context& context);
+
+// Of a node that one of those has made.
+const LowBitMatrix& LowBitWeightsOf(const Node& node);
 
 }  // namespace ortolan

@@ -5,6 +5,7 @@
 #include "providers/cpu/byte_rules.h"
 #include "providers/cpu/packed_low_bits.h"
 #include "providers/cpu/quantized_operation.h"
+#include "providers/cpu/shared_low_bit_tables.h"
 
 namespace ortolan {
 namespace {
@@ -40,7 +41,10 @@ bool IsQuantized(const Graph& graph) {
 }  // namespace
 
 void PackQuantized(Graph& graph, Sweeper& sweeper, const Provider& provider) {
-  if (IsQuantized(graph)) sweeper.Sweep(graph, kRules, &provider);
+  if (IsQuantized(graph)) {
+    ShareLowBitTables(graph, provider, sweeper.context());
+    sweeper.Sweep(graph, kRules, &provider);
+  }
   sweeper.FoldQuantizedWeights(graph);
 }
 

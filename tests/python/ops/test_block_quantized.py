@@ -1,9 +1,11 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx.helper import make_node
 
+import ortolan
 from quantized_support import levels, scales
-from support import Const, assert_same, check_node, peer, randn, run_node
+from support import Const, assert_same, build_model, check_node, describe, load, peer, randn, run_node
 
 MATMUL, GATHER = "com.microsoft:MatMulNBits", "com.microsoft:GatherBlockQuantized"
 
@@ -116,6 +118,31 @@ def test_gather_on_any_axes(dtype, gather_axis, quantize_axis):
     axes = {"gather_axis": gather_axis, "quantize_axis": quantize_axis}
     inputs = [table, np.array([17, -3], np.int32), *parameters]
     check_node(GATHER, inputs, against=peer, rtol=1e-3, opset=21, block_size=16, **axes)
+
+
+@pytest.mark.parametrize("bits", [2, 4, 8])
+@pytest.mark.parametrize("zeros", [None, "packed"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("tied", [True, False])
+def test_a_table_that_an_output_layer_shares_is_held_once(bits, zeros, dtype, tied):
+    weights = Weights(96, 75, bits, 32, zeros)
+    constants = {"codes": weights.codes, "scales": weights.scales.astype(dtype), "flat": np.array([75, -1])}
+    constants["other_scales"] = constants["scales"] * (1 if tied else 2)
+    points = [] if zeros is None else ["zeros"]
+    constants |= dict.fromkeys(points, weights.zeros)
+    shared = {"domain": "com.microsoft", "bits": bits, "block_size": 32}
+    nodes = [
+        make_node("Reshape", ["codes", "flat"], ["table"]),
+        make_node("GatherBlockQuantized", ["table", "ids", "other_scales", *points], ["rows"], **shared),
+        make_node("MatMulNBits", ["rows", "codes", "scales", *points], ["logits"], K=96, N=75, **shared),
+    ]
+    feeds = {"ids": np.arange(-75, 75).reshape(3, 50)}
+    model = build_model(nodes, [describe("ids", feeds["ids"], free=True)], ["rows", "logits"], constants, opset=21)
+    assert ("cpu:LowBitGather" in ortolan.describe_graph(model.SerializeToString())) == tied
+    rows, logits = load(model).run(None, feeds)
+    assert_same([rows], peer(model, feeds)[:1], rtol=1e-3)
+    weights.scales = constants["scales"].astype(np.float32)
+    assert_same([logits], [weights.times(rows)], rtol=2e-3, atol=1e-3)
 
 
 def test_gather_of_8_bit_floats_with_one_scale():
