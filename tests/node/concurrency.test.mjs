@@ -4,7 +4,7 @@ import { getEventListeners } from "node:events";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
-import { InferenceSession } from "ortolan";
+import { InferenceSession, Tensor } from "ortolan";
 import { assertAll, checkAffine, filled, load, loopFeeds, modelPath } from "./support.mjs";
 
 test("200 runs started together each get their own result", async () => {
@@ -33,6 +33,24 @@ test("a short run does not wait for a long one", async () => {
   assertAll(await session.run(loopFeeds(1)), 2);
   controller.abort();
   await assert.rejects(endless);
+});
+
+test("a session that has been quick neither blocks on an endless run nor overlooks an abort", async () => {
+  const session = await load("counter");
+  const count = (times, signal) => session.run({ n: new Tensor("int64", [times], []) }, { signal });
+  const warmUp = async () => {
+    for (let i = 0; i < 3000; i++) assert.equal((await count(1)).y.data[0], 1);
+  };
+  await warmUp();
+  const controller = new AbortController();
+  const aborted = count(1, controller.signal);
+  controller.abort();
+  await assert.rejects(aborted, { name: "AbortError" });
+  await warmUp();
+  const endless = new AbortController();
+  setTimeout(() => endless.abort(), 10);
+  await assert.rejects(count(Number.MAX_SAFE_INTEGER, endless.signal), { name: "AbortError" });
+  assert.equal((await count(7)).y.data[0], 7);
 });
 
 test("inputs are copied before run returns", async () => {

@@ -61,6 +61,20 @@ def loop():
     return build(nodes, inputs, [value("y")], yes=True, rotation=np.roll(np.eye(WIDTH, dtype="f"), 1, axis=1))
 
 
+def counter():
+    """y = n, counted one by one."""
+    body = helper.make_graph(
+        [node("Identity", ["go"], ["go_on"]), node("Add", ["count", "one"], ["next"])],
+        "body",
+        [value("i", [], Type.INT64), value("go", [], Type.BOOL), value("count", [])],
+        [value("go_on", [], Type.BOOL), value("next", [])],
+    )
+    counting = node("Loop", ["n", "yes", "zero"], ["y"], body=body)
+    return build(
+        [counting], [value("n", [], Type.INT64)], [value("y")], yes=True, zero=np.float32(0), one=np.float32(1)
+    )
+
+
 def chain(length):
     """Slow to load."""
     names = ["x", *(f"t{i}" for i in range(length - 1)), "y"]
@@ -102,6 +116,7 @@ def models():
         "affine": affine(),
         "heavy": affine(1024),
         "loop": loop(),
+        "counter": counter(),
         "chain": chain(20_000),
         "arithmetic": arithmetic(),
         "gather": build([gather], [value("x", ["n"], Type.INT64)], [value("y")], table=np.arange(3, dtype="f")),

@@ -2,6 +2,7 @@
 
 // Loads the addon, turns its jobs into promises, and closes it when this thread exits.
 
+const { setImmediate } = require("node:timers");
 const { addonPath } = require("./addon-path.js");
 
 /** @import { Addon, Ticket } from "./native.js" */
@@ -36,10 +37,16 @@ process.prependListener("exit", () => {
   addon.close();
 });
 
+/** @type {Promise<void> | undefined} */
+let turn;
+
+/** Without this, a loop that awaits short runs would keep timers and I/O waiting for good. */
+const nextTurn = () => (turn ??= new Promise((resolve) => setImmediate(() => resolve((turn = undefined)))));
+
 /**
  * Starts a job before it returns, and gives the job's result.
- * @template Result
- * @param {() => Ticket<Result>} start
+ * @template {object} Result
+ * @param {() => Ticket<Result> | Result} start Gives the result itself if the job was too short for a thread.
  * @param {AbortSignal | undefined} signal
  * @returns {Promise<Result>}
  */
@@ -49,6 +56,11 @@ async function perform(start, signal) {
   if (exiting) return new Promise(() => {});
 
   const ticket = start();
+  if (typeof ticket !== "number") {
+    await nextTurn();
+    signal?.throwIfAborted();
+    return ticket;
+  }
   let wake = () => {};
   await new Promise((resolve) => {
     wake = () => resolve(undefined);

@@ -69,7 +69,7 @@ export interface Addon {
   close(): void;
   providers(): string[];
   load(request: LoadRequest): Ticket<Loaded>;
-  run(session: Session, inputs: Plain<Uint8Array>[], fetches: number[], profiled: boolean): Ticket<Ran>;
+  run(session: Session, inputs: Plain<Uint8Array>[], fetches: number[], profiled: boolean): Ticket<Ran> | Ran;
   collect<Result>(ticket: Ticket<Result>): Result;
   abandon(ticket: number): void;
   release(session: Session): void;

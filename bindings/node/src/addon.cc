@@ -92,11 +92,15 @@ class Addon : public Napi::Addon<Addon> {
   }
 
   Napi::Value Run(Call call) {
-    auto job = MakeRunJob({.session = SessionRef::Unwrap(call[0]).Get(),
-                           .inputs = ReadList(call[1], ReadValue),
-                           .fetches = ReadList(call[2], ReadInteger),
-                           .profiled = call[3].As<Napi::Boolean>()});
-    return Napi::Value::From(call.Env(), scheduler().Submit(std::move(job)));
+    Scheduler& jobs = scheduler();
+    const SessionRef& ref = SessionRef::Unwrap(call[0]);
+    RunRequest request = {.session = ref.Get(),
+                          .pace = ref.pace(),
+                          .inputs = ReadList(call[1], ReadValue),
+                          .fetches = ReadList(call[2], ReadInteger),
+                          .profiled = call[3].As<Napi::Boolean>()};
+    if (const Napi::Value ran = RunIfQuick(call.Env(), request); !ran.IsEmpty()) return ran;
+    return Napi::Value::From(call.Env(), jobs.Submit(MakeRunJob(std::move(request))));
   }
 
   Napi::Value Collect(Call call) { return scheduler().Take(ReadInteger(call[0]))->Collect(call.Env()); }

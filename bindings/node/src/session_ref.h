@@ -6,6 +6,7 @@
 #include <memory>
 #include <utility>
 
+#include "pace.h"
 #include "session/host.h"
 
 namespace ortolan::node {
@@ -26,6 +27,7 @@ class SessionRef {
   static SessionRef& Unwrap(const Napi::Value& external) { return *external.As<Napi::External<SessionRef>>().Data(); }
 
   std::shared_ptr<const Session> Get() const { return handle_.Get(); }
+  const std::shared_ptr<Pace>& pace() const { return pace_; }
 
   void Release(Napi::Env env) {
     handle_.Close();
@@ -41,6 +43,7 @@ class SessionRef {
 
   int64_t bytes_;
   Host::Handle handle_;
+  std::shared_ptr<Pace> pace_ = std::make_shared<Pace>();
 };
 
 }  // namespace ortolan::node
