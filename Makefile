@@ -16,6 +16,7 @@ CPP_FILES = $(shell find core bindings tests samples benchmarks -name '*.cc' -o 
 PYTEST = $(PYTHON) -m pytest -q
 OPERATOR_TESTS := tests/python/ops tests/python/test_fusions.py tests/python/test_random_graphs.py \
                   tests/python/test_hostile_models.py
+PLUGIN_TESTS := tests/python/providers/test_partitioning.py tests/python/providers/test_device_values.py
 
 # $(call build,FOLDER,CMAKE OPTIONS,TARGETS)
 define build
@@ -29,7 +30,7 @@ endef
         test-cross test-slow dist fuzz doctest clean
 
 build: .venv/build.installed node_modules/.package-lock.json
-	$(call build,release,-DORTOLAN_PYTHON=ON -DORTOLAN_NODE=ON,_core ortolan_node)
+	$(call build,release,-DORTOLAN_PYTHON=ON -DORTOLAN_NODE=ON,_core ortolan_node sample_provider)
 
 build-tests: build doctest .venv/test.installed
 	$(call build,release,-DORTOLAN_TESTS=ON,core_tests)
@@ -70,11 +71,12 @@ format: .venv/test.installed node_modules/.package-lock.json
 
 # Python is not built with the sanitizers, so their runtime must be loaded first, and its own leaks overlooked.
 test-asan: doctest .venv/test.installed
-	$(call build,asan,-DORTOLAN_SANITIZE="address;undefined" -DORTOLAN_PYTHON=ON -DORTOLAN_TESTS=ON,_core core_tests)
+	$(call build,asan,-DORTOLAN_SANITIZE="address;undefined" -DORTOLAN_PYTHON=ON -DORTOLAN_TESTS=ON,_core core_tests \
+	  sample_provider)
 	ASAN_OPTIONS=allocator_may_return_null=1 build/asan/tests/core/core_tests
 	PYTHONPATH=build/asan/python ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	  LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	  $(PYTEST) -n $(JOBS) $(OPERATOR_TESTS) tests/python/test_conformance.py
+	  $(PYTEST) -n $(JOBS) $(OPERATOR_TESTS) tests/python/test_conformance.py $(PLUGIN_TESTS)
 
 test-full: test test-tsan test-cross test-slow
 
@@ -95,7 +97,7 @@ test-cross: build-tests
 	$(call build,mingw,--toolchain cmake/mingw.toolchain.cmake -DCMAKE_BUILD_TYPE=None,ortolan_core)
 
 # Packages, heavy clients and heavy exporters.
-test-slow: build dist .venv/test.installed .venv/chat.installed
+test-slow: build dist .venv/test.installed .venv/chat.installed .venv/tvm.installed
 	$(PYTEST) tests/slow
 	npm run test:packages
 

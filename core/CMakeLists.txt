@@ -1,7 +1,8 @@
 # Sources are found by folder, so a new file needs no entry here.
 file(GLOB base CONFIGURE_DEPENDS base/*.cc)
 file(GLOB_RECURSE layers CONFIGURE_DEPENDS
-     tensor/*.cc graph/*.cc onnx/*.cc ops/*.cc passes/*.cc runtime/*.cc providers/cpu/*.cc session/*.cc)
+     tensor/*.cc graph/*.cc onnx/*.cc ops/*.cc passes/*.cc runtime/*.cc providers/cpu/*.cc providers/plugin/*.cc
+     session/*.cc)
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cc)
 file(GLOB kernels_for_each_isa CONFIGURE_DEPENDS kernels/isa/*.cc)
 if(WIN32)
@@ -22,7 +23,7 @@ target_compile_features(ortolan_core PUBLIC cxx_std_20)
 target_include_directories(ortolan_core PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>
                            $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_definitions(ortolan_core PRIVATE $<$<BOOL:${WIN32}>:NOMINMAX>)
-target_link_libraries(ortolan_core PUBLIC Threads::Threads)
+target_link_libraries(ortolan_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 target_precompile_headers(ortolan_core PRIVATE <algorithm> <array> <atomic> <cmath> <cstring> <deque> <list> <memory>
                           <numeric> <optional> <span> <string> <unordered_map> <variant> <vector>)
 

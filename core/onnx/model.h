@@ -64,6 +64,7 @@ struct ModelSource {
   std::optional<std::string> data_folder;
   // Dense tensors that take the place of the initializers of those names, whose own data is then not read.
   std::map<std::string, Tensor> initializers;
+  bool copy_initializers = true;  // If not, their memory must last as long as the graph's constants.
   // Leaves large initializers that are used as they are in their files, which must then not change.
   bool map_weights = false;
 };

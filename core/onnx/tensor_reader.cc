@@ -184,7 +184,7 @@ NamedTensor TensorReader::Read(Fields fields, bool is_initializer) {
     const Tensor& given = found->second;
     Require(given.type() == ToDataType(proto.type) && std::ranges::equal(given.shape(), proto.dims),
             "it is {}{}, so {} cannot take its place", ToDataType(proto.type), proto.dims, given);
-    return {proto.name, given.Clone()};
+    return {proto.name, source_.copy_initializers ? given.Clone() : given};
   } catch (...) {
     RethrowWithContext(Format("tensor {}", Quoted{proto.name}));
   }

@@ -39,6 +39,13 @@ void Collect(const Graph& graph, const Registry& registry, std::map<std::string,
 
 }  // namespace
 
+std::optional<int64_t> NewestOpset(std::string_view domain) {
+  for (const auto& [name, newest] : kKnownDomains) {
+    if (name == domain) return newest;
+  }
+  return std::nullopt;
+}
+
 void CheckSupport(const Graph& graph, const Registry& registry) {
   std::map<std::string, Need> missing;
   Collect(graph, registry, missing);

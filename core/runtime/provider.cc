@@ -1,17 +1,18 @@
 #include "runtime/provider.h"
 
-#include <algorithm>
-
-#include "base/error.h"
-
 namespace ortolan {
 
-void Partition(Graph& graph, std::span<const std::unique_ptr<Provider>> providers) {
+void ListNodes(const Graph& graph, const Provider& provider, std::vector<Assignment>& rows) {
+  for (const Node& node : graph.nodes) {
+    rows.push_back({node.label, node.op, &provider, !node.bodies.empty()});
+    for (const Body& body : node.bodies) ListNodes(*body.graph, provider, rows);
+  }
+}
+
+void GiveRestTo(const Provider& provider, Graph& graph) {
   for (Node& node : graph.nodes) {
-    const auto taker = std::ranges::find_if(providers, [&](const auto& provider) { return provider->Claims(node); });
-    if (taker == providers.end()) Fail(ErrorCode::kNotImplemented, "{}: no provider can run it", node.label);
-    node.provider = taker->get();
-    for (const Body& body : node.bodies) Partition(*body.graph, providers);
+    if (node.provider == nullptr) node.provider = &provider;
+    for (const Body& body : node.bodies) GiveRestTo(provider, *body.graph);
   }
 }
 

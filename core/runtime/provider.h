@@ -1,27 +1,38 @@
 #pragma once
 
-#include <memory>
-#include <span>
+#include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "graph/graph.h"
 #include "passes/sweep.h"
 
 namespace ortolan {
 
-// Something that runs nodes. The CPU is one like any other.
+// Something that runs nodes: the CPU, or a Delegate.
 class Provider {
  public:
   virtual ~Provider() = default;
 
   // As in "CPUExecutionProvider".
   virtual std::string_view name() const = 0;
-  virtual bool Claims(const Node& node) const = 0;
-  // Rewrites the nodes that it has claimed: its own fusions, layouts and packed weights.
-  virtual void Prepare(Graph& graph, Sweeper& sweeper) const = 0;
 };
 
-// Gives each node, in subgraphs too, to the first provider that claims it.
-void Partition(Graph& graph, std::span<const std::unique_ptr<Provider>> providers);
+// Who runs a node that folding has left, and why those before it do not.
+struct Assignment {
+  std::string node;  // In words, as errors name it.
+  std::string op;
+  const Provider* provider;
+  bool runs_subgraphs;
+  int64_t region = -1;  // Counts the delegates' regions from 0.
+  std::vector<std::pair<const Provider*, std::string>> declined;
+};
+
+// A row for each node, followed by those of its subgraphs, that gives it to `provider`.
+void ListNodes(const Graph& graph, const Provider& provider, std::vector<Assignment>& rows);
+
+// Gives `provider` each node, in subgraphs too, that no other has taken.
+void GiveRestTo(const Provider& provider, Graph& graph);
 
 }  // namespace ortolan

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "base/os.h"
+#include "providers/plugin/plugins.h"
 #include "runtime/arena.h"
 
 namespace ortolan {
@@ -26,13 +27,14 @@ std::shared_ptr<Env> Env::Acquire() {
   return env;
 }
 
-Env::Env() = default;
+Env::Env() : plugins_(MakePlugins(logger_)) {}
 
 Env::~Env() {
   {
     const std::scoped_lock lock(os::ProcessMutex());
     if (current == this) current = nullptr;
   }
+  plugins_.reset();
   logger_.Log(Severity::kVerbose, "environment released");
 }
 

@@ -9,6 +9,7 @@
 namespace ortolan {
 
 class Arena;
+class Plugins;
 
 // What all sessions of a process share. Each of them holds a reference, as does each Host, and the last to let go
 // releases it. Nothing with static storage holds one.
@@ -24,6 +25,7 @@ class Env : public std::enable_shared_from_this<Env> {
   Logger& logger() { return logger_; }
   ThreadPool& pool() { return pool_; }
   Shelf<Arena>& arenas() { return arenas_; }
+  Plugins& plugins() { return *plugins_; }
 
  private:
   Env();
@@ -31,6 +33,7 @@ class Env : public std::enable_shared_from_this<Env> {
   Logger logger_;
   ThreadPool pool_;
   Shelf<Arena> arenas_;
+  std::unique_ptr<Plugins> plugins_;
 };
 
 }  // namespace ortolan

@@ -73,6 +73,8 @@ void AdoptConstants(const Graph& folded, Graph& graph) {
 std::string ExportModel(Env& env, const ModelSource& source, const SessionOptions& options, StopToken& stop) {
   SessionOptions basic = options;
   basic.optimization = std::min(options.optimization, Optimization::kBasic);
+  basic.providers.clear();
+  basic.cpu_may_take_rest = true;
   Graph folded, graph;
   const Loaded loaded = Load(env, source, basic, stop, folded, MakeNamesUnique);
   ReadModel(source, graph, Context(nullptr, 1, &stop, Heap()));

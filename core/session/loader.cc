@@ -11,23 +11,10 @@
 #include "passes/memory_order.h"
 #include "passes/pipeline.h"
 #include "passes/support.h"
-#include "providers/cpu/cpu_provider.h"
 #include "providers/cpu/element_fusion.h"
-#include "session/session.h"
 
 namespace ortolan {
 namespace {
-
-std::vector<std::unique_ptr<Provider>> ChooseProviders(const SessionOptions& options, const Logger& logger) {
-  for (const std::string& name : options.providers) {
-    if (name == CpuProvider::kName) continue;
-    logger.Log(Severity::kWarning, "the provider {} is not available; there are {}", Quoted{name},
-               AvailableProviders());
-  }
-  std::vector<std::unique_ptr<Provider>> providers;
-  providers.push_back(std::make_unique<CpuProvider>(options.precision));
-  return providers;
-}
 
 void FixFreeAxes(const SessionOptions& options, Port& input, Edge& edge) {
   if (!input.type.shape || !edge.info.shape) return;
@@ -61,6 +48,14 @@ size_t WeightBytes(const Graph& graph, std::unordered_set<const Buffer*>& counte
   return bytes;
 }
 
+void Normalize(Graph& graph, Sweeper& sweeper, Optimization level) {
+  if (level >= Optimization::kBasic) {
+    Simplify(graph, sweeper);
+  } else {
+    sweeper.Sweep(graph, {});
+  }
+}
+
 void Transform(const SessionOptions& options, const Context& context, Loaded& loaded, Graph& graph) {
   Registry registry;
   for (const auto& [name, implementation] : options.custom_operators) {
@@ -72,29 +67,38 @@ void Transform(const SessionOptions& options, const Context& context, Loaded& lo
   loaded.weight_bytes = WeightBytes(graph, counted);
 
   const Optimization level = options.optimization;
-  Sweeper sweeper(registry, context,
-                  {.fold = level >= Optimization::kBasic,
-                   .fuse_sizes = level >= Optimization::kExtended,
-                   .spare_quantized = level >= Optimization::kLayout,
-                   .log = options.fusion_log},
-                  static_cast<int64_t>(loaded.weight_bytes));
-  if (level >= Optimization::kBasic) {
-    Simplify(graph, sweeper);
-  } else {
-    sweeper.Sweep(graph, {});
+  const Providers& providers = loaded.providers;
+  const auto weight_bytes = static_cast<int64_t>(loaded.weight_bytes);
+  Sweeper::Settings settings{.fold = level >= Optimization::kBasic,
+                             .fuse_sizes = false,
+                             .spare_quantized = level >= Optimization::kLayout,
+                             .log = options.fusion_log};
+  // Delegates choose while the graph is still standard ONNX.
+  if (!providers.delegates.empty()) {
+    Sweeper standard(registry, context, settings, weight_bytes);
+    Normalize(graph, standard, level);
+    ListNodes(graph, *providers.cpu, loaded.assignments);
+    Partition(graph, providers.delegates, context, loaded.assignments);
   }
+  settings.fuse_sizes = level >= Optimization::kExtended;
+  Sweeper sweeper(registry, context, settings, weight_bytes);
+  Normalize(graph, sweeper, level);
+  if (providers.delegates.empty()) ListNodes(graph, *providers.cpu, loaded.assignments);
+  if (!options.cpu_may_take_rest) RequireNoneOnCpu(providers, loaded.assignments);
+
   if (level >= Optimization::kExtended) Fuse(graph, sweeper);
-  Partition(graph, loaded.providers);
-  if (level < Optimization::kLayout) return;
-  for (const auto& provider : loaded.providers) provider->Prepare(graph, sweeper);
-  if (!options.training) return;
-  FuseElements(graph);
-  OrderForMemory(graph);
+  GiveRestTo(*providers.cpu, graph);
+  if (level >= Optimization::kLayout) {
+    providers.cpu->Prepare(graph, sweeper);
+    if (options.training) {
+      FuseElements(graph);
+      OrderForMemory(graph);
+    }
+  }
+  if (providers.HaveDevice()) loaded.direct_outputs = InsertCopies(graph, context);
 }
 
 }  // namespace
-
-std::vector<std::string> AvailableProviders() { return {std::string(CpuProvider::kName)}; }
 
 Loaded Load(Env& env, const ModelSource& source, const SessionOptions& options, StopToken& stop, Graph& graph,
             void (*after_reading)(Graph&)) {
@@ -103,7 +107,7 @@ Loaded Load(Env& env, const ModelSource& source, const SessionOptions& options, 
   const Isa isa = ActiveIsa();
   Loaded loaded;
   loaded.threads = std::min(options.threads > 0 ? options.threads : os::UsableCores(), ThreadPool::kMaxThreads);
-  loaded.providers = ChooseProviders(options, logger);
+  loaded.providers = ChooseProviders(env, options, loaded.threads, logger);
   const Context context(&env.pool(), loaded.threads, &stop, LastingHeap());
   try {
     try {

@@ -6,10 +6,11 @@
 
 #include "base/stop_token.h"
 #include "onnx/reader.h"
-#include "runtime/provider.h"
+#include "providers/plugin/plugins.h"
 #include "session/custom_operators.h"
 #include "session/env.h"
 #include "session/options.h"
+#include "session/providers.h"
 
 namespace ortolan {
 
@@ -17,7 +18,9 @@ namespace ortolan {
 struct Loaded {
   Signature signature;
   std::list<CustomRecord> custom_records;
-  std::vector<std::unique_ptr<Provider>> providers;
+  Providers providers;
+  std::vector<Assignment> assignments;
+  std::vector<DirectOutput> direct_outputs;
   int threads = 1;
   size_t weight_bytes = 0;
 };

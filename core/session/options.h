@@ -14,6 +14,7 @@
 
 namespace ortolan {
 
+class Delegate;
 class FusionLog;
 
 // The numbers are onnxruntime's.
@@ -45,7 +46,14 @@ struct SessionOptions {
   Precision precision = Precision::kFloat32;
   bool training = false;  // Whether elementwise nodes are fused into loops, and all ordered for a low peak of memory.
   std::optional<Severity> log_severity;  // In place of the Env's.
-  std::vector<std::string> providers;    // In order of preference. The CPU's comes last in any case.
+
+  // In order of preference. The CPU's comes last unless it is named.
+  std::vector<std::string> providers;
+  std::map<std::string, std::map<std::string, std::string>> provider_options;
+  // Those among them that the host program implements.
+  std::map<std::string, std::shared_ptr<const Delegate>> custom_providers;
+  bool fall_back = true;          // A provider that is not available is a warning, and not a ProviderError.
+  bool cpu_may_take_rest = true;  // If not, a node that no other provider takes is an error.
 
   // Where set, runs take all their memory from it and none from an arena, and outputs leave as they lie: with any
   // strides, and perhaps as views of one another, of inputs or of constants.

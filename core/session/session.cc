@@ -3,10 +3,12 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "providers/cpu/cpu_provider.h"
 #include "runtime/arena.h"
 #include "runtime/detach.h"
 #include "runtime/frame.h"
 #include "runtime/profiler/profiler.h"
+#include "session/device_values.h"
 #include "session/input_check.h"
 #include "session/loader.h"
 #include "tensor/cache_memory.h"
@@ -65,6 +67,13 @@ bool LeavesAsItLies(const Context& context, const Tensor& output, CacheOutputs c
 
 }  // namespace
 
+std::vector<std::string> AvailableProviders(Env& env) {
+  std::vector<std::string> names;
+  for (const Plugins::Available& plugin : env.plugins().List()) names.push_back(plugin.name);
+  names.emplace_back(CpuProvider::kName);
+  return names;
+}
+
 struct Session::State {
   State(Loaded what_was_loaded, const Graph& graph, Allocator* own_memory)
       : loaded(std::move(what_was_loaded)), memory(own_memory), program(graph, memory == nullptr) {}
@@ -74,6 +83,7 @@ struct Session::State {
   Program program;
   PortIndex input_index{loaded.signature.inputs, "input"};
   PortIndex output_index{loaded.signature.outputs, "output"};
+  bool has_device = loaded.providers.HaveDevice();
   mutable Shelf<Frame> frames;
 };
 
@@ -89,31 +99,42 @@ const std::vector<Port>& Session::inputs() const { return state_->loaded.signatu
 const std::vector<Port>& Session::outputs() const { return state_->loaded.signature.outputs; }
 const Metadata& Session::metadata() const { return state_->loaded.signature.metadata; }
 const std::vector<File::Stamp>& Session::files() const { return state_->loaded.signature.files; }
+const std::vector<Assignment>& Session::assignments() const { return state_->loaded.assignments; }
 size_t Session::weight_bytes() const { return state_->loaded.weight_bytes; }
 size_t Session::InputIndex(std::string_view name) const { return state_->input_index.Find(name); }
 size_t Session::OutputIndex(std::string_view name) const { return state_->output_index.Find(name); }
 
 std::vector<std::string> Session::providers() const {
   std::vector<std::string> names;
-  for (const auto& provider : state_->loaded.providers) names.emplace_back(provider->name());
+  for (const auto& provider : state_->loaded.providers.all) names.emplace_back(provider->name());
   return names;
 }
 
-std::vector<Value> Session::Run(std::vector<Value> inputs, StopToken& stop, Profile* profile,
-                                CacheOutputs caches) const {
+std::vector<Value> Session::Run(std::vector<Value> inputs, StopToken& stop, Profile* profile, CacheOutputs caches,
+                                std::span<const DeviceOutput> device_outputs) const {
   CompleteInputs(this->inputs(), inputs);
   // The frame and the outputs may hold blocks of the arena when an exception passes, so they must go before it.
   const ArenaLoan loan(env_->arenas());
   Allocator& memory = profile != nullptr && profile->wants_blocks ? WatchArena(*profile, loan.arena()) : loan.arena();
   const Context context(&env_->pool(), state_->loaded.threads, &stop, state_->memory ? *state_->memory : memory);
+  if (state_->has_device) {
+    AppendTargets(state_->loaded.direct_outputs, device_outputs, inputs);
+  } else {
+    BringInputsToHost(inputs);
+  }
   std::unique_ptr<Frame> frame = state_->frames.Take();
   if (frame == nullptr) frame = std::make_unique<Frame>(state_->program);
   std::vector<Value> outputs(this->outputs().size());
   frame->Run(context, profile, inputs, {}, outputs);
   state_->frames.Put(std::move(frame));
-  if (state_->memory != nullptr) return outputs;
-  for (Value& output : outputs) {
-    if (!output.is_tensor() || !LeavesAsItLies(context, output.tensor(), caches)) Detach(context, output);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Value& output = outputs[i];
+    if (output.is_tensor() && output.tensor().device() != nullptr) {
+      output = Deliver(output.tensor(), i < device_outputs.size() ? device_outputs[i] : DeviceOutput());
+    } else if (state_->memory == nullptr &&
+               (!output.is_tensor() || !LeavesAsItLies(context, output.tensor(), caches))) {
+      Detach(context, output);
+    }
   }
   return outputs;
 }

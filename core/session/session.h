@@ -15,8 +15,18 @@
 
 namespace ortolan {
 
-// The names that SessionOptions::providers may hold. Any other is a warning.
-std::vector<std::string> AvailableProviders();
+struct Assignment;
+
+// The providers that can run, the CPU's last. Asking starts their drivers.
+std::vector<std::string> AvailableProviders(Env& env);
+
+// What the caller wants of an output, should it be computed on a device.
+struct DeviceOutput {
+  bool stays = false;  // Otherwise it is copied to the host.
+  // If there is one, the output may be written into it and come back as it. If it comes back as another tensor, the
+  // copy is the caller's to make.
+  Tensor target;
+};
 
 // How a run gives back the key-value caches that it has extended in place. See tensor/cache_memory.h.
 enum class CacheOutputs : uint8_t {
@@ -37,6 +47,8 @@ class Session {
   const std::vector<Port>& outputs() const;
   const Metadata& metadata() const;
   std::vector<std::string> providers() const;
+  // Which provider has each node. See runtime/provider.h.
+  const std::vector<Assignment>& assignments() const;
   // The files that the model was read from, its own first.
   const std::vector<File::Stamp>& files() const;
   // About how much memory its weights take.
@@ -49,9 +61,11 @@ class Session {
   // Takes a value for each of inputs(), or none to leave it out, and checks them against the model. Borrowed memory is
   // only read, and no reference to it outlives the call. Returns a value for each of outputs(), whose tensors are
   // dense, are the caller's alone, and need neither the session nor the Env. An input that nothing else holds may be
-  // written over, and come back as an output.
+  // written over, and come back as an output. Inputs may lie on any device. `device_outputs` is empty, or has one for
+  // each of outputs().
   std::vector<Value> Run(std::vector<Value> inputs, StopToken& stop, Profile* profile = nullptr,
-                         CacheOutputs caches = CacheOutputs::kDense) const;
+                         CacheOutputs caches = CacheOutputs::kDense,
+                         std::span<const DeviceOutput> device_outputs = {}) const;
 
  private:
   struct State;

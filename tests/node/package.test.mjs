@@ -27,7 +27,7 @@ test("the version is the one in VERSION", () => {
 test("the lock file names no registry", () => assert.doesNotMatch(read("package-lock.json"), /"resolved"/));
 
 test("the CPU is a supported backend", () => {
-  assert.deepEqual(required.listSupportedBackends().at(-1), { name: "cpu", bundled: true });
+  assert.deepEqual(required.listSupportedBackends()[0], { name: "cpu", bundled: true });
 });
 
 test("onnxruntime-common's own sessions can run on it, but the name cpu is left to onnxruntime-node", async () => {

@@ -5,7 +5,7 @@
 const { env, registerBackend } = require("onnxruntime-common");
 const { version } = require("../../../package.json");
 const { SessionHandler } = require("./handler.js");
-const { listSupportedBackends } = require("./providers.js");
+const { BUILT_IN, shortName } = require("./providers.js");
 
 const NAME = "ortolan";
 
@@ -31,7 +31,7 @@ function register() {
   const { versions } = env;
   if (NAME in versions) return; // Another copy of Ortolan came first.
   registerBackend(NAME, backend, 0);
-  if (standsInForOnnxruntime()) for (const { name } of listSupportedBackends()) registerBackend(name, backend, 100);
+  if (standsInForOnnxruntime()) for (const name of BUILT_IN) registerBackend(shortName(name), backend, 100);
   Object.assign(versions, { [NAME]: version }, versions.node ? {} : { node: versions.common });
 }
 

@@ -66,7 +66,7 @@ class SessionHandler {
    * @param {string} profilePrefix
    * @param {Profile | undefined} profile
    */
-  constructor({ session, inputs, outputs }, profilePrefix, profile) {
+  constructor({ session, inputs, outputs, providers }, profilePrefix, profile) {
     this.#session = session;
     this.#inputs = inputs.map((port) => ({ ...port, subject: `input ${JSON.stringify(port.name)}` }));
     this.#outputs = outputs.map(({ name }, position) => ({
@@ -76,6 +76,7 @@ class SessionHandler {
     }));
     this.#profilePrefix = profilePrefix;
     this.#profile = profile;
+    this.providers = providers;
     this.inputMetadata = inputs.filter((port) => !port.hasInitial).map(metadataOf);
     this.outputMetadata = outputs.map(metadataOf);
     this.inputNames = this.inputMetadata.map(({ name }) => name);
@@ -106,6 +107,10 @@ class SessionHandler {
     // Only once all of them fit, so that a run that fails writes to none.
     for (const { value, target } of outputs) if (target) copyInto(/** @type {Tensor} */ (value), target);
     return Object.fromEntries(outputs.map(({ name, value, target }) => [name, target ?? value]));
+  }
+
+  providerReport() {
+    return addon.assignments(this.#session);
   }
 
   async dispose() {

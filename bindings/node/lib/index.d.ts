@@ -7,6 +7,17 @@ export * from "onnxruntime-common";
 /** An input or an output. A sequence is an array, a map is a Map, and an empty optional is null. */
 export type Value = Tensor | Value[] | Map<string | bigint | number, string | bigint | number> | null;
 
+export interface NodeAssignment {
+  /** In words, as errors name it. */
+  node: string;
+  op: string;
+  provider: string;
+  /** Null on the CPU. */
+  region: number | null;
+  /** The reason of each provider that came before. */
+  declined: Record<string, string>;
+}
+
 export class InferenceSession {
   private constructor();
 
@@ -27,6 +38,11 @@ export class InferenceSession {
   readonly outputNames: readonly string[];
   readonly inputMetadata: readonly InferenceSession.ValueMetadata[];
   readonly outputMetadata: readonly InferenceSession.ValueMetadata[];
+  /** The providers in use, in order of preference, as in "CPUExecutionProvider". */
+  readonly providers: readonly string[];
+
+  /** For each node that folding has left: the provider that runs it, and why those before it do not. */
+  providerReport(): NodeAssignment[];
 
   /**
    * Runs the model off the event loop, on copies of the feeds that are made before this returns.
@@ -88,4 +104,10 @@ export namespace InferenceSession {
   type ValueMetadata = Common.ValueMetadata;
 }
 
+/** The providers that can really run here. */
 export function listSupportedBackends(): { name: string; bundled: boolean }[];
+
+/** Makes a library's provider available to later sessions, in all threads. */
+export function registerExecutionProviderLibrary(registrationName: string, path: string | URL): void;
+/** The library is unloaded once its last session has been released. */
+export function unregisterExecutionProviderLibrary(registrationName: string): void;

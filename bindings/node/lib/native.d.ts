@@ -21,6 +21,8 @@ export interface Port {
   hasInitial: boolean;
 }
 
+export type ProviderChoice = [name: string, options: [key: string, value: string][]];
+
 export interface LoadRequest {
   model: string | Uint8Array;
   externalData: [location: string, pathOrBytes: string | Uint8Array][];
@@ -28,7 +30,9 @@ export interface LoadRequest {
   mapWeights: boolean;
   threads: number;
   optimization: number;
-  providers: string[];
+  providers: ProviderChoice[];
+  /** Whether the CPU may run what the other providers decline, or fail to load. */
+  fallBack: boolean;
   precision: string;
   logSeverity?: number;
   sizes: [name: string, size: number][];
@@ -41,6 +45,7 @@ export interface Loaded {
   session: Session;
   inputs: Port[];
   outputs: Port[];
+  providers: string[];
   /** The optimised model, if the request was exporting. */
   exported?: ArrayBuffer;
 }
@@ -67,7 +72,12 @@ export interface Addon {
   open(onEnd: (ticket: number) => void): void;
   /** Stops all jobs, closes all sessions and lets go of the environment. */
   close(): void;
+  /** Those that can run. Asking starts their drivers. */
   providers(): string[];
+  registeredProviders(): string[];
+  registerLibrary(name: string, path: string): void;
+  unregisterLibrary(name: string): void;
+  assignments(session: Session): import("./index.js").NodeAssignment[];
   load(request: LoadRequest): Ticket<Loaded>;
   run(session: Session, inputs: Plain<Uint8Array>[], fetches: number[], profiled: boolean): Ticket<Ran> | Ran;
   collect<Result>(ticket: Ticket<Result>): Result;

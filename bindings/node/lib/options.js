@@ -4,18 +4,18 @@
 
 const { env } = require("onnxruntime-common");
 const { isRecord, mustBe, unsupported } = require("./errors.js");
-const { providerNamed } = require("./providers.js");
+const { CPU, readProvider } = require("./providers.js");
 const { toExternalData, toPath } = require("./sources.js");
 
 const OPTIMIZATIONS = new Map(Object.entries({ disabled: 0, basic: 1, extended: 2, layout: 3, all: 99 }));
 const SEVERITIES = ["verbose", "info", "warning", "error", "fatal"];
 const MAX_INT32 = 2 ** 31 - 1;
+const NO_CPU_KEY = "session.disable_cpu_ep_fallback";
 /** With these, onnxruntime trades accuracy for speed or refuses a model. */
 const KEYS_THAT_CHANGE_RESULTS = [
   "mlas.enable_gemm_fastmath_arm64_bfloat16",
   "optimization.enable_cast_chain_elimination",
   "optimization.enable_gelu_approximation",
-  "session.disable_cpu_ep_fallback",
   "session.enable_quant_qdq_cleanup",
   "session.qdq_matmulnbits_accuracy_level",
   "session.set_denormal_as_zero",
@@ -54,13 +54,6 @@ function optimization(level) {
   throw mustBe("graphOptimizationLevel", `one of ${[...OPTIMIZATIONS.keys()].join(", ")}`, level);
 }
 
-/** @type {(config: any, index: number) => string} */
-function provider(config, index) {
-  const name = config?.name ?? config;
-  if (typeof name !== "string") throw mustBe(`executionProviders[${index}]`, "a name, or an object with one", config);
-  return providerNamed(name);
-}
-
 /**
  * While env.logLevel has its default, ORTOLAN_LOG decides.
  * @type {(level: unknown) => number | undefined}
@@ -89,6 +82,16 @@ function readConfig(extra) {
   return config;
 }
 
+/** @type {(given: unknown, config: Map<string, unknown>) => Pick<import("./native.js").LoadRequest, "providers" | "fallBack">} */
+function readProviders(given, config) {
+  const providers = list(given, "executionProviders").map(readProvider);
+  const forbidsCpu = Number(config.get(NO_CPU_KEY) ?? 0) === 1;
+  const onlyCpu = providers.every(([name]) => name === CPU);
+  if (forbidsCpu && onlyCpu)
+    process.emitWarning(`extra.${NO_CPU_KEY} has no effect, since the CPU is the only provider`);
+  return { providers, fallBack: !forbidsCpu || onlyCpu };
+}
+
 /** @param {unknown} given */
 function readSessionOptions(given = {}) {
   const options = record(given, "the session's options");
@@ -113,7 +116,7 @@ function readSessionOptions(given = {}) {
       threads: count(options.intraOpNumThreads ?? 0, "intraOpNumThreads", MAX_INT32),
       optimization: optimization(options.graphOptimizationLevel ?? "all"),
       precision,
-      providers: list(options.executionProviders ?? [], "executionProviders").map(provider),
+      ...readProviders(options.executionProviders ?? [], config),
       logSeverity: logSeverity(options.logSeverityLevel),
       sizes: sizes.map(
         /** @returns {[string, number]} */

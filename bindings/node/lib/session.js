@@ -88,6 +88,14 @@ class InferenceSession {
     return this.handler.outputMetadata;
   }
 
+  get providers() {
+    return this.handler.providers;
+  }
+
+  providerReport() {
+    return this.handler.providerReport();
+  }
+
   /**
    * @param {unknown} feeds
    * @param {unknown} [fetchesOrOptions]

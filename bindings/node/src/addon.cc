@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "load_job.h"
+#include "providers/plugin/plugins.h"
 #include "run_job.h"
 #include "scheduler.h"
 #include "session/host.h"
@@ -32,9 +33,9 @@ const char* NameOf(ErrorCode code) {
   return "ORTOLAN_FAIL";
 }
 
-[[noreturn]] void Throw(Napi::Env env, ErrorCode code, const std::string& message) {
+[[noreturn]] void Throw(Napi::Env env, const char* code, const std::string& message) {
   Napi::Error error = Napi::Error::New(env, message);
-  error.Set("code", NameOf(code));
+  error.Set("code", code);
   throw Napi::Error(std::move(error));
 }
 
@@ -46,6 +47,10 @@ class Addon : public Napi::Addon<Addon> {
                              InstanceMethod<&Addon::Guarded<&Addon::Open>>("open"),
                              InstanceMethod<&Addon::Guarded<&Addon::Close>>("close"),
                              InstanceMethod<&Addon::Guarded<&Addon::Providers>>("providers"),
+                             InstanceMethod<&Addon::Guarded<&Addon::Registered>>("registeredProviders"),
+                             InstanceMethod<&Addon::Guarded<&Addon::Register>>("registerLibrary"),
+                             InstanceMethod<&Addon::Guarded<&Addon::Unregister>>("unregisterLibrary"),
+                             InstanceMethod<&Addon::Guarded<&Addon::Assignments>>("assignments"),
                              InstanceMethod<&Addon::Guarded<&Addon::Load>>("load"),
                              InstanceMethod<&Addon::Guarded<&Addon::Run>>("run"),
                              InstanceMethod<&Addon::Guarded<&Addon::Collect>>("collect"),
@@ -64,12 +69,14 @@ class Addon : public Napi::Addon<Addon> {
       return (this->*kMethod)(call);
     } catch (const Napi::Error&) {
       throw;
+    } catch (const ProviderError& error) {
+      Throw(call.Env(), "ORTOLAN_PROVIDER_FAILED", error.message());
     } catch (const Error& error) {
-      Throw(call.Env(), error.code(), error.message());
+      Throw(call.Env(), NameOf(error.code()), error.message());
     } catch (const std::bad_alloc&) {
-      Throw(call.Env(), ErrorCode::kOutOfMemory, "out of memory");
+      Throw(call.Env(), NameOf(ErrorCode::kOutOfMemory), "out of memory");
     } catch (const std::exception& error) {
-      Throw(call.Env(), ErrorCode::kFail, error.what());
+      Throw(call.Env(), NameOf(ErrorCode::kFail), error.what());
     }
   }
 
@@ -85,7 +92,21 @@ class Addon : public Napi::Addon<Addon> {
     return {};
   }
 
-  Napi::Value Providers(Call call) { return WriteList(call.Env(), AvailableProviders()); }
+  Napi::Value Providers(Call call) { return WriteList(call.Env(), AvailableProviders(*host_->env())); }
+
+  Napi::Value Registered(Call call) { return WriteList(call.Env(), host_->env()->plugins().RegisteredNames()); }
+
+  Napi::Value Register(Call call) {
+    host_->env()->plugins().Register(ReadString(call[0]), ReadString(call[1]));
+    return {};
+  }
+
+  Napi::Value Unregister(Call call) {
+    host_->env()->plugins().Unregister(ReadString(call[0]));
+    return {};
+  }
+
+  Napi::Value Assignments(Call call) { return WriteAssignments(call.Env(), *SessionRef::Unwrap(call[0]).Get()); }
 
   Napi::Value Load(Call call) {
     return Napi::Value::From(call.Env(), scheduler().Submit(MakeLoadJob(*host_, call[0].As<Napi::Object>())));

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/file.h"
+#include "runtime/delegate.h"
 #include "session_ref.h"
 #include "values.h"
 
@@ -43,7 +44,11 @@ SessionOptions ReadOptions(const Napi::Object& request) {
   options.threads = static_cast<int>(ReadInteger(request.Get("threads")));
   options.optimization = static_cast<Optimization>(ReadInteger(request.Get("optimization")));
   options.precision = PrecisionNamed(ReadString(request.Get("precision")));
-  options.providers = ReadList(request.Get("providers"), ReadString);
+  for (const auto& [name, given] : ReadEntries(request.Get("providers"))) {
+    options.providers.push_back(name);
+    for (const auto& [key, value] : ReadEntries(given)) options.provider_options[name].emplace(key, ReadString(value));
+  }
+  options.fall_back = options.cpu_may_take_rest = request.Get("fallBack").ToBoolean();
   if (const Napi::Value severity = request.Get("logSeverity"); severity.IsNumber()) {
     options.log_severity = static_cast<Severity>(ReadInteger(severity));
   }
@@ -100,7 +105,15 @@ class LoadJob final : public Job {
   void Compute(StopToken& stop) override {
     ModelSource source = std::move(source_);  // So that the copies are freed here, and not by the event loop.
     for (const auto& [location, path] : data_files_) source.external_data[location] = ReadFile(path, stop);
-    session_ = std::make_shared<Session>(host_.env(), source, options_, stop);
+    try {
+      session_ = std::make_shared<Session>(host_.env(), source, options_, stop);
+    } catch (const ProviderError& error) {
+      if (!options_.fall_back) throw;
+      Logger(options_.log_severity.value_or(host_.env()->logger().threshold()))
+          .Log(Severity::kWarning, "{}; the CPU runs the model instead", error.message());
+      options_.providers.clear();
+      session_ = std::make_shared<Session>(host_.env(), source, options_, stop);
+    }
     if (exporting_) exported_ = ExportModel(*host_.env(), source, options_, stop);
   }
 
@@ -108,6 +121,7 @@ class LoadJob final : public Job {
     auto loaded = Napi::Object::New(env);
     loaded.Set("inputs", WritePorts(env, session_->inputs()));
     loaded.Set("outputs", WritePorts(env, session_->outputs()));
+    loaded.Set("providers", WriteList(env, session_->providers()));
     if (exporting_) loaded.Set("exported", WriteBytes(env, std::as_bytes(std::span(exported_))));
     loaded.Set("session", SessionRef::Wrap(env, host_, std::move(session_)));
     return loaded;
@@ -126,6 +140,19 @@ class LoadJob final : public Job {
 
 std::shared_ptr<Job> MakeLoadJob(Host& host, const Napi::Object& request) {
   return std::make_shared<LoadJob>(host, request);
+}
+
+Napi::Value WriteAssignments(Napi::Env env, const Session& session) {
+  return WriteList(env, session.assignments(), [env](const Assignment& row) {
+    auto declined = Napi::Object::New(env), object = Napi::Object::New(env);
+    for (const auto& [provider, reason] : row.declined) declined.Set(std::string(provider->name()), reason);
+    object.Set("node", row.node);
+    object.Set("op", row.op);
+    object.Set("provider", std::string(row.provider->name()));
+    object.Set("region", row.region < 0 ? env.Null() : Napi::Value::From(env, row.region));
+    object.Set("declined", declined);
+    return object;
+  });
 }
 
 }  // namespace ortolan::node

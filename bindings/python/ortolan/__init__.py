@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from . import _core, _errors, _gguf, _image_decoder  # noqa: F401
+from ._assignments import NodeAssignment, OrtEpAssignedNode, OrtEpAssignedSubgraph
 from ._custom_ops import custom_op
 from ._devices import OrtArenaCfg, OrtDevice, OrtEpDevice, OrtHardwareDevice, OrtMemoryInfo
 from ._enums import (
@@ -35,6 +36,7 @@ from ._environment import (
     set_seed,
 )
 from ._errors import (
+    EPFail,
     Error,
     Fail,
     InvalidArgument,
@@ -50,15 +52,25 @@ from ._loading import describe_graph
 from ._metadata import ModelMetadata, NodeArg
 from ._options import RunOptions, SessionOptions
 from ._ort_value import OrtValue, copy_tensors
-from ._providers import get_all_providers, get_available_providers, get_device, get_ep_devices
+from ._providers import (
+    get_all_providers,
+    get_available_providers,
+    get_device,
+    get_ep_devices,
+    register_execution_provider_library,
+    unregister_execution_provider_library,
+)
+from ._python_providers import ExecutionProvider, ProviderGraph
 from ._replace import replace_onnxruntime
 from ._session import InferenceSession
 from ._sparse import SparseTensor
 
 __all__ = [
+    "EPFail",
     "Error",
     "ExecutionMode",
     "ExecutionOrder",
+    "ExecutionProvider",
     "Fail",
     "GraphOptimizationLevel",
     "IOBinding",
@@ -70,11 +82,14 @@ __all__ = [
     "ModelMetadata",
     "NoSuchFile",
     "NodeArg",
+    "NodeAssignment",
     "OrtAllocatorType",
     "OrtArenaCfg",
     "OrtDevice",
     "OrtDeviceMemoryType",
     "OrtDeviceVendorId",
+    "OrtEpAssignedNode",
+    "OrtEpAssignedSubgraph",
     "OrtEpDevice",
     "OrtExecutionProviderDevicePolicy",
     "OrtHardwareDevice",
@@ -85,6 +100,7 @@ __all__ = [
     "OrtSparseFormat",
     "OrtValue",
     "OutOfMemory",
+    "ProviderGraph",
     "RunOptions",
     "SessionOptions",
     "SparseTensor",
@@ -104,16 +120,18 @@ __all__ = [
     "has_collective_ops",
     "preload_dlls",
     "print_debug_info",
+    "register_execution_provider_library",
     "replace_onnxruntime",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
     "set_global_thread_pool_sizes",
     "set_seed",
+    "unregister_execution_provider_library",
 ]
 __version__ = _core.VERSION
 
 # Pickles and tracebacks name these classes, and should not depend on where they are defined.
-for _class in (InferenceSession, RunOptions, SessionOptions, ModelLoadCanceled, *_errors.CLASSES_BY_CODE):
+for _class in (InferenceSession, RunOptions, SessionOptions, EPFail, ModelLoadCanceled, *_errors.CLASSES_BY_CODE):
     _class.__module__ = __name__
 
 

@@ -1,8 +1,9 @@
-"""Descriptions of devices and their memory. Values live on the CPU."""
+"""Descriptions of devices and their memory."""
 
 from dataclasses import dataclass, field
 from typing import Self
 
+from . import _core
 from ._enums import (
     OrtAllocatorType,
     OrtDeviceMemoryType,
@@ -13,15 +14,14 @@ from ._enums import (
 )
 from ._errors import InvalidArgument, Unsupported
 
-_KINDS_AND_VENDORS = {
-    "cpu": (OrtMemoryInfoDeviceType.CPU, OrtDeviceVendorId.NONE),
-    "cuda": (OrtMemoryInfoDeviceType.GPU, OrtDeviceVendorId.NVIDIA),
-}
+
+def vendor_of(memory: str) -> OrtDeviceVendorId:
+    return OrtDeviceVendorId.NVIDIA if memory == "cuda" else OrtDeviceVendorId.NONE
 
 
 def require_cpu(device_type: str) -> None:
     if device_type.lower() != "cpu":
-        raise Unsupported(f'values can only be on the device "cpu", not on "{device_type}"')
+        raise Unsupported(f'a sparse tensor can only be on the device "cpu", not on "{device_type}"')
 
 
 @dataclass(frozen=True)
@@ -32,15 +32,18 @@ class OrtDevice:
 
     @classmethod
     def make(cls, ort_device_name: str, device_id: int, vendor_id: int = -1) -> Self:
-        if (name := ort_device_name.lower()) not in _KINDS_AND_VENDORS:
-            raise InvalidArgument(f'the device "{ort_device_name}" is none of {list(_KINDS_AND_VENDORS)}')
-        return cls(name, device_id, _KINDS_AND_VENDORS[name][1] if vendor_id < 0 else vendor_id)
+        name, known = ort_device_name.lower(), ["cpu", "cuda"]
+        if name not in known:
+            known += [memory for _, _, memory, _, _ in _core.available_libraries() if memory not in ("", *known)]
+        if name not in known:
+            raise InvalidArgument(f'the device "{ort_device_name}" is none of {known}')
+        return cls(name, device_id, vendor_of(name) if vendor_id < 0 else vendor_id)
 
     def device_id(self) -> int:
         return self._id
 
     def device_type(self) -> int:
-        return _KINDS_AND_VENDORS[self._name][0]
+        return OrtMemoryInfoDeviceType.CPU if self._name == "cpu" else OrtMemoryInfoDeviceType.GPU
 
     def device_vendor_id(self) -> int:
         return self._vendor
@@ -121,4 +124,8 @@ class OrtEpDevice:
     ep_options: dict[str, str] = field(default_factory=dict)
 
     def memory_info(self, memory_type: OrtDeviceMemoryType, /) -> OrtMemoryInfo:
-        return CPU_MEMORY
+        if (memory := self.ep_metadata.get("memory")) is None or memory_type != OrtDeviceMemoryType.DEFAULT:
+            return CPU_MEMORY
+        allocator, hardware = OrtAllocatorType.ORT_DEVICE_ALLOCATOR, self.device
+        name = memory.capitalize()
+        return OrtMemoryInfo(name, allocator, hardware.device_id, OrtMemType.DEFAULT, memory_type, hardware.vendor_id)

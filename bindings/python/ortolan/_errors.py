@@ -39,6 +39,10 @@ class ModelLoadCanceled(Fail):
     """The load was ended through SessionOptions.set_load_cancellation_flag."""
 
 
+class EPFail(Fail):
+    """A provider is not available, or has failed where the CPU might not."""
+
+
 class MissingConfigEntry(Error, RuntimeError):
     """The options have no config entry with that key."""
 
@@ -52,9 +56,6 @@ class DeviceReset(Error): ...
 
 
 class EngineError(Error): ...
-
-
-class EPFail(Error): ...
 
 
 class ModelLoaded(Error): ...

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._devices import require_cpu
+from ._device_tensors import HOST, Place, Tensor, copy_into, moved_to, on_device, place_named
 from ._errors import InvalidArgument, require_int
 from ._options import RunOptions
 from ._ort_value import OrtValue, OrtValueVector, describe, require_addressable
@@ -23,6 +23,7 @@ class IOBinding:
         self._inputs: dict[str, object] = {}
         self._outputs: dict[str, OrtValue] = {}
         self._preallocated: set[str] = set()
+        self._places: dict[str, Place] = {}  # Of the outputs that get new memory on a device.
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
         self._inputs[name] = arr_on_cpu
@@ -34,8 +35,7 @@ class IOBinding:
         self, name: str, device_type: str, device_id: int, element_type: Any, shape: Sequence[int], buffer_ptr: int
     ) -> None:
         """The caller keeps the memory at `buffer_ptr` alive while it is bound."""
-        require_cpu(device_type)
-        self._inputs[name] = _array_at(buffer_ptr, element_type, shape)
+        self._inputs[name] = OrtValue(_tensor_at(place_named(device_type, device_id), buffer_ptr, element_type, shape))
 
     def bind_output(
         self,
@@ -47,16 +47,17 @@ class IOBinding:
         buffer_ptr: int | None = None,
     ) -> None:
         """Without `buffer_ptr`, each run gives the output new memory."""
-        require_cpu(device_type)
+        place = place_named(device_type, device_id)
         if buffer_ptr is None:
-            self.bind_ortvalue_output(name, OrtValue(None))
+            self._bind_new_memory(name, place)
         elif element_type is None or shape is None:
             raise InvalidArgument(f'output "{name}" has a buffer_ptr, so it needs an element_type and a shape')
         else:
-            self.bind_ortvalue_output(name, OrtValue(_array_at(buffer_ptr, element_type, shape)))
+            self.bind_ortvalue_output(name, OrtValue(_tensor_at(place, buffer_ptr, element_type, shape)))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         self._outputs[name] = ortvalue
+        self._places.pop(name, None)
         if ortvalue.has_value():
             self._preallocated.add(name)
         else:
@@ -70,7 +71,7 @@ class IOBinding:
         return OrtValueVector(self._outputs.values())
 
     def copy_outputs_to_cpu(self) -> list[Any]:
-        return [None if value._value is None else value._value.copy() for value in self._outputs.values()]
+        return [_copy_on_cpu(value) for value in self._outputs.values()]
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()
@@ -78,38 +79,58 @@ class IOBinding:
     def clear_binding_outputs(self) -> None:
         self._outputs.clear()
         self._preallocated.clear()
+        self._places.clear()
 
     def synchronize_inputs(self) -> None:
-        """The CPU's memory is always up to date."""
+        """Every copy and every run has finished when it returns."""
 
     def synchronize_outputs(self) -> None:
-        """The CPU's memory is always up to date."""
+        """Every copy and every run has finished when it returns."""
 
     def __repr__(self) -> str:
         return f"IOBinding(inputs={list(self._inputs)}, outputs={list(self._outputs)})"
+
+    def _bind_new_memory(self, name: str, place: Place) -> None:
+        if place != HOST:
+            on_device(place, np.dtype(np.uint8), [0])  # Raises unless there is such a device.
+        self.bind_ortvalue_output(name, OrtValue(None))
+        if place != HOST:
+            self._places[name] = place
 
     def _run(self, options: RunOptions | None) -> None:
         if not self._outputs:
             raise InvalidArgument("no output is bound")
         names = list(self._outputs)
-        arrays = {name: self._outputs[name].numpy() for name in self._preallocated}
-        results = dict(zip(names, self._session._run_dense(names, self._inputs, options, arrays), strict=True))
-        # All are checked before any is written, so that a failed run changes none that is not also an input.
-        for name, array in arrays.items():
-            if (got := describe(results[name]._value)) != (bound := describe(array)):
-                raise InvalidArgument(f'output "{name}" is {got}, but is bound to {bound}')
+        targets = {name: self._outputs[name]._tensor() for name in self._preallocated}
+        bound = dict.fromkeys(self._places) | targets
+        results = dict(zip(names, self._session._run_dense(names, self._inputs, options, bound), strict=True))
+        # All are checked before any is copied, so that a failed run changes none in the host's memory but its inputs.
+        for name, target in targets.items():
+            if (got := describe(results[name]._value)) != (wanted := describe(target)):
+                raise InvalidArgument(f'output "{name}" is {got}, but is bound to {wanted}')
         for name, result in results.items():
-            if name not in arrays:
+            if name in self._places:
+                self._outputs[name] = OrtValue(moved_to(self._places[name], result._value))
+            elif name not in targets:
                 self._outputs[name] = result
-            elif result.numpy() is not arrays[name]:
-                arrays[name][...] = result.numpy()
+            elif result._value is not targets[name]:
+                copy_into(targets[name], result._value)
 
 
-def _array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
+def _copy_on_cpu(value: OrtValue) -> Any:
+    if value._device_tensor() is not None:
+        return value.numpy()
+    return None if value._value is None else value._value.copy()
+
+
+def _tensor_at(place: Place, address: int, element_type: Any, shape: Sequence[int]) -> Tensor:
     require_addressable(dtype := dtype_of(element_type))
     sizes = [require_int(size, "each size of a bound tensor", 0, 2**56) for size in shape]
     if 0 in sizes:
-        return np.empty(sizes, dtype)
-    data = (require_int(address, "buffer_ptr", 1, 2**64 - 1), False)
+        return np.empty(sizes, dtype) if place == HOST else on_device(place, dtype, sizes)
+    address = require_int(address, "buffer_ptr", 1, 2**64 - 1)
+    if place != HOST:
+        return on_device(place, dtype, sizes, address)
+    data = (address, False)
     interface = {"version": 3, "data": data, "typestr": "|u1", "shape": (math.prod(sizes) * dtype.itemsize,)}
     return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype).reshape(sizes)

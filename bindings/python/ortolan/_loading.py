@@ -13,6 +13,8 @@ from ._enums import GraphOptimizationLevel
 from ._errors import Fail, InvalidArgument, Unsupported, require_int
 from ._files import replacing
 from ._options import SessionOptions
+from ._providers import CPU, Choice, choose, written_in_python
+from ._python_providers import Adapter
 
 
 @runtime_checkable
@@ -25,12 +27,12 @@ Model: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Mod
 Source: TypeAlias = str | bytes
 
 DATA_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
+NO_CPU_KEY = "session.disable_cpu_ep_fallback"
 # With these, onnxruntime trades accuracy for speed or refuses a model.
 _KEYS_THAT_CHANGE_RESULTS = (
     "mlas.enable_gemm_fastmath_arm64_bfloat16",
     "optimization.enable_cast_chain_elimination",
     "optimization.enable_gelu_approximation",
-    "session.disable_cpu_ep_fallback",
     "session.enable_quant_qdq_cleanup",
     "session.qdq_matmulnbits_accuracy_level",
     "session.set_denormal_as_zero",
@@ -70,10 +72,14 @@ def checked(options: object) -> SessionOptions:
     return options
 
 
+def forbids_cpu(options: SessionOptions) -> bool:
+    return str(options._config.get(NO_CPU_KEY, "0")) == "1"
+
+
 class Request:
     """What src/loading.cc reads."""
 
-    def __init__(self, source: Source, options: SessionOptions, providers: Iterable[str], stop: _core.StopFlag) -> None:
+    def __init__(self, source: Source, options: SessionOptions, choice: Choice, stop: _core.StopFlag) -> None:
         self.model = os.fsencode(source) if isinstance(source, str) else np.frombuffer(source, np.uint8)
         folder = options._config.get(DATA_FOLDER_KEY)
         self.data_folder = os.fsencode(folder) if folder else None
@@ -86,7 +92,9 @@ class Request:
         self.precision = str(options._config.get("ortolan.precision", "f32"))
         self.training = options._config.get("ortolan.training") == "1"
         self.log_severity = require_int(options.log_severity_level, "log_severity_level", -1, 4)
-        self.providers = list(providers)
+        self.providers = {name: given if isinstance(given, dict) else {} for name, given in choice.items()}
+        self.python_providers = {name: Adapter(each) for name, each in written_in_python(choice).items()}
+        self.cpu_may_take_rest = not forbids_cpu(options) or choice.keys() <= {CPU}
         self.sizes_by_name = options._sizes_by_name
         self.sizes_by_denotation = options._sizes_by_denotation
         self.operators = dict(REGISTRY)
@@ -107,7 +115,7 @@ def save_optimized(source: Source, options: SessionOptions, stop: _core.StopFlag
     path = os.fsdecode(options.optimized_model_filepath)
     if path.endswith(".ort") or options._config.get("session.save_model_format") == "ORT":
         raise Unsupported(f'cannot save "{path}" in the .ort format: the optimised model is ONNX')
-    model = _core.export_model(Request(source, options, (), stop))
+    model = _core.export_model(Request(source, options, {}, stop))
     try:
         with replacing(path) as file:
             file.write(model)
@@ -118,4 +126,5 @@ def save_optimized(source: Source, options: SessionOptions, stop: _core.StopFlag
 def describe_graph(model: Model, options: SessionOptions | None = None) -> str:
     """The graph that a session with these options would run, one line for each node."""
     options = checked(options)
-    return _core.describe_graph(Request(source_of(model), options, options._providers, options._stop))
+    choice = choose(list(options._providers.items()), None)
+    return _core.describe_graph(Request(source_of(model), options, choice, options._stop))

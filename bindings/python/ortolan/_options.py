@@ -10,9 +10,16 @@ import numpy as np
 
 from . import _core
 from ._devices import OrtEpDevice
-from ._enums import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, OrtExecutionProviderDevicePolicy
+from ._enums import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    OrtExecutionProviderDevicePolicy,
+    OrtHardwareDeviceType,
+)
 from ._errors import InvalidArgument, MissingConfigEntry, Unsupported, require_int
 from ._pickling import require_known_version, versioned
+from ._providers import get_ep_devices
 from ._types import Array, dense
 
 
@@ -115,13 +122,16 @@ class SessionOptions(_Options):
 
     def add_provider_for_devices(self, devices: Sequence[OrtEpDevice], options: Mapping[str, str], /) -> None:
         for device in devices:
-            self.add_provider(device.ep_name, options)
+            self.add_provider(device.ep_name, {**device.ep_options, **options})
 
     def has_providers(self) -> bool:
         return bool(self._providers)
 
     def set_provider_selection_policy(self, policy: OrtExecutionProviderDevicePolicy, /) -> None:
-        """Every policy leads to the CPU, the only device that `get_ep_devices` lists."""
+        """PREFER_GPU and MAX_PERFORMANCE choose the first GPU, if there is one. The others leave the CPU."""
+        if policy in (OrtExecutionProviderDevicePolicy.PREFER_GPU, OrtExecutionProviderDevicePolicy.MAX_PERFORMANCE):
+            gpus = [each for each in get_ep_devices() if each.device.type == OrtHardwareDeviceType.GPU]
+            self.add_provider_for_devices(gpus[:1], {})
 
     def set_load_cancellation_flag(self, cancel: bool, /) -> None:
         """Setting it, from any thread, ends the loads that were given these options."""

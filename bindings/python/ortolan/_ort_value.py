@@ -1,12 +1,15 @@
 """OrtValue: a tensor, a sequence, a map, a sparse tensor or no value."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from . import _dlpack
-from ._devices import OrtMemoryInfo, require_cpu
+from ._core import DeviceTensor
+from ._device_tensors import HOST, TENSORS, Tensor, copy_into, dtype_in, moved_to, place_named, place_of
+from ._devices import OrtMemoryInfo
 from ._errors import InvalidArgument, Unsupported
 from ._sparse import SparseTensor
 from ._types import NAMES, PACKED_BITS, Array, Wrapper, dense, dtype_of, name_of, number_of
@@ -22,9 +25,8 @@ class OrtValue(Wrapper):
     def ortvalue_from_numpy(
         cls, numpy_obj: Array, /, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> Self:
-        """Shares the memory of a dense array, and copies any other."""
-        require_cpu(device_type)
-        return cls(dense(numpy_obj))
+        """On the CPU it shares the memory of a dense array. Anything else is copied."""
+        return cls(moved_to(place_named(device_type, device_id), dense(numpy_obj)))
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> Self:
@@ -48,9 +50,11 @@ class OrtValue(Wrapper):
         memory_info: OrtMemoryInfo | None = None,
     ) -> Self:
         """Filled with zeros, or with empty strings."""
-        require_cpu(device_type if memory_info is None else memory_info.name)
+        if memory_info is not None:
+            device_type, device_id = memory_info.name, memory_info.device_id
         dtype = dtype_of(element_type)
-        return cls(np.full(shape, "", object) if name_of(dtype) == "string" else np.zeros(shape, dtype))
+        filled = np.full(shape, "", object) if name_of(dtype) == "string" else np.zeros(shape, dtype)
+        return cls(moved_to(place_named(device_type, device_id), filled))
 
     @classmethod
     def ort_value_from_sparse_tensor(cls, sparse_tensor: SparseTensor) -> Self:
@@ -58,13 +62,13 @@ class OrtValue(Wrapper):
 
     @classmethod
     def from_dlpack(cls, data: object, /) -> Self:
-        return cls(dense(_dlpack.to_array(data)))
+        return cls(_dlpack.to_tensor(data))
 
     def has_value(self) -> bool:
         return self._value is not None
 
     def is_tensor(self) -> bool:
-        return isinstance(self._value, np.ndarray)
+        return isinstance(self._value, TENSORS)
 
     def is_sparse_tensor(self) -> bool:
         return isinstance(self._value, SparseTensor)
@@ -73,28 +77,27 @@ class OrtValue(Wrapper):
         return isinstance(self._value, list) and self.data_type().startswith("seq(tensor")
 
     def device_name(self) -> str:
-        return "cpu"
+        return place_of(self._value)[0]
 
     def data_type(self) -> str:
         if isinstance(self._value, SparseTensor):
             return self._value.data_type()
         if self.is_tensor():
-            return f"tensor({name_of(self._value.dtype)})"
+            return f"tensor({name_of(dtype_in(self._value))})"
         if isinstance(self._value, list) and self._value and isinstance(self._value[0], np.ndarray):
             return f"seq(tensor({name_of(self._value[0].dtype)}))"
         return self._declared_type
 
     def element_type(self) -> int:
-        return number_of(self._value.values().dtype if self.is_sparse_tensor() else self.numpy().dtype)
+        return number_of(self._value.values().dtype if self.is_sparse_tensor() else dtype_in(self._tensor()))
 
     def shape(self) -> list[int]:
-        return self.as_sparse_tensor().dense_shape() if self.is_sparse_tensor() else list(self.numpy().shape)
+        return self.as_sparse_tensor().dense_shape() if self.is_sparse_tensor() else list(self._tensor().shape)
 
     def numpy(self) -> Array:
-        """The tensor's own memory, not a copy."""
-        if not isinstance(self._value, np.ndarray):
-            raise InvalidArgument(f"{self!r} is not a tensor")
-        return self._value
+        """The tensor's own memory, or a copy if that is on a device."""
+        array: Array = moved_to(HOST, self._tensor())
+        return array
 
     def as_sparse_tensor(self) -> SparseTensor:
         if not isinstance(self._value, SparseTensor):
@@ -102,26 +105,26 @@ class OrtValue(Wrapper):
         return self._value
 
     def data_ptr(self) -> int:
-        require_addressable(self.numpy().dtype)
-        return int(self.numpy().ctypes.data)
+        require_addressable(dtype_in(tensor := self._tensor()))
+        return tensor.address if isinstance(tensor, DeviceTensor) else int(tensor.ctypes.data)
 
     def tensor_size_in_bytes(self) -> int:
-        return self.numpy().nbytes
+        return math.prod(self._tensor().shape) * dtype_in(self._tensor()).itemsize
 
     def update_inplace(self, data: "Array | OrtValue") -> None:
-        target, source = self.numpy(), np.asarray(data)
-        if name_of(source.dtype) != name_of(target.dtype) or source.size != target.size:
+        target, source = self._tensor(), data._tensor() if isinstance(data, OrtValue) else np.asarray(data)
+        if name_of(dtype_in(source)) != name_of(dtype_in(target)) or math.prod(source.shape) != math.prod(target.shape):
             raise InvalidArgument(f"cannot copy {describe(source)} into {describe(target)}")
-        target[...] = source.reshape(target.shape)
+        copy_into(target, source)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.numpy(), dtype) if copy is None else np.array(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self, *, stream: object = None, **arguments: object) -> object:
-        return _dlpack.to_capsule(self.numpy(), stream=stream, **arguments)
+        return _dlpack.to_capsule(self._tensor(), stream=stream, **arguments)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _dlpack.CPU
+        return _dlpack.device_of(self._value)
 
     def __repr__(self) -> str:
         if not self.has_value():
@@ -129,8 +132,26 @@ class OrtValue(Wrapper):
         size = f"shape={self.shape()}" if self.is_tensor() or self.is_sparse_tensor() else f"length={len(self._value)}"
         return f"OrtValue(type={self.data_type()!r}, {size}, device={self.device_name()!r})"
 
-    def _unwrap(self) -> object:
+    def __getstate__(self) -> dict[str, Any]:
+        """A device's memory means nothing to another process, so its contents travel."""
+        if (place := place_of(self._value)) == HOST:
+            return vars(self)
+        return {**vars(self), "_value": self.numpy(), "_place": place}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._value = moved_to(vars(self).pop("_place", HOST), self._value)
+
+    def _tensor(self) -> Tensor:
+        if not isinstance(self._value, TENSORS):
+            raise InvalidArgument(f"{self!r} is not a tensor")
         return self._value
+
+    def _unwrap(self) -> object:
+        return moved_to(HOST, self._value)
+
+    def _device_tensor(self) -> object:
+        return self._value if isinstance(self._value, DeviceTensor) else None
 
 
 class OrtValueVector(list[OrtValue]):
@@ -149,7 +170,7 @@ def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: objec
 
 
 def describe(value: object) -> str:
-    return f"{value.dtype.name}{list(value.shape)}" if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
+    return f"{dtype_in(value).name}{list(value.shape)}" if isinstance(value, TENSORS) else f"a {type(value).__name__}"
 
 
 def require_addressable(dtype: np.dtype[Any]) -> None:

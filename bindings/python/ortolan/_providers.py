@@ -1,56 +1,104 @@
 """The providers that exist, and a session's choice among them."""
 
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from . import _core
-from ._devices import OrtEpDevice, OrtHardwareDevice
-from ._errors import InvalidArgument
+from ._devices import OrtEpDevice, OrtHardwareDevice, vendor_of
+from ._enums import OrtHardwareDeviceType
+from ._errors import EPFail, InvalidArgument
+from ._python_providers import ExecutionProvider
+from ._tvm import why_unavailable as why_no_tvm
 
 CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
+TVM = "TvmExecutionProvider"
 
-Providers: TypeAlias = Sequence[str | tuple[str, Mapping[Any, Any]]]
+Providers: TypeAlias = Sequence[str | tuple[str, Mapping[Any, Any]] | ExecutionProvider]
 ProviderOptions: TypeAlias = Sequence[Mapping[Any, Any]]
-# Each provider's options, in order of preference.
-Choice: TypeAlias = dict[str, dict[str, str]]
+# In order of preference: each provider's options, or the object that it is.
+Choice: TypeAlias = dict[str, dict[str, str] | ExecutionProvider]
+
+
+def register_execution_provider_library(registration_name: str, path: str | os.PathLike[str], /) -> None:
+    """Makes a library's provider available to later sessions. Its driver is not started until one is needed."""
+    _core.register_library(registration_name, os.fsencode(path))
+
+
+def unregister_execution_provider_library(registration_name: str, /) -> None:
+    """The library is unloaded once its last session and its last OrtValue are gone."""
+    _core.unregister_library(registration_name)
 
 
 def get_available_providers() -> list[str]:
-    return _core.available_providers()
+    """Those that can really run here. Programs pass this list on as `providers`, so the slower TVM follows the CPU."""
+    return [*(library[0] for library in _core.available_libraries()), CPU, *([] if why_no_tvm() else [TVM])]
 
 
 def get_all_providers() -> list[str]:
-    return _core.available_providers()
+    return list(dict.fromkeys([*(library[0] for library in _core.available_libraries()), CUDA, CPU, TVM]))
 
 
 def get_device() -> str:
-    return "CPU"
+    return "GPU" if any(library[2] == "cuda" for library in _core.available_libraries()) else "CPU"
 
 
 def get_ep_devices() -> list[OrtEpDevice]:
-    return [OrtEpDevice(CPU, OrtHardwareDevice())]
+    """The CPU, then each device of each provider library."""
+    devices = [OrtEpDevice(CPU, OrtHardwareDevice())]
+    for name, vendor, memory, _, count in _core.available_libraries():
+        kind = OrtHardwareDeviceType.GPU if memory else OrtHardwareDeviceType.CPU
+        for number in range(count):
+            hardware = OrtHardwareDevice(kind, number, vendor, vendor_of(memory))
+            options = {"device_id": str(number)}
+            devices.append(OrtEpDevice(name, hardware, vendor, {"memory": memory} if memory else {}, options))
+    return devices
 
 
-def choose(providers: Providers | None, provider_options: ProviderOptions | None) -> Choice:
+def choose(providers: Providers | None, provider_options: ProviderOptions | None, fall_back: bool = True) -> Choice:
     """Warns of each provider that is not available, and leaves it out."""
     if providers is None:
         return {}
-    if isinstance(providers, str):
-        providers = [providers]
-    entries: list[Any] = list(providers)
+    entries: list[Any] = [providers] if isinstance(providers, str | ExecutionProvider) else list(providers)
     if provider_options is not None:
         if len(provider_options) != len(entries):
             raise InvalidArgument(f"there are {len(entries)} providers, but options for {len(provider_options)}")
         entries = list(zip(entries, provider_options, strict=True))
-    choice: Choice = {}
-    available = get_available_providers()
+    wanted: Choice = {}
     for entry in entries:
-        match (entry, {}) if isinstance(entry, str) else entry:
-            case (str(name), Mapping() as options) if name in available:
-                choice.setdefault(name, {str(key): str(value) for key, value in options.items()})
-            case (str(name), Mapping()):
-                warnings.warn(f"the provider {name} is not available: there are only {available}", stacklevel=3)
+        match (entry, {}) if isinstance(entry, str | ExecutionProvider) else entry:
+            case (str(name), Mapping() as options):
+                wanted.setdefault(name, {str(key): str(value) for key, value in options.items()})
+            case (ExecutionProvider() as provider, Mapping() as options) if not options and provider.name != CPU:
+                wanted.setdefault(provider.name, provider)
             case _:
-                raise InvalidArgument(f"a provider must be a name, or a name with a dict of options, got {entry!r}")
-    return choice
+                raise InvalidArgument(
+                    f"a provider must be a name, a name with a dict of options, or an ExecutionProvider, got {entry!r}"
+                )
+    for name, given in list(wanted.items()):
+        if name == CPU or not isinstance(given, dict):
+            continue
+        reason, known = (why_no_tvm(), True) if name == TVM else _core.why_unavailable(name)
+        if reason is None:
+            continue
+        # As in onnxruntime, programs may name the providers of other platforms whatever they think of falling back.
+        if known and not fall_back:
+            raise EPFail(f"the provider {name} is not available: {reason}")
+        warnings.warn(f"the provider {name} is not available: {reason}", stacklevel=3)
+        del wanted[name]
+    return wanted
+
+
+def entries_of(choice: Choice) -> Providers:
+    return [(name, given) if isinstance(given, dict) else given for name, given in choice.items()]
+
+
+def written_in_python(choice: Choice) -> dict[str, ExecutionProvider]:
+    found = {name: given for name, given in choice.items() if not isinstance(given, dict)}
+    if isinstance(options := choice.get(TVM), dict):
+        from ._tvm.provider import TvmProvider
+
+        found[TVM] = TvmProvider(options)
+    return found

@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from . import _core
-from ._devices import CPU_MEMORY, OrtDevice, OrtEpDevice, OrtMemoryInfo, require_cpu
-from ._errors import InvalidArgument
+from ._device_tensors import Tensor, place_named
+from ._devices import CPU_MEMORY, OrtDevice, OrtEpDevice, OrtHardwareDevice, OrtMemoryInfo
+from ._errors import EPFail, InvalidArgument
 from ._io_binding import IOBinding
 from ._options import RunOptions
 from ._ort_value import OrtValue
-from ._providers import get_ep_devices
+from ._providers import CPU
 from ._session_base import SessionBase
-from ._types import Array
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 Names: TypeAlias = Sequence[str] | None
 Feed: TypeAlias = Mapping[str, Any]
+# The tensors that outputs will be copied to, and None for an output that should stay on its device.
+Bound: TypeAlias = dict[str, Tensor | None]
 UserData = TypeVar("UserData")
 
 
@@ -29,7 +31,11 @@ class InferenceSession(SessionBase):
     def run(self, output_names: Names, input_feed: Feed, run_options: RunOptions | None = None) -> list[Any]:
         """Returns the named outputs, or all of them for None or an empty list."""
         if run_options is None and self._run_profiler is None:
-            return self._sess.run(output_names, input_feed, None, None, self._grows_caches, None)
+            loaded = self._sess
+            try:
+                return loaded.run(output_names, input_feed, None, None, self._grows_caches, None)
+            except EPFail as error:
+                self._fall_back(loaded, error)
         return self.__run_until(_stop_flag(run_options), output_names, input_feed)
 
     def run_async(
@@ -71,9 +77,7 @@ class InferenceSession(SessionBase):
     ) -> list[OrtValue]:
         return self._run_dense(output_names, input_dict_ort_values, run_options, {})
 
-    def _run_dense(
-        self, output_names: Names, feed: Feed, options: RunOptions | None, bound: dict[str, Array]
-    ) -> list[OrtValue]:
+    def _run_dense(self, output_names: Names, feed: Feed, options: RunOptions | None, bound: Bound) -> list[OrtValue]:
         results = self.__run_until(_stop_flag(options), output_names, feed, bound)
         types = {port.name: port.type for port in self._outputs_meta}
         names = output_names or [port.name for port in self._outputs_meta]
@@ -89,13 +93,13 @@ class InferenceSession(SessionBase):
         fetch_devices: Sequence[OrtDevice],
     ) -> None:
         """Writes into the values of `fetches`, or fills it if it is empty."""
-        for device in fetch_devices:
-            require_cpu(device._name)
         binding = self.io_binding()
         for name, value in zip(feed_names, feeds, strict=True):
             binding.bind_ortvalue_input(name, value)
         for name, value in zip(fetch_names, fetches or [OrtValue(None)] * len(fetch_names), strict=True):
             binding.bind_ortvalue_output(name, value)
+        for name, device in zip(fetch_names, [] if fetches else fetch_devices, strict=False):
+            binding._bind_new_memory(name, place_named(device._name, device._id))
         self.run_with_iobinding(binding, run_options)
         fetches[:] = binding.get_outputs()
 
@@ -119,7 +123,7 @@ class InferenceSession(SessionBase):
         return [CPU_MEMORY] * len(self._outputs_meta)
 
     def get_input_epdevices(self) -> list[OrtEpDevice]:
-        return get_ep_devices()[-1:] * len(self._inputs_meta)
+        return [OrtEpDevice(CPU, OrtHardwareDevice())] * len(self._inputs_meta)
 
     def get_tuning_results(self) -> list[dict[str, Any]]:
         """Nothing is tuned at run time."""
@@ -135,21 +139,27 @@ class InferenceSession(SessionBase):
     def release_captured_graph(self, graph_annotation_id: int = 0) -> None:
         """No provider captures graphs."""
 
-    def enable_fallback(self) -> None:
-        """A failed run is never tried again on another provider."""
-
-    def disable_fallback(self) -> None:
-        """A failed run is never tried again on another provider."""
-
     def __run_until(
-        self, stop: _core.StopFlag | None, names: Names, feed: Feed, bound: dict[str, Array] | None = None
+        self, stop: _core.StopFlag | None, names: Names, feed: Feed, bound: Bound | None = None
     ) -> list[Any]:
-        """Given `bound`, the arrays that outputs will be copied to, all outputs are dense."""
+        """Given `bound`, all outputs are dense."""
+        loaded = self._sess
+        try:
+            return self.__run_on(loaded, stop, names, feed, bound)
+        except EPFail as error:
+            if bound:  # A cache that is bound in place may be half written.
+                raise
+            self._fall_back(loaded, error)
+        return self.__run_on(self._sess, stop, names, feed, bound)
+
+    def __run_on(
+        self, loaded: _core.Session, stop: _core.StopFlag | None, names: Names, feed: Feed, bound: Bound | None
+    ) -> list[Any]:
         grow = self._grows_caches and bound is None
         if (profiler := self._run_profiler) is None:
-            return self._sess.run(names, feed, stop, None, grow, bound)
+            return loaded.run(names, feed, stop, None, grow, bound)
         with profiler.span("model_run") as profile:
-            return self._sess.run(names, feed, stop, profile, grow, bound)
+            return loaded.run(names, feed, stop, profile, grow, bound)
 
     def __job(self, names: Names, feed: Feed, options: RunOptions | None) -> "Job":
         from ._background import Job

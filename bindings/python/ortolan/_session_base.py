@@ -2,18 +2,22 @@
 
 import copy
 import os
+import warnings
 from contextlib import nullcontext
 from typing import Any, Self
 
 from . import _core
-from ._errors import Fail, ModelLoadCanceled
+from ._assignments import NodeAssignment, OrtEpAssignedSubgraph, as_subgraphs
+from ._errors import EPFail, Fail, ModelLoadCanceled
 from ._loading import (
     DATA_FOLDER_KEY,
+    NO_CPU_KEY,
     Model,
     Request,
     Source,
     absolute,
     checked,
+    forbids_cpu,
     require_unchanged,
     save_optimized,
     source_of,
@@ -22,7 +26,7 @@ from ._metadata import ModelMetadata, NodeArg
 from ._options import SessionOptions
 from ._pickling import require_known_version, versioned
 from ._profiler import Profiler
-from ._providers import Choice, ProviderOptions, Providers, choose
+from ._providers import CPU, Choice, ProviderOptions, Providers, choose, entries_of
 
 
 class SessionBase:
@@ -31,6 +35,7 @@ class SessionBase:
     __slots__ = (
         "__dict__",
         "__weakref__",
+        "_enable_fallback",
         "_grows_caches",
         "_inputs_meta",
         "_model_meta",
@@ -60,7 +65,14 @@ class SessionBase:
         options = copy.copy(given)
         if folder := options._config.get(DATA_FOLDER_KEY):
             options._config[DATA_FOLDER_KEY] = absolute(folder)
-        choice = choose(providers, provider_options) if providers else choose(list(options._providers.items()), None)
+        if not providers:
+            providers, provider_options = list(options._providers.items()), None
+        self._enable_fallback = kwargs.get("enable_fallback", 1) in (1, "1")
+        choice = choose(providers, provider_options, self._falls_back(options))
+        if forbids_cpu(options) and choice.keys() <= {CPU}:
+            warnings.warn(
+                f"the config entry {NO_CPU_KEY} has no effect, since the CPU is the only provider", stacklevel=2
+            )
         self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
         try:
             self.__load(source_of(path_or_bytes), options, choice, given._stop)
@@ -91,14 +103,31 @@ class SessionBase:
     def get_providers(self) -> list[str]:
         return list(self._providers)
 
-    def get_provider_options(self) -> Choice:
-        return {name: dict(self._provider_choice.get(name, {})) for name in self._providers}
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        given = {name: each for name, each in self._provider_choice.items() if isinstance(each, dict)}
+        return {name: dict(given.get(name, {})) for name in self._providers}
+
+    def get_provider_report(self) -> list[NodeAssignment]:
+        """For each node that folding has left: the provider that runs it, and why those before it do not."""
+        return [NodeAssignment(*row) for row in self._sess.assignments()]
+
+    def get_provider_graph_assignment_info(self) -> list[OrtEpAssignedSubgraph]:
+        return as_subgraphs(self.get_provider_report())
+
+    def enable_fallback(self) -> None:
+        """From now on, when a provider fails, the CPU takes the model after a warning."""
+        self._enable_fallback = True
+
+    def disable_fallback(self) -> None:
+        """From now on, a provider's failure is an EPFail."""
+        self._enable_fallback = False
 
     def set_providers(
         self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
     ) -> None:
         """Loads the model again. If that fails, the session stays as it was."""
-        self.__rebuild(self._model_source, self._sess.files(), self._sess_options, choose(providers, provider_options))
+        choice = choose(providers, provider_options, self._falls_back(self._sess_options))
+        self.__rebuild(self._model_source, self._sess.files(), self._sess_options, choice)
 
     def end_profiling(self) -> str:
         """Writes the profile and returns its path, or "" if none is being recorded."""
@@ -112,11 +141,36 @@ class SessionBase:
     def _model_bytes(self) -> bytes | None:
         return self._model_source if isinstance(self._model_source, bytes) else None
 
+    def _falls_back(self, options: SessionOptions) -> bool:
+        return self._enable_fallback and not forbids_cpu(options)
+
+    def _fall_back(self, failed: _core.Session, error: EPFail) -> None:
+        """Hands the model to the CPU after a run of `failed` has raised `error`, or else raises that."""
+        if not self._falls_back(self._sess_options):
+            raise error
+        if self._sess is not failed:
+            return
+        if self._providers == [CPU]:  # Then the error is that of a session within a custom operator.
+            raise error
+        files = failed.files()
+        require_unchanged(files)
+        on_cpu = _core.Session(Request(self._model_source, self._sess_options, {}, _core.StopFlag()))
+        # Threads may fail together, and only the first to get here warns.
+        if self._sess is failed:
+            self._sess, self._provider_choice, self._providers = on_cpu, {}, [CPU]
+            warnings.warn(f"{error}; the CPU runs the model from now on", stacklevel=3)
+
     def __load(self, source: Source, options: SessionOptions, choice: Choice, stop: _core.StopFlag) -> None:
-        request = Request(source, options, choice, stop)
         profiler = Profiler(options.profile_file_prefix) if options.enable_profiling else None
         with profiler.span("session_initialization") if profiler else nullcontext():
-            self._sess = _core.Session(request)
+            try:
+                self._sess = _core.Session(Request(source, options, choice, stop))
+            except EPFail as error:
+                if not self._falls_back(options):
+                    raise
+                warnings.warn(f"{error}; the CPU runs the model instead", stacklevel=3)
+                choice = {}
+                self._sess = _core.Session(Request(source, options, choice, stop))
         self._model_source, self._sess_options, self._provider_choice = source, options, choice
         self._run_profiler = profiler
         self._grows_caches = options._config.get("ortolan.grow_caches") != "0"
@@ -140,13 +194,15 @@ class SessionBase:
             files=self._sess.files(),
             options=self._sess_options,
             providers=self._provider_choice,
+            fallback=self._enable_fallback,
             attributes=vars(self),
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         require_known_version(state)
         self._model_path = state["given_path"]
-        choice = choose(list(state["providers"].items()), None)
+        self._enable_fallback = state.get("fallback", True)
+        choice = choose(entries_of(state["providers"]), None, self._falls_back(state["options"]))
         self.__rebuild(state["source"], state["files"], state["options"], choice)
         vars(self).update(state["attributes"])
 

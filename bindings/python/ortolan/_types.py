@@ -91,8 +91,14 @@ class Wrapper:
     def _unwrap(self) -> object:
         raise NotImplementedError
 
+    def _device_tensor(self) -> object:
+        """None unless the value lies on a device, from where `_unwrap` would copy it."""
+        return None
 
-def plain_input(value: object, declared: str, name: str) -> Plain:
+
+def plain_input(value: object, declared: str, name: str) -> object:
+    if isinstance(value, Wrapper) and (on_device := value._device_tensor()) is not None:
+        return on_device
     try:
         return plain(value, declared)
     except (TypeError, ValueError, OverflowError) as error:

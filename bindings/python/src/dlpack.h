@@ -10,9 +10,8 @@
 
 namespace ortolan::python {
 
-// The kind of element in an unused DLPack capsule. NumPy exchanges only its own types, so the others pass through it
-// relabelled as unsigned integers.
-inline uint8_t& DlpackTypeCode(const nanobind::capsule& capsule) {
+// What an unused DLPack capsule holds.
+inline nanobind::dlpack::dltensor& DlpackTensor(const nanobind::capsule& capsule) {
   struct Versioned {
     uint32_t major, minor;
     void* context;
@@ -21,10 +20,13 @@ inline uint8_t& DlpackTypeCode(const nanobind::capsule& capsule) {
     nanobind::dlpack::dltensor tensor;
   };
   const std::string_view name = capsule.name() == nullptr ? "" : capsule.name();
-  if (name == "dltensor") return static_cast<nanobind::dlpack::dltensor*>(capsule.data())->dtype.code;
+  if (name == "dltensor") return *static_cast<nanobind::dlpack::dltensor*>(capsule.data());
   auto* versioned = static_cast<Versioned*>(capsule.data());
   Require(name == "dltensor_versioned" && versioned->major == 1, "the capsule is not an unused tensor of DLPack 1");
-  return versioned->tensor.dtype.code;
+  return versioned->tensor;
 }
+
+// NumPy exchanges only its own types, so the others pass through it relabelled as unsigned integers.
+inline uint8_t& DlpackTypeCode(const nanobind::capsule& capsule) { return DlpackTensor(capsule).dtype.code; }
 
 }  // namespace ortolan::python

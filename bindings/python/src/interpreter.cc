@@ -4,8 +4,9 @@
 #include <chrono>
 #include <thread>
 
-#include "ortolan/error.h"
+#include "devices.h"
 #include "references.h"
+#include "runtime/delegate.h"
 #include "text.h"
 
 namespace ortolan::python {
@@ -13,10 +14,13 @@ namespace {
 
 std::shared_ptr<Host>* host = nullptr;  // Never destroyed. After the final hook it holds nothing.
 std::atomic<unsigned long> main_thread = 0;
+nb::handle provider_failure;
 
 void TranslateError(const std::exception_ptr& failure, void* classes_by_code) {
   try {
     std::rethrow_exception(failure);
+  } catch (const ProviderError& error) {
+    PyErr_SetObject(provider_failure.ptr(), ToStr(error.message()).ptr());
   } catch (const Error& error) {
     PyObject* type = PyTuple_GetItem(static_cast<PyObject*>(classes_by_code), static_cast<Py_ssize_t>(error.code()));
     if (type != nullptr) PyErr_SetObject(type, ToStr(error.message()).ptr());
@@ -30,6 +34,7 @@ void ExitHook() {
 
 void FinalHook() {
   TheHost().Retire();  // The exit hook never ran if another exit handler was the first to import the package.
+  CloseDeviceTensors();
   TheHost().CloseSessions();
 }
 
@@ -39,6 +44,7 @@ void AttachToInterpreter() {
   host = new std::shared_ptr<Host>(Host::Create());
   // Python need not collect every object at exit, and the final hook closes the sessions that are left.
   nb::set_leak_warnings(false);
+  provider_failure = ImportForGood("ortolan._errors", "EPFail");
   nb::register_exception_translator(TranslateError, ImportForGood("ortolan._errors", "CLASSES_BY_CODE").ptr());
 
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(ExitHook));

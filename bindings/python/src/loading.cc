@@ -2,6 +2,7 @@
 
 #include "arrays.h"
 #include "custom_operator.h"
+#include "providers.h"
 #include "text.h"
 
 namespace ortolan::python {
@@ -47,7 +48,7 @@ SessionOptions ReadOptions(nb::handle request, References& references) {
   if (const int severity = nb::cast<int>(request.attr("log_severity")); severity >= 0) {
     options.log_severity = static_cast<Severity>(severity);
   }
-  for (const nb::handle name : nb::getattr(request, "providers")) options.providers.push_back(ToText(name));
+  ReadProviders(request, references, options);
   options.sizes_by_name = ReadSizes(DictAt(request, "sizes_by_name"));
   options.sizes_by_denotation = ReadSizes(DictAt(request, "sizes_by_denotation"));
   for (const auto [name, function] : DictAt(request, "operators")) {

@@ -1,9 +1,11 @@
 #include "arrays.h"
 #include "descriptions.h"
+#include "devices.h"
 #include "dlpack.h"
 #include "loading.h"
 #include "ops/common/registry.h"
 #include "profiling.h"
+#include "providers.h"
 #include "runner.h"
 #include "session.h"
 #include "text.h"
@@ -29,12 +31,6 @@ nb::bytes Export(nb::handle request) {
   return nb::bytes(model.data(), model.size());
 }
 
-nb::list ListProviders() {
-  nb::list names;
-  for (const std::string& name : AvailableProviders()) names.append(ToStr(name));
-  return names;
-}
-
 nb::list ListOperators() {
   nb::list names;
   for (const std::string_view name : Registry().Names()) names.append(ToStr(name));
@@ -57,10 +53,11 @@ void Bind(nb::module_& module) {
   BindProfiling(module);
   BindSession(module);
   BindRunner(module);
+  BindProviders(module);
+  BindDevices(module);
   module.def("describe_graph", Describe);
   module.def("describe_model", DescribeModel);
   module.def("export_model", Export);
-  module.def("available_providers", ListProviders);
   module.def("operator_names", ListOperators);
   module.def("dlpack_type_code", [](const nb::capsule& tensor) { return DlpackTypeCode(tensor); });
   module.def("set_dlpack_type_code", [](const nb::capsule& tensor, uint8_t code) { DlpackTypeCode(tensor) = code; });

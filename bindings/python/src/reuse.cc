@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "devices.h"
 #include "tensor/cache_memory.h"
 #include "text.h"
 #include "values.h"
@@ -16,10 +17,16 @@ CacheOutputs CacheOutputsFor(const std::vector<Value>& inputs) {
 Targets::Targets(const Session& session, nb::handle arrays, std::vector<Value>& inputs, Lenders& lenders) {
   if (arrays.is_none()) return;
   for (const auto [name, array] : nb::cast<nb::dict>(arrays)) {
+    if (array.is_none() || IsDeviceTensor(array)) {
+      on_devices_.resize(session.outputs().size());
+      on_devices_[session.OutputIndex(ToText(name))] = {true, array.is_none() ? Tensor() : BorrowDeviceTensor(array)};
+      continue;
+    }
     Tensor target = DonateArray(array, lenders);
     if (!target || target.size() == 0) continue;
     const auto overlaps = [&](const Value& input) {
-      return input.is_tensor() && input.tensor().raw() < target.raw() + target.bytes() &&
+      return input.is_tensor() && input.tensor().device() == nullptr &&
+             input.tensor().raw() < target.raw() + target.bytes() &&
              target.raw() < input.tensor().raw() + input.tensor().bytes();
     };
     if (std::ranges::count_if(inputs, overlaps) != 1) continue;
@@ -34,7 +41,7 @@ Targets::Targets(const Session& session, nb::handle arrays, std::vector<Value>& 
 
 nb::object Targets::Result(size_t output, const Value& value) const {
   for (const Donation& donation : donations_) {
-    if (!value.is_tensor() || value.tensor().raw() != donation.data) continue;
+    if (!value.is_tensor() || value.tensor().device() != nullptr || value.tensor().raw() != donation.data) continue;
     const Tensor& tensor = value.tensor();
     const bool there = donation.output == output && donation.type == tensor.type() && donation.shape == tensor.shape();
     return there ? donation.array : ToArray(tensor.Clone(), true);

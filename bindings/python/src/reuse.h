@@ -16,8 +16,11 @@ CacheOutputs CacheOutputsFor(const std::vector<Value>& inputs);
 // operator update a cache in place.
 class Targets {
  public:
-  // `arrays` is a dict by output name, or None.
+  // `arrays` is a dict by output name, or None. For an output that should stay on a device it has a DeviceTensor, or
+  // None.
   Targets(const Session& session, nb::handle arrays, std::vector<Value>& inputs, Lenders& lenders);
+
+  std::span<const DeviceOutput> on_devices() const { return on_devices_; }
 
   // An output as a Python value: its very target, if it is there already.
   nb::object Result(size_t output, const Value& value) const;
@@ -32,6 +35,7 @@ class Targets {
   };
 
   std::vector<Donation> donations_;
+  std::vector<DeviceOutput> on_devices_;
 };
 
 }  // namespace ortolan::python

@@ -2,6 +2,7 @@
 
 #include "descriptions.h"
 #include "loading.h"
+#include "providers.h"
 #include "reuse.h"
 #include "text.h"
 #include "values.h"
@@ -68,7 +69,8 @@ nb::list Run(const Handle& handle, nb::handle names, nb::handle feed, const Stop
   const Targets targets(*session, bound, values, lenders);
   const CacheOutputs caches = CacheOutputsFor(values);
 
-  crossing.InCore([&](StopToken& stop) { values = session->Run(std::move(values), stop, profile, caches); });
+  crossing.InCore(
+      [&](StopToken& stop) { values = session->Run(std::move(values), stop, profile, caches, targets.on_devices()); });
 
   nb::list results;
   const size_t count = wanted.empty() ? values.size() : wanted.size();
@@ -110,6 +112,7 @@ void BindSession(nb::module_& module) {
       .def("outputs", [](const Handle& self) { return DescribePorts(self.Get()->outputs()); })
       .def("metadata", [](const Handle& self) { return DescribeMetadata(self.Get()->metadata()); })
       .def("providers", [](const Handle& self) { return ToStrs(self.Get()->providers()); })
+      .def("assignments", [](const Handle& self) { return DescribeAssignments(*self.Get()); })
       .def("files", [](const Handle& self) { return DescribeFiles(self.Get()->files()); });
 }
 

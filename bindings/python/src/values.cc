@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/function_ref.h"
+#include "devices.h"
 #include "text.h"
 
 namespace ortolan::python {
@@ -30,6 +31,7 @@ nb::object Element(const Tensor& vector, int64_t index) {
 }  // namespace
 
 Value BorrowValue(nb::handle plain, Lenders& lenders) {
+  if (IsDeviceTensor(plain)) return BorrowDeviceTensor(lenders.emplace_back(nb::borrow(plain)));
   return FromPlain(plain, [&](nb::handle array) { return BorrowArray(array, lenders); });
 }
 
@@ -45,6 +47,7 @@ Value CopyValue(nb::handle plain) {
 }
 
 nb::object ToPython(const Value& value, bool writable) {
+  if (value.is_tensor() && value.tensor().device() != nullptr) return ToDeviceTensor(value.tensor());
   if (value.is_tensor()) return ToArray(value.tensor(), writable);
   if (value.kind() == Value::Kind::kSequence) {
     nb::list items;

@@ -6,13 +6,13 @@
 namespace ortolan::python {
 
 // Takes the plain form that `ortolan._types.plain` gives: None, an array, a list for a sequence, or a pair of arrays
-// for a map.
+// for a map. Outside a sequence, it may also be a DeviceTensor.
 Value BorrowValue(nb::handle plain, Lenders& lenders);
 
 // The same, in memory of the value's own.
 Value CopyValue(nb::handle plain);
 
-// None, an array, a list or a dict.
+// None, an array, a DeviceTensor, a list or a dict.
 nb::object ToPython(const Value& value, bool writable);
 
 }  // namespace ortolan::python

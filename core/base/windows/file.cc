@@ -6,23 +6,10 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/windows/text.h"
 
 namespace ortolan {
 namespace {
-
-std::wstring Widen(const std::string& text) {
-  const int size = static_cast<int>(text.size());
-  std::wstring wide(MultiByteToWideChar(CP_UTF8, 0, text.data(), size, nullptr, 0), L'\0');
-  MultiByteToWideChar(CP_UTF8, 0, text.data(), size, wide.data(), static_cast<int>(wide.size()));
-  return wide;
-}
-
-std::string Narrow(const std::wstring& wide) {
-  const int size = static_cast<int>(wide.size());
-  std::string text(WideCharToMultiByte(CP_UTF8, 0, wide.data(), size, nullptr, 0, nullptr, nullptr), '\0');
-  WideCharToMultiByte(CP_UTF8, 0, wide.data(), size, text.data(), static_cast<int>(text.size()), nullptr, nullptr);
-  return text;
-}
 
 HANDLE Open(const std::string& path, DWORD access, DWORD flags) {
   constexpr DWORD kShareAll = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;

@@ -6,11 +6,13 @@
 // The order of calls:  open, (create, claim..., compile..., run..., release..., destroy)..., close.
 // allocate, free and copy come at any time between open and close.
 //
-// - Any thread may make any call, and calls may overlap, even runs of one region. Only open and close are alone.
+// - Any thread may make any call, and calls may overlap, even runs of one region. A process may open a library more
+//   than once, so keep its state in an OrtolanLibrary.
 // - A call has finished its work when it returns: what it wrote is ready for any thread, stream or device.
 // - No exception may leave a call. A failure is a code, with text in `message` that tells a user what to do.
 // - A pointer that is passed to a call is good until that call returns.
-// - Within a version, members are only added at the end of a struct that starts with its size.
+// - Within a version, members are only added at the end of a struct that starts with its size. The first four of
+//   OrtolanProvider stay in every version.
 
 // NOLINTBEGIN(modernize-use-using): this is C.
 
@@ -64,9 +66,10 @@ typedef struct OrtolanWeight {
 //
 // Functions are inlined, each node is in the form of the newest opset, constants are folded, and BatchNormalization is
 // folded into Conv. Nothing is fused yet, since what pays differs among devices. Nodes are in an order that can run.
-// Every value has a unique name and a declared element type. A declared size is a fact, and so is that two axes of one
-// name are equal; only a rank may be missing. Never shown are control flow, the user's custom operators, and nodes
-// with a value that is no OrtolanTensor (a sequence, strings, 4-bit elements) unless that is a constant.
+// Every value has a unique name and, if anything reads it, a declared element type. A declared size is a fact, and so
+// is that two axes of one name are equal; only a rank may be missing. Never shown are control flow, the user's custom
+// operators, and nodes with a value that is no OrtolanTensor (a sequence, strings, 4-bit elements) unless that is a
+// constant.
 //
 // Shape arithmetic is shown like all else. A provider that claims it, and computes it on the host inside its region,
 // gets a model as one region. Otherwise the CPU does it, and reads a device tensor's shape without a copy.
@@ -112,11 +115,11 @@ typedef struct OrtolanPlacement {
   uint8_t* input_on_host;
   uint8_t* output_on_host;
   // For each output, the input whose address it may be given, as a key-value cache's present may be given its past's.
-  // The default is -1, for none. That happens only where the caller has bound both to one buffer.
+  // The default is -1, for none. That happens only where the caller has bound both to one buffer, with one shape.
   int64_t* output_shares_input;
 } OrtolanPlacement;
 
-// One run of a region. Sizes may differ in every run.
+// One run of a region. Sizes may differ in every run. Inputs are as declared, but check that they fit their nodes.
 typedef struct OrtolanRun {
   size_t size;
   const OrtolanTensor* inputs;  // In the order of the graph's. They are never written, except through a shared output.

@@ -20,8 +20,8 @@ class CpuProvider final : public Provider {
   }
 
   std::string_view name() const override { return kName; }
-  bool Claims(const Node& /*node*/) const override { return true; }
-  void Prepare(Graph& graph, Sweeper& sweeper) const override;
+  // Rewrites the nodes that it has been given: its own fusions, layouts and packed weights.
+  void Prepare(Graph& graph, Sweeper& sweeper) const;
 
  private:
   Precision precision_;

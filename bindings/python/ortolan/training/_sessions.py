@@ -23,7 +23,7 @@ def load(plan: Plan) -> _core.Runner:
     options = SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     options.add_session_config_entry("ortolan.training", "1")
-    request = Request(plan.model, options, [plan.provider], _core.StopFlag())
+    request = Request(plan.model, options, {plan.provider: {}}, _core.StopFlag())
     request.operators = {}
     return _core.Runner(request, plan)
 

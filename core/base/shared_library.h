@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+
+namespace ortolan {
+
+// A shared library, loaded for as long as this lives. Its symbols stay its own. Paths are as File takes them.
+class SharedLibrary {
+ public:
+  // Throws with the system's reason.
+  explicit SharedLibrary(const std::string& path);
+  SharedLibrary(const SharedLibrary&) = delete;
+  SharedLibrary& operator=(const SharedLibrary&) = delete;
+  ~SharedLibrary();
+
+  // Null if it exports no such symbol.
+  void* Find(const char* name) const;
+  // Leaves it loaded for good.
+  void Abandon() { handle_ = nullptr; }
+
+  // The path that a library called `name` would have beside the program or binding that this code is part of.
+  static std::string PathBesideSelf(const std::string& name);
+
+ private:
+  void* handle_;
+};
+
+}  // namespace ortolan

@@ -1,0 +1,52 @@
+#pragma once
+
+// The pieces that an ONNX file is written from.
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "graph/attributes.h"
+#include "onnx/model.h"
+
+namespace ortolan::onnx {
+
+// One message of Protocol Buffers.
+class Message {
+ public:
+  Message& Int(int field, int64_t value) {
+    Varint(field << 3);
+    Varint(value);
+    return *this;
+  }
+  Message& Float(int field, float value) {
+    Varint(field << 3 | 5);
+    bytes_.append(reinterpret_cast<const char*>(&value), sizeof(value));
+    return *this;
+  }
+  Message& Text(int field, std::string_view text) {
+    Varint(field << 3 | 2);
+    Varint(text.size());
+    bytes_ += text;
+    return *this;
+  }
+  Message& Nest(int field, const Message& message) { return Text(field, message.bytes_); }
+
+  std::string Take() { return std::move(bytes_); }
+
+ private:
+  void Varint(uint64_t value) {
+    for (; value >= 0x80; value >>= 7) bytes_ += static_cast<char>(value | 0x80);
+    bytes_ += static_cast<char>(value);
+  }
+
+  std::string bytes_;
+};
+
+// A TensorProto with its elements, and one that says they lie in a file of its own name.
+Message WriteTensor(std::string_view name, const Tensor& tensor);
+Message WriteExternalTensor(std::string_view name, const Tensor& tensor);
+Message WritePort(const Port& port);
+Message WriteAttribute(const Attribute& attribute);
+
+}  // namespace ortolan::onnx

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "providers/plugin/library.h"
+
+namespace ortolan {
+
+// For the library to keep. Each tensor on it holds a reference to the library.
+std::unique_ptr<const Device> MakeDevice(const Library& library, int id);
+
+}  // namespace ortolan

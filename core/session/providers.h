@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "providers/cpu/cpu_provider.h"
+#include "runtime/delegate.h"
+#include "session/env.h"
+#include "session/options.h"
+
+namespace ortolan {
+
+// Those of one session.
+struct Providers {
+  std::vector<std::shared_ptr<const Provider>> all;  // In order of preference.
+  std::vector<const Delegate*> delegates;            // Those before the CPU, which leaves nothing for any after it.
+  const CpuProvider* cpu = nullptr;
+
+  bool HaveDevice() const;
+};
+
+Providers ChooseProviders(Env& env, const SessionOptions& options, int threads, const Logger& logger);
+
+// Throws, with the reasons, if any node but control flow is left to the CPU.
+void RequireNoneOnCpu(const Providers& providers, std::span<const Assignment> rows);
+
+}  // namespace ortolan
