@@ -12,6 +12,10 @@ from ortolan import training
 logging.getLogger("torch.__trace").propagate = True
 
 
+def rand(*shape, **options):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)), **options).requires_grad_()
+
+
 def compiled(function, **options):
     """Compiles as one graph, with nothing left over from other tests."""
     torch.compiler.reset()

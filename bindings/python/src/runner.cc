@@ -23,6 +23,18 @@ bool RunsBackwards(const Tensor& tensor) {
   return std::ranges::any_of(tensor.strides(), [](int64_t stride) { return stride < 0; });
 }
 
+Tensor CopyInOrder(const Context& context, const Tensor& tensor, const Shape& order) {
+  Tensor copy(tensor.type(), tensor.shape(), order, context.memory());
+  Copy(context, tensor, copy);
+  return copy;
+}
+
+Tensor CopyOf(const Context& context, const Tensor& tensor) {
+  Shape row_major(tensor.rank());
+  std::iota(row_major.begin(), row_major.end(), 0);
+  return CopyInOrder(context, tensor, tensor.DenseOrder().value_or(row_major));
+}
+
 // A node that PyTorch runs.
 class CallBack final : public CustomOperator {
  public:
@@ -31,8 +43,12 @@ class CallBack final : public CustomOperator {
   bool TakesViews() const override { return true; }
 
   std::vector<Value> Run(std::vector<Value> inputs, const Attributes& attributes, size_t /*outputs*/) const override {
+    // Python may keep an operand, if only in a traceback, and nothing in the run's arena may outlive the run.
+    const Context context;
     for (Value& input : inputs) {
-      if (RunsBackwards(input.tensor())) input = Dense(Context(), input.tensor());
+      const Allocator* allocator = input.tensor().buffer().allocator();
+      const bool lasts = allocator == nullptr || allocator == &context.memory();
+      if (!lasts || RunsBackwards(input.tensor())) input = CopyOf(context, input.tensor());
     }
     std::vector<Value> results;
     const bool returned = Crossing::Current().InPython([&] {
@@ -69,18 +85,6 @@ struct Plan {
   std::vector<std::optional<Shape>> orders;
   std::vector<size_t> written;
 };
-
-Tensor CopyInOrder(const Context& context, const Tensor& tensor, const Shape& order) {
-  Tensor copy(tensor.type(), tensor.shape(), order, context.memory());
-  Copy(context, tensor, copy);
-  return copy;
-}
-
-Tensor CopyOf(const Context& context, const Tensor& tensor) {
-  Shape row_major(tensor.rank());
-  std::iota(row_major.begin(), row_major.end(), 0);
-  return CopyInOrder(context, tensor, tensor.DenseOrder().value_or(row_major));
-}
 
 // What the user gets is theirs alone, lies in the order that they expect, and keeps no larger buffer alive.
 void Settle(const Context& context, Value& output, const std::optional<Shape>& order) {

@@ -1,6 +1,8 @@
 """The backend of torch.compile."""
 
+import functools
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -10,10 +12,12 @@ from torch.fx import GraphModule
 
 from ._compiled import CompiledGraph
 from ._decompositions import decompositions
+from ._python_op.tracing import intercept
 from ._registry import PASSES
-from ._support import DEFAULT_POLICY, Fallbacks
+from ._support import DEFAULT_POLICY, FallbackPolicy, Fallbacks
 
-_SHARED_FALLBACKS = Fallbacks(DEFAULT_POLICY)
+# Those of the ORTModule that is being called.
+CALLERS_FALLBACKS: ContextVar[Fallbacks] = ContextVar("fallbacks")
 
 
 def compile_graph(module: GraphModule, examples: Sequence[Any], fallbacks: Fallbacks) -> Callable[..., Any]:
@@ -47,6 +51,26 @@ def compile_graph(module: GraphModule, examples: Sequence[Any], fallbacks: Fallb
     return compiled
 
 
-def backend(module: GraphModule, examples: Sequence[Any], **settings: object) -> Callable[..., Any]:
-    """What `torch.compile(model, backend="ortolan")` calls. Inductor's `mode` and `options` have no effect."""
-    return compile_graph(module, examples, _SHARED_FALLBACKS)
+class Backend:
+    """What torch.compile calls. Inductor's `mode` and `options` have no effect."""
+
+    def __init__(self, policy: FallbackPolicy) -> None:
+        self.__name__ = "ortolan"
+        self._fallbacks = Fallbacks(policy)
+
+    def __call__(self, module: GraphModule, examples: Sequence[Any], **settings: object) -> Callable[..., Any]:
+        callers = CALLERS_FALLBACKS.get(self._fallbacks)
+        return compile_graph(module, examples, callers if callers.policy == self._fallbacks.policy else self._fallbacks)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return backend_for, (self._fallbacks.policy,)
+
+
+@functools.cache
+def backend_for(policy: FallbackPolicy) -> Backend:
+    """Dynamo reuses compiled code only for the same backend."""
+    return Backend(policy)
+
+
+backend = backend_for(DEFAULT_POLICY)
+intercept(Backend)

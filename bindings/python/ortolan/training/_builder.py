@@ -194,8 +194,10 @@ class Builder:
         self._inputs[name] = declare(name, dtype, shape)
         return Value(self, name, dtype)
 
-    def finish(self, outputs: Sequence[Value], declared: Sequence[onnx.ValueInfoProto] = ()) -> onnx.ModelProto:
-        """The model of all that the outputs need, which may leave inputs out."""
+    def finish(
+        self, outputs: Sequence[Value], declared: Sequence[onnx.ValueInfoProto] = (), all_inputs: bool = False
+    ) -> onnx.ModelProto:
+        """The model of all that the outputs need."""
         declared = declared or [declare(f"output {i}", value.dtype, None) for i, value in enumerate(outputs)]
         nodes = [helper.make_node("Identity", [v.name], [d.name]) for v, d in zip(outputs, declared, strict=True)]
         nodes.reverse()
@@ -204,7 +206,7 @@ class Builder:
             if not needed.isdisjoint(node.output):
                 nodes.append(node)
                 needed.update(node.input)
-        inputs = [info for name, info in self._inputs.items() if name in needed]
+        inputs = [info for name, info in self._inputs.items() if all_inputs or name in needed]
         constants = [tensor for name, tensor in self._constants.items() if name in needed]
         graph = helper.make_graph(nodes[::-1], "pytorch", inputs, declared, constants)
         domains = sorted({node.domain for node in nodes} | {""})

@@ -1,20 +1,22 @@
 """What AOTAutograd calls in place of a graph."""
 
+import os
+import threading
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from .. import _core
-from .._errors import InvalidGraph
-from .._errors import Unsupported as LacksOperator
 from . import _sessions
+from ._check import Checker
+from ._effects import unwrap_effects
 from ._lowering import Lowering
-from ._nodes import arranged, can_cross, fake_of, is_activation, operator_name, order_of, source_of
-from ._plan import Plan
+from ._nodes import arranged, can_cross, fake_of, is_activation, is_python_op, operator_name, order_of, source_of
 from ._report import GRAPHS, GraphReport
-from ._support import FallbackPolicy, Fallbacks, Unsupported
+from ._support import FORCED, FallbackPolicy, Fallbacks, Unsupported
 
 _FORCED = {
     "inference": [FallbackPolicy.FALLBACK_FORCE_TORCH_FORWARD],
@@ -23,65 +25,82 @@ _FORCED = {
 }
 
 
-def run_plan(plan: Plan, runner: _core.Runner, arguments: list[Any]) -> list[Any]:
-    """Empties `arguments`, so that the run holds the last reference to what is donated."""
-    state = {name: arguments[index] for name, index in plan.kept.items()}
-    inputs = [arguments[index] for index in plan.inputs]
-    arguments.clear()
-    if plan.seeded:
-        inputs.append(torch.randint(2**62, (), device="cpu"))
-    return plan.epilogue(state, runner.run(inputs, state))
+class _Calls(threading.local):
+    count = 0
+
+
+CALLS = _Calls()  # Of any compiled graph, on this thread.
 
 
 class CompiledGraph:
     def __init__(self, module: GraphModule, kind: str, visible: int, fallbacks: Fallbacks) -> None:
+        unwrap_effects(module)
         self._module, self._kind, self._visible, self._fallbacks = module, kind, visible, fallbacks
         self._boxed_call = True  # It takes its arguments as one list, which it may empty.
         places = (source_of(node)[0] for node in module.graph.nodes)
         self._report = GraphReport(kind, next(filter(None, places), ""))
-        self._session: _sessions.Session | None = None
+        self._engine: _sessions.Session | Checker | None = None
         self._prepared = False
         if _sessions.registered:
             self._prepare()
         GRAPHS.append(self._report)
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
+        CALLS.count += 1
         if not self._prepared and _sessions.registered:
             self._prepare()
-        if self._session is None or not _sessions.registered:
+        if self._engine is None or not _sessions.registered:
             self._report.runs_in_pytorch += 1
             return list(self._module(*self._as_traced(arguments)))
         self._report.runs += 1
-        return run_plan(self._session.plan, self._session.runner(), arguments)
+        return self._engine.run(arguments)
 
     def _prepare(self) -> None:
+        _sessions.session_limit()  # A mistake there is no reason to fall back.
         try:
-            self._session = self._compile()
+            self._engine = self._compile()
         except Unsupported as reason:
-            self._fallbacks.take(reason.flag, str(reason))
-            self._report.reason = str(reason)
-            nodes = (node for node in self._module.graph.nodes if isinstance(node.target, torch._ops.OperatorBase))
-            self._report.fallbacks = Counter(map(operator_name, nodes))
+            self._fall_back(reason.flag, str(reason))
         self._prepared = True
         _core.log_verbose(str(self._report))
 
-    def _compile(self) -> _sessions.Session:
+    def _compile(self) -> _sessions.Session | Checker:
         for flag in filter(self._fallbacks.allows, _FORCED[self._kind]):
-            raise Unsupported("its policy asks for that", flag)
+            raise Unsupported(FORCED, flag)
         device, provider = self._place()
-        lowering = Lowering(self._module, device, backward=self._kind == "backward")
-        lowering.declare_inputs()
-        lowering.lower_nodes()
-        session = _sessions.Session(lowering.plan(self._visible, provider))
-        try:
-            session.runner()
-        except (InvalidGraph, LacksOperator) as error:
-            raise Unsupported(str(error)) from error
-        self._report.provider, self._report.operators = provider, lowering.translated
-        for node, reason in lowering.fallbacks.items():
-            self._report.fallbacks[operator_name(node)] += 1
-            _core.log_verbose(f"{operator_name(node)} runs in PyTorch: {reason}")
-        return session
+
+        def load(watched: Sequence[Node] = ()) -> _sessions.Session:
+            lowering = Lowering(self._module, device, backward=self._kind == "backward")
+            try:
+                lowering.declare_inputs()
+                lowering.lower_nodes()
+                session = _sessions.Session(lowering.plan(self._visible, provider, watched))
+                session.runner()
+            except (Unsupported, MemoryError):
+                raise
+            except Exception as error:  # PyTorch can still run it, where the policy allows.
+                raise Unsupported(f"{lowering.builder.label}: {error}") from error
+            self._record(provider, lowering.translated, lowering.fallbacks)
+            return session
+
+        if os.environ.get("ORTOLAN_CHECK", "0") in ("", "0"):
+            return load()
+        return Checker(self._module, self._kind, load, self._as_traced)
+
+    def _fall_back(self, flag: FallbackPolicy, reason: str) -> None:
+        self._fallbacks.take(flag, reason)
+        self._report.reason = reason
+        nodes = (node for node in self._module.graph.nodes if isinstance(node.target, torch._ops.OperatorBase))
+        self._record(None, Counter(), dict.fromkeys(nodes, reason))
+
+    def _record(self, provider: str | None, translated: Counter[str], in_pytorch: dict[Node, str]) -> None:
+        report = self._report
+        report.provider, report.operators = provider, translated
+        report.python_ops = Counter(operator_name(node) for node in in_pytorch if is_python_op(node))
+        report.fallbacks = Counter(operator_name(node) for node in in_pytorch if not is_python_op(node))
+        reasons = {operator_name(node): reason for node, reason in in_pytorch.items()}
+        for name in report.fallbacks if provider else ():
+            _core.log_verbose(f"{name} runs in PyTorch: {reasons[name]}")
 
     def _place(self) -> tuple[torch.device, str]:
         fakes = [fake for node in self._module.graph.nodes if isinstance(fake := fake_of(node), torch.Tensor)]
@@ -103,7 +122,7 @@ class CompiledGraph:
         nodes = self._module.graph.find_nodes(op="placeholder")
         return [
             arranged(given, order_of(fake_of(node)))
-            if is_activation(node) and can_cross(given, given.device)
+            if is_activation(node) and isinstance(given, torch.Tensor) and can_cross(given, given.device)
             else given
             for node, given in zip(nodes, arguments, strict=True)
         ]

@@ -103,6 +103,10 @@ class Epilogue(Fragment):
     def orders(self) -> list[tuple[int, ...] | None]:
         return [self._orders.get(index) for index in range(len(self.operands))]
 
+    def watch(self, node: Node) -> Node:
+        """Its value as the core computed it."""
+        return self.take(self.lowering.values[node]) if node in self.lowering.values else self.fetch(node)
+
     def _remakes(self, node: Node) -> bool:
         if not is_view(node):
             return False

@@ -3,6 +3,7 @@
 import operator
 import os
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch.fx import GraphModule, Node, map_arg
 
 from ._builder import SYMBOLS, Builder, Value
 from ._fragment import Epilogue, Fragment
-from ._nodes import can_cross, fake_of, is_activation, is_number, number_type, operator_name, source_of
+from ._nodes import can_cross, fake_of, is_activation, is_number, is_python_op, number_type, operator_name, source_of
 from ._plan import Call, Plan
 from ._registry import TRANSLATIONS
 from ._support import Unsupported, require
@@ -64,8 +65,8 @@ class Lowering:
             elif node.op == "call_function" and node.target is not operator.getitem:
                 self._lower(node)
 
-    def plan(self, visible: int, provider: str) -> Plan:
-        """`visible` outputs are the user's, and the rest are saved for the backward graph."""
+    def plan(self, visible: int, provider: str, watched: Sequence[Node] = ()) -> Plan:
+        """`visible` outputs are the user's, and the rest are saved. The values of `watched` come after them all."""
         b = self.builder
         read_by_calls = set(self.read_in_python)
         outputs = self.module.graph.output_node().args[0]
@@ -77,7 +78,7 @@ class Lowering:
             else:
                 update = b.expand(b.value(self.values[source], fake_of(target).dtype), fake_of(target).shape)
                 assigned[target.name] = b.op("ortolan:Assign", self.values[target], update)
-        finish = epilogue.finish(map_arg(outputs, epilogue.fetch))
+        finish = epilogue.finish([*map_arg(outputs, epilogue.fetch), *map(epilogue.watch, watched)])
         results = [*epilogue.operands, *assigned.values(), self._turn or b.constant(False, torch.bool)]
         model = b.finish(results)
         names = [info.name for info in model.graph.input]
@@ -153,9 +154,7 @@ class Lowering:
                 self._only_in_python.add(part)
         self._calls.append(fragment.finish([True, *map(fragment.fetch, crossing)]))
         inputs = [*fragment.operands, *filter(None, [self._turn])]
-        kind = (
-            "org.pytorch:PythonOp" if getattr(node.target, "namespace", "") == "ortolan_python" else "org.pytorch:ATen"
-        )
+        kind = "org.pytorch:PythonOp" if is_python_op(node) else "org.pytorch:ATen"
         dtypes = [torch.bool] * (1 + len(crossing))
         self._turn, *results = b.ops(kind, *inputs, dtypes=dtypes, call=len(self._calls) - 1)
         for part, result in zip(crossing, results, strict=True):

@@ -10,6 +10,7 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from ._builder import ELEMENT_TYPES, SYMBOLS
+from ._python_op.operators import NAMESPACE
 
 _FRAME = re.compile(r'File "(.+)", line (\d+), in .*(?:\n +(?!File ")(.*))?')
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
@@ -52,6 +53,10 @@ def is_view(node: Node) -> bool:
     return node.target is torch.ops.aten.copy_.default or getattr(node.target, "is_view", False)
 
 
+def is_python_op(node: Node) -> bool:
+    return getattr(node.target, "namespace", "") == NAMESPACE
+
+
 def base_of(node: Node) -> Node:
     while is_view(node):
         node = node.args[0]
@@ -86,6 +91,8 @@ def arranged(tensor: torch.Tensor, order: tuple[int, ...]) -> torch.Tensor:
 
 def operator_name(node: Node) -> str:
     target = node.target
+    if is_python_op(node):
+        return f"{node.args[0]}.{target._opname}"
     return str(target) if isinstance(target, torch._ops.OpOverload) else getattr(target, "__name__", str(target))
 
 

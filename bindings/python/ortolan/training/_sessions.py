@@ -4,6 +4,7 @@ import itertools
 import os
 import threading
 import weakref
+from typing import Any
 
 import torch
 
@@ -28,7 +29,7 @@ def load(plan: Plan) -> _core.Runner:
     return _core.Runner(request, plan)
 
 
-def _limit() -> int | None:
+def session_limit() -> int | None:
     text = os.environ.get("ORTOLAN_MAX_SESSIONS", "")
     if text and not (text.isascii() and text.isdigit()):
         raise InvalidArgument(f"ORTOLAN_MAX_SESSIONS must be a whole number, got {text!r}")
@@ -47,12 +48,22 @@ class Session:
         self._used = next(_clock)
         runner = self._runner
         if runner is None:
-            limit = _limit()
+            limit = session_limit()
             runner = self._runner = load(self.plan)
             with _lock:
                 _loaded.add(self)
                 _keep_newest(limit)
         return runner
+
+    def run(self, arguments: list[Any]) -> list[Any]:
+        """Empties `arguments`, so that the run holds the last reference to what is donated."""
+        plan, runner = self.plan, self.runner()
+        state = {name: arguments[index] for name, index in plan.kept.items()}
+        inputs = [arguments[index] for index in plan.inputs]
+        arguments.clear()
+        if plan.seeded:
+            inputs.append(torch.randint(2**62, (), device="cpu"))
+        return plan.epilogue(state, runner.run(inputs, state))
 
 
 def _keep_newest(limit: int | None) -> None:

@@ -22,6 +22,7 @@ DEFAULT_POLICY = (
     | FallbackPolicy.FALLBACK_UNSUPPORTED_DATA
     | FallbackPolicy.FALLBACK_UNSUPPORTED_TORCH_MODEL
 )
+FORCED = "the fallback policy asks for it"
 
 
 class FallbackWarning(UserWarning):
@@ -56,6 +57,12 @@ class Fallbacks:
 
     def allows(self, flag: FallbackPolicy) -> bool:
         return flag in self.policy and FallbackPolicy.FALLBACK_DISABLE not in self.policy
+
+    def forces(self, flag: FallbackPolicy) -> bool:
+        """Warns if the policy asks for that fallback."""
+        if self.allows(flag):
+            self.take(flag, FORCED)
+        return self.allows(flag)
 
     def take(self, flag: FallbackPolicy, reason: str) -> None:
         if not self.allows(flag):
