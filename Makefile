@@ -27,7 +27,7 @@ endef
 
 .NOTPARALLEL:
 .PHONY: build build-tests demo test test-quick lint format test-python test-node test-core test-asan test-full test-tsan \
-        test-cross test-slow dist fuzz doctest clean
+        test-cross test-slow dist fuzz doctest browser clean
 
 build: .venv/build.installed node_modules/.package-lock.json
 	$(call build,release,-DORTOLAN_PYTHON=ON -DORTOLAN_NODE=ON,_core ortolan_node sample_provider)
@@ -49,7 +49,7 @@ test-quick: test-core
 test-core: build-tests
 	build/release/tests/core/core_tests
 
-test-python: build .venv/test.installed
+test-python: build browser .venv/test.installed
 	$(PYTEST) -n $(JOBS)
 
 test-node: build .venv/test.installed
@@ -118,6 +118,9 @@ fuzz: build .venv/test.installed
 
 doctest:
 	tools/need-packages /usr/include/doctest/doctest.h doctest-dev
+
+browser:
+	tools/need-packages chromedriver chromium chromium-driver
 
 $(PYTHON):
 	$(SYSTEM_PYTHON) -m venv $(VENV)

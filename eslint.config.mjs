@@ -9,4 +9,5 @@ export default [
     rules: { eqeqeq: "error", "no-var": "error", "prefer-const": "error", strict: ["error", "safe"] },
   },
   { files: ["**/*.js"], languageOptions: { sourceType: "commonjs", globals: globals.node } },
+  { files: ["bindings/python/**/*.mjs"], languageOptions: { globals: globals.browser } },
 ];

@@ -15,10 +15,15 @@ from typing import NoReturn
 
 import ortolan
 
-from . import execute, quantize, run, shim, terminal
+from . import bench, check, execute, info, inspect, profile, quantize, run, shim, terminal
 
 _COMMANDS = {
     "run": run,
+    "inspect": inspect,
+    "bench": bench,
+    "profile": profile,
+    "check": check,
+    "info": info,
     "quantize": quantize,
     "exec": execute,
     "shim": shim,

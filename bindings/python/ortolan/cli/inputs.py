@@ -1,22 +1,77 @@
 """The inputs that a command runs a model on: those that the user gives, and plausible ones for the rest."""
 
-from collections.abc import Mapping
+import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from ortolan import InferenceSession, InvalidArgument, NodeArg
+from ortolan import Error, InvalidArgument
 from ortolan._types import Array
 
+from . import plausible, terminal
+from .summary import Summary
 
-def input_files(session: InferenceSession, arguments: list[str]) -> dict[str, Path]:
-    names = [port.name for port in session.get_inputs() + session.get_overridable_initializers()]
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--input", action="append", default=[], metavar="NAME=FILE.npy", help="an input (default: a made-up one)"
+    )
+    parser.add_argument(
+        "--dim", action="append", default=[], type=_dimension, metavar="NAME=SIZE", help="the size of a free axis"
+    )
+
+
+def _dimension(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name or not size.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text} is not NAME=SIZE")
+    return name, int(size)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    arrays: dict[str, Array]
+    files: dict[str, Path]  # Of those that were given.
+
+    @property
+    def made_up(self) -> list[str]:
+        return [name for name in self.arrays if name not in self.files]
+
+    def report(self) -> list[terminal.Report]:
+        return [
+            {"name": name, "type": array.dtype.name, "shape": list(array.shape), "made_up": name not in self.files}
+            for name, array in self.arrays.items()
+        ]
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """An error in the block may be the fault of a guess, so it gets a note of what was made up."""
+        try:
+            yield
+        except Error as error:
+            if guesses := [entry for entry in self.report() if entry["made_up"]]:
+                error.add_note(f"it ran on {describe(guesses)}, which --dim or --input can change")
+            raise
+
+
+def describe(report: list[terminal.Report]) -> str:
+    most = 4
+    words = [f"{each['name']} {each['type']}{each['shape']}{' (made up)' * each['made_up']}" for each in report]
+    return ", ".join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "") or "no inputs"
+
+
+def gather(model: Summary, arguments: argparse.Namespace) -> Inputs:
+    names = [port.name for port in model.inputs]
     files: dict[str, Path] = {}
-    for name, path in (_split(argument, names) for argument in arguments):
+    for name, path in (_split(argument, names) for argument in arguments.input):
         if name in files:
             raise InvalidArgument(f'input "{name}" is given twice')
         files[name] = path
-    return files
+    given = {name: _read_array(path) for name, path in files.items()}
+    return Inputs(given | plausible.complete(model, given, dict(arguments.dim)), files)
 
 
 def _split(argument: str, names: list[str]) -> tuple[str, Path]:
@@ -28,30 +83,9 @@ def _split(argument: str, names: list[str]) -> tuple[str, Path]:
     return name, Path(argument[len(name) + 1 :])
 
 
-def read_array(path: Path) -> Array:
+def _read_array(path: Path) -> Array:
     with path.open("rb") as file:
         try:
             return np.asarray(np.lib.format.read_array(file, allow_pickle=False))
         except (ValueError, EOFError, MemoryError) as error:
             raise InvalidArgument(f"cannot read {path} as a .npy file: {error}") from None
-
-
-def plausible_input(port: NodeArg, sizes: Mapping[str, int]) -> Array:
-    """A free axis has 1 entry if it is the first, none if it is a cache's, and else 16, unless `sizes` names it."""
-    element = port.type.removeprefix("tensor(").removesuffix(")")
-    dtype = {"float": "float32", "double": "float64"}.get(element, element)
-    if dtype not in np.sctypeDict:
-        raise InvalidArgument(f'cannot make up input "{port.name}", a {port.type}: give it with --input')
-    length = 0 if "past" in port.name else 16
-    shape = [
-        size if isinstance(size, int) else sizes.get(str(size), length if axis else 1)
-        for axis, size in enumerate(port.shape)
-    ]
-    rng = np.random.default_rng(0)
-    if "mask" in port.name:
-        return np.ones(shape, dtype)
-    if dtype.startswith("float"):
-        return np.asarray(rng.standard_normal(shape), dtype)
-    if "position" in port.name and shape:
-        return np.broadcast_to(np.arange(shape[-1], dtype=dtype), shape)
-    return np.asarray(rng.integers(0, 100 if "input_ids" in port.name else 1, shape), dtype)

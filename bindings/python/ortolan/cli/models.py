@@ -4,7 +4,7 @@ import argparse
 import importlib
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,11 @@ def require(*packages: str, extra: str = "cli") -> None:
             importlib.import_module(package)
         except ImportError:
             raise Fail(f"this needs the package {package}: install it, or Ortolan with its extra [{extra}]") from None
+
+
+def require_spared(output: Path, sources: Iterable[str | Path]) -> None:
+    if output.exists() and any(map(output.samefile, sources)):
+        raise InvalidArgument(f"the output {output} would overwrite the model or an input")
 
 
 def read_proto(path: Path) -> Any:

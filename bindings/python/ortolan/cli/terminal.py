@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
+import numpy as np
+
 Report: TypeAlias = dict[str, Any]
 
 
@@ -31,24 +33,26 @@ def note(text: object) -> None:
 
 
 def to_json(value: object, indent: int | None = None) -> str:
-    return json.dumps(_finite(value), indent=indent, allow_nan=False, default=str)
+    return json.dumps(_plain(value), indent=indent, allow_nan=False, default=str)
 
 
 def print_json(report: Report) -> None:
     print(to_json(report, indent=2))
 
 
-def _finite(value: object) -> object:
+def _plain(value: object) -> object:
     """JSON has no NaN and no infinity, so they become the strings that `float` and JavaScript's `Number` read."""
+    if isinstance(value, np.ndarray):
+        return _plain(value.tolist())
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
+        return [_plain(item) for item in value]
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A header that starts with ">" is that of a column of numbers."""
+    """A header that starts with ">" is that of a column of numbers. A cell that is a list has a line for each item."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -61,7 +65,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         else:
             grid.add_column(name, overflow="fold")
     for row in rows:
-        grid.add_row(*(Text(printable(cell)) for cell in row))
+        grid.add_row(*(Text("\n".join(map(printable, cell if isinstance(cell, list) else [cell]))) for cell in row))
     # A file or a pipe gets each row on one line.
     console = Console(width=shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000)
     with console.capture() as capture:
@@ -83,11 +87,15 @@ def progress(description: str) -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: bar.update(task, completed=done, total=total, refresh=True)
 
 
+def number(amount: float) -> str:
+    return f"{amount:.3g}" if amount < 999.5 else f"{amount:,.0f}"
+
+
 def _scaled(amount: float, units: Sequence[str], step: int) -> str:
     index = 0
     while amount >= 999.5 and index + 1 < len(units):
         amount, index = amount / step, index + 1
-    return f"{amount:.3g} {units[index]}" if amount < 999.5 else f"{amount:.0f} {units[index]}"
+    return f"{number(amount)} {units[index]}"
 
 
 def duration(seconds: float) -> str:

@@ -16,8 +16,7 @@ X = features()
 
 
 @pytest.fixture(autouse=True)
-def _in_folder_with_files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def _with_files():
     onnx.save(affine(), "model.onnx")
     np.save("x.npy", X)
 
@@ -50,7 +49,6 @@ def test_awkward_names_and_every_kind_of_output():
     ("arguments", "message"),
     [
         ("absent.onnx", "absent.onnx"),
-        ("model.onnx", '"x"'),
         ("model.onnx --input x.npy", "NAME=FILE.npy"),
         ("model.onnx --input x=absent.npy", "absent.npy"),
         ("model.onnx --input x=model.onnx", "as a .npy file"),

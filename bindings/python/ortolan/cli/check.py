@@ -1,0 +1,107 @@
+"""Run a model in two ways, and name the first node whose values part."""
+
+import argparse
+from collections import Counter
+
+from ortolan import Fail, InvalidArgument
+from ortolan._providers import CPU
+
+from . import comparison, inputs, models, peer, sessions, terminal, traces
+from .summary import Summary, summarize
+
+EXAMPLE = "model.onnx --against onnxruntime --input input_ids=ids.npy"
+DIFFERENT = 3
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    models.add_argument(parser)
+    parser.add_argument(
+        "--against",
+        type=lambda text: text.lower().replace("ized", "ised"),
+        choices=["unoptimised", "cpu", peer.NAME],
+        help="default: cpu if there is a --provider, else unoptimised",
+    )
+    parser.add_argument(
+        "--tolerance",
+        type=sessions.positive(float),
+        help="the relative difference allowed (default: 1e-4, and more for narrow weights)",
+    )
+    inputs.add_arguments(parser)
+    sessions.add_arguments(parser)
+
+
+def main(arguments: argparse.Namespace) -> terminal.Report:
+    setup = sessions.Setup.of(arguments)
+    providers = [name for name in setup.providers if name != CPU]
+    against = arguments.against or ("cpu" if providers else "unoptimised")
+    if against == "cpu" and not providers:
+        raise InvalidArgument("--against cpu needs a --provider other than the CPU")
+    if against == peer.NAME:
+        peer.require()
+    if providers or against == peer.NAME:
+        models.require("onnx")
+    model = summarize(models.locate(arguments.model))
+    feeds = inputs.gather(model, arguments)
+    tolerance = arguments.tolerance or _default_tolerance(model)
+
+    with feeds.in_use():
+        ours = traces.trace(setup.load(model.path), feeds.arrays)
+    steps = Counter(step.provider for step in ours.steps)
+    if idle := [name for name in providers if name not in steps]:
+        raise Fail(f"{idle[0]} runs none of the model, so there is nothing to check; `ortolan inspect` says why")
+    # A provider's nodes are one step to the executor, so the values among them show only as outputs of the model.
+    plain = traces.trace_unoptimised(model, feeds.arrays, setup.threads) if providers or against != peer.NAME else None
+    inner = traces.trace_exposed(model, feeds.arrays, plain, setup) if providers and plain else ours
+    theirs = plain if plain and against != peer.NAME else traces.trace_peer(model, feeds.arrays, inner, setup.threads)
+    first = _first_parting(inner, theirs, tolerance) or _first_parting(ours, theirs, tolerance)
+
+    differences = {
+        port.name: comparison.difference(value, reference)
+        for port, value, reference in zip(model.outputs, ours.outputs, theirs.outputs, strict=True)
+    }
+    return {
+        "against": against,
+        "inputs": feeds.report(),
+        "steps_by_provider": dict(steps),
+        "tolerance": tolerance,
+        "agree": all(difference <= tolerance for difference in differences.values()),
+        "outputs": differences,
+        "values_compared": len(inner.values.keys() & theirs.values.keys()),
+        "first_parting": first,
+    }
+
+
+def _default_tolerance(model: Summary) -> float:
+    """Engines round narrow types at different points, and one level of 8 bits is nearly a hundredth of their range."""
+    total = sum(model.parameters.values())
+    types = [name for name, count in model.parameters.items() if count > total / 100]
+    if any(name.endswith(("int8", "int4", "int2")) or name.startswith(("float8", "float4")) for name in types):
+        return 5e-2
+    return 1e-2 if any("float16" in name for name in [*types, *(port.type for port in model.inputs)]) else 1e-4
+
+
+def _first_parting(ours: traces.Trace, theirs: traces.Trace, tolerance: float) -> terminal.Report | None:
+    for name, value in ours.values.items():
+        if name in theirs.values and (difference := comparison.difference(value, theirs.values[name])) > tolerance:
+            detail = comparison.detail(value, theirs.values[name])
+            return ours.makers[name]._asdict() | {"value": name, "difference": difference, "detail": detail}
+    return None
+
+
+def show(report: terminal.Report) -> None:
+    against = {"cpu": "the CPU", "unoptimised": "the unoptimised model"}.get(report["against"], report["against"])
+    terminal.say(f"Inputs: {inputs.describe(report['inputs'])}")
+    terminal.say(f"Steps: {', '.join(f'{count} on {name}' for name, count in report['steps_by_provider'].items())}")
+    terminal.say(f"Compared the outputs and {report['values_compared']} values of nodes with those of {against}.")
+    terminal.say()
+    terminal.table(["Output", ">Difference"], [(name, f"{each:.1e}") for name, each in report["outputs"].items()])
+    terminal.say(f"The outputs {'agree within' if report['agree'] else 'DIFFER by more than'} {report['tolerance']:g}.")
+    if first := report["first_parting"]:
+        terminal.say(f"Values {'on the way ' * report['agree']}first part at {first['node']}:")
+        terminal.say(f'  "{first["value"]}" differs by {first["difference"]:.1e}: {first["detail"]}')
+        kernel = f" ({first['kernel']})" if first["kernel"] else ""
+        terminal.say(f"  It ran as {first['op']}{kernel} on {first['provider']}.")
+
+
+def status(report: terminal.Report) -> int:
+    return 0 if report["agree"] else DIFFERENT
