@@ -1,5 +1,6 @@
 """`ortolan check`."""
 
+import json
 import math
 
 import numpy as np
@@ -9,6 +10,8 @@ from onnx.helper import make_node as node
 
 from cli_support import MINILM, MINILM_INT8, PROVIDERS, mistake, network, report_of, saved, text_of
 from ortolan.cli.comparison import detail, difference
+from processes import python
+from provider_support import SAMPLE, SAMPLE_LIBRARY
 from small_models import loop, tensor
 from support import build_model
 
@@ -86,3 +89,19 @@ def test_refuses_to_compare_the_cpu_with_itself():
 def test_difference(value, reference, expected, words):
     assert difference(np.array(value), np.array(reference)) == pytest.approx(expected)
     assert words in detail(np.array(value), np.array(reference))
+
+
+def test_a_real_model_on_a_provider_library():
+    """In a process of its own, since the command leaves the library registered."""
+    reports = [
+        json.loads(python("-m", "ortolan", command, MINILM, "--provider", SAMPLE_LIBRARY, "--json").stdout)
+        for command in ("inspect", "check")
+    ]
+    verdict = reports[0]["providers"][SAMPLE]
+    assert verdict["nodes_taken"] > 0
+    assert "MatMul" in [entry["op"] for entry in verdict["declined"]]
+    assert (reports[1]["against"], reports[1]["agree"], reports[1]["steps_by_provider"][SAMPLE] > 0) == (
+        "cpu",
+        True,
+        True,
+    )

@@ -11,6 +11,7 @@ from .summary import Summary, summarize
 
 EXAMPLE = "model.onnx --against onnxruntime --input input_ids=ids.npy"
 DIFFERENT = 3
+MOST_OUTPUTS = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -72,11 +73,11 @@ def main(arguments: argparse.Namespace) -> terminal.Report:
 
 
 def _default_tolerance(model: Summary) -> float:
-    """Engines round narrow types at different points, and one level of 8 bits is nearly a hundredth of their range."""
+    """Engines round narrow types at different points. With 8 bits, that adds up to 7% over thirty layers."""
     total = sum(model.parameters.values())
     types = [name for name, count in model.parameters.items() if count > total / 100]
     if any(name.endswith(("int8", "int4", "int2")) or name.startswith(("float8", "float4")) for name in types):
-        return 5e-2
+        return 1e-1
     return 1e-2 if any("float16" in name for name in [*types, *(port.type for port in model.inputs)]) else 1e-4
 
 
@@ -92,9 +93,11 @@ def show(report: terminal.Report) -> None:
     against = {"cpu": "the CPU", "unoptimised": "the unoptimised model"}.get(report["against"], report["against"])
     terminal.say(f"Inputs: {inputs.describe(report['inputs'])}")
     terminal.say(f"Steps: {', '.join(f'{count} on {name}' for name, count in report['steps_by_provider'].items())}")
-    terminal.say(f"Compared the outputs and {report['values_compared']} values of nodes with those of {against}.")
+    terminal.say(f"Compared the outputs and {terminal.count(report['values_compared'], 'value')} with {against}.")
     terminal.say()
-    terminal.table(["Output", ">Difference"], [(name, f"{each:.1e}") for name, each in report["outputs"].items()])
+    worst = Counter(report["outputs"]).most_common(MOST_OUTPUTS)
+    title = f"Output (the worst {len(worst)})" if len(worst) < len(report["outputs"]) else "Output"
+    terminal.table([title, ">Difference"], [(name, f"{each:.1e}") for name, each in worst])
     terminal.say(f"The outputs {'agree within' if report['agree'] else 'DIFFER by more than'} {report['tolerance']:g}.")
     if first := report["first_parting"]:
         terminal.say(f"Values {'on the way ' * report['agree']}first part at {first['node']}:")

@@ -63,7 +63,7 @@ def _port(port: terminal.Report) -> list[str]:
 
 def show(report: terminal.Report) -> None:
     (path, *data), types = report["files"], report["parameters_by_type"]
-    beside = f", with {len(data)} {'file' if len(data) == 1 else 'files'} of external data" if data else ""
+    beside = f", with {terminal.count(len(data), 'file')} of external data" if data else ""
     facts = {
         "File": path,
         "Size": terminal.size(sum(report["files"].values())) + beside,
@@ -91,7 +91,7 @@ def _show_verdict(name: str, verdict: terminal.Report) -> None:
         for problem in verdict["problems"]:
             terminal.say(f"  {problem}")
     elif left:
-        terminal.say(f"{name} takes {verdict['nodes_taken']} nodes, and leaves {left} to the CPU:")
+        terminal.say(f"{name} takes {terminal.count(verdict['nodes_taken'], 'node')}, and leaves {left} to the CPU:")
         for entry in verdict["declined"]:
             terminal.say(f"  {entry['nodes']} {entry['op']}: {entry['reason']}")
     else:

@@ -129,19 +129,17 @@ def _rates(row: terminal.Report) -> list[str]:
 
 
 def show(report: terminal.Report) -> None:
-    limits, nodes, rates = (
-        report["limits"],
-        report["nodes"],
-        [">Time", ">Share", ">GFLOP/s (of limit)", ">GB/s (of limit)"],
-    )
+    limits, nodes = report["limits"], report["nodes"]
+    rates = [">Time", ">Share", ">GFLOP/s (of limit)", ">GB/s (of limit)"]
     terminal.say(f"Inputs: {inputs.describe(report['inputs'])}")
     terminal.say(
-        f"{len(nodes)} steps take {terminal.duration(report['seconds'])}, by the medians of {report['runs']} runs, "
-        f"in an arena of {terminal.size(report['arena_bytes'])}."
+        f"Time: {terminal.duration(report['seconds'])} in {terminal.count(len(nodes), 'step')}, "
+        f"by the medians of {terminal.count(report['runs'], 'run')}"
     )
+    terminal.say(f"Arena: {terminal.size(report['arena_bytes'])}")
     terminal.say(
-        f"With {report['threads']} threads and {report['isa']}, this machine's limits are "
-        f"{terminal.number(limits['gflops'])} GFLOP/s and {terminal.number(limits['gb_per_second'])} GB/s."
+        f"Limits: {terminal.number(limits['gflops'])} GFLOP/s and {terminal.number(limits['gb_per_second'])} GB/s, "
+        f"with {terminal.count(report['threads'], 'thread')} and {report['isa']}"
     )
     terminal.say()
     terminal.table(

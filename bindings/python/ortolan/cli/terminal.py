@@ -87,6 +87,10 @@ def progress(description: str) -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: bar.update(task, completed=done, total=total, refresh=True)
 
 
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'s' * (amount != 1)}"
+
+
 def number(amount: float) -> str:
     return f"{amount:.3g}" if amount < 999.5 else f"{amount:,.0f}"
 
