@@ -76,6 +76,12 @@ def test_a_peer_that_fails_gets_one_line(mishap, words):
     assert (done.returncode, words in line) == (1, True)
 
 
+def test_ctrl_c_ends_the_engines_too():
+    done = against_stand_in(MISHAP="open('pid', 'w').write(str(os.getpid())); os.kill(os.getppid(), 2); time.sleep(99)")
+    assert (done.returncode, done.stderr) == (130, "")
+    assert not psutil.pid_exists(int(Path("pid").read_text()))
+
+
 def test_ortolan_is_never_measured_as_its_own_peer(monkeypatch):
     arguments = ["bench", saved(network()), *AGAINST]
     done = python("-m", "ortolan", "exec", "-m", "ortolan", *arguments)

@@ -49,7 +49,9 @@ def test_names_the_node_where_the_engines_differ():
         node("Add", ["a", "noise"], ["y"]),
     ]
     model = saved(build_model(nodes, [tensor("x", [4, 4])], [tensor("y")], opset=17))
-    assert '"dice"' in report_of("check", model, "--against=onnxruntime", status=DIFFERENT)["first_parting"]["node"]
+    text = text_of("check", model, "--against=onnxruntime", status=DIFFERENT)
+    assert 'first part at node "dice"' in text
+    assert "random numbers" in text
 
 
 @pytest.mark.parametrize("against", ["unoptimised", "onnxruntime"])

@@ -1,5 +1,6 @@
 """What all commands promise."""
 
+import re
 import shlex
 import subprocess
 import sys
@@ -24,6 +25,13 @@ def test_help_has_an_example_that_parses(command):
     assert example[:2] == ["ortolan", command]
     cli._parser().parse_args(example[1:])
     assert command in text_of("--help")
+
+
+@pytest.mark.parametrize("command", cli._COMMANDS)
+def test_the_docs_have_every_option(command):
+    docs = "".join(page.read_text() for page in Path(__file__).parents[3].glob("docs/*.md"))
+    assert f"ortolan {command}" in docs
+    assert [option for option in re.findall(r"--[a-z-]+", text_of(command, "--help")) if option not in docs] == []
 
 
 @pytest.mark.parametrize("command", READING, ids=lambda command: command[0])

@@ -12,6 +12,7 @@ from .summary import Summary, summarize
 EXAMPLE = "model.onnx --against onnxruntime --input input_ids=ids.npy"
 DIFFERENT = 3
 MOST_OUTPUTS = 10
+RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -104,6 +105,8 @@ def show(report: terminal.Report) -> None:
         terminal.say(f'  "{first["value"]}" differs by {first["difference"]:.1e}: {first["detail"]}')
         kernel = f" ({first['kernel']})" if first["kernel"] else ""
         terminal.say(f"  It ran as {first['op']}{kernel} on {first['provider']}.")
+        if first["op"].startswith(RANDOM):
+            terminal.say("  That operator draws random numbers, which only one engine with one seed repeats.")
 
 
 def status(report: terminal.Report) -> int:

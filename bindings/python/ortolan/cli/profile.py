@@ -17,7 +17,7 @@ from . import inputs, models, page, sessions, terminal, timings
 from .summary import summarize
 
 EXAMPLE = "model.onnx --dim batch=8 --html profile.html"
-MOST_RUNS = 100
+LEAST_RUNS, MOST_RUNS = 3, 100
 # A browser can draw this many bars, and a long Loop makes far more.
 MOST_BARS = 20_000
 
@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--top", type=sessions.positive(int), default=15, metavar="N", help="nodes to list (default: %(default)s)"
     )
     parser.add_argument(
-        "--seconds", type=sessions.positive(float), default=1.0, help="to run for at most (default: %(default)s)"
+        "--seconds", type=sessions.positive(float), default=1.0, help="to run for (default: %(default)s)"
     )
 
 
@@ -83,7 +83,7 @@ def _record(session: InferenceSession, feeds: inputs.Inputs, seconds: float) -> 
         for _ in range(2):  # The arena fits itself to a model in two runs.
             session.run(None, feeds.arrays)
         deadline = time.monotonic() + seconds
-        while not runs or (len(runs) < MOST_RUNS and time.monotonic() < deadline):
+        while len(runs) < LEAST_RUNS or (len(runs) < MOST_RUNS and time.monotonic() < deadline):
             profile = _core.Profile()
             profile.wants_blocks = True
             start = time.monotonic_ns()
@@ -123,8 +123,8 @@ def _figures(runs: list[tuple[int, _core.Profile]], limits: timings.Limits) -> t
 
 
 def _rates(row: terminal.Report) -> list[str]:
-    compute = f"{terminal.number(row['gflops'])} ({row['share_of_compute_limit']:.0%})" if row["operations"] else ""
-    memory = f"{terminal.number(row['gb_per_second'])} ({row['share_of_memory_limit']:.0%})" if row["bytes"] else ""
+    compute = f"{row['gflops']:.1f} ({row['share_of_compute_limit']:.0%})" if row["operations"] else ""
+    memory = f"{row['gb_per_second']:.1f} ({row['share_of_memory_limit']:.0%})" if row["bytes"] else ""
     return [terminal.duration(row["seconds"]), f"{row['share']:.1%}", compute, memory]
 
 
@@ -134,7 +134,7 @@ def show(report: terminal.Report) -> None:
     terminal.say(f"Inputs: {inputs.describe(report['inputs'])}")
     terminal.say(
         f"Time: {terminal.duration(report['seconds'])} in {terminal.count(len(nodes), 'step')}, "
-        f"by the medians of {terminal.count(report['runs'], 'run')}"
+        f"by the medians of {report['runs']} runs"
     )
     terminal.say(f"Arena: {terminal.size(report['arena_bytes'])}")
     terminal.say(

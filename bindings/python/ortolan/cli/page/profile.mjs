@@ -62,7 +62,7 @@ const duration = (seconds) => scaled(seconds * 1e6, ["µs", "ms", "s"], 1000);
 /** @param {number} bytes */
 const size = (bytes) => scaled(bytes, ["B", "KiB", "MiB", "GiB"], 1024);
 /** @type {(rate: number, share: number) => string} */
-const rate = (rate, share) => (rate > 0 ? `${number(rate)} (${Math.round(100 * share)}%)` : "");
+const rate = (rate, share) => (rate > 0 ? `${rate.toFixed(1)} (${Math.round(100 * share)}%)` : "");
 /** @param {Step} step */
 const shapes = (step) => `${step.inputs.join(", ")} → ${step.outputs.join(", ")}`;
 /** @param {number} seconds */
