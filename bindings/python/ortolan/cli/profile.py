@@ -130,7 +130,7 @@ def _rates(row: terminal.Report) -> list[str]:
 
 def show(report: terminal.Report) -> None:
     limits, nodes = report["limits"], report["nodes"]
-    rates = [">Time", ">Share", ">GFLOP/s (of limit)", ">GB/s (of limit)"]
+    rates = [">Time", ">Share", ">GFLOP/s", ">GB/s"]
     terminal.say(f"Inputs: {inputs.describe(report['inputs'])}")
     terminal.say(
         f"Time: {terminal.duration(report['seconds'])} in {terminal.count(len(nodes), 'step')}, "
@@ -139,7 +139,7 @@ def show(report: terminal.Report) -> None:
     terminal.say(f"Arena: {terminal.size(report['arena_bytes'])}")
     terminal.say(
         f"Limits: {terminal.number(limits['gflops'])} GFLOP/s and {terminal.number(limits['gb_per_second'])} GB/s, "
-        f"with {terminal.count(report['threads'], 'thread')} and {report['isa']}"
+        f"with {terminal.count(report['threads'], 'thread')} and {report['isa']}. Rates show their share of these."
     )
     terminal.say()
     terminal.table(

@@ -177,7 +177,7 @@ function showTable(id, columns, rows) {
   const body = add(byId(id), "tbody");
   const lines = rows.map((row) => ({ row, element: add(body, "tr") }));
   for (const { title, text, value, whole } of columns) {
-    const className = value ? "number" : whole ? "whole" : "";
+    const className = value ? "number" : whole ? "whole" : "words";
     for (const { row, element } of lines) add(element, "td", text(row)).className = className;
     const heading = add(headings, "th");
     heading.className = className;
