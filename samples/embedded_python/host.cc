@@ -1,4 +1,5 @@
 // A C++ program that uses Ortolan itself and also embeds Python, whose own Ortolan comes and goes meanwhile.
+// Python also exports a PyTorch model, which C++ runs once the interpreter is gone.
 //   host DIGITS_MODEL        (samples/digits/make_model.py writes one)
 
 #include <ortolan/ortolan.h>
@@ -6,7 +7,9 @@
 
 #include <cinttypes>
 #include <cstdio>
+#include <span>
 #include <stdexcept>
+#include <string>
 #include <vector>
 
 namespace {
@@ -18,7 +21,6 @@ void Classify(const ortolan::InferenceSession& session, const char* when) {
 }
 
 void ClassifyInPython(const char* model) {
-  const pybind11::scoped_interpreter interpreter;
   pybind11::globals()["model"] = model;
   pybind11::exec(R"(
       import sys, ortolan
@@ -27,14 +29,40 @@ void ClassifyInPython(const char* model) {
   )");
 }
 
+std::string ExportFromPyTorch() {
+  pybind11::exec(R"(
+      import torch
+      network = torch.nn.Sequential(torch.nn.Linear(3, 8), torch.nn.Tanh(), torch.nn.Linear(8, 1))
+      example = torch.tensor([[1.0, 2.0, 3.0]])
+      print(f"PyTorch: value {network(example).item():.6f}", file=sys.stderr)
+  )");
+  const pybind11::dict names = pybind11::globals();
+  return pybind11::module_::import("ortolan.training")
+      .attr("export")(names["network"], names["example"])
+      .cast<std::string>();
+}
+
+void RunExported(const std::string& model) {
+  const ortolan::InferenceSession session(ortolan::Environment(), std::as_bytes(std::span(model)));
+  const std::vector<float> example = {1, 2, 3};
+  const auto outputs = session.Run({{"input", ortolan::Array::View(example, {1, 3})}});
+  std::fprintf(stderr, "C++ on the export: value %.6f\n", outputs.at("output").elements<float>()[0]);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
   if (argc != 2) throw std::invalid_argument("usage: host DIGITS_MODEL");
   const ortolan::InferenceSession session(ortolan::Environment(), argv[1]);
   Classify(session, "before Python");
-  ClassifyInPython(argv[1]);
+  std::string exported;
+  {
+    const pybind11::scoped_interpreter interpreter;
+    ClassifyInPython(argv[1]);
+    exported = ExportFromPyTorch();
+  }
   Classify(session, "after Python");
+  RunExported(exported);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

@@ -43,10 +43,12 @@ def test_cpp_host_outlives_the_python_that_it_embeds(tmp_path):
     log = run(tmp_path / "host", tmp_path / "digits.onnx", env=environment).stderr
     assert re.findall(r"created|released|^[^[:]+(?=:)", log, re.MULTILINE) == [
         *("created", "C++ before Python"),
-        *("created", "Python", "released"),
-        *("C++ after Python", "released"),
+        *("created", "Python", "PyTorch", "released"),
+        *("C++ after Python", "C++ on the export", "released"),
     ]
     assert len(set(re.findall(r"digit (\d)", log))) == 1
+    in_pytorch, in_cpp = map(float, re.findall(r"value (-?\d\.\d+)", log))
+    assert in_cpp == pytest.approx(in_pytorch, abs=1e-5)
 
 
 @pytest.mark.parametrize(

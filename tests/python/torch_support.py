@@ -16,10 +16,15 @@ def rand(*shape, **options):
     return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)), **options).requires_grad_()
 
 
-def compiled(function, **options):
-    """Compiles as one graph, with nothing left over from other tests."""
+def forget():
+    """Drops what other tests have compiled."""
     torch.compiler.reset()
     training.report(clear=True)
+
+
+def compiled(function, **options):
+    """Compiles as one graph."""
+    forget()
     return torch.compile(function, backend="ortolan", **{"fullgraph": True, "dynamic": False} | options)
 
 

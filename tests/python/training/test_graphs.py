@@ -1,15 +1,14 @@
 """How graphs and their tensors cross between PyTorch and Ortolan."""
 
+import resource
+
 import pytest
 import torch
 from torch import nn
 
+import ortolan
 from ortolan import training
-from torch_support import check, compiled
-
-
-def rand(*shape, **options):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)), **options).requires_grad_()
+from torch_support import check, compiled, rand
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -48,3 +47,45 @@ def test_outputs_have_the_strides_and_aliases_of_eager_mode():
     storages = [[each.untyped_storage().data_ptr() for each in (x, *results)] for results in (actual, expected)]
     assert [storages[0].index(each) for each in storages[0]] == [storages[1].index(each) for each in storages[1]]
     assert [each.storage_offset() for each in actual] == [each.storage_offset() for each in expected]
+
+
+def test_tensors_cross_without_a_copy():
+    runner, table = compiled(lambda x, rows: x[rows] + 1), torch.empty(2**31, dtype=torch.uint8)  # Never touched.
+    table[:2] = 1
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    assert runner(table, torch.tensor([0, 1])).tolist() == [2, 2]
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 2**19  # KiB.
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int32, torch.float16, torch.float32], ids=str)
+def test_numbers_scalars_and_sizes_promote_as_in_pytorch(dtype):
+    def function(x, number, whole, fraction):
+        scalars = (True, 3, 0.1, number, whole, fraction, x.shape[0], x.shape[0] / 2)
+        sums = [torch.add(x, each, alpha=2) for each in scalars[1:]]
+        return sums, [(x * each, each + x, x / each, x < each) for each in scalars], whole * x.shape[0] + fraction
+
+    scalars = torch.tensor(300), torch.tensor(0.3, dtype=torch.float64)
+    check(function, torch.arange(5).to(dtype), 7, *scalars, dynamic=True)
+
+
+def test_sizes_may_depend_on_data():
+    def function(x):
+        chosen = x[x > 0]
+        return chosen * chosen.shape[0] + (x > 0).sum().item()
+
+    check(
+        function, rand(4, 5), fallbacks=["aten._assert_scalar.default", "aten.index.Tensor", "aten.index_put.default"]
+    )
+
+
+def test_an_operator_with_a_side_effect_runs():
+    ours = compiled(lambda x: torch.linalg.cholesky(x * 4) + 1)
+    torch.testing.assert_close(ours(torch.eye(2)), torch.eye(2) * 2 + 1)
+    with pytest.raises(torch.linalg.LinAlgError, match="not positive-definite"):
+        ours(-torch.eye(2))
+
+
+def test_a_bad_index_names_the_users_line():
+    ours = compiled(lambda table, rows: nn.functional.embedding(rows, table))
+    with pytest.raises(ortolan.InvalidArgument, match=r"embedding at test_graphs.py:\d+.*index 9 is outside"):
+        ours(torch.ones(3, 2), torch.tensor([9]))

@@ -40,6 +40,11 @@ def compile_graph(module: GraphModule, examples: Sequence[Any], fallbacks: Fallb
     for rewrite in PASSES:
         rewrite(module)
     module.recompile()
+    context = torch._guards.TracingContext.get()
+    # DistributedDataParallel splits a graph, and calls each part once on stand-ins. AOTAutograd's own answer to that
+    # call is wrong where the part has side effects.
+    rehearsals = [module] if context.fakify_first_call else []
+    context.fakify_first_call = False
     compiled: Callable[..., Any] = aot_autograd(
         fw_compiler=forward,
         bw_compiler=all_visible("backward"),
@@ -48,7 +53,7 @@ def compile_graph(module: GraphModule, examples: Sequence[Any], fallbacks: Fallb
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )(module, examples)
-    return compiled
+    return (lambda *inputs: (rehearsals.pop() if rehearsals else compiled)(*inputs)) if rehearsals else compiled
 
 
 class Backend:

@@ -12,6 +12,7 @@ from torch.fx import GraphModule, Node
 from .. import _core
 from . import _sessions
 from ._check import Checker
+from ._devices import place
 from ._effects import unwrap_effects
 from ._lowering import Lowering
 from ._nodes import arranged, can_cross, fake_of, is_activation, is_python_op, operator_name, order_of, source_of
@@ -104,16 +105,12 @@ class CompiledGraph:
 
     def _place(self) -> tuple[torch.device, str]:
         fakes = [fake for node in self._module.graph.nodes if isinstance(fake := fake_of(node), torch.Tensor)]
-        for fake in fakes:
-            if fake.device.type != "cpu":
-                reason = f"it has no provider for the device {fake.device}"
-                raise Unsupported(reason, FallbackPolicy.FALLBACK_UNSUPPORTED_DEVICE)
-        device = torch.device("cpu")
+        device, provider = place(fake.device for fake in fakes)
         for fake in map(fake_of, self._module.graph.find_nodes(op="placeholder")):
-            if self._kind != "backward" and isinstance(fake, torch.Tensor) and not can_cross(fake, device):
+            if self._kind != "backward" and isinstance(fake, torch.Tensor) and not can_cross(fake, fake.device):
                 reason = f"operators on inputs of type {fake.dtype} and layout {fake.layout}"
                 self._fallbacks.take(FallbackPolicy.FALLBACK_UNSUPPORTED_DATA, reason)
-        return device, "CPUExecutionProvider"
+        return device, provider
 
     def _as_traced(self, arguments: list[Any]) -> list[Any]:
         """A forward run on Ortolan saves activations in any layout, which PyTorch's views would refuse."""

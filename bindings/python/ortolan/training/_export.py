@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch._decomp import get_decompositions
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
@@ -19,6 +20,8 @@ from ._nodes import can_cross, fake_of, operator_name
 from ._support import Unsupported, UnsupportedError, require
 
 _CPU = torch.device("cpu")
+# Their translations use Ortolan's own operators.
+_BEYOND_ONNX = [torch.ops.aten.native_group_norm, torch.ops.aten._native_batch_norm_legit.no_stats]
 
 
 def export(model: nn.Module, inputs: Any, *, dynamic_shapes: Any = None) -> bytes:
@@ -70,7 +73,8 @@ def _export_decompositions() -> Any:
     """Unlike AOTAutograd, torch.export keeps a composite operator, such as linear, unless its table has it."""
     defaults = torch.export.default_decompositions().materialize()
     implicit = torch._C.DispatchKey.CompositeImplicitAutograd
-    return {op: rule for op, rule in defaults.items() if op.has_kernel_for_dispatch_key(implicit)} | decompositions()
+    composite = {op: rule for op, rule in defaults.items() if op.has_kernel_for_dispatch_key(implicit)}
+    return composite | decompositions() | get_decompositions(_BEYOND_ONNX)
 
 
 def _translate(program: Any) -> bytes:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node, map_arg
 
+from .._providers import CPU
 from ._builder import SYMBOLS, Builder, Value
 from ._fragment import Epilogue, Fragment
 from ._nodes import can_cross, fake_of, is_activation, is_number, is_python_op, number_type, operator_name, source_of
@@ -73,7 +74,8 @@ class Lowering:
         epilogue = Epilogue(self, outputs, visible)
         assigned = {}
         for target, source in self._updates.items():
-            if target in read_by_calls:  # The core cannot tell when PyTorch is done with it.
+            # The core cannot tell when PyTorch is done with an input, and other providers write to none.
+            if target in read_by_calls or provider != CPU:
                 epilogue.call(torch.ops.aten.copy_.default, epilogue.fetch(target), epilogue.take(self.values[source]))
             else:
                 update = b.expand(b.value(self.values[source], fake_of(target).dtype), fake_of(target).shape)
@@ -85,6 +87,7 @@ class Lowering:
         places = {node.name: index for index, node in enumerate(self.placeholders)}
         return Plan(
             model=model.SerializeToString(),
+            device=self.device,
             provider=provider,
             inputs=[places[name] for name in names if name in places],
             seeded=b.seed_input is not None and b.seed_input.name in names,

@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import types
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
@@ -24,15 +25,21 @@ def _enter(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     return model(*args, **kwargs)
 
 
+def _drop_compiled(variables: dict[str, Any]) -> None:
+    """Dynamo holds the dict for good, and may yet delete its keys."""
+    variables.update(dict.fromkeys(variables))
+
+
 class _Forward:
     """Calls the model through torch.compile."""
 
     def __init__(self, model: nn.Module, fallbacks: Fallbacks) -> None:
         self.model, self.fallbacks = model, fallbacks
-        # Dynamo keeps what it compiles with the code and in its globals. With its own of both, all goes with the module.
+        # Dynamo keeps what it compiles with the code and in its globals, so each module has its own of both.
         name = f"{type(model).__name__}_{next(_serial_numbers)}"
         entry = types.FunctionType(_enter.__code__.replace(co_name=name), {"__builtins__": __builtins__})
         self._compiled = torch.compile(entry, backend=backend_for(fallbacks.policy))
+        weakref.finalize(self, _drop_compiled, entry.__globals__).atexit = False
 
     @property
     def __signature__(self) -> inspect.Signature:

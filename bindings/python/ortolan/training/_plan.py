@@ -17,6 +17,7 @@ class Plan:
     tensor_class: ClassVar[type] = torch.Tensor
 
     model: bytes
+    device: torch.device
     provider: str
     # Which of the graph's arguments are the model's inputs, before the seed if it has one, and which go in the state.
     inputs: list[int]

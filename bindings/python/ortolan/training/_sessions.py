@@ -12,6 +12,8 @@ from .. import _core
 from .._errors import InvalidArgument
 from .._loading import Request
 from .._options import SessionOptions
+from .._providers import CPU
+from ._devices import DeviceRunner
 from ._plan import Plan
 
 registered = True
@@ -20,7 +22,9 @@ _lock = threading.RLock()
 _clock = itertools.count()
 
 
-def load(plan: Plan) -> _core.Runner:
+def load(plan: Plan) -> _core.Runner | DeviceRunner:
+    if plan.provider != CPU:
+        return DeviceRunner(plan)
     options = SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     options.add_session_config_entry("ortolan.training", "1")
@@ -41,10 +45,10 @@ class Session:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self._runner: _core.Runner | None = None
+        self._runner: _core.Runner | DeviceRunner | None = None
         self._used = 0
 
-    def runner(self) -> _core.Runner:
+    def runner(self) -> _core.Runner | DeviceRunner:
         self._used = next(_clock)
         runner = self._runner
         if runner is None:

@@ -62,6 +62,7 @@ class _Call:
     is_tensor: list[bool] = field(default_factory=list)  # Of each result.
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def issue_ticket(site: Site, *objects: Any) -> torch.Tensor:
     ticket = torch.zeros((), dtype=torch.bool, device="cpu")
     ticket.untyped_storage().call = _Call(site, objects)  # Unlike the tensor, its storage is the same after detach().
@@ -118,7 +119,16 @@ def _run(work: Callable[..., list[Any]], name: str, ticket: Any, tensors: Any, n
             f"{name} gave {', '.join(gave)}, but was compiled to give {', '.join(promised)}: if its results' types or "
             "shapes depend on data, call it from a function under torch.compiler.disable"
         )
-    return [result.contiguous() for result in results]
+    return _unshared(results, tensors)
+
+
+def _unshared(results: list[torch.Tensor], inputs: list[torch.Tensor]) -> list[torch.Tensor]:
+    """As the graph expects them: contiguous, and each in memory of its own."""
+    own: list[torch.Tensor] = []
+    for result in results:
+        shares = result.storage_offset() or any(torch._C._is_alias_of(result, other) for other in (*inputs, *own))
+        own.append(result.clone(memory_format=torch.contiguous_format) if shares else result.contiguous())
+    return own
 
 
 _SCHEMA = (

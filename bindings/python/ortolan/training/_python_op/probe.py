@@ -74,7 +74,9 @@ def _call(site: Site, given: Given, shapes: Any, data: _MadeUpData) -> Findings:
     require(all(each is None or isinstance(each, torch.Tensor) for each in results), "it returns an object")
     written = tuple(index for index, each in enumerate(stand_ins) if each._version)
     dirty = {place: index for place, each in enumerate(results) for index in written if each is tensors[index]}
-    return Findings(isinstance(returned, tuple), results, written, dirty)
+    # Without their history, in which the context holds the user's objects.
+    bare = tuple(None if each is None else each.detach().requires_grad_(each.requires_grad) for each in results)
+    return Findings(isinstance(returned, tuple), bare, written, dirty)
 
 
 def alike(first: torch.Tensor, second: torch.Tensor) -> bool:

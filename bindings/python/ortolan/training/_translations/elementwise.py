@@ -2,6 +2,7 @@ import functools
 import math
 
 import torch
+import torch._inductor.inductor_prims  # It defines prims.fma, which Dynamo writes for add_ with a tensor as alpha.
 
 from .._builder import Builder, Operand, Value
 from .._registry import translates
@@ -73,6 +74,11 @@ def rsub(b: Builder, x: Operand, y: Operand, alpha: Operand = 1) -> Value:
 @pointwise(aten.addcmul)
 def addcmul(b: Builder, x: Value, y: Value, z: Value, *, value: Operand) -> Value:
     return x + (y if is_one(value) else y * value) * z
+
+
+@pointwise(torch.ops.prims.fma)
+def fma(b: Builder, x: Value, y: Value, addend: Value) -> Value:
+    return x * y + addend
 
 
 @pointwise(aten.addcdiv)

@@ -4,8 +4,10 @@ import itertools
 from collections.abc import Sequence
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .._builder import Builder, Operand, Size, Value
+from .._nodes import fills_its_memory, order_of
 from .._registry import translates
 from .._support import require
 from .promotion import is_one
@@ -47,6 +49,16 @@ def copy(b: Builder, _: Value, source: Operand, non_blocking: bool) -> Value:
 @translates(aten.permute, aten.permute_copy)
 def permute(b: Builder, x: Value, order: Sequence[int]) -> Value:
     return b.permute(x, [axis % x.rank for axis in order])
+
+
+@translates(aten.as_strided.default)
+def as_strided(b: Builder, x: Value, *_: object) -> Value:
+    """Decompositions use it to give the same elements other strides."""
+    same_size = statically_known_true(x.fake.numel() == b.out.numel())
+    require(same_size and fills_its_memory(x.fake) and fills_its_memory(b.out), "it skips or repeats elements")
+    order = order_of(b.out)
+    in_memory = b.reshape(b.permute(x, order_of(x.fake)), [b.out.shape[axis] for axis in order])
+    return b.permute(in_memory, [order.index(axis) for axis in range(len(order))])
 
 
 @translates(aten.transpose.int)

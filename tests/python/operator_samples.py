@@ -1,0 +1,101 @@
+"""PyTorch's own samples of its operators (OpInfo), run forward and backward on Ortolan."""
+
+import functools
+import random
+import warnings
+
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ortolan import training
+from ortolan.training._decompositions import decompositions
+from ortolan.training._registry import TRANSLATIONS
+from torch_support import compiled, step
+
+TOLERANCES = {torch.float32: 1e-4, torch.float64: 1e-9, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+# Of each operator, how many samples are taken in each type, and whether their sizes are symbolic.
+VARIANTS = {
+    "float32": (torch.float32, 6, False),
+    "int64": (torch.int64, 4, False),
+    "bool": (torch.bool, 3, False),
+    "bfloat16": (torch.bfloat16, 2, False),
+    "float64-symbolic": (torch.float64, 2, True),
+}
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.operators = set()
+
+    def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
+        self.operators.add(operator)
+        return operator(*arguments, **keywords or {})
+
+
+def _samples(info, dtype, count):
+    torch.manual_seed(0)
+    differentiable = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
+    samples = list(info.sample_inputs("cpu", dtype, requires_grad=differentiable))
+    samples = random.Random(0).sample(samples, min(count, len(samples)))
+    return [each.noncontiguous() if index % 3 == 2 else each for index, each in enumerate(samples)]
+
+
+@functools.cache
+def _concerns_ortolan(index):
+    """Whether its results are fixed, and it runs an operator that has a translation or leads to some."""
+    info = op_db[index]
+    dtype = next((each for each in (torch.float32, torch.int64) if each in info.supported_dtypes("cpu")), None)
+    is_random = "wrapper_set_seed" in getattr(getattr(info.op, "__code__", None), "co_names", ())
+    if info.has_nondeterministic_output or is_random or dtype is None or "jiterator" in info.name:
+        return False
+    with warnings.catch_warnings(action="ignore"):
+        sample = next(iter(info.sample_inputs("cpu", dtype)), None)
+        if sample is None or getattr(sample.input, "layout", torch.strided) != torch.strided:
+            return False
+        with _Recorder() as recorder:
+            info.op(sample.input, *sample.args, **sample.kwargs)
+    return bool(recorder.operators) and all(
+        each in TRANSLATIONS or each in decompositions() or each._schema.is_mutable for each in recorder.operators
+    )
+
+
+def cases(count=None):
+    """Pairs of an OpInfo and a variant: all of them, or a seeded share."""
+    pairs = [(index, variant) for index in range(len(op_db)) for variant in VARIANTS]
+    if count:
+        random.Random(0).shuffle(pairs)
+    found = []
+    for index, variant in pairs:
+        if VARIANTS[variant][0] in op_db[index].supported_dtypes("cpu") and _concerns_ortolan(index):
+            found.append((op_db[index], variant))
+        if len(found) == count:
+            break
+    return found
+
+
+def name_of(value):
+    return getattr(value, "full_name", value)
+
+
+def check_samples(info, variant):
+    """All samples go into one graph, which is much quicker to compile."""
+    dtype, count, symbolic = VARIANTS[variant]
+    leaves, layout = pytree.tree_flatten([(s.input, s.args, s.kwargs) for s in _samples(info, dtype, count)])
+    places = [index for index, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
+    tensors = [leaves[index] for index in places]
+
+    @torch.compiler.allow_in_graph  # Dynamo need not understand PyTorch's test code.
+    def call_each(*given):
+        filled = [given[places.index(index)] if index in places else leaf for index, leaf in enumerate(leaves)]
+        results = [info.op(first, *rest, **keywords) for first, rest, keywords in pytree.tree_unflatten(filled, layout)]
+        return [each for each in pytree.tree_leaves(results) if isinstance(each, torch.Tensor)]
+
+    with warnings.catch_warnings(action="ignore"):
+        expected = step(call_each, tensors)
+        actual = step(compiled(lambda *given: call_each(*given), dynamic=symbolic), tensors)
+    tolerance = TOLERANCES.get(dtype, 1e-4)
+    torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
+    assert [graph.reason for graph in training.report().graphs if graph.provider is None] == []
