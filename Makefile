@@ -97,7 +97,7 @@ test-cross: build-tests
 	$(call build,mingw,--toolchain cmake/mingw.toolchain.cmake -DCMAKE_BUILD_TYPE=None,ortolan_core)
 
 # Packages, heavy clients and heavy exporters.
-test-slow: build dist .venv/test.installed .venv/chat.installed .venv/tvm.installed
+test-slow: build dist .venv/test.installed .venv/tvm.installed
 	$(PYTEST) tests/slow
 	npm run test:packages
 
