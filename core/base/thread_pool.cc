@@ -11,6 +11,7 @@
 
 #include "base/allocator.h"
 #include "base/cpu.h"
+#include "base/host_threads.h"
 #include "base/os.h"
 
 namespace ortolan {
@@ -163,6 +164,7 @@ ThreadPool::Crew& ThreadPool::CurrentCrew() {
 }
 
 void ThreadPool::Run(int seats, FunctionRef<void(int)> work) {
+  if (HostThreads::Run(seats, work)) return;
   Job job{work, seats};
   CurrentCrew().Run(job);
 }

@@ -55,6 +55,7 @@ class Session:
 
 class Runner:
     def __init__(self, request: Request, plan: Plan, /) -> None: ...
+    def _share_threads(self, gomp_parallel: int, omp_get_thread_num: int, /) -> None: ...
     def run(self, inputs: list[Any], state: object, /) -> list[Any]:
         """Empties `inputs`, and hands `state` to the plan's calls."""
 

@@ -1,9 +1,11 @@
 #include "runner.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 #include <utility>
 
+#include "base/host_threads.h"
 #include "exchange.h"
 #include "loading.h"
 #include "ops/common/tensors.h"
@@ -118,7 +120,13 @@ void WriteBack(const Context& context, std::span<Value> updates, std::span<const
 struct Runner : Handle {
   Plan plan;
   int threads;
+  OpenMp openmp;
 };
+
+void ShareThreads(Runner& runner, uintptr_t parallel, uintptr_t thread_number) {
+  runner.openmp = {std::bit_cast<decltype(OpenMp::parallel)>(parallel),
+                   std::bit_cast<decltype(OpenMp::thread_number)>(thread_number)};
+}
 
 void Construct(Runner* self, nb::handle request, nb::handle given) {
   Plan plan(given);
@@ -173,6 +181,7 @@ nb::list Run(const Runner& runner, nb::list inputs, nb::handle state) {
     ~Restore() { run_state = outer; }
   } const restore{std::exchange(run_state, state.ptr())};
   crossing.InCore([&](StopToken& stop) {
+    const HostThreads threads(runner.openmp);
     outputs = session->Run(std::move(arguments.values), stop);
     const Context context(&env->pool(), runner.threads, &stop, Heap());
     for (size_t i = 0; i < plan.orders.size(); ++i) Settle(context, outputs[i], plan.orders[i]);
@@ -193,6 +202,7 @@ nb::list Run(const Runner& runner, nb::list inputs, nb::handle state) {
 void BindRunner(nb::module_& module) {
   nb::class_<Runner>(module, "Runner", CollectedWithReferences())
       .def("__init__", Construct)
+      .def("_share_threads", ShareThreads)
       .def("run", Run, nb::arg(), nb::arg().none());
 }
 

@@ -51,19 +51,30 @@ template <int kRows, int kVectors>
   }
 }
 
+// With 16 registers, gcc would move the sums of an unrolled loop about, and spill some.
+[[gnu::always_inline]] inline Vec Accumulate(Vec a, Vec b, Vec sum) {
+#if defined(__FMA__) && !defined(__AVX512F__)
+  if constexpr (kIsa == Isa::kAvx2) {
+    asm("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+  }
+#endif
+  return MultiplyAdd(a, b, sum);
+}
+
 // How a tile reads each form of weights, and multiplies by them.
 template <Storage kStorage>
 struct Weights {
   using Element = uint16_t;
   static Vec Read(const uint16_t* from) { return LoadWidened<kStorage>(from); }
-  static Vec AddProduct(Vec a, Vec b, Vec sum) { return MultiplyAdd(a, b, sum); }
+  static Vec AddProduct(Vec a, Vec b, Vec sum) { return Accumulate(a, b, sum); }
 };
 
 template <>
 struct Weights<Storage::kFloat32> {
   using Element = float;
   static Vec Read(const float* from) { return Load(from); }
-  static Vec AddProduct(Vec a, Vec b, Vec sum) { return MultiplyAdd(a, b, sum); }
+  static Vec AddProduct(Vec a, Vec b, Vec sum) { return Accumulate(a, b, sum); }
 };
 
 #if defined(__AVX512F__)

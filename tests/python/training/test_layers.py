@@ -210,3 +210,16 @@ def test_dropout_follows_the_seed():
     first.sum().backward()
     torch.testing.assert_close((first, x.grad), (x * kept / 0.7, kept / 0.7))
     assert not training.report().fallbacks
+
+
+def test_the_bits_do_not_depend_on_pytorchs_threads():
+    model, x = nn.Sequential(nn.Conv2d(16, 16, 3), nn.BatchNorm2d(16), nn.GELU()), rand(4, 16, 20, 20)
+    forward, threads, results = compiled(model), torch.get_num_threads(), []
+    y, cotangent = forward(x), torch.randn(4, 16, 18, 18)
+    try:
+        for count in (1, 3):  # Fewer and more than the sessions were loaded for.
+            torch.set_num_threads(count)
+            results.append(torch.autograd.grad(y, [x, *model.parameters()], cotangent, retain_graph=True))
+    finally:
+        torch.set_num_threads(threads)
+    torch.testing.assert_close(*results, rtol=0, atol=0)

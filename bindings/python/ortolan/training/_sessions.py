@@ -15,6 +15,7 @@ from .._options import SessionOptions
 from .._providers import CPU
 from ._devices import DeviceRunner
 from ._plan import Plan
+from ._threads import openmp
 
 registered = True
 _loaded: "weakref.WeakSet[Session]" = weakref.WeakSet()
@@ -30,7 +31,9 @@ def load(plan: Plan) -> _core.Runner | DeviceRunner:
     options.add_session_config_entry("ortolan.training", "1")
     request = Request(plan.model, options, {plan.provider: {}}, _core.StopFlag())
     request.operators = {}
-    return _core.Runner(request, plan)
+    runner = _core.Runner(request, plan)
+    runner._share_threads(*openmp())
+    return runner
 
 
 def session_limit() -> int | None:
