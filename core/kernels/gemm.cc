@@ -7,6 +7,7 @@
 #include "kernels/blocked_product.h"
 #include "kernels/half_kernels.h"
 #include "kernels/operations.h"
+#include "kernels/small_product.h"
 #include "kernels/vector_math.h"
 
 namespace ortolan {
@@ -30,7 +31,7 @@ class LeftMatrix final : public LeftOperand {
   int64_t RunDepth() const override { return matrix_.columns; }
 
   int64_t ScratchBytes(int64_t rows, int64_t depth) const override {
-    return HasDenseRows(matrix_) ? 0 : rows * RoundUp(depth, kernels_.lanes) * kFloatBytes;
+    return HasDenseRows(matrix_) ? 0 : rows * ScratchStride(depth) * kFloatBytes;
   }
 
   LeftRows Fetch(int64_t product, IndexRange rows, IndexRange depth, std::byte* scratch) const override {
@@ -39,7 +40,7 @@ class LeftMatrix final : public LeftOperand {
     block.data += batch_[product].a;
     if (HasDenseRows(matrix_)) return {block.data, block.row_stride};
     auto* copy = reinterpret_cast<float*>(scratch);
-    const int64_t stride = RoundUp(depth.size(), kernels_.lanes);
+    const int64_t stride = ScratchStride(depth.size());
     kernels_.pack(block, copy, stride);
     return {copy, stride};
   }

@@ -188,23 +188,44 @@ void PackSquare(const float* from, int64_t column_stride, int rows, int columns,
   }
 }
 
+// Short runs that lie far apart are not streams, so the processor does not fetch them ahead by itself.
+[[gnu::always_inline]] inline void PrefetchShortRun(const float* run, int64_t length) {
+  if (length > 4 * kLineFloats) return;
+  for (int64_t at = 0; at < length; at += kLineFloats) __builtin_prefetch(run + at);
+  __builtin_prefetch(run + length - 1);
+}
+
+// The last square each way overlaps the one before, since parts of vectors are slow to store.
+void PackTransposed(const MatrixView& view, float* to, int64_t stride) {
+  const int64_t rows = view.rows, columns = view.columns, column_stride = view.column_stride;
+  const auto height = static_cast<int>(Min<int64_t>(kLanes, rows)),
+             width = static_cast<int>(Min<int64_t>(kLanes, columns));
+  const auto pack = height == kLanes && width == kLanes ? PackSquare<false> : PackSquare<true>;
+  for (int64_t next_column = 0; next_column < columns; next_column += kLanes) {
+    const int64_t column = Min(next_column, columns - width);
+    for (int64_t ahead = column + 2 * kLanes; ahead < Min(columns, column + 3 * kLanes); ++ahead) {
+      PrefetchShortRun(view.data + ahead * column_stride, rows);
+    }
+    for (int64_t next_row = 0; next_row < rows; next_row += kLanes) {
+      const int64_t row = Min(next_row, rows - height);
+      pack(view.data + column * column_stride + row, column_stride, height, width, to + row * stride + column, stride);
+    }
+  }
+}
+
 void Pack(const MatrixView& view, float* to, int64_t stride) {
   const auto [from, rows, columns, row_stride, column_stride] = view;
+  if (rows == 0 || columns == 0) return;
   if (column_stride == 1) {
+    constexpr int64_t kAhead = 16;
+    const int64_t prefetching = row_stride > 8 * kLineFloats ? rows - kAhead : 0;
     for (int64_t row = 0; row < rows; ++row) {
       const float* source = from + row * row_stride;
+      if (row < prefetching) PrefetchShortRun(source + kAhead * row_stride, columns);
       ForEachPiece(columns, [=](auto piece) { piece.Write(to + row * stride, piece.Read(source)); });
     }
   } else if (row_stride == 1) {
-    for (int64_t column = 0; column < columns; column += kLanes) {
-      const auto width = static_cast<int>(Min<int64_t>(kLanes, columns - column));
-      for (int64_t row = 0; row < rows; row += kLanes) {
-        const auto height = static_cast<int>(Min<int64_t>(kLanes, rows - row));
-        (width == kLanes && height == kLanes ? PackSquare<false>
-                                             : PackSquare<true>)(from + column * column_stride + row, column_stride,
-                                                                 height, width, to + row * stride + column, stride);
-      }
-    }
+    PackTransposed(view, to, stride);
   } else {
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t column = 0; column < columns; ++column) {
