@@ -23,6 +23,10 @@ VARIANTS = {
     "bfloat16": (torch.bfloat16, 2, False),
     "float64-symbolic": (torch.float64, 2, True),
 }
+# Their gradient for a row of one element is 0, where PyTorch's float32 kernel leaves noise. The reference is float64.
+NOISY_IN_EAGER = {"native_layer_norm", "nn.functional.layer_norm"}
+# Which of equal elements they choose is not defined, and small types have many.
+WITH_TIES = {("topk", "int64"), ("topk", "bfloat16")}
 
 
 class _Recorder(TorchDispatchMode):
@@ -40,7 +44,8 @@ def _samples(info, dtype, count):
     differentiable = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
     samples = list(info.sample_inputs("cpu", dtype, requires_grad=differentiable))
     samples = random.Random(0).sample(samples, min(count, len(samples)))
-    return [each.noncontiguous() if index % 3 == 2 else each for index, each in enumerate(samples)]
+    takes_strides = info.name != "native_group_norm"
+    return [each.noncontiguous() if index % 3 == 2 and takes_strides else each for index, each in enumerate(samples)]
 
 
 @functools.cache
@@ -69,8 +74,10 @@ def cases(count=None):
         random.Random(0).shuffle(pairs)
     found = []
     for index, variant in pairs:
-        if VARIANTS[variant][0] in op_db[index].supported_dtypes("cpu") and _concerns_ortolan(index):
-            found.append((op_db[index], variant))
+        info = op_db[index]
+        applies = VARIANTS[variant][0] in info.supported_dtypes("cpu") and (info.name, variant) not in WITH_TIES
+        if applies and _concerns_ortolan(index):
+            found.append((info, variant))
         if len(found) == count:
             break
     return found
@@ -86,6 +93,7 @@ def check_samples(info, variant):
     leaves, layout = pytree.tree_flatten([(s.input, s.args, s.kwargs) for s in _samples(info, dtype, count)])
     places = [index for index, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
     tensors = [leaves[index] for index in places]
+    in_double = info.name in NOISY_IN_EAGER and dtype == torch.float32
 
     @torch.compiler.allow_in_graph  # Dynamo need not understand PyTorch's test code.
     def call_each(*given):
@@ -94,8 +102,10 @@ def check_samples(info, variant):
         return [each for each in pytree.tree_leaves(results) if isinstance(each, torch.Tensor)]
 
     with warnings.catch_warnings(action="ignore"):
-        expected = step(call_each, tensors)
+        expected = step(call_each, [each.double() for each in tensors] if in_double else tensors)
         actual = step(compiled(lambda *given: call_each(*given), dynamic=symbolic), tensors)
     tolerance = TOLERANCES.get(dtype, 1e-4)
-    torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
+    torch.testing.assert_close(
+        actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True, check_dtype=not in_double
+    )
     assert [graph.reason for graph in training.report().graphs if graph.provider is None] == []

@@ -4,6 +4,7 @@ import copy
 import inspect
 import pickle
 import warnings
+from pathlib import Path
 
 import pytest
 import torch
@@ -86,6 +87,12 @@ def test_it_is_copied_before_and_after_a_step(duplicate):
     assert_like_eager(other, rand(2, 3))
     assert (model.steps.item(), other.steps.item(), other.fallback_policy) == (1, 2, FallbackPolicy.FALLBACK_DISABLE)
     assert runs() == [("forward", 1, 0), ("backward", 1, 0)] * 2
+
+
+def test_a_stored_pickle_of_format_1_opens():
+    model = pickle.loads((Path(__file__).parents[1] / "data/ortmodule_format_1.pickle").read_bytes())
+    assert model.fallback_policy == FallbackPolicy.FALLBACK_DISABLE
+    assert model(torch.tensor([1.0, 10.0])).tolist() == [35]
 
 
 class Square(nn.Module):

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from ortolan import training
 from processes import python
@@ -21,6 +22,16 @@ def test_two_processes_agree_with_one():
     assert (done.returncode, done.stdout) == (0, "agrees\n" * 2), done.stderr
 
 
+@pytest.fixture
+def one_thread():
+    """PyTorch's threads spin for each other, which beside other tests takes minutes."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.usefixtures("one_thread")
 @pytest.mark.parametrize("dropout", ["0", "0.25"])
 def test_the_digits_sample(monkeypatch, capsys, dropout):
     forget()

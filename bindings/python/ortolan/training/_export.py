@@ -100,5 +100,7 @@ def _translate(program: Any) -> bytes:
     require(outputs, "it returns no tensor")
     names = ["output"] if len(outputs) == 1 else [f"output_{index}" for index in range(len(outputs))]
     declared = [declare(name, fake_of(n).dtype, fake_of(n).shape) for name, n in zip(names, outputs, strict=True)]
-    model: bytes = b.finish([lowering.values[node] for node in outputs], declared, all_inputs=True).SerializeToString()
-    return model
+    model = b.finish([lowering.values[node] for node in outputs], declared, all_inputs=True)
+    for index, written in enumerate(model.graph.node):  # Other runtimes want the names to differ.
+        written.name = f"{index} {written.name}".strip()
+    return bytes(model.SerializeToString())

@@ -72,6 +72,8 @@ class _Forward:
 class ORTModule(nn.Module):  # type: ignore[misc]
     """Runs `module` forward and backward on Ortolan. Its parameters, state and attributes are the wrapped module's."""
 
+    __module__ = "ortolan.training"  # The name that pickles keep.
+
     def __init__(self, module: nn.Module, *, fallback_policy: FallbackPolicy | int | None = None) -> None:
         if not isinstance(module, nn.Module):
             raise TypeError(f"ORTModule wraps a torch.nn.Module, got {type(module).__name__}")
@@ -83,7 +85,8 @@ class ORTModule(nn.Module):  # type: ignore[misc]
         fallbacks = Fallbacks(policy)
         del self.__dict__["training"]
         # The wrapped module is no child, which would put a prefix on each key. Its children are this module's too.
-        shared = ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set", "_load_state_dict_post_hooks")
+        shared = ["_parameters", "_buffers", "_modules", "_non_persistent_buffers_set"]
+        shared += [name for name in self.__dict__ if "state_dict" in name]
         self.__dict__.update({name: getattr(module, name) for name in shared})
         self.__dict__.update(module=module, fallback_policy=fallbacks.policy, forward=_Forward(module, fallbacks))
 
