@@ -12,11 +12,12 @@ export ORTOLAN_BUILD := $(CURDIR)/build/release
 export ORT_DISABLE_TELEMETRY := 1
 
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
-CPP_FILES = $(shell find core bindings tests samples benchmarks -name '*.cc' -o -name '*.h')
+CPP_FILES = $(shell find core bindings tests samples benchmarks -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 PYTEST = $(PYTHON) -m pytest -q
 OPERATOR_TESTS := tests/python/ops tests/python/test_fusions.py tests/python/test_random_graphs.py \
                   tests/python/test_hostile_models.py
 PLUGIN_TESTS := tests/python/providers/test_partitioning.py tests/python/providers/test_device_values.py
+CUDA_TESTS := tests/cuda/provider
 
 # $(call build,FOLDER,CMAKE OPTIONS,TARGETS)
 define build
@@ -27,7 +28,7 @@ endef
 
 .NOTPARALLEL:
 .PHONY: build build-tests demo test test-quick lint format test-python test-node test-core test-asan test-full test-tsan \
-        test-cross test-slow dist fuzz doctest browser clean
+        build-cuda test-nvcc test-gpu test-emulated test-cross test-slow dist fuzz doctest browser clean
 
 build: .venv/build.installed node_modules/.package-lock.json
 	$(call build,release,-DORTOLAN_PYTHON=ON -DORTOLAN_NODE=ON,_core ortolan_node sample_provider)
@@ -41,7 +42,7 @@ demo: build .venv/demo.installed
 	node samples/digits/classify.mjs build/digits > build/digits/node.txt
 	@cd build/digits && tail -n +1 python.txt node.txt && cmp python.txt node.txt && echo && echo "Python and Node agree."
 
-test: test-core test-python test-node lint test-asan
+test: test-core test-python test-node test-nvcc lint test-asan
 
 test-quick: test-core
 	$(PYTEST) -n $(JOBS) $(OPERATOR_TESTS) tests/python/test_session.py
@@ -54,6 +55,23 @@ test-python: build browser .venv/test.installed
 
 test-node: build .venv/test.installed
 	npm test
+
+# The CUDA provider, compiled by the nvcc of NVIDIA's wheel.
+build-cuda: build-tests .venv/cuda.installed
+	$(call build,release,-DORTOLAN_CUDA=ON,ortolan_cuda)
+
+test-nvcc: build-cuda
+	$(PYTEST) tests/cuda/nvcc
+
+# The tests that test-asan runs under emulation, on this machine's GPU.
+test-gpu: build-cuda .venv/cublas.installed
+	ORTOLAN_CUDA_LIBRARY=build/release/cuda/libortolan_cuda.so \
+	  LD_LIBRARY_PATH="$$(echo $(VENV)/lib/*/site-packages/nvidia/cu13/lib):$$LD_LIBRARY_PATH" $(PYTEST) $(CUDA_TESTS)
+
+# Without ASan, a run's values lie side by side in the arena, as they do on a GPU.
+test-emulated: build-cuda
+	$(call build,release,,ortolan_cuda_emulated)
+	$(PYTEST) -n $(JOBS) $(CUDA_TESTS)
 
 lint: build-tests
 	ruff check .
@@ -70,15 +88,16 @@ format: .venv/test.installed node_modules/.package-lock.json
 	@clang-format -i $(CPP_FILES)
 
 # Python is not built with the sanitizers, so their runtime must be loaded first, and its own leaks overlooked.
-test-asan: doctest .venv/test.installed
-	$(call build,asan,-DORTOLAN_SANITIZE="address;undefined" -DORTOLAN_PYTHON=ON -DORTOLAN_TESTS=ON,_core core_tests \
-	  sample_provider)
+test-asan: doctest .venv/test.installed .venv/cuda.installed
+	$(call build,asan,-DORTOLAN_SANITIZE="address;undefined" -DORTOLAN_PYTHON=ON -DORTOLAN_TESTS=ON \
+	  -DORTOLAN_CUDA=ON,_core core_tests sample_provider ortolan_cuda_emulated)
 	ASAN_OPTIONS=allocator_may_return_null=1 build/asan/tests/core/core_tests
-	PYTHONPATH=build/asan/python ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+	PYTHONPATH=build/asan/python ORTOLAN_CUDA_LIBRARY=build/asan/tests/cuda/ortolan/libortolan_cuda.so \
+	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	  LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	  $(PYTEST) -n $(JOBS) $(OPERATOR_TESTS) tests/python/test_conformance.py $(PLUGIN_TESTS)
+	  $(PYTEST) -n $(JOBS) $(OPERATOR_TESTS) tests/python/test_conformance.py $(PLUGIN_TESTS) $(CUDA_TESTS)
 
-test-full: test test-tsan test-cross test-slow
+test-full: test test-emulated test-tsan test-cross test-slow
 
 test-tsan: doctest .venv/build.installed
 	$(call build,tsan,-DORTOLAN_SANITIZE=thread -DORTOLAN_TESTS=ON,core_tests)
@@ -97,7 +116,7 @@ test-cross: build-tests
 	$(call build,mingw,--toolchain cmake/mingw.toolchain.cmake -DCMAKE_BUILD_TYPE=None,ortolan_core)
 
 # Packages, heavy clients and heavy exporters.
-test-slow: build dist .venv/test.installed .venv/tvm.installed
+test-slow: build dist .venv/test.installed .venv/tvm.installed .venv/cuda.installed .venv/cublas.installed
 	$(PYTEST) tests/slow
 	npm run test:packages
 

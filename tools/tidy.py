@@ -17,8 +17,11 @@ def flags_of(command: str) -> list[str]:
     words = iter(shlex.split(command)[1:])
     flags = []
     for word in words:
-        if word in ("-o", "-c", "-include"):
+        if word in ("-o", "-c"):
             next(words)
+        elif word == "-include":
+            header = next(words)
+            flags += [] if "cmake_pch" in header else [word, header]
         elif not word.startswith(ONLY_FOR_GCC):
             flags.append(word)
     return flags

@@ -1,7 +1,6 @@
 #include "kernels/lean_attention.h"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
 namespace ortolan {
@@ -34,17 +33,11 @@ LeanDivision::LeanDivision(std::span<const int64_t> tiles_of_tasks, int64_t work
 
 void MergePartials(const float* partials, int64_t count, int64_t stride, int64_t value_size, bool zero_when_all_masked,
                    float* output) {
-  const auto extra = [&](int64_t part, int64_t which) { return partials[part * stride + value_size + which]; };
-  float maximum = extra(0, kPartialMaximum);
-  for (int64_t part = 1; part < count; ++part) maximum = std::max(maximum, extra(part, kPartialMaximum));
-  const auto weight = [&](int64_t part) { return std::exp(extra(part, kPartialMaximum) - maximum); };
-  float sum = 0;
-  for (int64_t part = 0; part < count; ++part) sum += weight(part) * extra(part, kPartialSum);
-
+  const Partials parts(partials, count, stride, value_size);
   std::fill_n(output, value_size, 0.0F);
-  if (sum == 0 && zero_when_all_masked) return;
+  if (parts.sum() == 0 && zero_when_all_masked) return;
   for (int64_t part = 0; part < count; ++part) {
-    const float share = weight(part) / sum;
+    const float share = parts.Weight(part) / parts.sum();
     for (int64_t i = 0; i < value_size; ++i) output[i] += share * partials[part * stride + i];
   }
 }

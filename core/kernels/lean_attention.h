@@ -3,10 +3,17 @@
 // How Lean Attention (arXiv 2405.10480) divides long contexts among workers and merges what they find. It knows
 // nothing of threads or instruction sets, so that any provider can use it.
 
+#include <cmath>
 #include <cstdint>
 #include <span>
 
 #include "base/small_vector.h"
+
+#ifdef __CUDACC__
+#define ORTOLAN_ON_ANY_DEVICE __host__ __device__
+#else
+#define ORTOLAN_ON_ANY_DEVICE
+#endif
 
 namespace ortolan {
 
@@ -20,7 +27,7 @@ class LeanDivision {
     // A task that was divided has consecutive slots for its partial results, and `slot` is this part's own.
     int64_t slot, first_slot, slots;
 
-    bool whole() const { return slots == 0; }
+    ORTOLAN_ON_ANY_DEVICE bool whole() const { return slots == 0; }
   };
 
   // Every task has at least one tile, and there are at least as many tiles as workers.
@@ -41,7 +48,36 @@ class LeanDivision {
 // largest score (at least the lowest finite float) and by that sum, where a weight is exp(score - largest).
 inline constexpr int64_t kPartialMaximum = 0, kPartialSum = 1, kPartialExtras = 2;
 
-// Merges `count` such results that are `stride` apart. It does so in order, so the bits do not depend on timing.
+// `count` such results that are `stride` apart. They are taken in order, so the bits do not depend on timing.
+template <class Float>
+class Partials {
+ public:
+  ORTOLAN_ON_ANY_DEVICE Partials(Float* first, int64_t count, int64_t stride, int64_t value_size)
+      : first_(first), count_(count), stride_(stride), extras_(value_size), maximum_(Maximum(0)) {
+    for (int64_t part = 1; part < count; ++part) maximum_ = fmaxf(maximum_, Maximum(part));
+    sum_ = Total(extras_ + kPartialSum);
+  }
+
+  ORTOLAN_ON_ANY_DEVICE float maximum() const { return maximum_; }
+  ORTOLAN_ON_ANY_DEVICE float sum() const { return sum_; }
+  ORTOLAN_ON_ANY_DEVICE float Weight(int64_t part) const { return expf(Maximum(part) - maximum_); }
+
+  // One element of the merged output, not yet divided by the sum.
+  ORTOLAN_ON_ANY_DEVICE float Total(int64_t column) const {
+    float total = 0;
+    for (int64_t part = 0; part < count_; ++part) total += Weight(part) * first_[part * stride_ + column];
+    return total;
+  }
+
+ private:
+  ORTOLAN_ON_ANY_DEVICE float Maximum(int64_t part) const { return first_[part * stride_ + extras_ + kPartialMaximum]; }
+
+  Float* first_;
+  int64_t count_, stride_, extras_;
+  float maximum_, sum_ = 0;
+};
+
+// Writes the whole merged output.
 void MergePartials(const float* partials, int64_t count, int64_t stride, int64_t value_size, bool zero_when_all_masked,
                    float* output);
 

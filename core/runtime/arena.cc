@@ -26,10 +26,10 @@ void* Arena::Allocate(size_t bytes) {
     block = memory_ + offset;
   } else {
     try {
-      block = Heap().Allocate(bytes);
+      block = heap_.Allocate(bytes);
       spilled_.emplace(block, offset);
     } catch (...) {
-      if (block != nullptr) Heap().Free(block, bytes);
+      if (block != nullptr) heap_.Free(block, bytes);
       Vacate(offset, size);
       throw;
     }
@@ -43,7 +43,7 @@ void Arena::Free(void* block, size_t bytes) noexcept {
   size_t offset = reinterpret_cast<uintptr_t>(block) - reinterpret_cast<uintptr_t>(memory_);
   if (offset >= capacity_) {
     offset = spilled_.extract(block).mapped();
-    Heap().Free(block, bytes);
+    heap_.Free(block, bytes);
   }
   Vacate(offset, Padded(bytes));
   --blocks_;
@@ -99,10 +99,10 @@ void Arena::Settle() noexcept {
 }
 
 void Arena::Resize(size_t capacity) noexcept {
-  if (memory_ != nullptr) LastingHeap().Free(std::exchange(memory_, nullptr), std::exchange(capacity_, 0));
+  if (memory_ != nullptr) lasting_heap_.Free(std::exchange(memory_, nullptr), std::exchange(capacity_, 0));
   if (capacity == 0) return;
   try {
-    memory_ = static_cast<std::byte*>(LastingHeap().Allocate(capacity));
+    memory_ = static_cast<std::byte*>(lasting_heap_.Allocate(capacity));
     capacity_ = capacity;
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): blocks then come from the heap, one by one.
   }

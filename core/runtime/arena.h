@@ -19,15 +19,20 @@ class Arena final : public Allocator {
   static constexpr bool kKeepsNothing = kAddressSanitizer;
 
   Arena() = default;
+  // Over other memory than the host's, such as a device's.
+  explicit Arena(Allocator& memory) : heap_(memory), lasting_heap_(memory) {}
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
-  ~Arena() { Resize(0); }
+  ~Arena() { Clear(); }
 
   void* Allocate(size_t bytes) override;
   void Free(void* block, size_t bytes) noexcept override;
+  const Device* device() const override { return heap_.device(); }
 
   // Between runs, with every block freed: fits the arena to what recent runs have needed.
   void Settle() noexcept;
+  // The same, but keeps nothing.
+  void Clear() noexcept { Resize(0); }
 
   size_t capacity() const { return capacity_; }
   // The place of a block that is in use, even if that lies past the end.
@@ -42,6 +47,8 @@ class Arena final : public Allocator {
   void Vacate(size_t offset, size_t size) noexcept;
   void Resize(size_t capacity) noexcept;
 
+  Allocator& heap_ = Heap();
+  Allocator& lasting_heap_ = LastingHeap();
   std::byte* memory_ = nullptr;
   size_t capacity_ = 0;
   std::vector<Gap> gaps_;  // Below top_, by offset, and never adjacent.

@@ -34,8 +34,13 @@ function recordGlibcFloor() {
   writeFileSync(path.join(path.dirname(addonPath), "requirements.json"), `${requirements}\n`);
 }
 
+/** Whether ORTOLAN_CUDA asks for a provider that a packed addon came without. */
+const lacksCuda = () =>
+  /^(1|on|true|yes)$/i.test(process.env.ORTOLAN_CUDA ?? "") &&
+  !existsSync(path.join(path.dirname(addonPath), "libortolan_cuda.so"));
+
 function main() {
-  if (process.argv.includes("--if-needed") && addonLoads()) return;
+  if (process.argv.includes("--if-needed") && addonLoads() && !lacksCuda()) return;
   if (compile()) return recordGlibcFloor();
   console.error("Ortolan's addon did not compile. It needs CMake 3.25 or later and a C++20 compiler.");
   process.exitCode = 1;

@@ -1,0 +1,174 @@
+#include <cstring>
+
+#include "providers/cuda/kernels/activation.cuh"
+#include "providers/cuda/kernels/elementwise.h"
+
+namespace ortolan::cuda {
+namespace {
+
+// Booleans are bytes here. Which function of a family runs is the same for all threads, so its switch costs little
+// beside the memory traffic.
+using Boolean = uint8_t;
+
+template <class To>
+struct Convert {
+  template <class From>
+  __device__ static To Apply(const MapProblem& /*problem*/, From a, From /*b*/, From /*c*/) {
+    if constexpr (std::is_same_v<From, To>) {
+      return a;
+    } else {
+      const auto x = static_cast<Wide<From>>(a);
+      if constexpr (std::is_same_v<To, Boolean>) {
+        return x != 0;
+      } else if constexpr (std::is_integral_v<To> && !std::is_integral_v<From>) {
+        return static_cast<To>(fabsf(x) < 0x1p63F ? static_cast<int64_t>(x) : 0);
+      } else {
+        return static_cast<To>(static_cast<Wide<To>>(x));
+      }
+    }
+  }
+};
+
+struct Select {
+  template <class T>
+  __device__ static T Apply(const MapProblem& /*problem*/, T a, T b, Boolean c) {
+    return c != 0 ? a : b;
+  }
+};
+
+struct Finish {
+  template <class T>
+  __device__ static T Apply(const MapProblem& problem, T a, T b, T c) {
+    const auto x = static_cast<float>(a), y = static_cast<float>(b);
+    const bool gates = problem.function == MapProblem::kGate;
+    const float activated = Activate(problem.activation, gates ? x : x + y + static_cast<float>(c));
+    return static_cast<T>(gates ? activated * y : activated);
+  }
+};
+
+struct Arithmetic {
+  template <class T>
+  __device__ static T Quotient(const MapProblem& problem, T a, T b) {
+    if constexpr (std::is_integral_v<T>) {
+      if (b == 0) Report(problem.division_by_zero, a, 0);
+      // The lowest integer over -1 does not fit.
+      if (b == 0 || b == static_cast<T>(-1)) return static_cast<T>(0 - static_cast<Wrapping<T>>(a));
+    }
+    return a / b;
+  }
+
+  template <class T>
+  __device__ static T Compute(const MapProblem& problem, T a, T b) {
+    const auto x = static_cast<Wrapping<T>>(a), y = static_cast<Wrapping<T>>(b);
+    switch (problem.function) {
+      case MapProblem::kAdd: return static_cast<T>(x + y);
+      case MapProblem::kSubtract: return static_cast<T>(x - y);
+      case MapProblem::kMultiply: return static_cast<T>(x * y);
+      case MapProblem::kDivide: return Quotient(problem, a, b);
+      case MapProblem::kMax: return Larger(a, b);
+      case MapProblem::kMin: return Smaller(a, b);
+      case MapProblem::kAbs: return a > 0 ? a : static_cast<T>(0 - x);
+      default: break;
+    }
+    if constexpr (std::is_same_v<T, float>) return b == 2 ? a * a : powf(a, b);
+    return a;
+  }
+
+  template <class T>
+  __device__ static T Apply(const MapProblem& problem, T a, T b, T /*c*/) {
+    return static_cast<T>(Compute(problem, static_cast<Wide<T>>(a), static_cast<Wide<T>>(b)));
+  }
+};
+
+struct Compare {
+  template <class T>
+  __device__ static Boolean Apply(const MapProblem& problem, T a, T b, T /*c*/) {
+    const auto x = static_cast<Wide<T>>(a), y = static_cast<Wide<T>>(b);
+    switch (problem.function) {
+      case MapProblem::kEqual: return x == y;
+      case MapProblem::kNotEqual: return x != y;
+      case MapProblem::kLess: return x < y;
+      default: return x <= y;
+    }
+  }
+};
+
+template <class T, int kCount>
+__device__ Pack<T, kCount> Read(const MapProblem::Operand& operand, int64_t offset) {
+  const T* const data = static_cast<const T*>(operand.data);
+  if (data != nullptr && operand.strides[0] != 0) return Load<kCount>(data + offset);
+  T value;
+  if (data != nullptr) {
+    value = data[offset];
+  } else {
+    const uint64_t bits = operand.bits;
+    memcpy(static_cast<void*>(&value), &bits, sizeof value);
+  }
+  Pack<T, kCount> repeated;
+  for (T& each : repeated.at) each = value;
+  return repeated;
+}
+
+template <class Family, class T, class Third, int kCount>
+__global__ void Map(const MapProblem problem) {
+  int64_t items = 1;
+#pragma unroll
+  for (int axis = 0; axis < MapProblem::kMostAxes; ++axis) items *= axis < problem.rank ? problem.sizes[axis] : 1;
+
+  for (int64_t item = FirstItem(); item < items; item += ItemStep()) {
+    int64_t rest = item, at_a = 0, at_b = 0, at_c = 0, at_y = 0;
+#pragma unroll
+    for (int axis = 0; axis < MapProblem::kMostAxes; ++axis) {
+      if (axis >= problem.rank) break;
+      const int64_t outer = axis + 1 < problem.rank ? rest / problem.sizes[axis] : 0;
+      const int64_t index = rest - outer * problem.sizes[axis];
+      at_a += index * problem.inputs[0].strides[axis];
+      at_b += index * problem.inputs[1].strides[axis];
+      at_c += index * problem.inputs[2].strides[axis];
+      at_y += index * problem.output.strides[axis];
+      rest = outer;
+    }
+    const auto a = Read<T, kCount>(problem.inputs[0], at_a), b = Read<T, kCount>(problem.inputs[1], at_b);
+    const auto c = Read<Third, kCount>(problem.inputs[2], at_c);
+    using Result = decltype(Family::Apply(problem, a.at[0], b.at[0], c.at[0]));
+    Pack<Result, kCount> y;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) y.at[i] = Family::Apply(problem, a.at[i], b.at[i], c.at[i]);
+    Store(static_cast<Result*>(problem.output.data) + at_y, y);
+  }
+}
+
+template <class Family, class T, class Third = T>
+cudaError_t StartMap(const MapProblem& problem, cudaStream_t stream) {
+  int64_t items = 1;
+  for (int axis = 0; axis < problem.rank; ++axis) items *= problem.sizes[axis];
+  const auto kernel = problem.packed ? Map<Family, T, Third, kPack> : Map<Family, T, Third, 1>;
+  return Start(kernel, GridForItems(items), problem, stream);
+}
+
+template <class Launcher>
+cudaError_t ForAllTypes(DataType type, Launcher launch) {
+  return type == DataType::kBool ? launch(Boolean{}) : ForNumbers(type, launch);
+}
+
+}  // namespace
+
+cudaError_t Launch(const MapProblem& problem, cudaStream_t stream) {
+  if (MapProblem::Compares(problem.function)) {
+    return ForAllTypes(problem.from, [&]<class T>(T) { return StartMap<Compare, T>(problem, stream); });
+  }
+  switch (problem.function) {
+    case MapProblem::kConvert:
+      return ForAllTypes(problem.from, [&]<class From>(From) {
+        return ForAllTypes(problem.to, [&]<class To>(To) { return StartMap<Convert<To>, From>(problem, stream); });
+      });
+    case MapProblem::kSelect:
+      return ForAllTypes(problem.from, [&]<class T>(T) { return StartMap<Select, T, Boolean>(problem, stream); });
+    case MapProblem::kFinish:
+    case MapProblem::kGate:
+      return ForFloats(problem.from, [&]<class T>(T) { return StartMap<Finish, T>(problem, stream); });
+    default: return ForAllTypes(problem.from, [&]<class T>(T) { return StartMap<Arithmetic, T>(problem, stream); });
+  }
+}
+
+}  // namespace ortolan::cuda

@@ -1,0 +1,45 @@
+#pragma once
+
+// Kernels that slide a window over images. They read any layout, and write channels last.
+
+#include "kernels/activation.h"
+#include "kernels/window.h"
+#include "providers/cuda/kernels/problems.h"
+
+namespace ortolan::cuda {
+
+struct Images {
+  DataType type;
+  const void* data;
+  int64_t channels;
+  int64_t image_stride, channel_stride, strides[Window::kAxes];
+  Window window;
+  bool packed;  // Along the channels of a group.
+};
+
+// Writes a row [groups, taps, channels of a group] for each of some output pixels, numbered through the batch.
+struct UnfoldProblem {
+  Images x;
+  void* rows;
+  int64_t groups, first_pixel, pixels;
+};
+
+// Each output channel reads one input channel.
+struct SlideProblem {
+  enum Kind : uint8_t { kConvolve, kMax, kAverage, kAverageWithPadding };
+
+  Images x;
+  Kind kind;
+  void* y;
+  int64_t pixels;
+  // The rest is for kConvolve.
+  int64_t outputs_per_channel = 1;
+  const void* weights = nullptr;  // [taps, output channels]
+  const void* bias = nullptr;
+  Activation activation;
+};
+
+cudaError_t Launch(const UnfoldProblem& problem, cudaStream_t stream);
+cudaError_t Launch(const SlideProblem& problem, cudaStream_t stream);
+
+}  // namespace ortolan::cuda

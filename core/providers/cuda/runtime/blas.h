@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string_view>
+
+#include "providers/cuda/runtime/blas_interface.h"
+
+namespace ortolan::cuda {
+
+// cuBLAS, from NVIDIA's wheel beside the package or else from the system. It stays loaded, as others may share it.
+struct Blas {
+  // Throws, saying what to install.
+  Blas();
+
+  void Check(blas::Status status, std::string_view doing) const;
+
+  blas::Create* create;
+  blas::Destroy* destroy;
+  blas::SetStream* set_stream;
+  blas::SetMathMode* set_math_mode;
+  blas::GetStatusName* status_name;
+  blas::GemmStridedBatchedEx* multiply;
+};
+
+}  // namespace ortolan::cuda

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "base/format.h"
+#include "providers/cuda/kernels/problems.h"
+#include "providers/cuda/runtime/gpu.h"
+#include "runtime/arena.h"
+
+namespace ortolan::cuda {
+
+// What one run has to itself. Work is only queued, and nothing waits for it before Finish.
+class Stream {
+ public:
+  // What to throw if a kernel reports a fault. The texts last as long as the run.
+  struct Complaint {
+    using Refusal = void (*)(const Fault& fault, Quoted input);
+
+    std::string_view node;
+    Quoted input;
+    Refusal refuse;
+  };
+
+  // How Lean Attention last divided its work, which the next layer will want again.
+  struct Division {
+    int64_t tasks = 0, tiles = 0, slots = 0;
+    Tensor parts, first_parts, arrivals;
+  };
+
+  explicit Stream(Gpu& gpu);
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  // Waits, so that no kernel outlives the memory of a run that failed.
+  ~Stream();
+
+  Gpu& gpu() const { return gpu_; }
+  cudaStream_t get() const { return queue_.get(); }
+  blas::Handle blas();
+  // For the values of a run, and for what outlasts one.
+  Arena& arena() { return arena_; }
+  Allocator& lasting_memory() { return queue_; }
+  Division& division() { return division_; }
+
+  template <class Problem>
+  void Start(const Problem& problem) {
+    Check(Launch(problem, get()), "start a kernel");
+  }
+
+  FaultSite Watch(Complaint complaint);
+
+  // Both take dense tensors. The second waits for all work so far.
+  Tensor Upload(const Tensor& tensor, Allocator& memory);
+  Tensor Download(const Tensor& tensor);
+
+  // Waits for all work so far, and throws if a kernel has reported a fault.
+  void Finish();
+
+ private:
+  Gpu& gpu_;
+  Queue queue_;
+  Arena arena_;
+  blas::Handle blas_ = nullptr;
+  Division division_;
+  Tensor fault_;
+  Fault reported_{};
+  std::vector<Complaint> complaints_;
+  std::vector<Tensor> in_transit_;  // On the host, and not to be freed before their copies are done.
+};
+
+}  // namespace ortolan::cuda
