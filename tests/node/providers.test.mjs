@@ -1,9 +1,11 @@
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
-import { join } from "node:path";
+import { cpSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { createRequire } from "node:module";
+import { dirname, join } from "node:path";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
-import { ROOT, checkAffine, load, modelPath, ort } from "./support.mjs";
+import { ROOT, checkAffine, load, modelPath, ort, temporaryFolder } from "./support.mjs";
 
 const [SAMPLE, CPU] = ["SampleExecutionProvider", "CPUExecutionProvider"];
 const BUILD = process.env.ORTOLAN_BUILD ?? join(ROOT, "build/release");
@@ -96,6 +98,23 @@ test('"cuda" is used if it is listed, and is one warning if not', () => {
   if (log.length === 0) return assert.equal(printed, "20,40 CUDAExecutionProvider true");
   assert.equal(printed, `20,40 ${CPU} false`);
   assert.match(log.join("\n"), /^.*"CUDAExecutionProvider" is not available: .+$/);
+});
+
+test("a CUDA library beside the addon is found", (t) => {
+  const folder = temporaryFolder(t);
+  for (const entry of ["package.json", "bindings/node/lib", "bindings/node/bin"]) {
+    cpSync(join(ROOT, entry), join(folder, entry), { recursive: true });
+  }
+  symlinkSync(join(ROOT, "node_modules"), join(folder, "node_modules"));
+  const { addonPath } = createRequire(join(folder, "package.json"))("./bindings/node/lib/addon-path.js");
+  const renamed = readFileSync(LIBRARY, "latin1").replaceAll(SAMPLE, "CUDAExecutionProvider\0\0");
+  writeFileSync(join(dirname(addonPath), "libortolan_cuda.so"), renamed, "latin1");
+  const { printed } = child(`
+    ort.unregisterExecutionProviderLibrary("sample");
+    const copy = require(${JSON.stringify(folder)});
+    const session = await copy.InferenceSession.create(${JSON.stringify(modelPath("arithmetic"))}, { executionProviders: ["cuda"] });
+    console.log(await run(session), session.providers[0], JSON.stringify(copy.listSupportedBackends()[1]));`);
+  assert.equal(printed, '20,40 CUDAExecutionProvider {"name":"cuda","bundled":true}');
 });
 
 const TRACED = { SAMPLE_PROVIDER_TRACE: "1", ORTOLAN_LOG: "verbose" };

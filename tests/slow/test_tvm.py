@@ -11,7 +11,7 @@ from onnx import TensorProto
 import ortolan
 from formulas import Formula
 from provider_support import CPU, X, in_a_row, load_on, regions_of
-from support import assert_same, load, peer, randn
+from support import assert_same, load, peer, randn, single_node
 
 TVM = "TvmExecutionProvider"
 
@@ -71,6 +71,21 @@ def test_what_would_kill_the_process_stays_on_the_cpu():
     assert_same(session.run(None, graph.feeds), load(model).run(None, graph.feeds))
     with pytest.raises(ortolan.InvalidArgument, match="index 1000000000"):
         session.run(None, graph.feeds | {"x1": np.array([10**9])})
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "options"),
+    [
+        ("Pow", [np.arange(3), np.arange(3)], {}),
+        ("IsInf", [X], {"detect_negative": 0}),
+        ("Cast", [X], {"to": TensorProto.FLOAT8E5M2FNUZ}),
+        ("LayerNormalization", [X, X[0]], {"outputs": 3}),
+        ("RandomUniformLike", [X], {}),
+    ],
+)
+def test_what_tvm_would_get_wrong_stays_on_the_cpu(op, inputs, options):
+    (row,) = load_on(single_node(op, inputs, **options)[0], TVM).get_provider_report()
+    assert (row.provider, list(row.declined)) == (CPU, [TVM])
 
 
 def test_inputs_that_do_not_fit_are_explained():

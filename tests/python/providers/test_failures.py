@@ -4,6 +4,7 @@ import os
 import pickle
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -143,6 +144,40 @@ def test_cuda_is_listed_only_if_it_runs():
         assert (session.get_providers(), ortolan.get_device(), len(warned)) == ([CPU], "CPU", 1)
         with pytest.raises(ortolan.EPFail, match="CUDAExecutionProvider is not available: "):
             load_on(MODEL, *providers)
+
+
+def test_a_cuda_library_beside_the_binding_is_found(tmp_path):
+    (package := tmp_path / "ortolan").mkdir()
+    for entry in Path(ortolan.__file__).parent.iterdir():
+        if "ortolan_cuda" not in entry.name:
+            (package / entry.name).symlink_to(entry)
+    renamed = SAMPLE_LIBRARY.read_bytes().replace(SAMPLE.encode(), b"CUDAExecutionProvider\0\0")
+    (package / "libortolan_cuda.so").write_bytes(renamed)
+    code = f"""
+        import warnings, ortolan
+        warnings.showwarning = lambda message, *_: print(message)
+        session = ortolan.InferenceSession({MODEL.SerializeToString()!r}, providers=["CUDAExecutionProvider"])
+        print(ortolan.get_available_providers()[0], session.get_provider_report()[0].provider)
+    """
+    assert output_of(code, PYTHONPATH=str(tmp_path)).split() == ["CUDAExecutionProvider"] * 2
+    warning, chosen = output_of(code, PYTHONPATH=str(tmp_path), SAMPLE_PROVIDER_FAIL="open").splitlines()
+    assert "CUDAExecutionProvider is not available: SAMPLE_PROVIDER_FAIL is set" in warning
+    assert chosen.split() == [CPU] * 2
+
+
+@pytest.mark.parametrize(
+    ("module", "reason"),
+    [("import absent", r"install ortolan[tvm] (No module"), ("raise OSError('no libtvm')", "does not load: no libtvm")],
+)
+def test_a_tvm_that_does_not_work_is_not_listed(module, reason, tmp_path):
+    (tmp_path / "tvm.py").write_text(module)
+    code = f"""
+        import warnings, ortolan
+        warnings.showwarning = lambda message, *_: print(message)
+        assert "TvmExecutionProvider" not in ortolan.get_available_providers()
+        ortolan.InferenceSession({MODEL.SerializeToString()!r}, providers=["TvmExecutionProvider"])
+    """
+    assert reason in output_of(code, PYTHONPATH=str(tmp_path))
 
 
 def test_a_pickle_opens_where_its_provider_is_missing():

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import onnx
 from onnx import helper
 
-from .compiler import imported
+from .compiler import lowered
 
 # The inputs whose values decide the size of an operator's output.
 _SIZE_OPERANDS = {
@@ -26,6 +26,13 @@ _INDICES = {
 }
 _DIVISIONS = {"Div", "Mod"}
 _RANDOM = ("Bernoulli", "Multinomial", "Random")
+_TYPES = {
+    "bool",
+    "float16",
+    "float32",
+    "float64",
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+}
 _TRIAL_SIZE = 64
 
 
@@ -70,11 +77,21 @@ def _why_unfit(node: onnx.NodeProto, declared: dict[str, onnx.ValueInfoProto], s
         return "the size of its output depends on data, and TVM compiles for each size"
     if node.op_type in _INDICES and node.input[_INDICES[node.op_type]] not in settled:
         return "TVM does not check indices"
-    if node.op_type in _DIVISIONS and node.input[1] not in settled:
-        element = declared[node.input[1]].type.tensor_type.elem_type
-        if helper.tensor_dtype_to_np_dtype(element).kind in "iu":
-            return "TVM does not check integers for a division by 0"
+    ports = [declared[name] for name in (*node.input, *node.output) if name in declared]
+    dtypes = [helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type) for port in ports]
+    if node.op_type in _DIVISIONS and node.input[1] not in settled and dtypes[0].kind in "iu":
+        return "TVM does not check integers for a division by 0"
+    if odd := [dtype for dtype in dtypes if dtype.name not in _TYPES]:
+        return f"TVM is given no {odd[0]}"
+    if _is_mistranslated(node):
+        return "TVM's importer gets this form of it wrong"
     return None
+
+
+def _is_mistranslated(node: onnx.NodeProto) -> bool:
+    if node.op_type in ("BatchNormalization", "Dropout", "LayerNormalization"):
+        return any(node.output[1:])
+    return node.op_type == "IsInf" and not all(attribute.i for attribute in node.attribute)
 
 
 def _why_no_import(
@@ -106,7 +123,7 @@ def _why_no_import(
 
 def _failure_of(trial: onnx.ModelProto) -> str | None:
     try:
-        imported(trial)
+        lowered(trial)
     except Exception as error:
         return f"TVM cannot import it: {str(error).strip().rpartition(chr(10))[2] or type(error).__name__}"
     return None

@@ -50,17 +50,21 @@ def device_for(target: Any, device_id: int) -> Any:
     return device
 
 
-def imported(model: onnx.ModelProto) -> Any:
+def _imported(model: onnx.ModelProto) -> Any:
     with _importing, warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
-        return from_onnx(model, dtype_dict=None)
+        return relax.transform.DecomposeOpsForInference()(from_onnx(model, dtype_dict=None))
+
+
+def lowered(model: onnx.ModelProto) -> Any:
+    """As far as TVM takes it before it knows the target, which is far enough to meet what it cannot do."""
+    return relax.transform.LegalizeOps()(_imported(model))
 
 
 class Executable:
     """A model of fixed sizes, compiled. Threads take turns with it."""
 
     def __init__(self, model: onnx.ModelProto, target: Any, device: Any) -> None:
-        module = relax.transform.DecomposeOpsForInference()(imported(model))
-        built = tvm.compile(module, target, relax_pipeline=relax.get_default_pipeline(target))
+        built = tvm.compile(_imported(model), target, relax_pipeline=relax.get_default_pipeline(target))
         self._main, self._device = relax.VirtualMachine(built, device)["main"], device
         self._output_count = len(model.graph.output)
         self._lock = threading.Lock()
