@@ -63,6 +63,16 @@ def test_a_graph_that_must_be_split(capfd):
     assert capfd.readouterr() == ("", "")
 
 
+def test_an_index_from_another_regions_shape_is_checked():
+    graph = Formula()
+    x, other = graph.input(X[0], [4]), graph.input(randn(2, 2, 2), ["n", 2, 2])
+    session = load_on(model := graph.model((x + other.Det().ReduceSum()).Gather(other.Shape(end=1))), TVM)
+    assert session.get_provider_report()[-1].provider == TVM
+    assert_same(session.run(None, graph.feeds), peer(model, graph.feeds))
+    with pytest.raises(ortolan.InvalidArgument, match="index 9"):
+        session.run(None, {"x0": X[0], "x1": randn(9, 2, 2)})
+
+
 def test_what_would_kill_the_process_stays_on_the_cpu():
     graph = Formula(np.int64)
     table, index = graph.input(np.arange(4)), graph.input(np.array([1]))

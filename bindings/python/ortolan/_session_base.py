@@ -26,7 +26,7 @@ from ._metadata import ModelMetadata, NodeArg
 from ._options import SessionOptions
 from ._pickling import require_known_version, versioned
 from ._profiler import Profiler
-from ._providers import CPU, Choice, ProviderOptions, Providers, choose, entries_of
+from ._providers import CPU, CUDA, Choice, ProviderOptions, Providers, choose, entries_of
 
 
 class SessionBase:
@@ -51,7 +51,12 @@ class SessionBase:
         "_sess_options",
     )
 
+    _model_source: Source
+    _provider_choice: Choice
+    _providers: list[str]
     _run_profiler: Profiler | None
+    _sess: _core.Session
+    _sess_options: SessionOptions
 
     def __init__(
         self,
@@ -105,7 +110,8 @@ class SessionBase:
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         given = {name: each for name, each in self._provider_choice.items() if isinstance(each, dict)}
-        return {name: dict(given.get(name, {})) for name in self._providers}
+        # Clients of onnxruntime read CUDA's device from here.
+        return {name: ({"device_id": "0"} if name == CUDA else {}) | given.get(name, {}) for name in self._providers}
 
     def get_provider_report(self) -> list[NodeAssignment]:
         """For each node that folding has left: the provider that runs it, and why those before it do not."""

@@ -10,6 +10,7 @@ from onnx.backend import base
 from ._errors import InvalidArgument
 from ._loading import Model
 from ._options import SessionOptions
+from ._providers import CUDA, get_available_providers
 from ._session import InferenceSession
 
 
@@ -32,7 +33,8 @@ class BackendRep(base.BackendRep):
 class Backend(base.Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return device.partition(":")[0].upper() == "CPU"
+        kind = device.partition(":")[0].upper()
+        return kind == "CPU" or (kind == "CUDA" and CUDA in get_available_providers())
 
     @classmethod
     def is_compatible(cls, model: Model, device: str = "CPU", **kwargs: Any) -> bool:
@@ -49,6 +51,9 @@ class Backend(base.Backend):
         for name, value in kwargs.items():
             if hasattr(options, name):
                 setattr(options, name, value)
+        kind, _, number = device.partition(":")
+        if kind.upper() == "CUDA":
+            options.add_provider(CUDA, {"device_id": number or "0"})
         return BackendRep(InferenceSession(model, options))
 
     @classmethod

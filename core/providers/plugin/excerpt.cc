@@ -27,7 +27,7 @@ std::string_view NameIn(std::string_view label) {
 
 class ExcerptWriter {
  public:
-  explicit ExcerptWriter(Excerpt& excerpt) : excerpt_(excerpt) {}
+  ExcerptWriter(Excerpt& excerpt, ValueNames& names) : excerpt_(excerpt), names_(names) {}
 
   void Write(std::span<Node* const> nodes, const Boundary& boundary) {
     for (const Edge* input : boundary.inputs) graph_.Nest(11, Declaration(*input));
@@ -41,13 +41,8 @@ class ExcerptWriter {
 
  private:
   const std::string& NameOf(const Edge& edge) {
-    const auto [found, is_new] = names_.try_emplace(&edge, edge.name.empty() ? "value" : edge.name);
-    // Names cross the C interface as C strings.
-    if (is_new) std::erase(found->second, '\0');
-    while (is_new && (found->second.empty() || !taken_.insert(found->second).second)) {
-      found->second += Format("_{}", names_.size());
-    }
-    return found->second;
+    written_.insert(&edge);
+    return names_.Of(edge);
   }
 
   Message Declaration(const Edge& edge) {
@@ -74,11 +69,11 @@ class ExcerptWriter {
     opsets_.emplace(domain, NewestOpset(domain).value_or(node.opset == Node::kNewestOpset ? 1 : node.opset));
     Message message;
     for (const Edge* input : node.inputs) {
-      if (input != nullptr && input->constant && !names_.contains(input)) WriteConstant(*input);
+      if (input != nullptr && input->constant && !written_.contains(input)) WriteConstant(*input);
       message.Text(1, input != nullptr ? NameOf(*input) : "");
     }
     for (const Edge* output : node.outputs) {
-      if (output != nullptr && output->readers > 0 && !names_.contains(output)) graph_.Nest(13, Declaration(*output));
+      if (output != nullptr && output->readers > 0 && !written_.contains(output)) graph_.Nest(13, Declaration(*output));
       message.Text(2, output != nullptr ? NameOf(*output) : "");
     }
     message.Text(3, NameIn(node.label)).Text(4, node.op.substr(colon + 1)).Text(7, domain);
@@ -87,10 +82,10 @@ class ExcerptWriter {
   }
 
   Excerpt& excerpt_;
+  ValueNames& names_;
   Message graph_;
   std::map<std::string, int64_t> opsets_ = {{"", *NewestOpset("")}};
-  std::unordered_map<const Edge*, std::string> names_;
-  std::unordered_set<std::string> taken_;
+  std::unordered_set<const Edge*> written_;
 };
 
 }  // namespace
@@ -126,9 +121,19 @@ Boundary::Boundary(std::span<Node* const> nodes) {
   }
 }
 
-Excerpt WriteExcerpt(std::span<Node* const> nodes, const Boundary& boundary) {
+const std::string& ValueNames::Of(const Edge& edge) {
+  const auto [found, is_new] = names_.try_emplace(&edge, edge.name);
+  std::string& name = found->second;
+  if (!is_new) return name;
+  std::erase(name, '\0');  // Names cross the C interface as C strings.
+  if (name.empty()) name = "value";
+  while (!taken_.insert(name).second) name += Format("_{}", names_.size());
+  return name;
+}
+
+Excerpt WriteExcerpt(std::span<Node* const> nodes, const Boundary& boundary, ValueNames& names) {
   Excerpt excerpt{.nodes = nodes.size(), .inputs = boundary.inputs.size(), .outputs = boundary.outputs.size()};
-  ExcerptWriter(excerpt).Write(nodes, boundary);
+  ExcerptWriter(excerpt, names).Write(nodes, boundary);
   return excerpt;
 }
 

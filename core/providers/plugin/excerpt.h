@@ -3,6 +3,8 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "graph/graph.h"
@@ -20,7 +22,17 @@ struct Boundary {
   std::vector<Edge*> inputs, outputs;
 };
 
+// Gives each value a name of its own, which is the same in an offer and in the regions that come of it.
+class ValueNames {
+ public:
+  const std::string& Of(const Edge& edge);
+
+ private:
+  std::unordered_map<const Edge*, std::string> names_;
+  std::unordered_set<std::string> taken_;
+};
+
 // The nodes must be in an order that can run.
-Excerpt WriteExcerpt(std::span<Node* const> nodes, const Boundary& boundary);
+Excerpt WriteExcerpt(std::span<Node* const> nodes, const Boundary& boundary, ValueNames& names);
 
 }  // namespace ortolan

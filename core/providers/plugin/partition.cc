@@ -85,7 +85,8 @@ class Partitioner {
     std::unordered_set<const Node*> claimed;
     if (offered.empty()) return claimed;
     context_.CheckStop();
-    const std::vector<std::optional<std::string>> reasons = delegate.Claim(WriteExcerpt(offered, Boundary(offered)));
+    const std::vector<std::optional<std::string>> reasons =
+        delegate.Claim(WriteExcerpt(offered, Boundary(offered), names_));
     for (size_t i = 0; i < offered.size(); ++i) {
       if (const std::optional<std::string>& reason = reasons.at(i)) {
         rows_.at(offered[i])->declined.emplace_back(&delegate, *reason);
@@ -110,7 +111,8 @@ class Partitioner {
                 .record = &RegionCall::kRecord,
                 .provider = &delegate};
     try {
-      region.operation = std::make_shared<RegionCall>(delegate, WriteExcerpt(nodes, boundary), std::move(outputs));
+      region.operation =
+          std::make_shared<RegionCall>(delegate, WriteExcerpt(nodes, boundary, names_), std::move(outputs));
     } catch (...) {
       RethrowWithContext(Format("{}, which starts at {}", region.label, nodes.front()->label));
     }
@@ -126,6 +128,7 @@ class Partitioner {
 
   const Context& context_;
   std::unordered_map<const Node*, Assignment*> rows_;
+  ValueNames names_;
   int64_t regions_ = 0;
 };
 

@@ -109,7 +109,7 @@ class LoadedPlugins final : public Plugins {
     if (cuda_ != nullptr) return cuda_;
     lock.unlock();
     const std::optional<std::string> file = ResolvePath(SharedLibrary::PathBesideSelf(kCudaFile));
-    if (!file) throw ProviderError("this Ortolan was built without CUDA");
+    if (!file) throw ProviderError("this Ortolan was built without CUDA: install it again with ORTOLAN_CUDA=1");
     loaded = std::make_shared<Library>(*file, logger_.threshold());
     lock.lock();
     if (cuda_ == nullptr) cuda_ = loaded;

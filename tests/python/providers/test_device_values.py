@@ -59,7 +59,7 @@ def test_copies_in_every_direction():
 
 def test_dlpack_shares_the_memory_and_keeps_it_alive(calls):
     value = on_device(X)
-    twin = OrtValue.from_dlpack(value.__dlpack__())
+    twin = OrtValue.from_dlpack(value.__dlpack__(stream=1))
     assert twin.data_ptr() == value.data_ptr()
     value.update_inplace(-X)
     del value

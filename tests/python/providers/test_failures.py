@@ -154,12 +154,15 @@ def test_a_cuda_library_beside_the_binding_is_found(tmp_path):
     renamed = SAMPLE_LIBRARY.read_bytes().replace(SAMPLE.encode(), b"CUDAExecutionProvider\0\0")
     (package / "libortolan_cuda.so").write_bytes(renamed)
     code = f"""
-        import warnings, ortolan
+        import warnings, ortolan.backend
         warnings.showwarning = lambda message, *_: print(message)
         session = ortolan.InferenceSession({MODEL.SerializeToString()!r}, providers=["CUDAExecutionProvider"])
         print(ortolan.get_available_providers()[0], session.get_provider_report()[0].provider)
+        if ortolan.backend.supports_device("CUDA"):
+            prepared = ortolan.backend.prepare(session._model_bytes, "CUDA:1").session
+            print(*(each.get_provider_options()["CUDAExecutionProvider"]["device_id"] for each in (session, prepared)))
     """
-    assert output_of(code, PYTHONPATH=str(tmp_path)).split() == ["CUDAExecutionProvider"] * 2
+    assert output_of(code, PYTHONPATH=str(tmp_path)).split() == ["CUDAExecutionProvider"] * 2 + ["0", "1"]
     warning, chosen = output_of(code, PYTHONPATH=str(tmp_path), SAMPLE_PROVIDER_FAIL="open").splitlines()
     assert "CUDAExecutionProvider is not available: SAMPLE_PROVIDER_FAIL is set" in warning
     assert chosen.split() == [CPU] * 2

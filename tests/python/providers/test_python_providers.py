@@ -80,7 +80,10 @@ def test_the_standards_cases_reach_a_provider_as_standard_onnx():
 def test_any_split_of_a_network_gives_the_same_answer(data):
     model, coins = Grower(data.draw).grow(), np.random.default_rng(data.draw(st.integers(0, 99)))
     share = data.draw(st.sampled_from([0.1, 0.5, 0.9]))
-    split, whole = load_on(model, Nested(lambda _: coins.random() < share)), load(model)
+    offered = []
+    provider = Nested(lambda each: offered.append(each) or coins.random() < share)
+    split, whole = load_on(model, provider), load(model)
+    assert all(each in offered for region in provider.regions for each in region.graph.node)
     for batch, length in ((2, 5), (1, 3)):
         feeds = {"x0": randn(batch, length, WIDTH), "x1": randn(batch, length, WIDTH, seed=1)}
         for got, wanted in zip(split.run(None, feeds), whole.run(None, feeds), strict=True):

@@ -36,11 +36,11 @@ _TYPES = {
 _TRIAL_SIZE = 64
 
 
-def reads_only_shapes(node: onnx.NodeProto) -> bool:
+def _reads_only_shapes(node: onnx.NodeProto) -> bool:
     return node.op_type in ("Shape", "Size")
 
 
-def size_operands(node: onnx.NodeProto) -> list[str]:
+def _size_operands(node: onnx.NodeProto) -> list[str]:
     positions = (1,) if node.op_type.startswith("Reduce") else _SIZE_OPERANDS.get(node.op_type, ())
     return [name for position, name in enumerate(node.input) if position in positions and name]
 
@@ -49,21 +49,20 @@ def settled_values(graph: onnx.GraphProto, given: Iterable[str] = ()) -> set[str
     """Those that follow from the shapes of the inputs, and from the values `given`."""
     settled = {"", *given, *(tensor.name for tensor in graph.initializer)}
     for node in graph.node:
-        if reads_only_shapes(node) or (settled.issuperset(node.input) and not node.op_type.startswith(_RANDOM)):
+        if _reads_only_shapes(node) or (settled.issuperset(node.input) and not node.op_type.startswith(_RANDOM)):
             settled.update(node.output)
     return settled
 
 
-def answers_for(model: onnx.ModelProto) -> Iterator[bool | str]:
+def answers_for(model: onnx.ModelProto, settled: set[str]) -> Iterator[bool | str]:
     graph = model.graph
     declared = {port.name: port for port in (*graph.input, *graph.output, *graph.value_info)}
     constants = {tensor.name: tensor for tensor in graph.initializer}
-    settled = settled_values(graph)
     for node in graph.node:
         if reason := _why_unfit(node, declared, settled):
             yield reason
-        elif reads_only_shapes(node) or not constants.keys() >= set(size_operands(node)):
-            yield True  # TVM will see constants in place of the shapes.
+        elif not settled.isdisjoint(filter(None, node.output)) or not constants.keys() >= set(_size_operands(node)):
+            yield True  # TVM will see constants in place of the arithmetic on shapes.
         else:
             yield _why_no_import(model, node, declared, constants) or True
 
@@ -73,7 +72,7 @@ def _why_unfit(node: onnx.NodeProto, declared: dict[str, onnx.ValueInfoProto], s
         return f"TVM has no operators of the domain {node.domain}"
     if node.op_type.startswith(_RANDOM):
         return "random numbers are the CPU's"
-    if node.op_type in _SIZED_BY_DATA or not settled.issuperset(size_operands(node)):
+    if node.op_type in _SIZED_BY_DATA or not settled.issuperset(_size_operands(node)):
         return "the size of its output depends on data, and TVM compiles for each size"
     if node.op_type in _INDICES and node.input[_INDICES[node.op_type]] not in settled:
         return "TVM does not check indices"

@@ -15,7 +15,7 @@ from .._providers import TVM
 from .._python_providers import Compiled, ExecutionProvider, ProviderGraph
 from .._session import InferenceSession
 from .._types import Array
-from .claims import answers_for, reads_only_shapes, settled_values, size_operands
+from .claims import answers_for, settled_values
 from .compiler import Executable, device_for, target_named
 
 _MOST_KEPT = 64  # Each has a copy of the weights.
@@ -30,18 +30,22 @@ class TvmProvider(ExecutionProvider):
             self._device = device_for(self._target, int(options.get("device_id", 0)))
         except Exception as error:
             raise EPFail(f"{TVM} failed to start: {error}") from error
+        self._settled: set[str] = set()  # In the last offer, whose regions are compiled before the next is made.
 
     def claim(self, graph: ProviderGraph) -> Sequence[bool | str]:
-        return list(answers_for(graph.to_onnx()))
+        model = graph.to_onnx()
+        self._settled = settled_values(model.graph)
+        return list(answers_for(model, self._settled))
 
     def compile(self, graph: ProviderGraph) -> Compiled:
-        return Region(graph, self._target, self._device)
+        return Region(graph, self._settled, self._target, self._device)
 
 
 class Region:
-    def __init__(self, graph: ProviderGraph, target: Any, device: Any) -> None:
+    def __init__(self, graph: ProviderGraph, settled: set[str], target: Any, device: Any) -> None:
         self._graph, self._target, self._device = graph, target, device
-        self._is_size = _inputs_that_are_sizes(onnx.load_model_from_string(graph.serialized).graph)
+        # Inputs that follow from the shapes of the model's own are constants to TVM.
+        self._is_size = [port.name in settled for port in onnx.load_model_from_string(graph.serialized).graph.input]
         self._compiled: dict[Hashable, Executable] = {}  # The most recently used is last.
         self._lock = threading.Lock()
 
@@ -50,7 +54,8 @@ class Region:
         key = tuple((array.shape, array.tobytes() if is_size else None) for array, is_size in marked)
         data = [array for array, is_size in marked if not is_size]
         with self._lock:
-            executable = self._compiled[key] = self._compiled.pop(key, None) or self._compile(inputs, data)
+            executable = self._compiled.pop(key) if key in self._compiled else self._compile(inputs, data)
+            self._compiled[key] = executable
             if len(self._compiled) > _MOST_KEPT:
                 del self._compiled[next(iter(self._compiled))]
         return executable(data)
@@ -93,21 +98,12 @@ def _declared(name: str, array: Array) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
 
 
-def _inputs_that_are_sizes(graph: onnx.GraphProto) -> list[bool]:
-    """Those whose values decide a size inside the region, so that it must be compiled for each of their values."""
-    sizes: set[str] = set()
-    for node in reversed(graph.node):
-        computes_a_size = not sizes.isdisjoint(node.output) and not reads_only_shapes(node)
-        sizes.update(filter(None, node.input) if computes_a_size else size_operands(node))
-    return [port.name in sizes for port in graph.input]
-
-
 def _agree(got: Array, wanted: Array) -> bool:
     """Loosely, since the two round in different places."""
     if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
         return False
     if "float" not in wanted.dtype.name:
-        return np.count_nonzero(got != wanted) <= wanted.size // 100
+        return int(np.count_nonzero(got != wanted)) <= wanted.size // 100
     exact = wanted.astype(np.float64)
     tolerance = (1e-3 if wanted.itemsize >= 4 else 5e-2) * np.abs(exact[np.isfinite(exact)]).max(initial=1e-3)
     return bool(np.allclose(got.astype(np.float64), exact, 0, tolerance, equal_nan=True))
