@@ -112,7 +112,7 @@ class LoadedPlugins final : public Plugins {
     if (!file) throw ProviderError("this Ortolan was built without CUDA: install it again with ORTOLAN_CUDA=1");
     loaded = std::make_shared<Library>(*file, logger_.threshold());
     lock.lock();
-    if (cuda_ == nullptr) cuda_ = loaded;
+    if (cuda_ == nullptr) cuda_ = std::move(loaded);
     return cuda_;
   }
 
