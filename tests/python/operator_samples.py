@@ -101,9 +101,12 @@ def check_samples(info, variant):
         results = [info.op(first, *rest, **keywords) for first, rest, keywords in pytree.tree_unflatten(filled, layout)]
         return [each for each in pytree.tree_leaves(results) if isinstance(each, torch.Tensor)]
 
+    def traced(*given):
+        return call_each(*given)
+
     with warnings.catch_warnings(action="ignore"):
         expected = step(call_each, [each.double() for each in tensors] if in_double else tensors)
-        actual = step(compiled(lambda *given: call_each(*given), dynamic=symbolic), tensors)
+        actual = step(compiled(traced, dynamic=symbolic), tensors)
     tolerance = TOLERANCES.get(dtype, 1e-4)
     torch.testing.assert_close(
         actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True, check_dtype=not in_double

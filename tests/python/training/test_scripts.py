@@ -35,8 +35,8 @@ def one_thread():
 @pytest.mark.parametrize("dropout", ["0", "0.25"])
 def test_the_digits_sample(monkeypatch, capsys, dropout):
     forget()
-    monkeypatch.setattr(sys, "argv", ["train.py", "--dropout", dropout])
-    runpy.run_path(str(HERE.parents[2] / "samples/digits/train.py"), run_name="__main__")
+    monkeypatch.setattr(sys, "argv", ["train_network.py", "--dropout", dropout])
+    runpy.run_path(str(HERE.parents[2] / "samples/digits/train_network.py"), run_name="__main__")
     printed = capsys.readouterr().out
     *losses, (_, accuracy) = [list(map(float, re.findall(r"\d+\.\d+", line))) for line in printed.splitlines()[1:]]
     assert accuracy > 95, printed

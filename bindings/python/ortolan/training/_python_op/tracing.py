@@ -51,10 +51,9 @@ class _Arguments:
         return lambda given: kind([part(given) for part in parts])
 
     def _take(self, variable: Any) -> Callable[[Given], Any]:
-        if not variable.is_realized():
-            # Left so, an object is not guarded on, and Dynamo need not understand it.
-            if not issubclass(variable.peek_type(), torch.Tensor | int | str | tuple):
-                return self._slot("objects", self.sources, variable.original_source())
+        # Left unrealised, an object is not guarded on, and Dynamo need not understand it.
+        if not variable.is_realized() and not issubclass(variable.peek_type(), torch.Tensor | int | str | tuple):
+            return self._slot("objects", self.sources, variable.original_source())
         variable = variable.realize()
         if variable.is_tensor():
             require(variable.python_type() in (torch.Tensor, torch.nn.Parameter), "it takes a subclass of Tensor")

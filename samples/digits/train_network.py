@@ -1,4 +1,4 @@
-"""Trains a convolutional network on scikit-learn's handwritten digits, in PyTorch and on Ortolan: python train.py
+"""Trains a convolutional network on scikit-learn's handwritten digits, in PyTorch and then on Ortolan.
 
 The data is the UCI set "Optical Recognition of Handwritten Digits", by E. Alpaydin and C. Kaynak.
 """
