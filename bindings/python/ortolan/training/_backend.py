@@ -53,7 +53,11 @@ def compile_graph(module: GraphModule, examples: Sequence[Any], fallbacks: Fallb
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )(module, examples)
-    return (lambda *inputs: (rehearsals.pop() if rehearsals else compiled)(*inputs)) if rehearsals else compiled
+
+    def rehearsed(*inputs: Any) -> Any:
+        return rehearsals.pop()(*inputs) if rehearsals else compiled(*inputs)
+
+    return rehearsed if rehearsals else compiled
 
 
 class Backend:

@@ -61,7 +61,7 @@ class _Mismatch(Exception):
     pass
 
 
-class _Reference(Interpreter):  # type: ignore[misc]
+class _Reference(Interpreter):
     """Runs the graph in PyTorch, until a value differs from the one that Ortolan gave."""
 
     def __init__(self, module: GraphModule, ours: dict[Node, Any]) -> None:

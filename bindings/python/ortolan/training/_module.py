@@ -46,7 +46,7 @@ class _Forward:
         """Trainers choose a batch's columns by it."""
         return inspect.signature(self.model.forward)
 
-    @torch.compiler.disable(recursive=False)  # type: ignore[untyped-decorator]
+    @torch.compiler.disable(recursive=False)
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         fallbacks, model_flag = self.fallbacks, FallbackPolicy.FALLBACK_UNSUPPORTED_TORCH_MODEL
         if not _sessions.registered or fallbacks.forces(FallbackPolicy.FALLBACK_FORCE_TORCH_FORWARD):
@@ -69,7 +69,7 @@ class _Forward:
         return result
 
 
-class ORTModule(nn.Module):  # type: ignore[misc]
+class ORTModule(nn.Module):
     """Runs `module` forward and backward on Ortolan. Its parameters, state and attributes are the wrapped module's."""
 
     __module__ = "ortolan.training"  # The name that pickles keep.

@@ -62,7 +62,7 @@ class _Call:
     is_tensor: list[bool] = field(default_factory=list)  # Of each result.
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@torch.compiler.disable
 def issue_ticket(site: Site, *objects: Any) -> torch.Tensor:
     ticket = torch.zeros((), dtype=torch.bool, device="cpu")
     ticket.untyped_storage().call = _Call(site, objects)  # Unlike the tensor, its storage is the same after detach().
@@ -111,7 +111,8 @@ def describe(tensors: Sequence[torch.Tensor]) -> tuple[Any, ...]:
 
 
 def _run(work: Callable[..., list[Any]], name: str, ticket: Any, tensors: Any, numbers: Any, *description: Any) -> Any:
-    expected = _described(*description[:-1], "meta")
+    sizes, ranks, dtypes, _ = description
+    expected = _described(sizes, ranks, dtypes, "meta")
     results = work(ticket.untyped_storage().call, tensors, numbers, expected)
     gave, promised = ([f"{each.dtype}{list(each.shape)}" for each in group] for group in (results, expected))
     if gave != promised:

@@ -125,7 +125,7 @@ def _is_behind(tx: Any, state: Snapshot) -> bool:
     effects = tx.output.side_effects
     tracked = (effects.id_to_variable.get(identity) for identity in state.reached)
     changed = any(each is not None and effects.is_modified(each) for each in tracked)
-    return changed or not state.global_names.isdisjoint(tx.symbolic_globals)
+    return changed or any(name in tx.symbolic_globals for name in state.global_names)
 
 
 def _write_node(function: Any, tx: Any, positional: Sequence[Any]) -> Any:
