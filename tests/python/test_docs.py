@@ -1,4 +1,4 @@
-"""Runs the examples of the README and of docs/.
+"""Runs the examples of the README and of docs/, and follows their links.
 
 Each page gets a folder with the files that examples name. Its Python blocks are one script, and each other block stands
 alone. `<!-- not run: REASON -->` on the line before a block exempts it.
@@ -100,3 +100,20 @@ def test_the_cpp_example_builds_and_runs(folder):
     run(["cmake", "-B", "program", f"-DCMAKE_PREFIX_PATH={folder / 'prefix'}"], folder)
     run(["cmake", "--build", "program"], folder)
     assert run(["program/my_program"], folder).split() == ["3", "5", "7", "9"]
+
+
+def anchors_of(page):
+    tokens = tokens_of(page)
+    headings = [tokens[index + 1].content for index, token in enumerate(tokens) if token.type == "heading_open"]
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    inline = [child for token in tokens_of(page) for child in token.children or []]
+    for link in [child.attrs[key] for child in inline for key in ("href", "src") if key in child.attrs]:
+        if "://" not in link:
+            path, _, anchor = link.partition("#")
+            target = page.parent / path if path else page
+            assert target.exists(), link
+            assert not anchor or anchor in anchors_of(target), link
