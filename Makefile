@@ -28,7 +28,7 @@ endef
 
 .NOTPARALLEL:
 .PHONY: build build-tests demo test test-quick lint format test-python test-node test-core test-asan test-full test-tsan \
-        build-cuda test-nvcc test-gpu test-emulated test-cross test-slow dist fuzz doctest browser clean
+        build-cuda test-nvcc test-gpu test-emulated test-cross test-minimal test-slow dist fuzz doctest browser clean
 
 build: .venv/build.installed node_modules/.package-lock.json
 	$(call build,release,-DORTOLAN_PYTHON=ON -DORTOLAN_NODE=ON,_core ortolan_node sample_provider)
@@ -42,7 +42,7 @@ demo: build .venv/demo.installed
 	node samples/digits/classify.mjs build/digits > build/digits/node.txt
 	@cd build/digits && tail -n +1 python.txt node.txt && cmp python.txt node.txt && echo && echo "Python and Node agree."
 
-test: test-core test-python test-node test-nvcc lint test-asan
+test: test-core test-python test-node test-nvcc test-minimal lint test-asan
 
 test-quick: test-core
 	$(PYTEST) -n $(JOBS) $(OPERATOR_TESTS) tests/python/test_session.py
@@ -72,6 +72,9 @@ test-gpu: build-cuda .venv/cublas.installed
 test-emulated: build-cuda
 	$(call build,release,,ortolan_cuda_emulated)
 	$(PYTEST) -n $(JOBS) $(CUDA_TESTS)
+
+test-minimal: build-tests
+	$(PYTEST) tests/minimal
 
 lint: build-tests
 	ruff check .
@@ -115,8 +118,8 @@ test-cross: build-tests
 	qemu-aarch64 build/aarch64/tests/core/core_tests --source-file='*/kernels/*,*/tensor/*,*/session/*'
 	$(call build,mingw,--toolchain cmake/mingw.toolchain.cmake -DCMAKE_BUILD_TYPE=None,ortolan_core)
 
-# Packages, heavy clients and heavy exporters.
-test-slow: build dist .venv/test.installed .venv/tvm.installed .venv/cuda.installed .venv/cublas.installed
+# Packages, minimal builds, heavy clients and heavy exporters.
+test-slow: build-tests dist .venv/test.installed .venv/tvm.installed .venv/cuda.installed .venv/cublas.installed
 	$(PYTEST) tests/slow
 	npm run test:packages
 

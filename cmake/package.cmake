@@ -3,8 +3,24 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 set(folder ${CMAKE_INSTALL_LIBDIR}/cmake/ortolan)
-set_target_properties(ortolan_core PROPERTIES EXPORT_NAME ortolan OUTPUT_NAME ortolan)
-install(TARGETS ortolan_core EXPORT ortolan)
+set_target_properties(ortolan_core PROPERTIES OUTPUT_NAME ortolan)
+set(library ortolan_core)
+
+# The API is compiled again, as the only code that can be seen from outside. The linker drops what it does not reach.
+if(BUILD_SHARED_LIBS AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  set(library ortolan_shared)
+  add_library(ortolan_shared SHARED core/session/public_api.cc)
+  set_target_properties(ortolan_shared PROPERTIES OUTPUT_NAME ortolan CXX_VISIBILITY_PRESET default)
+  target_compile_options(ortolan_shared PRIVATE $<TARGET_PROPERTY:ortolan_core,COMPILE_OPTIONS>)
+  target_compile_features(ortolan_shared PUBLIC cxx_std_20)
+  target_include_directories(ortolan_shared INTERFACE $<INSTALL_INTERFACE:include>)
+  target_link_libraries(ortolan_shared PRIVATE ortolan_core)
+  target_link_options(ortolan_shared PRIVATE LINKER:--no-undefined
+                      LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/shared_library.map)
+endif()
+
+set_target_properties(${library} PROPERTIES EXPORT_NAME ortolan)
+install(TARGETS ${library} EXPORT ortolan)
 install(DIRECTORY core/include/ DESTINATION include)
 install(EXPORT ortolan NAMESPACE ortolan:: FILE ortolan-targets.cmake DESTINATION ${folder})
 

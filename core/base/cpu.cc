@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/avx512.h"
 #include "base/error.h"
 #include "base/os.h"
 
@@ -31,7 +32,7 @@ std::vector<Isa> SupportedIsas() {
   // These levels also check that the system saves the wider registers.
   __builtin_cpu_init();
   if (__builtin_cpu_supports("x86-64-v3")) isas.push_back(Isa::kAvx2);
-  if (__builtin_cpu_supports("x86-64-v4")) isas.push_back(Isa::kAvx512);
+  if (kAvx512IsBuilt && __builtin_cpu_supports("x86-64-v4")) isas.push_back(Isa::kAvx512);
 #elif defined(__aarch64__)
   isas.push_back(Isa::kNeon);
 #endif

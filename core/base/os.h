@@ -28,6 +28,9 @@ uint64_t AvailableMemory();
 // The size in bytes of one core's data cache at level 1 or 2, or 0 where the system does not say.
 int64_t CacheSize(int level);
 
+// Whether the system says that this is an Arm processor with the dot-product instructions.
+bool HasArmDotProduct();
+
 // Pages straight from the system, which take memory only once written. Returns null on failure.
 void* MapPages(size_t bytes);
 void UnmapPages(void* pages, size_t bytes);

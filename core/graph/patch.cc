@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "graph/built.h"
 #include "graph/fallback.h"
 #include "tensor/convert.h"
 
@@ -160,6 +161,12 @@ std::optional<Graph::Place> Patch::Apply(Graph& graph) {
     results.insert(replacements_[output].edge());
   }
   Prune(nodes_, std::move(results));
+  for (const Node& node : nodes_) {
+    const std::string_view cause = WhyLeftOut(node.op);
+    if (cause.empty()) continue;
+    reason_ = Format("needs the operator {}, which {} left out of this build", Quoted{node.op}, cause);
+    return std::nullopt;
+  }
   if (keeps_fallback_ || (root_.fallback != nullptr && !absorbed_.empty()))
     AttachFallback(nodes_.back(), root_, absorbed_);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/avx512.h"
 #include "base/cpu.h"
 
 namespace ortolan {
@@ -12,7 +13,9 @@ const Family& CompiledFor();
 template <class Family>
 const Family& Kernels([[maybe_unused]] Isa isa = ActiveIsa()) {
 #if defined(__x86_64__)
-  if (isa == Isa::kAvx512) return CompiledFor<Family, Isa::kAvx512>();
+  if constexpr (kAvx512IsBuilt) {
+    if (isa == Isa::kAvx512) return CompiledFor<Family, Isa::kAvx512>();
+  }
   if (isa == Isa::kAvx2) return CompiledFor<Family, Isa::kAvx2>();
 #elif defined(__aarch64__)
   if (isa == Isa::kNeon) return CompiledFor<Family, Isa::kNeon>();

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "onnx/proto.h"
+#include "onnx/sparse/sparse.h"
 
 namespace ortolan::onnx {
 namespace {
@@ -29,6 +30,7 @@ std::vector<DeclaredType::Axis> ReadShape(Fields fields) {
 }
 
 DeclaredType ReadTensorType(DeclaredType::Kind kind, Fields fields) {
+  if (kind == DeclaredType::kSparseTensor) RequireSparseTensors();
   DeclaredType type{kind};
   while (fields.Next()) {
     if (fields.number() == 1 && fields.Int() != 0) type.element = ToDataType(fields.Int());

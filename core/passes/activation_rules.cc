@@ -7,20 +7,18 @@
 namespace ortolan {
 namespace {
 
-Pattern Apply(std::string_view op, const Pattern& x) { return Pattern::Op(op, {x}); }
-
 bool FuseGelu(Patch& patch, const Context& /*context*/) {
   const Pattern x;
-  const auto erf = [](const Pattern& y) { return Apply("Erf", y / std::numbers::sqrt2); };
+  const auto erf = [](const Pattern& y) { return Pattern::Op("Erf", {y / std::numbers::sqrt2}); };
   Match match(patch);
-  return (match.Try(x * (erf(x) + 1) * 0.5) || match.Try(x * (1 - erf(Apply("Neg", x))) * 0.5)) &&
+  return (match.Try(x * (erf(x) + 1) * 0.5) || match.Try(x * (1 - erf(Pattern::Op("Neg", {x}))) * 0.5)) &&
          patch.Replace(patch.Op("Gelu", {match[x]}));
 }
 
 bool FuseTanhGelu(Patch& patch, const Context& /*context*/) {
   constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi, kCubic = 0.044715;
   const Pattern x;
-  const auto gelu = [&](const Pattern& inner) { return x * (Apply("Tanh", inner) + 1) * 0.5; };
+  const auto gelu = [&](const Pattern& inner) { return x * (Pattern::Op("Tanh", {inner}) + 1) * 0.5; };
   Match match(patch);
   return (match.Try(gelu((x + x * x * x * kCubic) * kScale)) || match.Try(gelu(x * (x * x * kCubic + 1) * kScale))) &&
          patch.Replace(patch.Op("Gelu", {match[x]}, {{"approximate", "tanh"}}));
@@ -29,14 +27,14 @@ bool FuseTanhGelu(Patch& patch, const Context& /*context*/) {
 bool FuseSwish(Patch& patch, const Context& /*context*/) {
   const Pattern x, alpha = Pattern::Scalar();
   Match match(patch);
-  if (match.Try(x * Apply("Sigmoid", x))) return patch.Replace(patch.Op("Swish", {match[x]}));
-  if (!match.Try(x * Apply("Sigmoid", x * alpha))) return false;
+  if (match.Try(x * Pattern::Op("Sigmoid", {x}))) return patch.Replace(patch.Op("Swish", {match[x]}));
+  if (!match.Try(x * Pattern::Op("Sigmoid", {x * alpha}))) return false;
   if (match[x].type() == DataType::kFloat64) return patch.Decline("an attribute would round its float64 factor");
   return patch.Replace(patch.Op("Swish", {match[x]}, {{"alpha", match.ValueOf(alpha)}}));
 }
 
 bool FuseHardSwish(Patch& patch, const Context& /*context*/) {
-  const Pattern x, gate = Apply("HardSigmoid", x);
+  const Pattern x, gate = Pattern::Op("HardSigmoid", {x});
   Match match(patch);
   if (match.Try(x * gate)) {
     const Attributes& attributes = match.NodeOf(gate).attributes;

@@ -98,9 +98,18 @@ bool FuseGate(Patch& patch, const Context& /*context*/) {
 
 }  // namespace
 
-Rules DecoderRules() {
-  static constexpr Rule kRules[] = {
-      {"Add", FuseRotation, "rotary embedding"}, {"Concat", FindCache, "growing cache"}, {"Mul", FuseGate, "gate"}};
+Rules RotationRules() {
+  static constexpr Rule kRules[] = {{"Add", FuseRotation, "rotary embedding"}};
+  return kRules;
+}
+
+Rules CacheRules() {
+  static constexpr Rule kRules[] = {{"Concat", FindCache, "growing cache"}};
+  return kRules;
+}
+
+Rules GateRules() {
+  static constexpr Rule kRules[] = {{"Mul", FuseGate, "gate"}};
   return kRules;
 }
 

@@ -43,7 +43,7 @@ class Expansion {
       outputs.push_back(gradient ? gradient : FilledLike(patch_.In(i), 0));
     }
     patch_.Replace(std::move(outputs));
-    patch_.Apply(graph_);
+    if (!patch_.Apply(graph_)) Fail(ErrorCode::kNotImplemented, "{}", patch_.reason());
   }
 
  private:
@@ -118,7 +118,7 @@ void ExpandGradients(Graph& graph, const Context& context) {
   for (auto next = graph.nodes.begin(); next != graph.nodes.end();) {
     Node& node = *next++;
     Graph::FollowSuccessors(node.inputs);
-    if (node.op != "ai.onnx.preview.training:Gradient") continue;
+    if (node.op != kGradient) continue;
     context.CheckStop();
     try {
       Expansion(graph, node).Apply();

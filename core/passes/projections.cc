@@ -60,7 +60,7 @@ Wire JoinLowBits(Patch& patch, const std::vector<Node*>& siblings, int64_t width
   }
   Attributes attributes = patch.attributes();
   attributes.Set({"N", width});
-  return patch.Op(kLowBits, inputs, std::move(attributes));
+  return patch.Op(patch.root().op, inputs, std::move(attributes));
 }
 
 void MergeProducts(Graph& graph, const std::vector<Node*>& siblings) {
@@ -72,7 +72,7 @@ void MergeProducts(Graph& graph, const std::vector<Node*>& siblings) {
                            : JoinLinears(patch, siblings);
   const Wires parts = patch.Op("Split", {product, patch.Ints(widths)}, {{"axis", -1}}, siblings.size());
   patch.Replace(parts.front());
-  patch.Apply(graph);
+  if (!patch.Apply(graph)) return;
   for (size_t i = 1; i < siblings.size(); ++i) {
     Graph::Forward(*siblings[i]->outputs.front(), *parts[i].edge());
     graph.RemoveIfUnread(*siblings[i]);

@@ -6,6 +6,15 @@ namespace ortolan {
 
 class FusionLog;
 
+// Attention, and the gate of an MLP.
+constexpr std::string_view kReadersOfProjections[] = {"Attention",
+                                                      "LinearAttention",
+                                                      "com.microsoft:GroupQueryAttention",
+                                                      "com.microsoft:LinearAttention",
+                                                      "com.microsoft:MultiHeadAttention",
+                                                      "ortolan:Attention",
+                                                      "ortolan:Gate"};
+
 // Joins the products that make queries, keys and values from one input into one, whose result is split into views; and
 // likewise the two that a gate reads.
 // The new nodes are not yet bound, so a sweep must come next. `log` may be null.

@@ -12,7 +12,9 @@ Rules ConvolutionRules();
 Rules ActivationRules();
 Rules NormRules();
 Rules AttentionRules();
-Rules DecoderRules();
+Rules RotationRules();
+Rules CacheRules();
+Rules GateRules();
 Rules LinearRules();
 
 }  // namespace ortolan

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "graph/built.h"
 
 namespace ortolan {
 namespace {
@@ -26,7 +27,10 @@ void Collect(const Graph& graph, const Registry& registry, std::map<std::string,
       Need& need = missing[what];
       if (need.nodes++ == 0) need.first_node = node.label;
     };
-    if (registry.Find(node.op) == nullptr) note(Format("the operator {}", Quoted{node.op}));
+    if (registry.Find(node.op) == nullptr) {
+      const std::string_view cause = WhyLeftOut(node.op);
+      note(Format(cause.empty() ? "the operator {}" : "the operator {} (left out by {})", Quoted{node.op}, cause));
+    }
     const size_t colon = node.op.rfind(':');
     const std::string_view domain = std::string_view(node.op).substr(0, colon == std::string::npos ? 0 : colon);
     for (const auto& [name, newest] : kKnownDomains) {
@@ -55,7 +59,7 @@ void CheckSupport(const Graph& graph, const Registry& registry) {
     list += Format("\n  {}, for {}", what, need.first_node);
     if (need.nodes > 1) list += Format(" and {} more", need.nodes - 1);
   }
-  Fail(ErrorCode::kNotImplemented, "the model needs what Ortolan does not implement:{}", list);
+  Fail(ErrorCode::kNotImplemented, "the model needs what this build of Ortolan does not implement:{}", list);
 }
 
 }  // namespace ortolan

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "graph/built.h"
 #include "passes/fusion_log.h"
 #include "passes/inference.h"
 #include "passes/size_chains.h"
@@ -42,14 +43,21 @@ class Sweeper::Pass {
     return next;
   }
 
+  // Unlike a fusion, this cannot be done without.
+  Next Lower(Node& node, const Operator& record) {
+    Patch patch(node);
+    if (record.lower == nullptr || !record.lower(patch)) return std::nullopt;
+    const Next next = patch.Apply(graph_);
+    if (!next) Fail(ErrorCode::kNotImplemented, "{}", patch.reason());
+    return next;
+  }
+
   Graph::Place Visit(Node& node) {
     Graph::FollowSuccessors(node.inputs);
     if (node.operation == nullptr) {
       const Operator* record = sweeper_.registry_.Find(node.op);
       if (record == nullptr) Fail(ErrorCode::kNotImplemented, "needs the operator {}, which this build lacks", node.op);
-      if (record->lower != nullptr) {
-        if (const Next next = Try(node, [&](Patch& patch) { return record->lower(patch); })) return *next;
-      }
+      if (const Next next = Lower(node, *record)) return *next;
       Bind(node, *record);
     }
     SweepBodies(node);
@@ -84,8 +92,10 @@ class Sweeper::Pass {
     if (sweeper_.settings_.fold) {
       next = Try(node, &SizeChains::ReplaceByConstant);
       if (!next && !Spare(node)) next = Try(node, [&](Patch& patch) { return sweeper_.folder_.Fold(patch); });
-      if (!next && sweeper_.settings_.fuse_sizes)
-        next = Try(node, [&](Patch& patch) { return sizes_.ReplaceBySizes(patch); });
+      if constexpr (IsBuilt("Shape", "Size")) {
+        if (!next && sweeper_.settings_.fuse_sizes)
+          next = Try(node, [&](Patch& patch) { return sizes_.ReplaceBySizes(patch); });
+      }
     }
     if (next || (provider_ != nullptr && node.provider != provider_)) return next;
     for (const Rule& rule : rules_) {

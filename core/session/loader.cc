@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/lasting_heap.h"
 #include "base/os.h"
+#include "graph/built.h"
 #include "passes/gradients.h"
 #include "passes/memory_order.h"
 #include "passes/pipeline.h"
@@ -62,7 +63,7 @@ void Transform(const SessionOptions& options, const Context& context, Loaded& lo
     registry.Add(loaded.custom_records.emplace_back(name, implementation));
   }
   CheckSupport(graph, registry);
-  ExpandGradients(graph, context);
+  if constexpr (IsBuilt(kGradient)) ExpandGradients(graph, context);
   std::unordered_set<const Buffer*> counted;
   loaded.weight_bytes = WeightBytes(graph, counted);
 
@@ -90,9 +91,11 @@ void Transform(const SessionOptions& options, const Context& context, Loaded& lo
   GiveRestTo(*providers.cpu, graph);
   if (level >= Optimization::kLayout) {
     providers.cpu->Prepare(graph, sweeper);
-    if (options.training) {
-      FuseElements(graph);
-      OrderForMemory(graph);
+    if constexpr (IsBuilt(kGradient)) {
+      if (options.training) {
+        FuseElements(graph);
+        OrderForMemory(graph);
+      }
     }
   }
   if (providers.HaveDevice()) loaded.direct_outputs = InsertCopies(graph, context);

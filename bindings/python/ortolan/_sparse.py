@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from . import _core
 from ._devices import OrtDevice, require_cpu
 from ._enums import OrtSparseFormat
 from ._errors import InvalidArgument
@@ -51,6 +52,7 @@ class SparseCsrView:
 
 class SparseTensor(Wrapper):
     def __init__(self, dense_shape: Sequence[int] | Array, values: Array, view: SparseCooView | SparseCsrView) -> None:
+        _core.require_sparse_tensors()
         self._shape = [int(size) for size in dense_shape]
         self._values = dense(values)
         self._view = view

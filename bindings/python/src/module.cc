@@ -3,6 +3,7 @@
 #include "devices.h"
 #include "dlpack.h"
 #include "loading.h"
+#include "onnx/sparse/sparse.h"
 #include "ops/common/registry.h"
 #include "profiling.h"
 #include "providers.h"
@@ -59,6 +60,7 @@ void Bind(nb::module_& module) {
   module.def("describe_model", DescribeModel);
   module.def("export_model", Export);
   module.def("operator_names", ListOperators);
+  module.def("require_sparse_tensors", onnx::RequireSparseTensors);
   module.def("dlpack_type_code", [](const nb::capsule& tensor) { return DlpackTypeCode(tensor); });
   module.def("set_dlpack_type_code", [](const nb::capsule& tensor, uint8_t code) { DlpackTypeCode(tensor) = code; });
   module.def("reference_count", References::Count);

@@ -50,6 +50,8 @@ void* MapPages(size_t bytes) { return VirtualAlloc(nullptr, bytes, MEM_RESERVE |
 
 void UnmapPages(void* pages, size_t /*bytes*/) { VirtualFree(pages, 0, MEM_RELEASE); }
 
+bool HasArmDotProduct() { return false; }
+
 bool HasHugePages() { return false; }
 
 std::thread StartThread(void (*body)(void*), void* argument) { return std::thread(body, argument); }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "graph/built.h"
 
 namespace ortolan {
 
@@ -10,7 +11,7 @@ Registry::Registry() {
   for (const Operators family : BuiltInFamilies()) {
     for (const Operator& record : family) {
       if (Find(record.name) != nullptr) Fail(ErrorCode::kFail, "internal error: {} is defined twice", record.name);
-      Add(record);
+      if (WhyLeftOut(record.name).empty()) Add(record);
     }
   }
 }

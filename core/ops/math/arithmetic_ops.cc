@@ -36,7 +36,10 @@ Wire Chain(Patch& patch, std::string_view name) {
 }
 
 bool LowerSum(Patch& patch) { return patch.Replace(Chain(patch, "Add")); }
-bool LowerMean(Patch& patch) { return patch.Replace(Chain(patch, "Add") / static_cast<double>(patch.InputCount())); }
+bool LowerMean(Patch& patch) {
+  const Wire sum = Chain(patch, "Add");
+  return patch.Replace(sum / static_cast<double>(patch.InputCount()));
+}
 
 struct Binary {
   Arithmetic operation;

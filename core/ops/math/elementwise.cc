@@ -40,7 +40,7 @@ Tensor ElementwiseOutput(Call& call, size_t inputs) {
   return call.OutInOrder(0, MemoryOrder(*largest, std::ssize(call.OutShape(0))));
 }
 
-void MapElements(Call& call, const Signature& signature, StretchBody body) {
+void MapElements(Call& call, const LoopSignature& signature, StretchBody body) {
   const size_t count = std::ranges::find(signature.inputs, DataType::kUnknown) - signature.inputs.begin();
   Operands inputs{};
   for (size_t input = 0; input < count; ++input) inputs[input] = &call.In(input);

@@ -34,7 +34,7 @@ struct Stretch {
 };
 
 // What a loop's body reads and writes. Tensors of other types are converted on the way, a stretch at a time.
-struct Signature {
+struct LoopSignature {
   std::array<DataType, kMaxOperands> inputs;  // As many as the body reads.
   DataType output;
   double cycles = 0.5;  // For each element.
@@ -45,14 +45,14 @@ using StretchBody = FunctionRef<void(const Stretch&)>;
 using Operands = std::array<const Tensor*, kMaxOperands>;
 
 // The inputs have any strides, and broadcast to `output`, which has no gaps. None holds strings.
-void MapElements(const Context& context, const Operands& inputs, Tensor& output, const Signature& signature,
+void MapElements(const Context& context, const Operands& inputs, Tensor& output, const LoopSignature& signature,
                  StretchBody body);
 
 // Makes a call's output in the memory of one of its first `inputs` where it can, and else in the layout of the largest.
 Tensor ElementwiseOutput(Call& call, size_t inputs);
 
 // From a call's first inputs to such an output.
-void MapElements(Call& call, const Signature& signature, StretchBody body);
+void MapElements(Call& call, const LoopSignature& signature, StretchBody body);
 
 // A caller's array of booleans may hold any byte, so loops read them as bytes.
 template <class T>

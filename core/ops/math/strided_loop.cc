@@ -84,7 +84,7 @@ struct TileBuffer {
 // A tile is some steps along one axis, the cut one, with all of the axes within that.
 class TiledLoop {
  public:
-  TiledLoop(std::span<const Tensor* const> inputs, Tensor& output, const Signature& signature, int64_t capacity)
+  TiledLoop(std::span<const Tensor* const> inputs, Tensor& output, const LoopSignature& signature, int64_t capacity)
       : inputs_(inputs), output_(output), signature_(signature), axes_(MergedAxes(inputs, output)) {
     while (axes_[0].size < kLongRow && cut_ + 1 < axes_.size() && within_ * axes_[cut_].size <= capacity / 2) {
       within_ *= axes_[cut_++].size;
@@ -198,7 +198,7 @@ class TiledLoop {
 
   std::span<const Tensor* const> inputs_;
   Tensor& output_;
-  const Signature& signature_;
+  const LoopSignature& signature_;
   Axes axes_;
   size_t cut_ = 0;
   int64_t within_ = 1;  // Elements in one step along the cut axis.
@@ -208,7 +208,7 @@ class TiledLoop {
 
 }  // namespace
 
-void MapElements(const Context& context, const Operands& inputs, Tensor& output, const Signature& signature,
+void MapElements(const Context& context, const Operands& inputs, Tensor& output, const LoopSignature& signature,
                  StretchBody body) {
   if (output.size() == 0) return;
   Stretch whole{{}, {}, output.raw(), output.size()};

@@ -44,7 +44,7 @@ void Quantize(const Context& context, const Tensor& x, const Tensor& scale, cons
   }
   const auto levels = static_cast<float>(1 << TraitsOf(type).bits);
   const float low = IsSigned(type) ? -levels / 2 : 0;
-  const Signature signature = {{kFloat, kFloat, kFloat}, DataType::kInt32, 0.7, !Repeats(x, y)};
+  const LoopSignature signature = {{kFloat, kFloat, kFloat}, DataType::kInt32, 0.7, !Repeats(x, y)};
   MapElements(context, {&x, &scale, &zero}, y, signature, [&](const Stretch& stretch) {
     Kernels<ElementKernels>().quantize(stretch.In<float>(0), QuantizationOf(stretch), low, low + levels - 1,
                                        stretch.Out<int32_t>(), stretch.count);
@@ -52,7 +52,7 @@ void Quantize(const Context& context, const Tensor& x, const Tensor& scale, cons
 }
 
 void Dequantize(const Context& context, const Tensor& x, const Tensor& scale, const Tensor& zero, Tensor& y) {
-  const Signature signature = {{kFloat, kFloat, kFloat}, kFloat, 0.5, !Repeats(x, y)};
+  const LoopSignature signature = {{kFloat, kFloat, kFloat}, kFloat, 0.5, !Repeats(x, y)};
   MapElements(context, {&x, &scale, &zero}, y, signature, [](const Stretch& stretch) {
     Kernels<ElementKernels>().dequantize(stretch.In<float>(0), QuantizationOf(stretch), stretch.Out<float>(),
                                          stretch.count);

@@ -1,5 +1,6 @@
 #include "providers/cpu/cpu_provider.h"
 
+#include "graph/built.h"
 #include "ops/recurrent/recurrent.h"
 #include "passes/projections.h"
 #include "providers/cpu/linking.h"
@@ -24,23 +25,27 @@ void AttendInBfloat16(Graph& graph, const Provider& provider) {
   }
 }
 
+std::vector<Rule> PackingRules() {
+  std::vector<Rule> rules;
+  if constexpr (IsBuilt("ortolan:Linear")) rules.push_back({"ortolan:Linear", PackLinear});
+  if constexpr (IsBuilt("Conv")) rules.push_back({"Conv", PackConv});
+  if constexpr (IsBuilt("RNN", "GRU", "LSTM")) rules.push_back({"", PackRecurrentWeights});
+  return rules;
+}
+
 }  // namespace
 
 void CpuProvider::Prepare(Graph& graph, Sweeper& sweeper) const {
-  static constexpr Rule kPacking[] = {
-      {"ortolan:Linear", PackLinear}, {"Conv", PackConv}, {"RNN", PackRecurrentWeights}, {"GRU", PackRecurrentWeights},
-      {"LSTM", PackRecurrentWeights},
-  };
   static constexpr Rule kChaining[] = {{kPackedConv, ChainConvs, "chain of convolutions"}};
-  UnfoldShallowOutputs(graph, *this, sweeper.context());
-  MergeProjections(graph, sweeper.log());
+  if constexpr (IsBuilt("Conv")) UnfoldShallowOutputs(graph, *this, sweeper.context());
+  if constexpr (IsBuilt(kReadersOfProjections)) MergeProjections(graph, sweeper.log());
   PackQuantized(graph, sweeper, *this);
   if (precision_ == Precision::kBfloat16) AttendInBfloat16(graph, *this);
-  sweeper.Sweep(graph, kPacking, this);
-  ShareTables(graph, sweeper.context());
+  sweeper.Sweep(graph, PackingRules(), this);
+  if constexpr (IsBuilt("Gather")) ShareTables(graph, sweeper.context());
   sweeper.Sweep(graph, TailRules(), this);
-  sweeper.Sweep(graph, kChaining, this);
-  LinkWeights(graph);
+  if constexpr (IsBuilt("Conv")) sweeper.Sweep(graph, kChaining, this);
+  if constexpr (IsBuilt("ortolan:Linear", "Conv")) LinkWeights(graph);
 }
 
 }  // namespace ortolan

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/built.h"
 #include "providers/cpu/byte_rules.h"
 #include "providers/cpu/packed_low_bits.h"
 #include "providers/cpu/quantized_operation.h"
@@ -28,10 +29,11 @@ constexpr Rule kRules[] = {
     {"QuantizeLinear", StayQuantized},
 };
 
+constexpr std::string_view kSigns[] = {"DequantizeLinear", "MatMulInteger", "ConvInteger",
+                                       "QLinearMatMul",    "QLinearConv",   "com.microsoft:MatMulNBits"};
+
 // Spares other models the time of the sweeps.
 bool IsQuantized(const Graph& graph) {
-  constexpr std::string_view kSigns[] = {"DequantizeLinear", "MatMulInteger", "ConvInteger",
-                                         "QLinearMatMul",    "QLinearConv",   kMatMulNBits};
   return std::ranges::any_of(graph.nodes, [&](const Node& node) {
     return std::ranges::count(kSigns, node.op) > 0 ||
            std::ranges::any_of(node.bodies, [](const Body& body) { return IsQuantized(*body.graph); });
@@ -41,9 +43,11 @@ bool IsQuantized(const Graph& graph) {
 }  // namespace
 
 void PackQuantized(Graph& graph, Sweeper& sweeper, const Provider& provider) {
-  if (IsQuantized(graph)) {
-    ShareLowBitTables(graph, provider, sweeper.context());
-    sweeper.Sweep(graph, kRules, &provider);
+  if constexpr (IsBuilt(kSigns)) {
+    if (IsQuantized(graph)) {
+      ShareLowBitTables(graph, provider, sweeper.context());
+      sweeper.Sweep(graph, kRules, &provider);
+    }
   }
   sweeper.FoldQuantizedWeights(graph);
 }

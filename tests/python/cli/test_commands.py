@@ -34,7 +34,7 @@ def test_the_docs_have_every_option(command):
     assert [option for option in re.findall(r"--[a-z-]+", text_of(command, "--help")) if option not in docs] == []
 
 
-@pytest.mark.parametrize("command", READING, ids=lambda command: command[0])
+@pytest.mark.parametrize("command", [*READING, ("ops",)], ids=lambda command: command[0])
 def test_a_bad_model_gets_one_line(command):
     Path("empty.onnx").touch()
     Path("page.onnx").write_text("<!DOCTYPE html><html></html>")

@@ -15,7 +15,7 @@ from typing import NoReturn
 
 import ortolan
 
-from . import bench, check, execute, info, inspect, profile, quantize, run, shim, terminal
+from . import bench, check, execute, info, inspect, ops, profile, quantize, run, shim, terminal
 
 _COMMANDS = {
     "run": run,
@@ -24,6 +24,7 @@ _COMMANDS = {
     "profile": profile,
     "check": check,
     "info": info,
+    "ops": ops,
     "quantize": quantize,
     "exec": execute,
     "shim": shim,

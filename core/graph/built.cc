@@ -1,0 +1,12 @@
+#include "graph/built.h"
+
+namespace ortolan {
+
+std::string_view WhyLeftOut(std::string_view name) {
+  for (const Omission& omission : kOmissions) {
+    if (omission.Covers(name)) return omission.cause;
+  }
+  return {};
+}
+
+}  // namespace ortolan

@@ -1,0 +1,16 @@
+#include "base/absent.h"
+
+#include "onnx/sparse/sparse.h"
+
+namespace ortolan::onnx {
+namespace {
+
+constexpr AbsentPart kSparseTensors{"sparse tensors", "ORTOLAN_SPARSE_TENSORS"};
+
+}  // namespace
+
+void RequireSparseTensors() { kSparseTensors.Refuse(); }
+
+Tensor Scatter(const Tensor& /*values*/, const Tensor& /*indices*/, const Shape& /*shape*/) { kSparseTensors.Refuse(); }
+
+}  // namespace ortolan::onnx

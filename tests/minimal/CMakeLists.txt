@@ -1,0 +1,2 @@
+add_executable(load_with_only load_with_only.cc)
+target_link_libraries(load_with_only PRIVATE ortolan_core)

@@ -1,0 +1,56 @@
+"""The folders of core/ are those of docs/architecture.md, and each includes only what it may."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+CORE = ROOT / "core"
+SECTION = (ROOT / "docs/architecture.md").read_text().partition("## Layers")[2].partition("\n## ")[0]
+LAYERS = re.findall(r"^\| `([a-z/]+/)` \|", SECTION, re.MULTILINE)
+SOURCES = {
+    path.relative_to(CORE).as_posix(): re.findall(r'^\s*#\s*include ([<"])(.+?)[>"]', path.read_text(), re.MULTILINE)
+    for path in CORE.rglob("*")
+    if path.suffix in (".cc", ".cu", ".cuh", ".h", ".inc")
+}
+
+
+def layer_of(path):
+    path = f"include/{path}" if path.startswith("ortolan/") else path
+    found = [index for index, layer in enumerate(LAYERS) if path.startswith(layer)]
+    assert found, f"{path} is in none of {LAYERS}"
+    return found[0]
+
+
+def includes(bracket):
+    return [(source, name) for source, lines in SOURCES.items() for kind, name in lines if kind == bracket]
+
+
+def test_every_layer_has_sources_and_every_source_a_layer():
+    assert {layer_of(source) for source in SOURCES} == set(range(len(LAYERS)))
+
+
+def test_a_folder_includes_only_those_above_it():
+    assert [(source, name) for source, name in includes('"') if layer_of(name) > layer_of(source) or ".." in name] == []
+
+
+def test_only_the_system_folders_call_the_system():
+    allowed = ("base/posix/", "base/windows/", "providers/cuda/")
+    portable = re.compile(r"[a-z_]+|std(int|def)\.h|cpuid\.h|\w+intrin\.h|arm_\w+\.h")
+    headers = [(source, name) for source, name in includes("<") if not portable.fullmatch(name)]
+    assert headers
+    assert [(source, name) for source, name in headers if not source.startswith(allowed)] == []
+
+
+@pytest.mark.parametrize("stand_in", [source for source in SOURCES if source.endswith("/absent.cc")])
+def test_a_folder_that_can_be_left_out_is_reached_through_one_header(stand_in):
+    folder = stand_in.removesuffix("absent.cc")
+    used = {name for source, name in includes('"') if name.startswith(folder) and not source.startswith(folder)}
+    assert used == {name for _, name in SOURCES[stand_in] if name.startswith(folder)}
+
+
+def test_no_header_depends_on_which_operators_are_built():
+    """CMake hands the list only to the sources that include graph/built.h themselves."""
+    headers = {source for source, name in includes('"') if name == "graph/built.h" and source.endswith(".h")}
+    assert headers == {"ops/common/partial_family.h"}
