@@ -21,7 +21,7 @@ from small_models import affine, features
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("ORTOLAN_BUILD", ROOT / "build/release"))
-PAGES = [*sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 RUNNERS = {
     "python": ("py", [sys.executable]),
     "js": ("mjs", ["node"]),
