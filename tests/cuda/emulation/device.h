@@ -42,6 +42,7 @@ inline int __syncthreads_or(int vote) { return emulation::MeetBlock(vote != 0); 
 inline void __syncwarp(unsigned mask = 0xFFFFFFFF) { emulation::MeetWarp(mask, {}); }
 inline void __threadfence() {}
 #define __expf(x) expf(x)
+#define __launch_bounds__(...)
 
 inline float __shfl_xor_sync(unsigned mask, float value, int distance) {
   emulation::Words words{};

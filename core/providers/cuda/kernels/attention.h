@@ -47,7 +47,13 @@ struct LeanProblem {
   static constexpr int kThreads = 128, kKeysPerTeam = 4, kMostHeadsPerTask = 4;
   static constexpr int64_t kLargestHeadBytes = 32 * kPieceBytes;
 
+  // How many blocks' registers a multiprocessor holds. With no more workers than that, all start and end together.
+  static constexpr int ResidentBlocks(int heads_per_task, bool in_pieces) {
+    return heads_per_task == 1 && in_pieces ? 4 : 2;
+  }
+
   AttentionProblem attention;
+  bool in_pieces;      // Both the keys and the values.
   int team_size;       // A power of two.
   int heads_per_task;  // 1 or kMostHeadsPerTask.
   int64_t tile, workers;

@@ -24,7 +24,7 @@ struct Task {
 };
 
 // Leaves each team's partial results in `partials`, as [teams, kHeads, value_size + kPartialExtras].
-template <class T, int kHeads>
+template <class T, int kHeads, bool kInPieces>
 __device__ void AttendToPart(const LeanProblem& lean, const Task& task, const LeanDivision::Part& part,
                              float* partials) {
   constexpr int kSize = kPieceSize<T>;
@@ -46,6 +46,14 @@ __device__ void AttendToPart(const LeanProblem& lean, const Task& task, const Le
     maxima[i] = kLowestMaximum;
   }
 
+  // Code for other layouts would take the usual one's registers, even where it never ran.
+  const auto read = [&](const Heads& heads, const T* row, int64_t size) {
+    if constexpr (kInPieces) {
+      return column < size ? Load<kSize>(row + column) : Piece<T>{};
+    } else {
+      return PieceOf(heads, row, column, size);
+    }
+  };
   const KeyRange seen = KeysOf(problem, task.batch, 0);
   const int64_t end = Smaller(seen.begin + part.end_tile * lean.tile, seen.end);
   const T* const first_key = RowOf<const T>(problem.key, task.batch, task.key_head, 0);
@@ -56,8 +64,8 @@ __device__ void AttendToPart(const LeanProblem& lean, const Task& task, const Le
     for (int k = 0; k < kKeysPerTeam; ++k) {
       const int64_t key = first + k * teams + team;
       if (key >= end) continue;
-      keys[k] = PieceOf(problem.key, first_key + key * problem.key.row_stride, column, problem.head_size);
-      values[k] = PieceOf(problem.value, first_value + key * problem.value.row_stride, column, problem.value_size);
+      keys[k] = read(problem.key, first_key + key * problem.key.row_stride, problem.head_size);
+      values[k] = read(problem.value, first_value + key * problem.value.row_stride, problem.value_size);
     }
 #pragma unroll
     for (int i = 0; i < kHeads; ++i) {
@@ -122,14 +130,15 @@ __host__ __device__ int64_t SlotSize(const LeanProblem& lean) {
   return lean.heads_per_task * (lean.attention.value_size + kPartialExtras);
 }
 
-template <class T, int kHeads>
-__global__ void Lean(const LeanProblem lean) {
+template <class T, int kHeads, bool kInPieces>
+__global__ void __launch_bounds__(kThreads, LeanProblem::ResidentBlocks(kHeads, kInPieces))
+    Lean(const LeanProblem lean) {
   const int teams = kThreads / lean.team_size;
   float* const of_teams = Shared<float>();
   for (int64_t number = lean.first_parts[blockIdx.x]; number < lean.first_parts[blockIdx.x + 1]; ++number) {
     const LeanDivision::Part part = lean.parts[number];
     const Task task(lean, part.task);
-    AttendToPart<T, kHeads>(lean, task, part, of_teams);
+    AttendToPart<T, kHeads, kInPieces>(lean, task, part, of_teams);
     __syncthreads();
     Merge<T>(lean, task, of_teams, teams, part.whole() ? nullptr : lean.partials + part.slot * SlotSize(lean));
     __threadfence();
@@ -152,8 +161,11 @@ __global__ void Lean(const LeanProblem lean) {
 cudaError_t Launch(const LeanProblem& problem, cudaStream_t stream) {
   const Grid grid = {problem.workers, kThreads, kThreads / problem.team_size * SlotSize(problem) * sizeof(float)};
   return ForFloats(problem.attention.type, [&]<class T>(T) {
-    const auto kernel = problem.heads_per_task == 1 ? Lean<T, 1> : Lean<T, LeanProblem::kMostHeadsPerTask>;
-    return Start(kernel, grid, problem, stream);
+    constexpr int kMost = LeanProblem::kMostHeadsPerTask;
+    if (problem.in_pieces) {
+      return Start(problem.heads_per_task == 1 ? Lean<T, 1, true> : Lean<T, kMost, true>, grid, problem, stream);
+    }
+    return Start(problem.heads_per_task == 1 ? Lean<T, 1, false> : Lean<T, kMost, false>, grid, problem, stream);
   });
 }
 

@@ -20,8 +20,6 @@ enum class Kernel : uint8_t { kMath, kFlash, kLean };
 
 // Up to here the flash kernel has all keys in a tile or two, and there is nothing to divide.
 constexpr int64_t kMostKeysUndivided = 64;
-// Lean Attention's blocks for each multiprocessor. At 128 registers a thread, all of them are resident at once.
-constexpr int64_t kWorkersPerMultiprocessor = 4;
 // Wider than any sequence, and narrow enough for positions not to overflow.
 constexpr int64_t kWidestWindow = kMaxElements;
 
@@ -62,7 +60,7 @@ Tensor UploadList(Stream& stream, const std::vector<T>& list) {
 // Every task gets as many tiles as the longest needs, since only the device knows the lengths.
 const Stream::Division& Divide(Stream& stream, int64_t tasks, int64_t tiles, int64_t workers) {
   Stream::Division& kept = stream.division();
-  if (kept.tasks == tasks && kept.tiles == tiles) return kept;
+  if (kept.tasks == tasks && kept.tiles == tiles && kept.workers == workers) return kept;
   const LeanDivision division(std::vector<int64_t>(tasks, tiles), workers);
   std::vector<LeanDivision::Part> parts;
   std::vector<int64_t> first_parts = {0};
@@ -72,11 +70,12 @@ const Stream::Division& Divide(Stream& stream, int64_t tasks, int64_t tiles, int
   }
   const Tensor arrivals(DataType::kInt64, {division.slots()}, stream.lasting_memory());
   Fill(stream, 0, arrivals);
-  return kept = {tasks, tiles, division.slots(), UploadList(stream, parts), UploadList(stream, first_parts), arrivals};
+  return kept = {tasks,   tiles, workers, division.slots(), UploadList(stream, parts), UploadList(stream, first_parts),
+                 arrivals};
 }
 
 void AttendLeanly(const Step& step, const AttentionProblem& problem) {
-  LeanProblem lean{problem};
+  LeanProblem lean{problem, problem.key.in_pieces && problem.value.in_pieces};
   const int64_t group = problem.heads / problem.key_heads;
   lean.team_size = static_cast<int>(std::bit_ceil<uint64_t>(CeilDivide(HeadBytes(problem), kPieceBytes)));
   lean.heads_per_task = group == 1 ? 1 : LeanProblem::kMostHeadsPerTask;
@@ -85,7 +84,8 @@ void AttendLeanly(const Step& step, const AttentionProblem& problem) {
   const int64_t seen = bounded ? std::min(problem.keys, problem.keys_before + problem.keys_after + 1) : problem.keys;
   const int64_t tasks = problem.batch * problem.key_heads * CeilDivide(group, lean.heads_per_task);
   const int64_t tiles = CeilDivide(seen, lean.tile);
-  lean.workers = std::min(tasks * tiles, kWorkersPerMultiprocessor * step.stream().gpu().multiprocessors());
+  const int64_t resident = LeanProblem::ResidentBlocks(lean.heads_per_task, lean.in_pieces);
+  lean.workers = std::min(tasks * tiles, resident * step.stream().gpu().multiprocessors());
 
   Stream::Division division = Divide(step.stream(), tasks, tiles, lean.workers);
   Tensor partials =

@@ -24,7 +24,7 @@ class Stream {
 
   // How Lean Attention last divided its work, which the next layer will want again.
   struct Division {
-    int64_t tasks = 0, tiles = 0, slots = 0;
+    int64_t tasks = 0, tiles = 0, workers = 0, slots = 0;
     Tensor parts, first_parts, arrivals;
   };
 
