@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 from ortolan import training
-from torch_support import check, compiled
+from torch_support import check, compiled, step
 
 CLOSE = {"rtol": 2e-4, "atol": 2e-4}
 
@@ -84,11 +84,25 @@ def norms():
         (nn.LayerNorm(37), (2, 3, 37)),
         (nn.LayerNorm((4, 5), elementwise_affine=False), (3, 4, 5)),
         (nn.RMSNorm(9), (4, 9)),
+        (nn.RMSNorm((3, 7), eps=0.1), (2, 5, 3, 7)),
+        (nn.RMSNorm(6, elementwise_affine=False), (6,)),
     ]
 
 
 def test_norms():
     check_layers(*norms())
+    assert all(any("ortolan.rms_norm" in name for name in graph.operators) for graph in training.report().graphs)
+
+
+def test_ortolans_own_operators_also_run_in_pytorch():
+    model = Each([nn.RMSNorm((3, 7)), nn.MaxPool2d(3, 2, 1), nn.TransformerEncoderLayer(7, 1, 8, dropout=0)])
+    inputs = [rand(2, 3, 7) for _ in range(3)]
+    training.unregister()
+    try:
+        actual = step(compiled(model), inputs, model)
+    finally:
+        training.register()
+    torch.testing.assert_close(actual, step(model, inputs, model), **CLOSE)
 
 
 def test_float64_takes_plain_operators():
