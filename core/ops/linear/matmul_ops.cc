@@ -53,11 +53,20 @@ Wire Scaled(Wire x, float factor, DataType type) {
   return patch.Op("Cast", {patch.Op("Cast", {x}, {{"to", DataType::kFloat64}}) * factor}, {{"to", type}});
 }
 
+Wire SwapLastAxes(Wire x) {
+  const std::optional<int64_t> rank = x.rank();
+  if (!rank) return x.patch().Op("Einsum", {x}, {{"equation", "...ij->...ji"}});
+  if (*rank < 2) return x;
+  Shape order(*rank);
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[*rank - 2], order[*rank - 1]);
+  return x.patch().Op("Transpose", {x}, {{"perm", order}});
+}
+
 // The provider fuses these steps again, as it does where an exporter wrote them one by one.
 bool LowerGemm(Patch& patch) {
   const Attributes& attributes = patch.attributes();
-  const bool swaps = attributes.Flag("transA") && patch.In(0).rank() != 1;
-  const Wire a = swaps ? patch.Op("Transpose", {patch.In(0)}, {{"perm", Shape{1, 0}}}) : patch.In(0);
+  const Wire a = attributes.Flag("transA") ? SwapLastAxes(patch.In(0)) : patch.In(0);
   const Wire b =
       patch.Op("Transpose", {patch.In(1)}, {{"perm", attributes.Flag("transB") ? Shape{1, 0} : Shape{0, 1}}});
   const DataType type = patch.In(0).type();
