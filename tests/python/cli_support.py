@@ -63,7 +63,8 @@ def on_a_terminal(*arguments, **variables):
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(ours, (50, 1000))
     command = [sys.executable, "-m", "ortolan", *map(str, arguments)]
-    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment(TERM="xterm", **variables)) as process:
+    variables = environment(TERM="xterm", COLUMNS="", **variables)  # pytest's own COLUMNS would outrank the window.
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=variables) as process:
         os.close(theirs)
         written = b""
         with suppress(OSError):

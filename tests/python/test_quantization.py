@@ -2,6 +2,7 @@ import inspect
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import helper
 
@@ -9,7 +10,7 @@ import ortolan
 from formulas import Formula
 from ortolan import cli
 from ortolan.quantization import QuantType, quantize_dynamic, quantize_int4
-from support import build_model, describe, load, peer, randn
+from support import build_model, describe, load, randn
 
 
 def network():
@@ -43,8 +44,9 @@ def test_answers_stay_near_in_both_engines(tmp_path, quantize, options, count, b
     quantized, expected = onnx.load(tmp_path / "out.onnx"), load(model).run(None, feeds)
     assert quantized.ByteSize() < 0.85 * model.ByteSize()
     assert 0 < error(ortolan.InferenceSession(tmp_path / "out.onnx").run(None, feeds), expected) < bound
-    # Without VNNI, onnxruntime's own sums of products of 8 bits by 8 may saturate.
-    assert error(peer(quantized, feeds), expected) < max(bound, 0.15)
+    exact = onnxruntime.SessionOptions()
+    exact.add_session_config_entry("session.x64quantprecision", "1")  # Or its sums saturate on AVX2.
+    assert error(onnxruntime.InferenceSession(tmp_path / "out.onnx", exact).run(None, feeds), expected) < bound
 
 
 def test_weight_that_two_branches_share_is_stored_once(tmp_path):

@@ -27,7 +27,7 @@ Vec Floor(Vec x) {
 // The quotient undoes the rounding of the sum.
 Vec Log1p(Vec x) {
   const Vec sum = 1 + x;
-  return (sum == 1) | (x == kInfinity) ? x : Log(sum) * (x / (sum - 1));
+  return ((sum == 1) | (x == kInfinity)) ? x : Log(sum) * (x / (sum - 1));
 }
 
 Vec Atan(Vec x) {

@@ -25,7 +25,7 @@ int64_t RowsAtOnce(int64_t length) { return length <= 512 ? kMostRowsAtOnce : le
 }
 
 // Where every value is minus infinity there is no maximum, and the excess is -1.
-Vec LogOfSum(Vec excess) { return (excess >= 0) & (excess <= 1) ? LogOfOnePlus(excess) : Log(1 + excess); }
+Vec LogOfSum(Vec excess) { return ((excess >= 0) & (excess <= 1)) ? LogOfOnePlus(excess) : Log(1 + excess); }
 
 float RowSum(const float* x, float* y, int64_t length, float maximum, bool logarithm) {
   if (logarithm) {

@@ -32,8 +32,8 @@ void Combine(Arithmetic operation, const Stretch& stretch) {
       case Arithmetic::kSubtract: return loop([](Number a, Number b) { return a - b; });
       case Arithmetic::kMultiply: return loop([](Number a, Number b) { return a * b; });
       case Arithmetic::kDivide: return loop([](T a, T b) { return Quotient(a, b); });
-      case Arithmetic::kMax: return loop([](T a, T b) { return (b > a) | std::isnan(b) ? b : a; });
-      case Arithmetic::kMin: return loop([](T a, T b) { return (b < a) | std::isnan(b) ? b : a; });
+      case Arithmetic::kMax: return loop([](T a, T b) { return ((b > a) | std::isnan(b)) ? b : a; });
+      case Arithmetic::kMin: return loop([](T a, T b) { return ((b < a) | std::isnan(b)) ? b : a; });
     }
   }
 }

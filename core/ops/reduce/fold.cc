@@ -33,8 +33,8 @@ void WithStep(Fold fold, Body body) {
     case Fold::kSumOfMagnitudes: return body([](Number sum, T x) -> T { return x < T{} ? sum - x : sum + x; });
     case Fold::kSumOfSquares: return body([](Number sum, Number x) -> T { return sum + x * x; });
     case Fold::kProduct: return body([](Number product, Number x) -> T { return product * x; });
-    case Fold::kMax: return body([](T most, T x) { return (x > most) | std::isnan(x) ? x : most; });
-    case Fold::kMin: return body([](T least, T x) { return (x < least) | std::isnan(x) ? x : least; });
+    case Fold::kMax: return body([](T most, T x) { return ((x > most) | std::isnan(x)) ? x : most; });
+    case Fold::kMin: return body([](T least, T x) { return ((x < least) | std::isnan(x)) ? x : least; });
   }
 }
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -40,7 +41,8 @@ def export(model: nn.Module, inputs: Any, *, dynamic_shapes: Any = None) -> byte
         raise InvalidArgument("export needs the model and its inputs on the CPU")
     # Copies, since one tensor given twice would become one input.
     args, kwargs = pytree.tree_map_only(torch.Tensor, lambda each: each.detach().clone(), (args, kwargs))
-    with _evaluating(model), torch.no_grad():
+    with _evaluating(model), torch.no_grad(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # PyTorch warns of its own code.
         shapes = _free_batches(args, kwargs) if dynamic_shapes is None else dynamic_shapes
         program = torch.export.export(model, args, kwargs, dynamic_shapes=shapes)
         program = program.run_decompositions(_export_decompositions())

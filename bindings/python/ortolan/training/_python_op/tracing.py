@@ -174,7 +174,7 @@ def _write_node(function: Any, tx: Any, positional: Sequence[Any]) -> Any:
 
 
 def _is_tensor(variable: Any) -> bool:
-    return variable.is_realized() and variable.is_tensor()
+    return bool(variable.is_realized() and variable.is_tensor())
 
 
 def _backend_of(tx: Any) -> Any:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.fx import GraphModule
 from torch.nn.functional import multi_head_attention_forward, scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode, redispatch_function
@@ -18,8 +19,6 @@ from .._nodes import order_of
 from .._registry import before_autograd, translates
 from .plain_attention import PlainAttention
 from .tuned import SINGLE_OR_LESS, single
-
-Tensor = torch.Tensor
 
 
 @torch.library.custom_op("ortolan::seed", mutates_args=(), tags=[torch.Tag.nondeterministic_seeded])

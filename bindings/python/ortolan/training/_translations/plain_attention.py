@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from .._registry import decomposes
 from .promotion import computed_as
 
 aten = torch.ops.aten
-Tensor = torch.Tensor
 
 
 def _survivors(seed: int, rows: int, columns: int, ratio: float) -> Tensor:
@@ -24,7 +24,7 @@ def _survivors(seed: int, rows: int, columns: int, ratio: float) -> Tensor:
             a += np.uint32(keys[step // 4 % 3])
             b += np.uint32((keys[(step // 4 + 1) % 3] + step // 4) & 0xFFFFFFFF)
         a += b
-        b = (b << rotations[step % 8] | b >> (32 - rotations[step % 8])) ^ a
+        b[:] = (b << rotations[step % 8] | b >> (32 - rotations[step % 8])) ^ a
     words = np.stack([each.reshape(rows, a.shape[1] // 16, 16) for each in (a, b)], 2).reshape(rows, 2 * a.shape[1])
     return torch.from_numpy(words[:, :columns].astype(np.int64) >= int(float(np.float32(ratio)) * 2**32))
 

@@ -1,6 +1,6 @@
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -167,14 +167,15 @@ def _adaptive_average_gradient(axes: int, b: Builder, gradient: Value, x: Value)
     return spread
 
 
+_BY_AXES: list[tuple[Callable[..., Any], str, Callable[..., Any]]] = [
+    (translates, "max_pool{}d_with_indices", _max_pool),
+    (decomposes, "max_pool{}d_with_indices_backward", _without_indices),
+    (translates, "avg_pool{}d", _average_pool),
+    (translates, "avg_pool{}d_backward", _average_pool_gradient),
+    (translates, "adaptive_max_pool{}d", _adaptive_max_pool),
+    (decomposes, "adaptive_max_pool{}d_backward", _add_at),
+    (translates, "_adaptive_avg_pool{}d_backward", _adaptive_average_gradient),
+]
 for _axes in (2, 3):
-    for _registers, _name, _function in [
-        (translates, "max_pool{}d_with_indices", _max_pool),
-        (decomposes, "max_pool{}d_with_indices_backward", _without_indices),
-        (translates, "avg_pool{}d", _average_pool),
-        (translates, "avg_pool{}d_backward", _average_pool_gradient),
-        (translates, "adaptive_max_pool{}d", _adaptive_max_pool),
-        (decomposes, "adaptive_max_pool{}d_backward", _add_at),
-        (translates, "_adaptive_avg_pool{}d_backward", _adaptive_average_gradient),
-    ]:
+    for _registers, _name, _function in _BY_AXES:
         _registers(getattr(aten, _name.format(_axes)).default)(functools.partial(_function, _axes))
