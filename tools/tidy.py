@@ -1,5 +1,6 @@
 """Runs clang-tidy over what a build folder compiles: python tools/tidy.py BUILD_FOLDER [PATH_PART ...]"""
 
+import functools
 import json
 import os
 import shlex
@@ -27,8 +28,15 @@ def flags_of(command: str) -> list[str]:
     return flags
 
 
+@functools.cache
+def own_headers(compiler: str) -> str:
+    """Where the sanitizers' headers are, which clang-tidy's wheel lacks."""
+    return subprocess.check_output([compiler, "-print-file-name=include"], text=True).strip()
+
+
 def findings(entry: dict[str, str]) -> str:
-    command = ["clang-tidy", "--quiet", entry["file"], "--", *flags_of(entry["command"])]
+    fallback = f"-idirafter{own_headers(shlex.split(entry['command'])[0])}"
+    command = ["clang-tidy", "--quiet", entry["file"], "--", *flags_of(entry["command"]), fallback]
     result = subprocess.run(command, cwd=entry["directory"], capture_output=True, text=True, check=False)
     return (result.stdout or result.stderr or f"{entry['file']}: clang-tidy failed") if result.returncode else ""
 

@@ -14,32 +14,16 @@ Heads<T> HeadsAt(T* data, const Tensor& tensor) {
 Heads<const float> Read(const Tensor& tensor) { return HeadsAt(tensor.data<float>(), tensor); }
 Heads<float> Written(Tensor tensor) { return tensor ? HeadsAt(tensor.data<float>(), tensor) : Heads<float>(); }
 
-// PyTorch's scaled_dot_product_attention, over [batch, heads, tokens, size]. The mask is added to the scores, and
-// dropout needs a seed.
-struct TrainingAttention {
+// What the operator and its gradient share. Heads are [batch, heads, tokens, size], the mask is added to the scores,
+// and dropout needs a seed.
+struct AttentionInputs {
   enum Input : uint8_t { kQuery, kKey, kValue, kMask, kSeed, kGradient };
 
   float scale, ratio;
   bool causal;
 
-  explicit TrainingAttention(const Attributes& attributes)
+  explicit AttentionInputs(const Attributes& attributes)
       : scale(attributes.Float("scale")), ratio(DropoutRatio(attributes)), causal(attributes.Flag("is_causal")) {}
-
-  void Infer(Shapes& io) const {
-    io.Out(0).type = CommonSingleType(io, kQuery, kMask);
-    io.Out(0).shape = CheckedResult(io);
-  }
-
-  void Run(Call& call) const {
-    const Tensor y = call.OutInOrder(0, kTokensOutermost);
-    if (call.In(kKey).dim(2) == 0) return Zero(call.context(), y);
-    const Tensor mask = Mask(call);
-    AttentionProblem problem = Problem(call, mask);
-    problem.output = Written(y);
-    if (ratio == 0) return Attend(call.context(), problem);
-    call.context().Note("attention with dropout", Operations(problem));
-    AttendWithDropout(call.context(), problem, Dropout(call));
-  }
 
  protected:
   static Dims ScoresShape(const Shapes& io) {
@@ -93,11 +77,32 @@ struct TrainingAttention {
   }
 };
 
+// PyTorch's scaled_dot_product_attention.
+struct TrainingAttention : AttentionInputs {
+  using AttentionInputs::AttentionInputs;
+
+  void Infer(Shapes& io) const {
+    io.Out(0).type = CommonSingleType(io, kQuery, kMask);
+    io.Out(0).shape = CheckedResult(io);
+  }
+
+  void Run(Call& call) const {
+    const Tensor y = call.OutInOrder(0, kTokensOutermost);
+    if (call.In(kKey).dim(2) == 0) return Zero(call.context(), y);
+    const Tensor mask = Mask(call);
+    AttentionProblem problem = Problem(call, mask);
+    problem.output = Written(y);
+    if (ratio == 0) return Attend(call.context(), problem);
+    call.context().Note("attention with dropout", Operations(problem));
+    AttendWithDropout(call.context(), problem, Dropout(call));
+  }
+};
+
 // The gradients of the query, the key, the value and the scores, from the same inputs and the result's gradient.
-struct TrainingAttentionGrad : TrainingAttention {
+struct TrainingAttentionGrad : AttentionInputs {
   static constexpr size_t kScores = 3;
 
-  using TrainingAttention::TrainingAttention;
+  using AttentionInputs::AttentionInputs;
 
   void Infer(Shapes& io) const {
     for (const Input input : {kQuery, kKey, kValue}) io.Out(input) = io.In(input);

@@ -96,7 +96,7 @@ def show(report: terminal.Report) -> None:
     terminal.say(f"Steps: {', '.join(f'{count} on {name}' for name, count in report['steps_by_provider'].items())}")
     terminal.say(f"Compared the outputs and {terminal.count(report['values_compared'], 'value')} with {against}.")
     terminal.say()
-    worst: list[tuple[str, float]] = Counter(report["outputs"]).most_common(MOST_OUTPUTS)
+    worst = Counter[str](report["outputs"]).most_common(MOST_OUTPUTS)
     title = f"Output (the worst {len(worst)})" if len(worst) < len(report["outputs"]) else "Output"
     terminal.table([title, ">Difference"], [(name, f"{each:.1e}") for name, each in worst])
     terminal.say(f"The outputs {'agree within' if report['agree'] else 'DIFFER by more than'} {report['tolerance']:g}.")
