@@ -72,7 +72,8 @@ int DeviceOf(const void* start, size_t bytes) {
 // Under ASan, the host can touch a device's memory only while the device is at work.
 void Expose(bool exposed) {
   for ([[maybe_unused]] const auto& [base, block] : State().blocks) {
-    exposed ? ASAN_UNPOISON_MEMORY_REGION(base, block.bytes) : ASAN_POISON_MEMORY_REGION(base, block.bytes);
+    if (exposed) ASAN_UNPOISON_MEMORY_REGION(base, block.bytes);
+    if (!exposed) ASAN_POISON_MEMORY_REGION(base, block.bytes);
   }
 }
 
