@@ -29,11 +29,11 @@ Requantization RequantizationOf(const Grid& grid, const Activation& activation) 
 class Canvas {
  public:
   Canvas(const Context& context, const ByteImages& x, const Window& window, const ByteFilter& filter)
-      : window_(window), size_(filter.input_size()), data_(x.data) {
-    bool copies = x.grid.is_signed || size_ > 1 ||
-                  (filter.depthwise() ? filter.inputs() % filter.kernels().lanes : filter.run_inputs() % 4) != 0;
+      : window_(window), data_(x.data) {
+    bool copies = x.grid.is_signed || (filter.depthwise() ? filter.inputs() % filter.kernels().lanes != 0
+                                                          : filter.run_inputs() != 4 * filter.run_words());
     for (int i = 0; i < Window::kAxes; ++i) copies |= window.axes[i].pad_before != 0 || Reach(i) > window.axes[i].input;
-    steps_[Window::kAxes] = filter.inputs() * size_;
+    steps_[Window::kAxes] = filter.inputs();
     for (int i = Window::kAxes; i-- > 0;) {
       steps_[i] = CheckedMultiply(steps_[i + 1], copies ? Reach(i) : window.axes[i].input);
     }
@@ -42,10 +42,7 @@ class Canvas {
     uint8_t* copy = copy_.emplace(context, CheckedAdd(bytes, ByteKernels::kMostLanes)).data();
     std::fill_n(copy + bytes, ByteKernels::kMostLanes, 0);
     context.ParallelFor(bytes / steps_[2], 50 + 0.1 * static_cast<double>(steps_[2]), [&](Chunk chunk) {
-      for (int64_t line = chunk.begin; line < chunk.end; ++line) {
-        uint8_t* to = copy + line * steps_[2];
-        size_ == 1 ? CopyLine(x, line, to) : CopyLine(x, line, reinterpret_cast<uint16_t*>(to));
-      }
+      for (int64_t line = chunk.begin; line < chunk.end; ++line) CopyLine(x, line, copy + line * steps_[2]);
     });
     data_ = copy;
   }
@@ -80,17 +77,16 @@ class Canvas {
     return Position(axis, axis.output - 1, axis.kernel - 1) + axis.pad_before + 1;
   }
 
-  template <class Input>
-  void CopyLine(const ByteImages& x, int64_t line, Input* __restrict to) const {
+  void CopyLine(const ByteImages& x, int64_t line, uint8_t* __restrict to) const {
     const auto& [depth, height, width] = window_.axes;
     const int64_t plane = line / Reach(1), z = plane % Reach(0) - depth.pad_before,
                   y = line % Reach(1) - height.pad_before;
-    const int64_t channels = steps_[3] / size_, columns = std::min(width.input, Reach(2) - width.pad_before);
+    const int64_t channels = steps_[3], columns = std::min(width.input, Reach(2) - width.pad_before);
     const int64_t count = IsOnImage(depth, z) && IsOnImage(height, y) ? std::max<int64_t>(0, columns) * channels : 0;
     const int64_t before = count > 0 ? width.pad_before * channels : 0;
-    const auto zero = static_cast<Input>(x.grid.zero - x.grid.lowest());
+    const auto zero = static_cast<uint8_t>(x.grid.zero - x.grid.lowest());
     std::fill_n(to, before, zero);
-    std::fill(to + before + count, to + steps_[2] / size_, zero);
+    std::fill(to + before + count, to + steps_[2], zero);
     if (count == 0) return;
     const uint8_t* from = x.data + ((plane / Reach(0) * depth.input + z) * height.input + y) * width.input * channels;
     const uint8_t flip = x.grid.is_signed ? 128 : 0;
@@ -98,7 +94,6 @@ class Canvas {
   }
 
   const Window& window_;
-  int64_t size_;  // Of one input.
   const uint8_t* data_;
   int64_t steps_[Window::kAxes + 1];  // Between images, planes, lines and pixels.
   std::optional<Scratch<uint8_t>> copy_;
@@ -223,20 +218,21 @@ void ConvolveBytes(const Context& context, const ByteImages& x, const Window& gi
       const ByteFilter::Panel &panel = panels[index], &next = panels[std::min(index + 1, panel_count - 1)];
       const IndexRange pixels = {number * band, std::min(rows, (number + 1) * band)};
       const int64_t share = by_panel ? next.size / bands : next.size;
-      const BytePanel work = {.x = canvas.data() + panel.first_input * filter.input_size(),
+      const BytePanel work = {.x = canvas.data() + panel.first_input,
                               .rows = starts,
                               .runs = runs.data(),
                               .row_count = pixels.size(),
                               .run_count = run_count,
-                              .run_words = CeilDivide(filter.run_inputs(), 4),
+                              .run_words = filter.run_words(),
                               .weights = panel.words,
+                              .remainders = panel.remainders.view(),
                               .vectors = panel.vectors,
                               .sums = sums,
                               .upcoming = next.words + (by_panel ? number * share : 0),
                               .upcoming_words = share};
       if (number != last_band) canvas.FindWindows(pixels, starts);
       if (filter.weight_zeros() != nullptr && (number != last_band || work.x != last_x)) {
-        SumRows(work, filter.run_inputs() * filter.input_size(), row_sums);
+        SumRows(work, filter.run_inputs(), row_sums);
       }
       last_band = number;
       last_x = work.x;

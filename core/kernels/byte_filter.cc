@@ -40,11 +40,10 @@ ByteFilter::ByteFilter(const Context& context, const ByteWeights& weights, const
   if (std::ranges::count(zeros_, 0) == std::ssize(zeros_)) zeros_ = std::vector<uint32_t>();
 }
 
-void ByteFilter::Pack(const ByteWeights& weights, const Panel& panel) {
-  const int64_t width = int64_t{panel.vectors} * kernels_->lanes, run_words = CeilDivide(run_inputs_, 4);
+void ByteFilter::Pack(const ByteWeights& weights, Panel& panel) {
+  const int64_t width = int64_t{panel.vectors} * kernels_->lanes, run_words = this->run_words();
   const int64_t inputs = weights.inputs, input_stride = weights.input_stride;
-  const int flip = weights.is_signed ? 0 : 128;           // Makes each weight signed.
-  const int order = input_size() == 1 ? 0x3210 : 0x3120;  // The place of each weight in its word.
+  const int flip = weights.is_signed ? 0 : 128;  // Makes each weight signed.
   std::fill_n(panel.words, panel.size, 0);
   for (int64_t column = panel.columns.begin; column < panel.columns.end; ++column) {
     const uint8_t* from = weights.data + column * weights.output_stride;
@@ -55,7 +54,7 @@ void ByteFilter::Pack(const ByteWeights& weights, const Panel& panel) {
       auto* run = reinterpret_cast<int8_t*>(words + tap / run_taps_ * run_words * width);
       for (int64_t input = 0, at = tap % run_taps_ * inputs; input < inputs; ++input, ++at) {
         const auto weight = static_cast<int8_t>(from[input * input_stride + tap] ^ flip);
-        run[(at & ~int64_t{3}) * width + (order >> (at & 3) * 4 & 3)] = weight;
+        run[(at & ~int64_t{3}) * width + (at & 3)] = weight;
         total += weight;
       }
       if (depthwise_) words[tap * width] = (*run - zero) & 0xFFFF;
@@ -64,6 +63,9 @@ void ByteFilter::Pack(const ByteWeights& weights, const Panel& panel) {
     if (depthwise_) continue;
     shifts_[column] = total * kernels_->unsigned_shift;
     zeros_[column] = zero;
+  }
+  if (!depthwise_ && kernels_->step_words > 1) {
+    panel.remainders = RemainderList(panel.words, panel.vectors, taps_ / run_taps_, run_words);
   }
 }
 

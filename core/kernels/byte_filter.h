@@ -5,6 +5,7 @@
 
 #include "base/context.h"
 #include "kernels/byte_kernels.h"
+#include "kernels/byte_remainders.h"
 #include "kernels/index_range.h"
 #include "kernels/window.h"
 
@@ -28,6 +29,7 @@ class ByteFilter {
     int vectors;
     uint32_t* words;
     int64_t size;
+    RemainderList remainders;
   };
 
   // No size may be 0. Of the window, only the kernel and dilations count.
@@ -38,11 +40,11 @@ class ByteFilter {
   int64_t inputs() const { return inputs_; }
   int64_t outputs() const { return outputs_; }
   bool depthwise() const { return depthwise_; }
-  // Bytes for each input, as the kernel reads them.
-  int64_t input_size() const { return depthwise_ ? 1 : kernels_->input_size; }
   // How many taps along the last axis make one run, and how many inputs that is.
   int64_t run_taps() const { return run_taps_; }
   int64_t run_inputs() const { return run_inputs_; }
+  // What the kernel reads of each run, padding included.
+  int64_t run_words() const { return RoundUp(CeilDivide(run_inputs_, 4), depthwise_ ? 1 : kernels_->step_words); }
   const std::vector<Panel>& panels() const { return panels_; }
 
   // The exact sum of a column is the kernel's, plus this, less weight_zeros() times the sum of the row's bytes.
@@ -51,8 +53,8 @@ class ByteFilter {
   const uint32_t* weight_zeros() const { return zeros_.empty() ? nullptr : zeros_.data(); }
 
  private:
-  int64_t ColumnWords() const { return depthwise_ ? taps_ : taps_ / run_taps_ * CeilDivide(run_inputs_, 4); }
-  void Pack(const ByteWeights& weights, const Panel& panel);
+  int64_t ColumnWords() const { return taps_ / run_taps_ * run_words(); }
+  void Pack(const ByteWeights& weights, Panel& panel);
 
   Isa isa_;
   const ByteKernels* kernels_;

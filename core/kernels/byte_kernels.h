@@ -6,6 +6,19 @@
 
 namespace ortolan {
 
+// What a kernel with two words in a step cannot take of some word's weights, for one vector of columns.
+struct ByteRemainder {
+  static constexpr int kColumns = 8;
+
+  uint32_t run, word;
+  int8_t weights[4 * kColumns];
+};
+
+// Those of a panel: vector v has the ones from starts[v] to starts[v + 1].
+struct ByteRemainders {
+  const ByteRemainder* starts[3];
+};
+
 // Some rows of unsigned bytes times a panel of weights. A row is pieced together from runs, such as a window's taps.
 struct BytePanel {
   const uint8_t* x;
@@ -14,6 +27,7 @@ struct BytePanel {
   int64_t run_words;  // Of four inputs each.
   // [run, word, column], where a word holds four int8. For depthwise, [run, column], of one int16 in each word.
   const uint32_t* weights;
+  ByteRemainders remainders;
   int vectors;     // How wide the panel is.
   uint32_t* sums;  // In rows that are as long as the widest panel.
   // Brought into the level-2 cache at an even pace.
@@ -54,8 +68,8 @@ struct ByteKernels {
   int lanes, widest_panel;
   // `multiply` takes this much from each unsigned byte.
   int unsigned_shift;
-  // Without a dot product, `multiply` takes each input widened to two bytes, and a word's weights in order 0, 2, 1, 3.
-  int input_size;
+  // A run is a multiple of this many words. With two, `multiply` sums in int16: see byte_remainders.h.
+  int step_words;
 
   void (*multiply)(const BytePanel& panel);
   // Each column has an input of its own, in the byte after that of the one before. Reads whole vectors of them.

@@ -6,9 +6,10 @@
 namespace ortolan::ORTOLAN_ISA {
 namespace {
 
-constexpr int kTileRows = 6, kTileVectors = kRegisters / 8, kInputSize = kDotIsOneInstruction ? 1 : 2;
+constexpr int kTileRows = kStepWords == 1 ? 6 : 4, kTileVectors = kRegisters / 8;
 constexpr int kColumns = kTileVectors * kLanes;
 static_assert(kLanes <= ByteKernels::kMostLanes && kColumns <= ByteKernels::kMostColumns);
+static_assert(kStepWords == 1 || (kLanes == ByteRemainder::kColumns && kTileVectors == 2));
 
 struct Lookahead {
   const char* next;
@@ -26,22 +27,32 @@ template <int kRows, int kVectors>
   int64_t run = 0;
   do {
     int64_t at = panel.runs[run];
-    const int64_t end = at + 4 * kInputSize * panel.run_words;
+    const int64_t end = at + 4 * panel.run_words;
     do {
       __builtin_prefetch(lookahead.next, 0, 2);
       lookahead.next += lookahead.step;
-      ORTOLAN_UNROLL for (int part = 0; part < kInputSize; ++part) {
-        Words factors[kVectors];
-        ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) factors[v] =
-            PartOf(AsSigned(LoadWords(weights + v * kLanes)), part);
+      Words factors[kVectors][kStepWords], values[kStepWords];
+      ORTOLAN_UNROLL for (int word = 0; word < kStepWords; ++word) {
+        ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v, weights += kLanes) factors[v][word] = LoadWords(weights);
+      }
+      ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
+        ORTOLAN_UNROLL for (int word = 0; word < kStepWords; ++word) values[word] =
+            SplatWord(rows[row] + at + 4 * word);
+        ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) sums[row][v] = DotStep(sums[row][v], values, factors[v]);
+      }
+    } while ((at += 4 * kStepWords) != end);
+  } while (++run < panel.run_count);
+  if constexpr (kStepWords > 1) {
+    ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) {
+      for (const ByteRemainder* rest = panel.remainders.starts[v]; rest != panel.remainders.starts[v + 1]; ++rest) {
+        const int64_t at = panel.runs[rest->run] + 4 * int64_t{rest->word};
+        const Words factors = LoadWords(rest->weights);
         ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
-          const Words values = SplatWord(rows[row] + at + 4 * part);
-          ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) sums[row][v] = DotPart(sums[row][v], values, factors[v]);
+          sums[row][v] = DotSmall(sums[row][v], SplatWord(rows[row] + at), factors);
         }
       }
-      weights += kVectors * kLanes;
-    } while ((at += 4 * kInputSize) != end);
-  } while (++run < panel.run_count);
+    }
+  }
   uint32_t* to = panel.sums + first_row * kColumns;
   ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
     ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) StoreWords(to + row * kColumns + v * kLanes, sums[row][v]);
@@ -55,7 +66,7 @@ void Multiply(const BytePanel& panel) {
     if (panel.vectors < kVectors) return Multiply<kVectors - 1>(panel);
   }
   const int64_t rows = panel.row_count, tiles = rows / kTileRows + (rows % kTileRows + 1) / 2;
-  const int64_t step = 4 * panel.upcoming_words / (tiles * panel.run_count * panel.run_words);
+  const int64_t step = 4 * kStepWords * panel.upcoming_words / (tiles * panel.run_count * panel.run_words);
   Lookahead lookahead = {reinterpret_cast<const char*>(panel.upcoming), Min<int64_t>(step, kAlignment)};
   int64_t row = 0;
   for (; row + kTileRows <= rows; row += kTileRows) MultiplyTile<kTileRows, kVectors>(panel, row, lookahead);
@@ -166,7 +177,7 @@ namespace ortolan {
 template <>
 const ByteKernels& CompiledFor<ByteKernels, ORTOLAN_ISA::kIsa>() {
   using namespace ORTOLAN_ISA;
-  static constexpr ByteKernels kFamily = {kLanes,      kColumns,   kUnsignedShift, kInputSize, Multiply<>,
+  static constexpr ByteKernels kFamily = {kLanes,      kColumns,   kUnsignedShift, kStepWords, Multiply<>,
                                           Depthwise<>, ToIntegers, ToReals,        ToBytes,    Quantize};
   return kFamily;
 }

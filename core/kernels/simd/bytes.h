@@ -42,11 +42,10 @@ inline Words MultiplyPairs(Words a, Words b) {
 }
 
 // Dot adds to each lane the products of its four unsigned bytes, each less kUnsignedShift, and its four signed ones.
-// DotSmall takes unsigned bytes below 128, and shifts nothing. DotPart takes one part of the signed bytes, which is all
-// four where Dot is one instruction, and else two, with unsigned ones that have been widened in memory.
+// DotSmall shifts nothing, and needs each two neighbouring products to sum to an int16. Where Dot is one instruction,
+// it also needs unsigned bytes below 128.
 #if defined(__AVX512BW__) || defined(ORTOLAN_NEON)
 
-inline constexpr bool kDotIsOneInstruction = true;
 inline constexpr int kUnsignedShift = kIsa == Isa::kNeon ? 128 : 0;
 
 inline Words AsUnsigned(Words bytes) { return bytes ^ kUnsignedShift * 0x01010101U; }
@@ -63,12 +62,8 @@ inline Words AsSigned(Words bytes) { return bytes; }
 
 [[gnu::always_inline]] inline Words DotSmall(Words sum, Words a, Words b) { return Dot(sum, a, b); }
 
-inline Words PartOf(Words bytes, int /*part*/) { return bytes; }
-[[gnu::always_inline]] inline Words DotPart(Words sum, Words a, Words b) { return Dot(sum, AsUnsigned(a), b); }
-
 #else
 
-inline constexpr bool kDotIsOneInstruction = false;
 inline constexpr int kUnsignedShift = 0;
 
 using Halves = int16_t __attribute__((vector_size(sizeof(Vec))));
@@ -98,16 +93,33 @@ inline Widened AsSigned(Words bytes) {
 
 [[gnu::always_inline]] inline Words DotSmall(Words sum, Words a, Words b) {
 #if defined(__AVX2__)
-  // This instruction saturates, but not on such small bytes.
   return InOrder(sum + MultiplyPairs((Words)_mm256_maddubs_epi16((__m256i)a, (__m256i)b), Words{} + 0x00010001));
 #else
   return Dot(sum, AsUnsigned(a), AsSigned(b));
 #endif
 }
 
-inline Words PartOf(const Widened& bytes, int part) { return part == 0 ? bytes.even : bytes.odd; }
-[[gnu::always_inline]] inline Words DotPart(Words sum, Words a, Words b) { return InOrder(sum + MultiplyPairs(a, b)); }
+#endif
 
+// Dot over kStepWords words. Two go by way of int16, in which the products of the same halves of both must fit.
+#if defined(__AVX2__) && !defined(__AVX512BW__)
+inline constexpr int kStepWords = 2;
+
+[[gnu::always_inline]] inline Words DotStep(Words sum, const Words* a, const Words* b) {
+  // Written out, since a tile leaves just two registers, and gcc would spill its sums.
+  static constexpr Words kOnes = Words{} + 0x00010001;
+  Words first, second;
+  asm("vpmaddubsw %5, %3, %1\n\tvpmaddubsw %6, %4, %2\n\tvpaddw %2, %1, %1\n\tvpmaddwd %7, %1, %1\n\tvpaddd %1, %0, %0"
+      : "+x"(sum), "=&x"(first), "=&x"(second)
+      : "x"(a[0]), "x"(a[1]), "x"(b[0]), "x"(b[1]), "m"(kOnes));
+  return sum;
+}
+#else
+inline constexpr int kStepWords = 1;
+
+[[gnu::always_inline]] inline Words DotStep(Words sum, const Words* a, const Words* b) {
+  return Dot(sum, AsUnsigned(*a), AsSigned(*b));
+}
 #endif
 
 // One unsigned byte for each of the first `count` lanes.

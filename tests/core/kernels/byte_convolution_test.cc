@@ -127,6 +127,26 @@ TEST_CASE("convolutions of bytes are exact, and so is what becomes of their sums
   }
 }
 
+TEST_CASE("the largest inputs are exact under weights on either side of what a 16-bit sum holds") {
+  constexpr int kInputs = 64, kOutputs = 16;
+  Random random(4);
+  const std::vector<uint8_t> x(kInputs, 255);
+  const std::vector<int32_t> zeros(kOutputs);
+  for (const int around : {32, -32, 64, -64, 126, -127}) {
+    std::vector<uint8_t> weights(kOutputs * kInputs);
+    std::vector<int32_t> expected(kOutputs), y(kOutputs);
+    for (size_t i = 0; i < weights.size(); ++i) {
+      weights[i] = around + random.Between(-1, 1);
+      expected[i / kInputs] += 255 * LevelOf(weights[i], true);
+    }
+    ForEachSetting([&](const Context& context, Isa isa) {
+      const ByteFilter filter(context, {weights.data(), true, 1, kOutputs, kInputs, kInputs, 1, zeros.data()}, {}, isa);
+      ConvolveBytes(context, {x.data(), 1, {}}, {}, filter, y.data(), {});
+      CHECK(y == expected);
+    });
+  }
+}
+
 TEST_CASE("pooling bytes takes the largest level of each window") {
   Random random(3);
   for (int round = 0; round < 60; ++round) {

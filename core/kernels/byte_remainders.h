@@ -1,0 +1,27 @@
+#pragma once
+
+// AVX2 multiplies bytes fastest if four products, from the same halves of two words, are summed in an int16. That is
+// exact for any input where the positive weights among the four total 128 at most, and so do the negative ones. Most
+// trained weights keep to that. What exceeds it is taken out of the panel, and multiplied in steps of its own.
+
+#include <array>
+#include <vector>
+
+#include "kernels/byte_kernels.h"
+
+namespace ortolan {
+
+class RemainderList {
+ public:
+  RemainderList() = default;
+  // Lessens the weights in `words`, which are laid out as BytePanel has them.
+  RemainderList(uint32_t* words, int vectors, int64_t runs, int64_t run_words);
+
+  ByteRemainders view() const { return {{list_.data(), list_.data() + ends_[0], list_.data() + ends_[1]}}; }
+
+ private:
+  std::vector<ByteRemainder> list_;
+  std::array<size_t, 2> ends_{};
+};
+
+}  // namespace ortolan
