@@ -30,8 +30,7 @@ class Canvas {
  public:
   Canvas(const Context& context, const ByteImages& x, const Window& window, const ByteFilter& filter)
       : window_(window), data_(x.data) {
-    bool copies = x.grid.is_signed || (filter.depthwise() ? filter.inputs() % filter.kernels().lanes != 0
-                                                          : filter.run_inputs() != 4 * filter.run_words());
+    bool copies = x.grid.is_signed || filter.reads_beyond();
     for (int i = 0; i < Window::kAxes; ++i) copies |= window.axes[i].pad_before != 0 || Reach(i) > window.axes[i].input;
     steps_[Window::kAxes] = filter.inputs();
     for (int i = Window::kAxes; i-- > 0;) {

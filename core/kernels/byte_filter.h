@@ -43,8 +43,12 @@ class ByteFilter {
   // How many taps along the last axis make one run, and how many inputs that is.
   int64_t run_taps() const { return run_taps_; }
   int64_t run_inputs() const { return run_inputs_; }
-  // What the kernel reads of each run, padding included.
   int64_t run_words() const { return RoundUp(CeilDivide(run_inputs_, 4), depthwise_ ? 1 : kernels_->step_words); }
+  // Whether the kernel reads up to ByteKernels::kMostLanes bytes beyond the end of a run.
+  bool reads_beyond() const {
+    if (depthwise_) return inputs_ % kernels_->lanes != 0;
+    return run_inputs_ % (kernels_->step_words > 1 ? ByteRemainder::kInputs : 4) != 0;
+  }
   const std::vector<Panel>& panels() const { return panels_; }
 
   // The exact sum of a column is the kernel's, plus this, less weight_zeros() times the sum of the row's bytes.

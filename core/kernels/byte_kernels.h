@@ -1,22 +1,26 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "kernels/dispatch.h"
 
 namespace ortolan {
 
-// What a kernel with two words in a step cannot take of some word's weights, for one vector of columns.
+// Weights that a kernel with two words in a step cannot take there: four for each column of one vector, all for inputs
+// in one block of a run.
 struct ByteRemainder {
-  static constexpr int kColumns = 8;
+  static constexpr int kColumns = 8, kInputs = 16;
 
-  uint32_t run, word;
+  uint32_t run, block;
+  uint8_t inputs[4 * kColumns];
   int8_t weights[4 * kColumns];
 };
 
 // Those of a panel: vector v has the ones from starts[v] to starts[v + 1].
 struct ByteRemainders {
-  const ByteRemainder* starts[3];
+  const ByteRemainder* list;
+  const size_t* starts;
 };
 
 // Some rows of unsigned bytes times a panel of weights. A row is pieced together from runs, such as a window's taps.

@@ -1,83 +1,96 @@
 #include "kernels/byte_remainders.h"
 
-#include <algorithm>
+#include <bit>
+#include <cstdlib>
 #include <cstring>
-#include <functional>
-#include <numeric>
 
 namespace ortolan {
 namespace {
 
-constexpr int kHalves = 2 * ByteRemainder::kColumns;
 constexpr int16_t kMostWeight = 128;  // 255 times this is the last multiple that an int16 holds.
 
-// Of one vector. Each element holds two weights.
-using Word = std::array<int16_t, kHalves>;
+// The words of four columns. Each element holds two weights.
+using Pairs = int16_t __attribute__((vector_size(16)));
+constexpr int kPairsColumns = sizeof(Pairs) / 4;
 
-// How much more weight each int16 of a vector can take.
+// How much more weight each sum can take.
 class Room {
  public:
-  Room() {
-    above_.fill(kMostWeight);
-    below_.fill(-kMostWeight);
-  }
-
-  // Gives what fits, and leaves the rest in `word`.
-  Word Take(Word& word) {
-    Word taken;
-    for (int half = 0; half < kHalves; ++half) {
-      const int16_t low = static_cast<int16_t>(word[half] << 8) >> 8, high = word[half] >> 8;
-      const int16_t of_low = Take(half, low), of_high = Take(half, high);
-      taken[half] = Pair(of_low, of_high);
-      word[half] = Pair(low - of_low, high - of_high);
-    }
-    return taken;
+  // Lessens the weights at `words` to what fits, and gives the rest.
+  Pairs Take(uint32_t* words) {
+    Pairs pairs;
+    std::memcpy(&pairs, words, sizeof pairs);
+    const Pairs low = pairs << 8 >> 8, high = pairs >> 8;
+    const Pairs of_low = Fit(low), of_high = Fit(high);
+    pairs = Joined(of_low, of_high);
+    std::memcpy(words, &pairs, sizeof pairs);
+    return Joined(low - of_low, high - of_high);
   }
 
  private:
-  static int16_t Pair(int16_t low, int16_t high) { return (low & 0xFF) | high << 8; }
+  static Pairs Joined(Pairs low, Pairs high) { return (low & 0xFF) | high << 8; }
 
-  int16_t Take(int half, int16_t weight) {
-    weight = std::min(std::max(weight, below_[half]), above_[half]);
-    above_[half] -= std::max<int16_t>(weight, 0);
-    below_[half] -= std::min<int16_t>(weight, 0);
-    return weight;
+  Pairs Fit(Pairs weights) {
+    weights = weights < below_ ? below_ : weights;
+    weights = weights > above_ ? above_ : weights;
+    above_ -= weights > 0 ? weights : 0;
+    below_ -= weights < 0 ? weights : 0;
+    return weights;
   }
 
-  Word above_, below_;
+  Pairs above_ = Pairs{} + kMostWeight, below_ = Pairs{} - kMostWeight;
 };
 
-bool IsZero(const Word& word) {
-  return std::accumulate(word.begin(), word.end(), int16_t{0}, std::bit_or<int16_t>()) == 0;
-}
-
-bool Fits(Word word) {
-  Room().Take(word);
-  return IsZero(word);
+// Calls body(index, weight) for each that is not 0.
+template <class Body>
+void ForEachWeight(Pairs pairs, Body body) {
+  int first = 0;
+  for (uint64_t bytes : std::bit_cast<std::array<uint64_t, 2>>(pairs)) {
+    while (bytes != 0) {
+      const int shift = std::countr_zero(bytes) & ~7;
+      body(first + shift / 8, static_cast<int8_t>(bytes >> shift));
+      bytes &= ~(uint64_t{0xFF} << shift);
+    }
+    first += 8;
+  }
 }
 
 }  // namespace
 
 RemainderList::RemainderList(uint32_t* words, int vectors, int64_t runs, int64_t run_words) {
+  const int64_t width = vectors * ByteRemainder::kColumns;
   for (int vector = 0; vector < vectors; ++vector) {
-    const auto place = [&](int64_t index) { return words + (index * vectors + vector) * ByteRemainder::kColumns; };
-    for (int64_t step = 0; step < runs * run_words; step += 2) {
-      Word rests[2];
-      for (const int i : {0, 1}) std::memcpy(&rests[i], place(step + i), sizeof(Word));
-      // A word that leaves a remainder anyway goes last, so that the other need leave none.
-      const int first = Fits(rests[0]) ? 0 : 1;
-      Room room;
-      for (const int i : {first, 1 - first}) {
-        std::memcpy(place(step + i), room.Take(rests[i]).data(), sizeof(Word));
-        while (!IsZero(rests[i])) {
-          list_.push_back({static_cast<uint32_t>(step / run_words), static_cast<uint32_t>(step % run_words + i)});
-          std::memcpy(list_.back().weights, Room().Take(rests[i]).data(), sizeof(Word));
+    uint32_t* step = words + vector * ByteRemainder::kColumns;
+    for (int64_t run = 0; run < runs; ++run) {
+      for (int64_t input = 0; input < 4 * run_words; input += 8, step += 2 * width) {
+        for (int column = 0; column < ByteRemainder::kColumns; column += kPairsColumns) {
+          Room room;
+          for (const int word : {0, 1}) {
+            ForEachWeight(room.Take(step + word * width + column), [&](int index, int8_t weight) {
+              Add(vector, run, input + 4 * word + index % 4, column + index / 4, weight);
+            });
+          }
         }
       }
     }
-    ends_[vector] = list_.size();
+    starts_[vector + 1] = list_.size();
   }
   list_.shrink_to_fit();
+}
+
+void RemainderList::Add(int vector, int64_t run, int64_t input, int column, int8_t weight) {
+  const ByteRemainder empty = {static_cast<uint32_t>(run), static_cast<uint32_t>(input / ByteRemainder::kInputs)};
+  size_t index = list_.size();
+  while (index > starts_[vector] && list_[index - 1].run == empty.run && list_[index - 1].block == empty.block) --index;
+  for (;; ++index) {
+    ByteRemainder& remainder = index < list_.size() ? list_[index] : list_.emplace_back(empty);
+    for (int at = 4 * column; at < 4 * column + 4; ++at) {
+      if (remainder.weights[at] != 0 || std::abs(remainder.weights[at ^ 1] + weight) > kMostWeight) continue;
+      remainder.weights[at] = weight;
+      remainder.inputs[at] = input % ByteRemainder::kInputs;
+      return;
+    }
+  }
 }
 
 }  // namespace ortolan

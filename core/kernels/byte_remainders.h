@@ -17,11 +17,14 @@ class RemainderList {
   // Lessens the weights in `words`, which are laid out as BytePanel has them.
   RemainderList(uint32_t* words, int vectors, int64_t runs, int64_t run_words);
 
-  ByteRemainders view() const { return {{list_.data(), list_.data() + ends_[0], list_.data() + ends_[1]}}; }
+  ByteRemainders view() const { return {list_.data(), starts_.data()}; }
 
  private:
+  // Weights come in the order of their runs and blocks.
+  void Add(int vector, int64_t run, int64_t input, int column, int8_t weight);
+
   std::vector<ByteRemainder> list_;
-  std::array<size_t, 2> ends_{};
+  std::array<size_t, 3> starts_{};
 };
 
 }  // namespace ortolan

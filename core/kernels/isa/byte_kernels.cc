@@ -44,11 +44,12 @@ template <int kRows, int kVectors>
   } while (++run < panel.run_count);
   if constexpr (kStepWords > 1) {
     ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) {
-      for (const ByteRemainder* rest = panel.remainders.starts[v]; rest != panel.remainders.starts[v + 1]; ++rest) {
-        const int64_t at = panel.runs[rest->run] + 4 * int64_t{rest->word};
-        const Words factors = LoadWords(rest->weights);
+      const auto [list, starts] = panel.remainders;
+      for (const ByteRemainder *rest = list + starts[v], *end = list + starts[v + 1]; rest != end; ++rest) {
+        const int64_t at = panel.runs[rest->run] + int64_t{rest->block} * ByteRemainder::kInputs;
+        const Words inputs = LoadWords(rest->inputs), factors = LoadWords(rest->weights);
         ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
-          sums[row][v] = DotSmall(sums[row][v], SplatWord(rows[row] + at), factors);
+          sums[row][v] = DotSmall(sums[row][v], PickBytes(rows[row] + at, inputs), factors);
         }
       }
     }

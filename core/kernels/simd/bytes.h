@@ -114,8 +114,16 @@ inline constexpr int kStepWords = 2;
       : "x"(a[0]), "x"(a[1]), "x"(b[0]), "x"(b[1]), "m"(kOnes));
   return sum;
 }
+
+// Any of the 16 bytes at `from`.
+inline Words PickBytes(const uint8_t* from, Words indices) {
+  const __m256i both = _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+  return (Words)_mm256_shuffle_epi8(both, (__m256i)indices);
+}
 #else
 inline constexpr int kStepWords = 1;
+
+Words PickBytes(const uint8_t* from, Words indices);  // Only steps of two words need it.
 
 [[gnu::always_inline]] inline Words DotStep(Words sum, const Words* a, const Words* b) {
   return Dot(sum, AsUnsigned(*a), AsSigned(*b));

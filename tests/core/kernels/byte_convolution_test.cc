@@ -30,7 +30,7 @@ struct Problem {
   explicit Problem(Random& random) : grid(RandomGrid(random, 0.25F)), signed_weights(random.OneIn(2)) {
     const int64_t kind = random.Between(0, 3);
     groups = kind == 0 ? random.Pick({5, 16, 70}) : kind == 1 ? 3 : 1;
-    inputs = kind == 0 ? 1 : random.Pick({1, 3, 4, 8});
+    inputs = kind == 0 ? 1 : random.Pick({1, 3, 4, 8, 16});
     outputs = kind == 0 ? 1 : kind == 1 ? random.Between(1, 18) : random.Between(1, 80);
     for (WindowAxis& axis : window.axes) {
       if (random.OneIn(2)) continue;
