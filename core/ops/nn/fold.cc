@@ -34,11 +34,13 @@ template <class T>
 void AddRun(const VectorMath& math, const T* __restrict values, const T* __restrict factors, T* y, int64_t count) {
   if (factors != nullptr) {
     for (int64_t i = 0; i < count; ++i) y[i] += values[i] * factors[i];
-  } else if constexpr (std::is_same_v<T, float>) {
-    math.combine(Arithmetic::kAdd, y, 1, values, 1, y, count);
-  } else {
-    for (int64_t i = 0; i < count; ++i) y[i] += values[i];
+    return;
   }
+  if constexpr (std::is_same_v<T, float>) {
+    constexpr int64_t kWorthACall = 64;
+    if (count >= kWorthACall) return math.combine(Arithmetic::kAdd, y, 1, values, 1, y, count);
+  }
+  for (int64_t i = 0; i < count; ++i) y[i] += values[i];
 }
 
 // Adds one line of windows to some pixels of one line of the image.

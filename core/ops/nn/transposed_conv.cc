@@ -38,8 +38,8 @@ int64_t Narrow(WindowAxis& axis, IndexRange windows) {
 
 }  // namespace
 
-void ConvolveTransposed(const Context& context, const Images& x, const Tensor& weights, const Tensor& bias,
-                        int64_t groups, const WindowAxes& axes, Tensor y) {
+void ConvolveTransposed(const Context& context, const Images& x, const Tensor& weights, const PackedMatrix* packed,
+                        const Tensor& bias, int64_t groups, const WindowAxes& axes, Tensor y) {
   const int64_t channels = y.dim(1), pixels = y.SizeOfAxes(2, y.rank());
   int64_t started = 0;
   // Pixels get their bias just before they are added to, so that they are still in the cache.
@@ -53,9 +53,12 @@ void ConvolveTransposed(const Context& context, const Images& x, const Tensor& w
 
   const int64_t inputs = x.channels / groups, outputs = channels / groups, taps = Volume(axes, &WindowAxis::kernel);
   const bool depthwise = inputs == 1 && outputs == 1 && groups > 1;
-  const Tensor by_tap = weights.Permuted(x.order);
-  const Tensor matrices = depthwise ? Dense(context, Reshaped(context, by_tap, {groups, taps}).Permuted(Shape{1, 0}))
-                                    : Dense(context, by_tap).ViewAs({groups, inputs, taps * outputs});
+  Tensor matrices;
+  if (packed == nullptr) {
+    const Tensor by_tap = weights.Permuted(x.order);
+    matrices = depthwise ? Dense(context, Reshaped(context, by_tap, {groups, taps}).Permuted(Shape{1, 0}))
+                         : Dense(context, by_tap).ViewAs({groups, inputs, taps * outputs});
+  }
   const int64_t line_windows = x.pixels / axes[0].output, line_pixels = pixels / axes[0].input;
   ForEachStrip(
       context, x.count, axes[0].output, line_windows, taps * channels, [&](IndexRange images, IndexRange lines) {
@@ -67,8 +70,12 @@ void ConvolveTransposed(const Context& context, const Images& x, const Tensor& w
         Tensor values = x.tensor.Strided({groups, images.size() * windows, inputs}, {inputs, x.channels, 1},
                                          (images.begin * x.pixels + lines.begin * line_windows) * x.channels);
         if (!depthwise) {
-          const Tensor products(y.type(), {groups, values.dim(1), taps * outputs}, context.memory());
-          MultiplyMatrices(context, values, matrices, products);
+          Tensor products(y.type(), {groups, values.dim(1), taps * outputs}, context.memory());
+          if (packed != nullptr) {
+            Gemm(context, FirstMatrix(values), *packed, products.data<float>(), taps * outputs);
+          } else {
+            MultiplyMatrices(context, values, matrices, products);
+          }
           values = products;
         }
         Dispatch<float, double>(y.type(), [&]<class T> {

@@ -2,14 +2,20 @@
 
 #include <cstdint>
 
+#include "graph/patch.h"
+#include "kernels/gemm.h"
 #include "ops/nn/images.h"
 #include "ops/nn/sliding.h"
 
 namespace ortolan {
 
 // Each pixel of `x` is a window on `y`, as `axes` say. One matrix product gives the values of all its taps, and Fold
-// adds them. Both are channels-last, in float32 or float64, and `bias` may be no tensor.
-void ConvolveTransposed(const Context& context, const Images& x, const Tensor& weights, const Tensor& bias,
-                        int64_t groups, const WindowAxes& axes, Tensor y);
+// adds them. Both are channels-last, in float32 or float64, and `bias` may be no tensor. The weights are a tensor,
+// or else the matrix of one group, with a row for each input channel and the output channels last.
+void ConvolveTransposed(const Context& context, const Images& x, const Tensor& weights, const PackedMatrix* packed,
+                        const Tensor& bias, int64_t groups, const WindowAxes& axes, Tensor y);
+
+// The CPU provider's rule for ConvTranspose: packs constant weights once, which a run would otherwise do.
+bool PackTransposedWeights(Patch& patch, const Context& context);
 
 }  // namespace ortolan

@@ -2,6 +2,7 @@
 
 #include "ops/common/family.h"
 #include "ops/image/sampling.h"
+#include "ops/linear/matmul.h"
 #include "ops/nn/conv.h"
 #include "ops/nn/fold.h"
 #include "ops/nn/images.h"
@@ -10,10 +11,14 @@
 namespace ortolan {
 namespace {
 
+constexpr Operator kPacked = {"ortolan:PackedConvTranspose", {.inputs = {1, 3}, .strided = Traits::kAllInputs}};
+
 struct ConvTranspose {
   Sliding sliding;
   int64_t groups;
   Shape output_padding, output_shape;
+  std::optional<PackedMatrix> packed;  // In the place of the weights.
+  Shape packed_shape;
 
   explicit ConvTranspose(const Attributes& attributes)
       : sliding(attributes),
@@ -23,7 +28,8 @@ struct ConvTranspose {
 
   void Infer(Shapes& io) const {
     io.Out(0).type = CommonFloatType(io);
-    const Dims &x = io.Shape(0), &weights = io.Shape(1, io.Rank(0));
+    const Dims weights = packed ? ToDims(packed_shape) : io.Shape(1, io.Rank(0));
+    const Dims& x = io.Shape(0, std::ssize(weights));
     Require(x.size() >= 3, "needs an input of shape [batch, channels, size, ...], got {}", x);
     sliding.Check(x, Spatial(weights));
     const size_t axes = x.size() - 2;
@@ -75,9 +81,9 @@ struct ConvTranspose {
 
   void Run(Call& call) const {
     const Images x = Images::ChannelsLastOf(call.context(), call.In(0));
-    const Tensor &weights = call.In(1), y = call.OutInOrder(0, x.order);
-    ConvolveTransposed(call.context(), x, weights, call.Has(2) ? call.In(2) : Tensor(), groups,
-                       WindowsOn(y.shape(), x.tensor.shape(), weights.shape()), y);
+    const Tensor weights = packed ? Tensor() : call.In(1), y = call.OutInOrder(0, x.order);
+    ConvolveTransposed(call.context(), x, weights, packed ? &*packed : nullptr, call.Has(2) ? call.In(2) : Tensor(),
+                       groups, WindowsOn(y.shape(), x.tensor.shape(), packed ? packed_shape : weights.shape()), y);
   }
 };
 
@@ -121,6 +127,22 @@ struct Col2Im {
 };
 
 }  // namespace
+
+bool PackTransposedWeights(Patch& patch, const Context& context) {
+  const ConvTranspose* plain = patch.root().As<ConvTranspose>();
+  const Tensor* weights = patch.In(1).constant();
+  if (plain == nullptr || plain->groups != 1 || weights == nullptr || weights->type() != DataType::kFloat32)
+    return false;
+  if (patch.In(0).type() != weights->type() || weights->rank() < 3 || weights->size() == 0) return false;
+
+  ConvTranspose transposed = *plain;
+  const Tensor by_tap = Dense(context, weights->Permuted(ChannelsLast(weights->rank())));
+  transposed.packed.emplace(context, FirstMatrix(by_tap.ViewAs({by_tap.dim(0), by_tap.size() / by_tap.dim(0)})));
+  transposed.packed_shape = weights->shape();
+  Wires inputs = patch.Inputs();
+  inputs[1] = Wire();
+  return patch.Replace(patch.Op(kPacked, Share(new OperationOf(std::move(transposed))), inputs));
+}
 
 Operators TransposedConvolutionOps() {
   static constexpr Operator kOperators[] = {

@@ -1,6 +1,7 @@
 #include "providers/cpu/cpu_provider.h"
 
 #include "graph/built.h"
+#include "ops/nn/transposed_conv.h"
 #include "ops/recurrent/recurrent.h"
 #include "passes/projections.h"
 #include "providers/cpu/linking.h"
@@ -29,6 +30,7 @@ std::vector<Rule> PackingRules() {
   std::vector<Rule> rules;
   if constexpr (IsBuilt("ortolan:Linear")) rules.push_back({"ortolan:Linear", PackLinear});
   if constexpr (IsBuilt("Conv")) rules.push_back({"Conv", PackConv});
+  if constexpr (IsBuilt("ConvTranspose")) rules.push_back({"ConvTranspose", PackTransposedWeights});
   if constexpr (IsBuilt("RNN", "GRU", "LSTM")) rules.push_back({"", PackRecurrentWeights});
   return rules;
 }

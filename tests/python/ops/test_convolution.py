@@ -55,7 +55,9 @@ def test_no_input_channels_leave_the_bias(op, dtype):
 )
 def test_conv_transpose(x, w, attributes, dtype):
     inputs = [randn(*shape, dtype=dtype) for shape in (x, w, [w[1] * attributes.get("group", 1)])]
-    check_node("ConvTranspose", inputs, against=as_float32("ConvTranspose", inputs, **attributes), **attributes)
+    expected = as_float32("ConvTranspose", inputs, **attributes)
+    for weights in (inputs[1], Const(inputs[1])):
+        check_node("ConvTranspose", [inputs[0], weights, inputs[2]], against=expected, **attributes)
 
 
 @pytest.mark.parametrize(("x", "w", "attributes"), CONVOLUTIONS)
