@@ -53,13 +53,14 @@ class Tasks {
         tiles_(CeilDivide(rows_, kTileRows)),
         panels_(problem.b.Layout().panels()) {
     // A task's block of `a` and its block of `c` each get a quarter of the level-2 cache.
-    constexpr int64_t kMostTiles = 40;
+    const bool shallow = IsShallowAndWide(problem.depth, problem.b.Layout().columns());
+    const int64_t most_tiles = shallow ? 1 : 40;
     const int64_t quarter = CoreCaches().level2 / 4 / kFloatBytes;
-    row_blocks_ = CeilDivide(tiles_, std::clamp<int64_t>(quarter / (depth_step * kTileRows + 1), 1, kMostTiles));
+    row_blocks_ = CeilDivide(tiles_, std::clamp<int64_t>(quarter / (depth_step * kTileRows + 1), 1, most_tiles));
     column_blocks_ = CeilDivide(panels_, std::max<int64_t>(1, quarter / (most_rows() * problem.b.Layout().width())));
 
     const auto depth = static_cast<double>(problem.depth), columns = static_cast<double>(problem.b.Layout().columns());
-    by_rows_ = IsSharedByRows(rows_, depth, columns);
+    by_rows_ = !shallow && IsSharedByRows(rows_, depth, columns);
     if (threads <= 1) return;
 
     // Small tasks even out the threads, but a `b` that streams by rows needs long pieces of them.

@@ -13,6 +13,9 @@ namespace ortolan {
 // The rows of a panel that may be multiplied in one go, however small or large the cache.
 inline constexpr int64_t kLeastBlockDepth = 256, kMostBlockDepth = 1024;
 
+// Such a product does little but store. It goes along a few rows at a time, since processors follow only so many.
+inline bool IsShallowAndWide(int64_t depth, int64_t columns) { return depth <= 16 && columns >= 8192; }
+
 class LeftOperand {
  public:
   // A block's depth covers either whole runs of this length or a part of one.

@@ -130,17 +130,6 @@ class Finisher {
                .total = RequantizationOf(total, epilogue.total_activation)};
   }
 
-  // While the sums are computed, which leaves the memory idle.
-  void Prefetch(IndexRange rows, IndexRange columns) const {
-    if (epilogue_.output != ByteEpilogue::kBytes) return;
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
-      const int64_t at = row * filter_.outputs() + columns.begin;
-      __builtin_prefetch(y_ + at, 1, 2);
-      if (epilogue_.residual != nullptr)
-        __builtin_prefetch(static_cast<const std::byte*>(epilogue_.residual) + at, 0, 2);
-    }
-  }
-
   void Apply(const uint32_t* sums, const uint32_t* row_sums, IndexRange rows, IndexRange columns) const {
     const bool bytes = epilogue_.output == ByteEpilogue::kBytes;
     const int64_t at = (rows.begin * filter_.outputs() + columns.begin) * (bytes ? 1 : 4);
@@ -235,7 +224,6 @@ void ConvolveBytes(const Context& context, const ByteImages& x, const Window& gi
       }
       last_band = number;
       last_x = work.x;
-      finisher.Prefetch(pixels, panel.columns);
       (filter.depthwise() ? filter.kernels().depthwise : filter.kernels().multiply)(work);
       finisher.Apply(sums, row_sums, pixels, panel.columns);
     }

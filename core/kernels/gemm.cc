@@ -82,7 +82,8 @@ class RightMatrix final : public RightOperand {
         batch_(batch),
         layout_(matrix.columns, isa),
         compact_(matrix.row_stride == matrix.columns && (layout_.panels() == 1 || FitsLevel1(matrix))),
-        in_place_(matrix.column_stride == 1 && (compact_ || uses <= 2 * PanelKernels::kTileRows)) {}
+        in_place_(matrix.column_stride == 1 &&
+                  (compact_ || uses <= 2 * PanelKernels::kTileRows || IsShallowAndWide(matrix.rows, matrix.columns))) {}
 
   const PanelLayout& Layout() const override { return layout_; }
 

@@ -13,6 +13,15 @@ namespace {
 // Strings cannot go through the loop's buffers, so each input is laid out as the output is.
 Tensor Spread(Call& call, size_t input) { return Dense(call.context(), call.In(input).BroadcastTo(call.OutShape(0))); }
 
+// SSE2 compares no more than 32 bits of an integer at once.
+template <class T>
+bool AreEqual(T a, T b) {
+  if constexpr (std::is_integral_v<T> && sizeof(T) == 8) {
+    return (static_cast<uint32_t>(a ^ b) | static_cast<uint32_t>(static_cast<uint64_t>(a ^ b) >> 32)) == 0;
+  }
+  return a == b;
+}
+
 struct Comparison {
   enum Relation : uint8_t { kEqual, kLess, kLessOrEqual };
 
@@ -51,7 +60,7 @@ struct Comparison {
   template <class T>
   void Compare(const T* a, const T* b, bool* __restrict y, int64_t count) const {
     if (relation == kEqual) {
-      for (int64_t i = 0; i < count; ++i) y[i] = a[i] == b[i];
+      for (int64_t i = 0; i < count; ++i) y[i] = AreEqual(a[i], b[i]);
     } else if (relation == kLess) {
       for (int64_t i = 0; i < count; ++i) y[i] = a[i] < b[i];
     } else {

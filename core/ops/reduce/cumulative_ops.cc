@@ -18,7 +18,7 @@ void Accumulate(const Context& context, const Tensor& x, int64_t axis, Direction
   const int64_t stride = direction.reverse ? -lines.inner : lines.inner;
   const int64_t start = direction.reverse ? (lines.length - 1) * lines.inner : 0,
                 lag = direction.exclusive ? stride : 0;
-  lines.ForEachBundle(context, cycles, [&](Lines::Bundle bundle) {
+  const auto accumulate = [&](Lines::Bundle bundle) {
     const T* __restrict from = x.data<T>() + bundle.first + start;
     T* __restrict to = y.data<T>() + bundle.first + start;
     for (int64_t j = 0; j < bundle.width; ++j) to[j] = direction.exclusive ? identity : from[j];
@@ -35,7 +35,9 @@ void Accumulate(const Context& context, const Tensor& x, int64_t axis, Direction
         }
       }
     }
-  });
+  };
+  // Where steps are cheap, threads that share a page would spend their time fetching each other's part of it.
+  lines.ForEachBundle(context, cycles, accumulate, static_cast<int64_t>(2048 / cycles));
 }
 
 struct Cumulative {

@@ -17,13 +17,13 @@ struct Lines {
     int64_t number;  // Of the first line, among all.
   };
 
-  static constexpr int64_t kWidth = 512;  // Of a bundle, at most.
+  static constexpr int64_t kWidth = 512;  // Of a bundle, at most, unless the caller says otherwise.
 
   int64_t outer, length, inner;
 
   template <class Body>
-  void ForEachBundle(const Context& context, double cycles_per_element, Body body) const {
-    const int64_t bundles = CeilDivide(inner, kWidth), width = CeilDivide(inner, bundles);
+  void ForEachBundle(const Context& context, double cycles_per_element, Body body, int64_t widest = kWidth) const {
+    const int64_t bundles = CeilDivide(inner, widest), width = CeilDivide(inner, bundles);
     context.ParallelFor(outer * bundles, cycles_per_element * static_cast<double>(length * width), [&](Chunk chunk) {
       for (int64_t item = chunk.begin, slice = item / bundles, column = item % bundles * width; item < chunk.end;
            ++item) {
