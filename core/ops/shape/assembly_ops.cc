@@ -3,6 +3,7 @@
 #include "ops/common/family.h"
 #include "ops/shape/layout.h"
 #include "ops/shape/rules.h"
+#include "ops/shape/tiling.h"
 
 namespace ortolan {
 namespace {
@@ -70,21 +71,9 @@ struct Tile {
     io.Out(0).shape = std::move(shape);
   }
 
-  // Each axis becomes two, of which the outer one repeats the inner.
   void Run(Call& call) const {
-    const Tensor& x = call.In(0);
-    const Tensor y = call.OutInOrder(0, MemoryOrder(x));
-    Shape shape, strides;
-    const auto add_axis = [&](int64_t size, int64_t stride) {
-      if (size == 1) return;
-      shape.push_back(size);
-      strides.push_back(stride);
-    };
-    for (int64_t axis = 0; axis < x.rank(); ++axis) {
-      add_axis(y.dim(axis) / x.dim(axis), 0);
-      add_axis(x.dim(axis), x.stride(axis));
-    }
-    Copy(call.context(), x.Strided(shape, strides), y.ViewAs(shape));
+    const Tensor y = call.OutInOrder(0, MemoryOrder(call.In(0))), repeated = Repeated(call.In(0), y.shape());
+    Copy(call.context(), repeated, y.ViewAs(repeated.shape()));
   }
 };
 

@@ -4,6 +4,7 @@
 
 #include "ops/index/locators.h"
 #include "ops/shape/layout.h"
+#include "ops/shape/tiling.h"
 #include "providers/cuda/kernels/indexing.h"
 #include "providers/cuda/ops/family.h"
 #include "providers/cuda/ops/gather.h"
@@ -33,21 +34,10 @@ struct Concat : DeviceCode {
   }
 };
 
-// Each axis becomes two, of which the outer one repeats the inner.
 struct Tile : DeviceCode {
   void Run(Step& step) const override {
-    const Tensor &x = step.In(0), y = step.Out(0);
-    Shape shape, strides;
-    const auto add_axis = [&](int64_t size, int64_t stride) {
-      if (size == 1) return;
-      shape.push_back(size);
-      strides.push_back(stride);
-    };
-    for (int64_t axis = 0; axis < x.rank(); ++axis) {
-      add_axis(y.dim(axis) / x.dim(axis), 0);
-      add_axis(x.dim(axis), x.stride(axis));
-    }
-    Copy(step.stream(), x.Strided(shape, strides), y.ViewAs(shape));
+    const Tensor y = step.Out(0), repeated = Repeated(step.In(0), y.shape());
+    Copy(step.stream(), repeated, y.ViewAs(repeated.shape()));
   }
 };
 
