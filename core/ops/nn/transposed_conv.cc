@@ -76,7 +76,7 @@ void ConvolveTransposed(const Context& context, const Images& x, const Tensor& w
           } else {
             MultiplyMatrices(context, values, matrices, products);
           }
-          values = products;
+          values = std::move(products);
         }
         Dispatch<float, double>(y.type(), [&]<class T> {
           T* sums = y.data<T>() + first_pixel * channels;
