@@ -5,6 +5,7 @@
 #include "ops/attention/attend.h"
 #include "ops/attention/cache.h"
 #include "ops/attention/heads.h"
+#include "ops/attention/places.h"
 #include "ops/common/family.h"
 #include "ops/nn/images.h"
 
@@ -22,10 +23,7 @@ DataType SoftmaxPrecision(const Attributes& attributes) {
   return type;
 }
 
-struct Attention {
-  enum Input : uint8_t { kQuery, kKey, kValue, kMask, kPastKey, kPastValue, kKeyCounts };
-  enum Output : uint8_t { kResult, kPresentKey, kPresentValue, kScores };
-
+struct Attention : AttentionPlaces {
   int64_t heads, key_heads;
   AttentionTask settings;
   ScoreStage stage;

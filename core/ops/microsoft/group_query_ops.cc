@@ -4,6 +4,7 @@
 
 #include "ops/attention/attend.h"
 #include "ops/attention/heads.h"
+#include "ops/attention/places.h"
 #include "ops/attention/rotary.h"
 #include "ops/common/family.h"
 #include "ops/microsoft/cache_coding.h"
@@ -13,28 +14,7 @@
 namespace ortolan {
 namespace {
 
-struct GroupQueryAttention {
-  enum Input : uint8_t {
-    kQuery,
-    kKey,
-    kValue,
-    kPastKey,
-    kPastValue,
-    kLastPositions,
-    kTotalLength,
-    kCosines,
-    kSines,
-    kPositions,
-    kScoreBias,
-    kSinks,
-    kKeyScale,
-    kValueScale,
-    kQueryNorm,
-    kKeyNorm,
-    kQueryCounts,
-  };
-  enum Output : uint8_t { kResult, kPresentKey, kPresentValue, kScores };
-
+struct GroupQueryAttention : GroupQueryPlaces {
   int64_t heads, key_heads;
   AttentionTask settings;
   bool rotates, interleaved, smooth, slides;

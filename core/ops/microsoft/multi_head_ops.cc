@@ -5,6 +5,7 @@
 #include "ops/attention/attend.h"
 #include "ops/attention/cache.h"
 #include "ops/attention/heads.h"
+#include "ops/attention/places.h"
 #include "ops/common/family.h"
 #include "ops/nn/images.h"
 
@@ -44,9 +45,8 @@ Wire FollowBeams(Wire past, Wire beams) {
   return patch.Op("GatherElements", {past, patch.Op("Expand", {by_token, patch.Op("Shape", {past})})});
 }
 
-struct MultiHeadAttention {
+struct MultiHeadAttention : AttentionOutputs {
   enum Input : uint8_t { kQuery, kKey, kValue, kBias, kPadding, kScoreBias, kPastKey, kPastValue, kPastLength, kBeams };
-  enum Output : uint8_t { kResult, kPresentKey, kPresentValue, kScores };
 
   int64_t heads;
   float scale, hidden_score;

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "ops/attention/heads.h"
+#include "ops/attention/places.h"
 #include "ops/shape/layout.h"
 #include "providers/cuda/ops/attend.h"
 #include "providers/cuda/ops/family.h"
@@ -19,10 +20,7 @@ AttentionTask SettingsOf(const Attributes& attributes) {
   return task;
 }
 
-struct Attention : DeviceCode {
-  enum Input : uint8_t { kQuery, kKey, kValue, kMask, kPastKey, kPastValue, kKeyCounts };
-  enum Output : uint8_t { kResult, kPresentKey, kPresentValue, kScores };
-
+struct Attention : DeviceCode, AttentionPlaces {
   int64_t heads, key_heads;
   AttentionTask settings;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/attention/heads.h"
+#include "ops/attention/places.h"
 #include "ops/shape/layout.h"
 #include "providers/cuda/fusions.h"
 #include "providers/cuda/ops/attend.h"
@@ -18,7 +19,7 @@ AttentionTask WithScale(const Attributes& attributes) {
   return task;
 }
 
-struct MultiHeadAttention : DeviceCode {
+struct MultiHeadAttention : DeviceCode, AttentionOutputs {
   enum Input : uint8_t {
     kQuery,
     kKey,
@@ -30,7 +31,6 @@ struct MultiHeadAttention : DeviceCode {
     kKeyBuffer,
     kValueBuffer
   };
-  enum Output : uint8_t { kResult, kPresentKey, kPresentValue, kScores };
 
   int64_t heads;
   AttentionTask settings;
@@ -94,23 +94,7 @@ struct MultiHeadAttention : DeviceCode {
 };
 
 // The lengths of the sequences stay on the device, so that a step never waits for the one before.
-struct GroupQueryAttention : DeviceCode {
-  enum Input : uint8_t {
-    kQuery,
-    kKey,
-    kValue,
-    kPastKey,
-    kPastValue,
-    kLastPositions,
-    kTotalLength,
-    kCosines,
-    kSines,
-    kPositions,
-    kScoreBias,
-    kSinks,
-  };
-  enum Output : uint8_t { kResult, kPresentKey, kPresentValue, kScores };
-
+struct GroupQueryAttention : DeviceCode, GroupQueryPlaces {
   int64_t heads, key_heads;
   AttentionTask settings;
   bool rotates, interleaved;
