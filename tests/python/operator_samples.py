@@ -2,6 +2,7 @@
 
 import functools
 import random
+import re
 import warnings
 
 import torch
@@ -23,8 +24,12 @@ VARIANTS = {
     "bfloat16": (torch.bfloat16, 2, False),
     "float64-symbolic": (torch.float64, 2, True),
 }
-# Their gradient for a row of one element is 0, where PyTorch's float32 kernel leaves noise. The reference is float64.
-NOISY_IN_EAGER = {"native_layer_norm", "nn.functional.layer_norm"}
+# Eager mode is itself further from the truth than the tolerance, so the reference is float64. It leaves noise in the
+# gradient of a normalised row of one element, and sums convolutions in bfloat16 on processors that oneDNN declines.
+NOISY_IN_EAGER = {
+    "float32": re.compile(r"native_layer_norm|nn\.functional\.layer_norm"),
+    "bfloat16": re.compile(r"nn\.functional\.conv(_transpose)?\dd"),
+}
 # Which of equal elements they choose is not defined, and small types have many.
 WITH_TIES = {("topk", "int64"), ("topk", "bfloat16")}
 
@@ -93,7 +98,7 @@ def check_samples(info, variant):
     leaves, layout = pytree.tree_flatten([(s.input, s.args, s.kwargs) for s in _samples(info, dtype, count)])
     places = [index for index, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
     tensors = [leaves[index] for index in places]
-    in_double = info.name in NOISY_IN_EAGER and dtype == torch.float32
+    in_double = variant in NOISY_IN_EAGER and bool(NOISY_IN_EAGER[variant].fullmatch(info.name))
 
     @torch.compiler.allow_in_graph  # Dynamo need not understand PyTorch's test code.
     def call_each(*given):
@@ -105,7 +110,11 @@ def check_samples(info, variant):
         return call_each(*given)
 
     with warnings.catch_warnings(action="ignore"):
-        expected = step(call_each, [each.double() for each in tensors] if in_double else tensors)
+        expected = step(
+            call_each,
+            [each.double() for each in tensors] if in_double else tensors,
+            cotangent_type=dtype if in_double else None,
+        )
         actual = step(compiled(traced, dynamic=symbolic), tensors)
     tolerance = TOLERANCES.get(dtype, 1e-4)
     torch.testing.assert_close(

@@ -35,7 +35,7 @@ def twin(value):
     return copy.deepcopy(value.detach()).requires_grad_(value.requires_grad)
 
 
-def step(function, inputs, owner=None):
+def step(function, inputs, owner=None, cotangent_type=None):
     """The outputs, and the gradients and final values of inputs, parameters and buffers, for seeded cotangents."""
     inputs = pytree.tree_map(twin, inputs)
     outputs = function(*inputs)
@@ -46,7 +46,7 @@ def step(function, inputs, owner=None):
     roots = [each for each in pytree.tree_leaves(outputs) if isinstance(each, torch.Tensor) and each.requires_grad]
     leaves = {name: tensor for name, tensor in named.items() if tensor.requires_grad}
     generator = torch.Generator().manual_seed(0)
-    cotangents = [torch.randn(root.shape, generator=generator).to(root.dtype) for root in roots]
+    cotangents = [torch.randn(root.shape, generator=generator).to(cotangent_type or root.dtype) for root in roots]
     found = torch.autograd.grad(roots, list(leaves.values()), cotangents, materialize_grads=True) if roots else ()
     return {"outputs": outputs, "gradients": dict(zip(leaves, found, strict=bool(roots))), "values": named}
 

@@ -68,6 +68,22 @@ def test_numbers_scalars_and_sizes_promote_as_in_pytorch(dtype):
     check(function, torch.arange(5).to(dtype), 7, *scalars, dynamic=True)
 
 
+@pytest.mark.parametrize("dtype", [torch.int64, torch.bfloat16, torch.float32])
+def test_what_jumps_at_whole_numbers_jumps_where_pytorch_has_it(dtype):
+    def function(x, y, end):
+        spaced = [torch.linspace(-2.7, each, count, dtype=dtype) for each in (end, 9.6) for count in (0, 1, 2, 19)]
+        return [torch.div(x, each, rounding_mode=mode) for each in (y, 3) for mode in ("trunc", "floor")], spaced
+
+    x, y = torch.meshgrid(torch.arange(-255, 256, 5), torch.arange(1, 20), indexing="ij")
+    check(
+        function,
+        x.to(dtype),
+        y.to(dtype),
+        torch.tensor(4.3),
+        **{"rtol": 0.01, "atol": 0.04} if dtype.is_floating_point else {},
+    )
+
+
 def test_sizes_may_depend_on_data():
     def function(x):
         chosen = x[x > 0]

@@ -1,6 +1,6 @@
 import torch
 
-from .._builder import Builder, Number, Operand, Value
+from .._builder import Builder, Number, Operand, Size, Value
 from .._registry import translates
 
 aten = torch.ops.aten
@@ -46,3 +46,12 @@ def arange_from(b: Builder, start: Number, end: Number, step: Number = 1) -> Val
 @translates(torch.ops.prims.iota)
 def iota(b: Builder, length: Number, *, start: Number, step: Number, requires_grad: bool) -> Value:
     return _progression(b, start, step)
+
+
+@translates(aten.linspace)
+def linspace(b: Builder, start: Operand, end: Operand, count: Size) -> Value:
+    """The ends take the result's type first, which PyTorch's decomposition forgets. Each half counts from its end."""
+    first, last = (b.value(b.value(each, b.out.dtype), torch.float64) for each in (start, end))
+    places = b.value(_progression(b, 0, 1), torch.float64)
+    step = (last - first) / torch.sym_max(count - 1, 1)
+    return b.where(places < torch.sym_max(count // 2, 1), first + step * places, last - step * (-places + (count - 1)))

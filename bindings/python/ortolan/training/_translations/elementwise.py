@@ -90,7 +90,11 @@ def addcdiv(b: Builder, x: Value, y: Value, z: Value, *, value: Operand) -> Valu
 def div(b: Builder, x: Value, y: Value, rounding_mode: str | None = None) -> Value:
     if rounding_mode == "floor":
         return floor_divide(b, x, y)
-    return trunc(b, x / y) if rounding_mode else x / y
+    if rounding_mode is None:
+        return x / y
+    # PyTorch rounds a quotient of halves before it truncates that, unless the divisor is a scalar.
+    is_scalar = y.fake is None or y.rank == 0
+    return trunc(b, x / y if is_scalar else b.value(b.value(x / y, b.out.dtype), x.dtype))
 
 
 @pointwise(aten.floor_divide)
