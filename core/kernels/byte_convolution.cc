@@ -4,14 +4,12 @@
 #include <cmath>
 #include <optional>
 
+#include "kernels/byte_hazards.h"
 #include "kernels/finish.h"
 #include "kernels/window_geometry.h"
 
 namespace ortolan {
 namespace {
-
-// The sums of a band of rows, 15 KiB at most, stay in the level-1 cache until they are finished.
-constexpr int64_t kBandRows = 5 * ByteKernels::kTileRows;
 
 Requantization BoundsOf(const Activation& activation) {
   const Finish finish = FinishAt({.activation = activation}, 0, 0);
@@ -182,29 +180,37 @@ void ConvolveBytes(const Context& context, const ByteImages& x, const Window& gi
   if (rows == 0) return;
   const Canvas canvas(context, x, window, filter);
   const Finisher finisher(context, x.grid, filter, y, epilogue);
-  const int64_t run_count = Volume(window, &WindowAxis::kernel) / filter.run_taps();
+  const int64_t run_count = filter.runs();
   const Scratch<int64_t> runs(context, run_count);
   for (int64_t run = 0; run < run_count; ++run) runs.data()[run] = canvas.FindTap(run * filter.run_taps());
 
   const std::vector<ByteFilter::Panel>& panels = filter.panels();
   const int64_t panel_count = std::ssize(panels), panel_words = panels.front().size;
-  const int64_t band = RoundUp(CeilDivide(rows, CeilDivide(rows, kBandRows)), ByteKernels::kTileRows);
+  const int64_t band = RoundUp(CeilDivide(rows, CeilDivide(rows, ByteKernels::kMostRows)), ByteKernels::kTileRows);
   const int64_t bands = CeilDivide(rows, band);
+  const auto pixels_of = [&](int64_t number) { return IndexRange{number * band, std::min(rows, (number + 1) * band)}; };
+  std::optional<Hazards> hazards;
+  if (filter.safe_norms() != nullptr) {
+    hazards.emplace(context, filter, bands, band, [&](int64_t number, int64_t* starts) {
+      canvas.FindWindows(pixels_of(number), starts);
+      return BytePanel{canvas.data(), starts, runs.data(), pixels_of(number).size(), run_count, filter.run_words()};
+    });
+  }
   // Threads divide the larger operand between them, and read it once. Sums of rows are made once for each band.
   const bool by_panel =
       filter.weight_zeros() != nullptr ? bands == 1 : 4 * panel_words * panel_count > rows * filter.inputs();
   const double cycles = static_cast<double>(panel_words * (std::min(band, rows) + 8)) / (2 * filter.kernels().lanes) +
                         static_cast<double>(16 * std::min(band, rows));
   context.ParallelFor(bands * panel_count, cycles, [&](Chunk chunk) {
-    alignas(kAlignment) uint32_t sums[kBandRows * ByteKernels::kMostColumns];
-    uint32_t row_sums[kBandRows];
-    int64_t starts[kBandRows], last_band = -1;
+    alignas(kAlignment) uint32_t sums[ByteKernels::kMostRows * ByteKernels::kMostColumns];
+    uint32_t row_sums[ByteKernels::kMostRows];
+    int64_t starts[ByteKernels::kMostRows], last_band = -1;
     const uint8_t* last_x = nullptr;
     for (int64_t item = chunk.begin; item < chunk.end; ++item) {
       const int64_t index = by_panel ? item / bands : item % panel_count;
       const int64_t number = by_panel ? item % bands : item / panel_count;
       const ByteFilter::Panel &panel = panels[index], &next = panels[std::min(index + 1, panel_count - 1)];
-      const IndexRange pixels = {number * band, std::min(rows, (number + 1) * band)};
+      const IndexRange pixels = pixels_of(number);
       const int64_t share = by_panel ? next.size / bands : next.size;
       const BytePanel work = {.x = canvas.data() + panel.first_input,
                               .rows = starts,
@@ -224,7 +230,11 @@ void ConvolveBytes(const Context& context, const ByteImages& x, const Window& gi
       }
       last_band = number;
       last_x = work.x;
-      (filter.depthwise() ? filter.kernels().depthwise : filter.kernels().multiply)(work);
+      if (hazards) {
+        hazards->Multiply(number, work);
+      } else {
+        (filter.depthwise() ? filter.kernels().depthwise : filter.kernels().multiply)(work);
+      }
       finisher.Apply(sums, row_sums, pixels, panel.columns);
     }
   });

@@ -1,9 +1,11 @@
 #include "kernels/byte_filter.h"
 
 #include <algorithm>
+#include <span>
 
 #include "base/dot_product.h"
 #include "base/lasting_heap.h"
+#include "kernels/byte_hazards.h"
 #include "kernels/window_geometry.h"
 
 namespace ortolan {
@@ -18,8 +20,8 @@ ByteFilter::ByteFilter(const Context& context, const ByteWeights& weights, const
       run_taps_(weights.groups == 1 && window.axes[2].dilation == 1 ? window.axes[2].kernel : 1),
       run_inputs_(run_taps_ * weights.inputs),
       words_(Outliving(context),
-             CheckedMultiply(ColumnWords(), depthwise_ ? RoundUp(outputs_, kernels_->lanes)
-                                                       : weights.groups * RoundUp(weights.outputs, kernels_->lanes))),
+             CheckedMultiply(column_words(), depthwise_ ? RoundUp(outputs_, kernels_->lanes)
+                                                        : weights.groups * RoundUp(weights.outputs, kernels_->lanes))),
       shifts_(outputs_),
       totals_(outputs_),
       zeros_(outputs_ + ByteKernels::kMostLanes) {
@@ -32,11 +34,18 @@ ByteFilter::ByteFilter(const Context& context, const ByteWeights& weights, const
                        first / weights.outputs * weights.inputs,
                        vectors,
                        words,
-                       ColumnWords() * vectors * kernels_->lanes});
+                       column_words() * vectors * kernels_->lanes});
   }
+  const bool may_overflow = !depthwise_ && kernels_->step_words > 1;
+  const bool minds_hazards = may_overflow && weights.small_inputs && weights.groups == 1;
   context.ParallelFor(std::ssize(panels_), 8.0 * static_cast<double>(panels_.front().size), [&](Chunk chunk) {
-    for (int64_t panel = chunk.begin; panel < chunk.end; ++panel) Pack(weights, panels_[panel]);
+    for (Panel& panel : std::span(panels_).subspan(chunk.begin, chunk.size())) {
+      Pack(weights, panel);
+      if (may_overflow && !minds_hazards)
+        panel.remainders = RemainderList(panel.words, panel.vectors, runs(), run_words());
+    }
   });
+  if (minds_hazards) safe_norms_ = SafeNorms(context, *this);
   if (std::ranges::count(zeros_, 0) == std::ssize(zeros_)) zeros_ = std::vector<uint32_t>();
 }
 
@@ -63,9 +72,6 @@ void ByteFilter::Pack(const ByteWeights& weights, Panel& panel) {
     if (depthwise_) continue;
     shifts_[column] = total * kernels_->unsigned_shift;
     zeros_[column] = zero;
-  }
-  if (!depthwise_ && kernels_->step_words > 1) {
-    panel.remainders = RemainderList(panel.words, panel.vectors, taps_ / run_taps_, run_words);
   }
 }
 

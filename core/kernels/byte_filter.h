@@ -18,6 +18,8 @@ struct ByteWeights {
   int64_t groups, outputs, inputs;  // The last two are of one group.
   int64_t output_stride, input_stride;
   const int32_t* zeros;  // One for each output channel.
+  // Whether most inputs will be near their lowest level, as after a Relu. Only the speed depends on it.
+  bool small_inputs = false;
 };
 
 // Weights of int8 or uint8, in panels for ByteKernels.
@@ -42,8 +44,10 @@ class ByteFilter {
   bool depthwise() const { return depthwise_; }
   // How many taps along the last axis make one run, and how many inputs that is.
   int64_t run_taps() const { return run_taps_; }
+  int64_t runs() const { return taps_ / run_taps_; }
   int64_t run_inputs() const { return run_inputs_; }
   int64_t run_words() const { return RoundUp(CeilDivide(run_inputs_, 4), depthwise_ ? 1 : kernels_->step_words); }
+  int64_t column_words() const { return runs() * run_words(); }
   // Whether the kernel reads up to ByteKernels::kMostLanes bytes beyond the end of a run.
   bool reads_beyond() const {
     if (depthwise_) return inputs_ % kernels_->lanes != 0;
@@ -55,9 +59,10 @@ class ByteFilter {
   uint32_t Offset(int64_t column, uint32_t input_zero) const { return shifts_[column] - input_zero * totals_[column]; }
   // Null where all are 0.
   const uint32_t* weight_zeros() const { return zeros_.empty() ? nullptr : zeros_.data(); }
+  // Null unless products must mind their hazards.
+  const int32_t* safe_norms() const { return safe_norms_.empty() ? nullptr : safe_norms_.data(); }
 
  private:
-  int64_t ColumnWords() const { return taps_ / run_taps_ * run_words(); }
   void Pack(const ByteWeights& weights, Panel& panel);
 
   Isa isa_;
@@ -68,6 +73,7 @@ class ByteFilter {
   Scratch<uint32_t> words_;
   std::vector<Panel> panels_;
   std::vector<uint32_t> shifts_, totals_, zeros_;
+  std::vector<int32_t> safe_norms_;
 };
 
 }  // namespace ortolan

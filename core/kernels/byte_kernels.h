@@ -66,6 +66,8 @@ struct ByteFinish {
 struct ByteKernels {
   // Products run fastest on a multiple of this many rows.
   static constexpr int kTileRows = 12;
+  // The sums of a band of so many rows, 15 KiB at most, stay in the level-1 cache until they are finished.
+  static constexpr int kMostRows = 5 * kTileRows;
   // On any instruction set.
   static constexpr int kMostLanes = 16, kMostColumns = 64;
 
@@ -76,6 +78,8 @@ struct ByteKernels {
   int step_words;
 
   void (*multiply)(const BytePanel& panel);
+  // In steps of one word, which never overflow. Takes no remainders.
+  void (*multiply_by_words)(const BytePanel& panel);
   // Each column has an input of its own, in the byte after that of the one before. Reads whole vectors of them.
   void (*depthwise)(const BytePanel& panel);
 

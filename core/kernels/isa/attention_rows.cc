@@ -13,8 +13,8 @@ constexpr int kMostRows = Min(kLanes, 8);
 constexpr int kRowsAtOnce = Min(kMostRows, kRegisters == 32 ? 4 : 3);
 constexpr int kTileVectors = kKeyTile / kLanes;
 
-// Each load asks for the same place this far on, which keeps memory evenly busy. The processor's own prefetchers
-// start afresh on every page, and bursts of requests leave memory idle in between.
+// Loads go in the order of their addresses: a processor's prefetcher follows nothing else, and is twice as fast as
+// prefetch instructions alone. Since it starts afresh on every page, each load also asks for the place this far on.
 constexpr int64_t kFloatsAhead = 1536;
 
 // A matrix of keys or values.
@@ -24,7 +24,7 @@ struct Stream {
 
   template <class Piece>
   Vec Read(Piece piece, const float* row) const {
-    __builtin_prefetch(row + piece.at + ahead);
+    __builtin_prefetch(row + piece.at + ahead, 0, 2);
     return piece.Read(row);
   }
 
@@ -32,7 +32,7 @@ struct Stream {
   void Start(KeyRange keys) const {
     const int64_t end = Min(keys.end, keys.begin + (kFloatsAhead + columns) / (columns + 1));
     for (int64_t row = keys.begin; row < end; ++row) {
-      for (int64_t at = 0; at < columns; at += 16) __builtin_prefetch(data + row * stride + at);
+      for (int64_t at = 0; at < columns; at += 16) __builtin_prefetch(data + row * stride + at, 0, 2);
     }
   }
 
@@ -55,18 +55,17 @@ template <int kRows>
   Vec folded[kRows][kLanes];
 #pragma GCC unroll 1
   for (int four = 0; four < kFours; ++four) {
-    const auto key = [=](int i) { return keys.data + (first_key + Min(4 * four + i, count - 1)) * keys.stride; };
-    const float* const four_keys[] = {key(0), key(1), key(2), key(3)};
     Vec sums[kRows][4] = {};
-    ForEachPiece(keys.columns, [&](auto piece) {
 #pragma GCC unroll 4
-      for (int i = 0; i < 4; ++i) {
-        const Vec entries = keys.Read(piece, four_keys[i]);
+    for (int i = 0; i < 4; ++i) {
+      const float* key = keys.data + (first_key + Min(4 * four + i, count - 1)) * keys.stride;
+      ForEachPiece(keys.columns, [&](auto piece) {
+        const Vec entries = keys.Read(piece, key);
 #pragma GCC unroll 4
         for (int row = 0; row < kRows; ++row)
           sums[row][i] = MultiplyAdd(Load(states[row].query + piece.at), entries, sums[row][i]);
-      }
-    });
+      });
+    }
 #pragma GCC unroll 4
     for (int row = 0; row < kRows; ++row) {
       folded[row][four] = FoldPair<kFours>(FoldPair<2 * kFours>(sums[row][0], sums[row][2]),
@@ -116,7 +115,7 @@ template <int kRows, int kVectors, class Piece>
   Vec sums[kRows][kVectors] = {};
 #pragma GCC unroll 1
   for (int64_t key = first; key < first + count; ++key, value += values.stride) {
-#pragma GCC unroll 4
+#pragma GCC unroll 16
     for (int i = 0; i < kVectors; ++i) {
       const Vec entries = values.Read(piece, value + i * kLanes);
 #pragma GCC unroll 4
@@ -129,7 +128,7 @@ template <int kRows, int kVectors, class Piece>
 #pragma GCC unroll 4
   for (int row = 0; row < kRows; ++row) {
     float* output = states[row].output + piece.at;
-#pragma GCC unroll 4
+#pragma GCC unroll 16
     for (int i = 0; i < kVectors; ++i) Store(output + i * kLanes, Load(output + i * kLanes) + sums[row][i]);
   }
 }
@@ -141,6 +140,15 @@ template <int kRows>
   const float* value = values.data + first_key * values.stride;
   const int64_t columns = values.columns;
   int64_t at = 0;
+  // With AVX2, some of sixteen sums live on the stack, which costs less than going over the values twice.
+  if constexpr (kRows == 1) {
+    for (; at + 16 * kLanes <= columns; at += 16 * kLanes) {
+      AddColumns<kRows, 16>(states, first, values, value, count, WholePiece{at});
+    }
+  }
+  for (; at + 8 * kLanes <= columns; at += 8 * kLanes) {
+    AddColumns<kRows, 8>(states, first, values, value, count, WholePiece{at});
+  }
   for (; at + 4 * kLanes <= columns; at += 4 * kLanes) {
     AddColumns<kRows, 4>(states, first, values, value, count, WholePiece{at});
   }

@@ -16,7 +16,7 @@ struct Lookahead {
   int64_t step;
 };
 
-template <int kRows, int kVectors>
+template <int kWords, int kRows, int kVectors>
 [[gnu::noinline]] void MultiplyTile(const BytePanel& panel, int64_t first_row, Lookahead& shared_lookahead) {
   Lookahead lookahead = shared_lookahead;
   Words sums[kRows][kVectors];
@@ -31,18 +31,18 @@ template <int kRows, int kVectors>
     do {
       __builtin_prefetch(lookahead.next, 0, 2);
       lookahead.next += lookahead.step;
-      Words factors[kVectors][kStepWords], values[kStepWords];
-      ORTOLAN_UNROLL for (int word = 0; word < kStepWords; ++word) {
+      Words factors[kVectors][kWords], values[kWords];
+      ORTOLAN_UNROLL for (int word = 0; word < kWords; ++word) {
         ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v, weights += kLanes) factors[v][word] = LoadWords(weights);
       }
       ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
-        ORTOLAN_UNROLL for (int word = 0; word < kStepWords; ++word) values[word] =
-            SplatWord(rows[row] + at + 4 * word);
-        ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) sums[row][v] = DotStep(sums[row][v], values, factors[v]);
+        ORTOLAN_UNROLL for (int word = 0; word < kWords; ++word) values[word] = SplatWord(rows[row] + at + 4 * word);
+        ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) sums[row][v] =
+            DotStep<kWords>(sums[row][v], values, factors[v]);
       }
-    } while ((at += 4 * kStepWords) != end);
+    } while ((at += 4 * kWords) != end);
   } while (++run < panel.run_count);
-  if constexpr (kStepWords > 1) {
+  if constexpr (kWords > 1) {
     ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) {
       const auto [list, starts] = panel.remainders;
       for (const ByteRemainder *rest = list + starts[v], *end = list + starts[v + 1]; rest != end; ++rest) {
@@ -61,18 +61,18 @@ template <int kRows, int kVectors>
   shared_lookahead = lookahead;
 }
 
-template <int kVectors = kTileVectors>
+template <int kWords, int kVectors = kTileVectors>
 void Multiply(const BytePanel& panel) {
   if constexpr (kVectors > 1) {
-    if (panel.vectors < kVectors) return Multiply<kVectors - 1>(panel);
+    if (panel.vectors < kVectors) return Multiply<kWords, kVectors - 1>(panel);
   }
   const int64_t rows = panel.row_count, tiles = rows / kTileRows + (rows % kTileRows + 1) / 2;
-  const int64_t step = 4 * kStepWords * panel.upcoming_words / (tiles * panel.run_count * panel.run_words);
+  const int64_t step = 4 * kWords * panel.upcoming_words / (tiles * panel.run_count * panel.run_words);
   Lookahead lookahead = {reinterpret_cast<const char*>(panel.upcoming), Min<int64_t>(step, kAlignment)};
   int64_t row = 0;
-  for (; row + kTileRows <= rows; row += kTileRows) MultiplyTile<kTileRows, kVectors>(panel, row, lookahead);
-  for (; row + 2 <= rows; row += 2) MultiplyTile<2, kVectors>(panel, row, lookahead);
-  if (row < rows) MultiplyTile<1, kVectors>(panel, row, lookahead);
+  for (; row + kTileRows <= rows; row += kTileRows) MultiplyTile<kWords, kTileRows, kVectors>(panel, row, lookahead);
+  for (; row + 2 <= rows; row += 2) MultiplyTile<kWords, 2, kVectors>(panel, row, lookahead);
+  if (row < rows) MultiplyTile<kWords, 1, kVectors>(panel, row, lookahead);
 }
 
 template <int kVectors = kTileVectors>
@@ -178,8 +178,9 @@ namespace ortolan {
 template <>
 const ByteKernels& CompiledFor<ByteKernels, ORTOLAN_ISA::kIsa>() {
   using namespace ORTOLAN_ISA;
-  static constexpr ByteKernels kFamily = {kLanes,      kColumns,   kUnsignedShift, kStepWords, Multiply<>,
-                                          Depthwise<>, ToIntegers, ToReals,        ToBytes,    Quantize};
+  static constexpr ByteKernels kFamily = {kLanes,      kColumns,    kUnsignedShift, kStepWords, Multiply<kStepWords>,
+                                          Multiply<1>, Depthwise<>, ToIntegers,     ToReals,    ToBytes,
+                                          Quantize};
   return kFamily;
 }
 

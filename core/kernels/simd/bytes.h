@@ -23,6 +23,12 @@ inline Words SplatWord(const void* from) {
   return word + Words{};
 }
 
+inline uint64_t LoadBits(const uint8_t* from) {
+  uint64_t bits = 0;
+  __builtin_memcpy(&bits, from, sizeof bits);
+  return bits;
+}
+
 inline Vec ToFloats(Words signed_integers) { return __builtin_convertvector((IntVec)signed_integers, Vec); }
 
 // Adding this to a float below 2^22 in size rounds it, ties to even, and leaves that integer in the lowest bits.
@@ -101,11 +107,19 @@ inline Widened AsSigned(Words bytes) {
 
 #endif
 
-// Dot over kStepWords words. Two go by way of int16, in which the products of the same halves of both must fit.
+// Dot over one word, or over kStepWords. Two go by way of int16, in which the products of the same halves of both
+// must fit.
+template <int kWords>
+[[gnu::always_inline]] inline Words DotStep(Words sum, const Words* a, const Words* b) {
+  static_assert(kWords == 1);
+  return Dot(sum, AsUnsigned(*a), AsSigned(*b));
+}
+
 #if defined(__AVX2__) && !defined(__AVX512BW__)
 inline constexpr int kStepWords = 2;
 
-[[gnu::always_inline]] inline Words DotStep(Words sum, const Words* a, const Words* b) {
+template <>
+[[gnu::always_inline]] inline Words DotStep<2>(Words sum, const Words* a, const Words* b) {
   // Written out, since a tile leaves just two registers, and gcc would spill its sums.
   static constexpr Words kOnes = Words{} + 0x00010001;
   Words first, second;
@@ -120,14 +134,21 @@ inline Words PickBytes(const uint8_t* from, Words indices) {
   const __m256i both = _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
   return (Words)_mm256_shuffle_epi8(both, (__m256i)indices);
 }
+
+// Regroups the two words of each step into the four bytes of its first int16 and those of its second.
+inline Words BySharedSum(Words steps) {
+  const auto halves = (Halves)steps;
+  return (Words)__builtin_shufflevector(halves, halves, 0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15);
+}
+
+inline unsigned LaneBits(IntVec condition) { return _mm256_movemask_ps((__m256)condition); }
 #else
 inline constexpr int kStepWords = 1;
 
-Words PickBytes(const uint8_t* from, Words indices);  // Only steps of two words need it.
-
-[[gnu::always_inline]] inline Words DotStep(Words sum, const Words* a, const Words* b) {
-  return Dot(sum, AsUnsigned(*a), AsSigned(*b));
-}
+// Only steps of two words need these.
+Words PickBytes(const uint8_t* from, Words indices);
+Words BySharedSum(Words steps);
+unsigned LaneBits(IntVec condition);
 #endif
 
 // One unsigned byte for each of the first `count` lanes.

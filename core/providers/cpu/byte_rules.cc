@@ -46,9 +46,15 @@ std::optional<Grid> GridOfDequantize(const Node* node) {
 
 bool IsConvolution(const Patch& patch) { return patch.root().op.find("Conv") != std::string::npos; }
 
+// Levels whose zero point is the lowest stand for no negative number, and so have mostly been through a Relu.
+bool StartAtZero(const Edge* levels, const Edge* zero) {
+  if (zero == nullptr) return !IsSigned(levels->info.type);
+  return zero->constant && ToInteger(zero->constant) == Grid{.is_signed = IsSigned(levels->info.type)}.lowest();
+}
+
 // Of constant weights, with a zero point and a scale, either of which may be null, for each column or for all.
 std::optional<ByteLayer> PackLayer(Patch& patch, const Context& context, const Tensor& weights, const Edge* zero,
-                                   const Edge* scale) {
+                                   const Edge* scale, bool small_inputs) {
   if (!weights || !IsByte(weights.type()) || weights.size() == 0) return std::nullopt;
   std::optional<Convolution> convolution;
   if (IsConvolution(patch)) {
@@ -63,7 +69,7 @@ std::optional<ByteLayer> PackLayer(Patch& patch, const Context& context, const T
   const Tensor zeros = Spread(context, zero, DataType::kInt32, columns),
                scales = Spread(context, scale, kFloat, columns);
   if (!zeros || !scales || (zero != nullptr && zero->info.type != weights.type())) return std::nullopt;
-  ByteLayer layer = PackedBytes::Pack(context, std::move(convolution), weights, zeros);
+  ByteLayer layer = PackedBytes::Pack(context, std::move(convolution), weights, zeros, small_inputs);
   layer.weight_scales = scales;
   return layer;
 }
@@ -90,7 +96,8 @@ const ByteLayer* SoleLayer(const Edge* edge, ByteEpilogue::Output output) {
 bool PackIntegerLayer(Patch& patch, const Context& context) {
   const Node& node = patch.root();
   if (!AreLevels(node.In(0), nullptr, node.In(2))) return false;
-  std::optional<ByteLayer> layer = PackLayer(patch, context, node.In(1)->constant, node.In(3), nullptr);
+  std::optional<ByteLayer> layer =
+      PackLayer(patch, context, node.In(1)->constant, node.In(3), nullptr, StartAtZero(node.In(0), node.In(2)));
   return layer && patch.Replace(PackedBytes::Add(patch, std::move(*layer), {patch.In(0), {}, {}, patch.Optional(2)}));
 }
 
@@ -99,8 +106,8 @@ bool PackQLinearLayer(Patch& patch, const Context& context) {
   const Node& node = patch.root();
   const std::optional<Grid> grid = GridOf(node.outputs.front(), node.In(kYScale), node.In(kYZero));
   if (!grid || !AreLevels(node.In(kX), node.In(kXScale), node.In(kXZero))) return false;
-  std::optional<ByteLayer> layer =
-      PackLayer(patch, context, node.In(kWeights)->constant, node.In(kWeightZeros), node.In(kWeightScales));
+  std::optional<ByteLayer> layer = PackLayer(patch, context, node.In(kWeights)->constant, node.In(kWeightZeros),
+                                             node.In(kWeightScales), StartAtZero(node.In(kX), node.In(kXZero)));
   if (!layer) return false;
   layer->offsets = Spread(context, node.In(kBias), DataType::kInt32, layer->filter->outputs());
   layer->epilogue = {.output = ByteEpilogue::kBytes, .grid = *grid};
@@ -120,8 +127,9 @@ bool PackDequantizedLayer(Patch& patch, const Context& context) {
       (bias && (!bias.constant() || bias.type() != kFloat || bias.constant()->shape() != Shape{columns}))) {
     return false;
   }
-  std::optional<ByteLayer> layer = PackLayer(
-      patch, context, weights->transposed ? levels.Permuted(Shape{1, 0}) : levels, weights->zero, weights->scale);
+  std::optional<ByteLayer> layer =
+      PackLayer(patch, context, weights->transposed ? levels.Permuted(Shape{1, 0}) : levels, weights->zero,
+                weights->scale, StartAtZero(x->In(0), x->In(2)));
   if (!layer) return false;
   layer->epilogue.output = ByteEpilogue::kFloats;
   if (bias) layer->tail.bias = *bias.constant();

@@ -28,7 +28,7 @@ DataType ResultType(const ByteEpilogue& epilogue, bool has_residual) {
 }  // namespace
 
 ByteLayer PackedBytes::Pack(const Context& context, std::optional<Convolution> convolution, const Tensor& weights,
-                            const Tensor& zeros) {
+                            const Tensor& zeros, bool small_inputs) {
   const Shape& shape = weights.shape();
   const int64_t groups = convolution ? convolution->groups() : 1, output_axis = convolution ? 0 : 1;
   const ByteWeights view = {.data = BytesOf(weights),
@@ -38,7 +38,8 @@ ByteLayer PackedBytes::Pack(const Context& context, std::optional<Convolution> c
                             .inputs = shape[1 - output_axis],
                             .output_stride = weights.stride(output_axis),
                             .input_stride = weights.stride(1 - output_axis),
-                            .zeros = zeros.data<int32_t>()};
+                            .zeros = zeros.data<int32_t>(),
+                            .small_inputs = small_inputs};
   const Window window = convolution ? convolution->WindowFor(Shape(shape.size(), 0), shape) : Window();
   return {std::move(convolution), shape, std::make_shared<ByteFilter>(context, view, window)};
 }

@@ -28,7 +28,7 @@ class PackedBytes final : public QuantizedOperation {
  public:
   // Packs `weights`, whose zero points are int32, one for each column. Those of a matrix product may be any view.
   static ByteLayer Pack(const Context& context, std::optional<Convolution> convolution, const Tensor& weights,
-                        const Tensor& zeros);
+                        const Tensor& zeros, bool small_inputs);
   // Adds a node to the patch. The caller has made sure of the types of its inputs, and that the last two are single.
   static Wire Add(Patch& patch, ByteLayer layer, const Wires& inputs);
 

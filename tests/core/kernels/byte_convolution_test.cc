@@ -107,8 +107,8 @@ TEST_CASE("convolutions of bytes are exact, and so is what becomes of their sums
       totals.push_back(static_cast<int>(Rounded(std::max(sum, 0.0F), total)) + total.zero);
     }
     ForEachSetting([&](const Context& context, Isa isa) {
-      const ByteWeights weights = {p.weights.data(), p.signed_weights,  p.groups, p.outputs,
-                                   p.inputs,         p.inputs * p.taps, p.taps,   p.zeros.data()};
+      const ByteWeights weights = {p.weights.data(),  p.signed_weights, p.groups,       p.outputs,     p.inputs,
+                                   p.inputs * p.taps, p.taps,           p.zeros.data(), round % 2 == 0};
       const ByteFilter filter(context, weights, p.window, isa);
       ByteEpilogue epilogue = {ByteEpilogue::kSums,          nullptr, scales.data(), bias.data(), nullptr,
                                {Activation::kClip, -20, 30}, own,     other,         total,       {Activation::kRelu}};
@@ -142,6 +142,53 @@ TEST_CASE("the largest inputs are exact under weights on either side of what a 1
     ForEachSetting([&](const Context& context, Isa isa) {
       const ByteFilter filter(context, {weights.data(), true, 1, kOutputs, kInputs, kInputs, 1, zeros.data()}, {}, isa);
       ConvolveBytes(context, {x.data(), 1, {}}, {}, filter, y.data(), {});
+      CHECK(y == expected);
+    });
+  }
+}
+
+TEST_CASE("inputs that were expected to be small are exact, however many of them are not") {
+  Random random(5);
+  for (int round = 0; round < 100; ++round) {
+    INFO("round ", round);
+    Problem p(random);
+    // Around 64 and 128, four inputs or two reach what an int16 holds under the largest weights.
+    const int64_t rarity = random.Pick({1, 4, 30, 300}), large = random.Pick({64, 128, 254});
+    for (size_t first = 0; first < p.x.size(); first += 8) {
+      const bool stands_out = random.OneIn(rarity);
+      for (size_t i = first; i < std::min(p.x.size(), first + 8); ++i) {
+        p.x[i] = stands_out && !random.OneIn(4) ? large + random.Between(-1, 1) : random.Between(0, 9);
+      }
+    }
+    p.grid = {};
+    const std::vector<int32_t> expected = p.Sums();
+    ForEachSetting([&](const Context& context, Isa isa) {
+      const ByteFilter filter(context,
+                              {p.weights.data(), p.signed_weights, p.groups, p.outputs, p.inputs, p.inputs * p.taps,
+                               p.taps, p.zeros.data(), true},
+                              p.window, isa);
+      std::vector<int32_t> y(expected.size());
+      ConvolveBytes(context, {p.x.data(), Problem::kImages, p.grid}, p.window, filter, y.data(), {});
+      CHECK(y == expected);
+    });
+  }
+}
+
+TEST_CASE("a lone step is exact at every level of its inputs, under weights of every size") {
+  constexpr int kInputs = 72, kOutputs = 19, kLevels = 256;
+  std::vector<uint8_t> x(kLevels * kInputs);
+  for (int level = 0; level < kLevels; ++level) std::fill_n(&x[level * kInputs + level % 9 * 8], 8, level);
+  const std::vector<int32_t> zeros(kOutputs);
+  for (int weight = -128; weight < 128; ++weight) {
+    std::vector<uint8_t> weights(kOutputs * kInputs);
+    const int column = (weight + 128) % kOutputs;
+    std::fill_n(&weights[column * kInputs], kInputs, weight);
+    std::vector<int32_t> expected(kLevels * kOutputs), y = expected;
+    for (int level = 0; level < kLevels; ++level) expected[level * kOutputs + column] = 8 * level * weight;
+    ForEachSetting([&](const Context& context, Isa isa) {
+      const ByteFilter filter(context, {weights.data(), true, 1, kOutputs, kInputs, kInputs, 1, zeros.data(), true}, {},
+                              isa);
+      ConvolveBytes(context, {x.data(), kLevels, {}}, {}, filter, y.data(), {});
       CHECK(y == expected);
     });
   }
