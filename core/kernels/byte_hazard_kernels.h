@@ -6,17 +6,16 @@
 
 namespace ortolan {
 
-// For kernels with two words in a step: see byte_hazards.h. Each run of each row of a band has a byte of marks for
-// every kMarkedWords words, with a bit for the first word of each step. Zeros fill the last 8 bytes of a band's marks.
+// For kernels with two words in a step: see byte_hazards.h. Each step of a band has a mark, with a bit for each row.
+// Arrays by step or by word are taken in whole vectors, even past their end.
 struct ByteHazardKernels {
-  static constexpr int kMarkedWords = 8;
+  static_assert(ByteKernels::kMostRows <= 64);
 
-  // Marks the steps where four inputs that share an int16 have a squared norm above safe_norms[run, word], which is
-  // read in whole vectors, and gives their number.
-  int64_t (*mark)(const BytePanel& band, const int32_t* safe_norms, uint8_t* marks);
+  // Sets the bits of the rows where four inputs that share an int16 have a squared norm above their safe one.
+  void (*mark)(const BytePanel& band, const int32_t* safe_norms, uint64_t* marks);
 
-  // Corrects the sums that ByteKernels::multiply has left, for the marked steps.
-  void (*mend)(const BytePanel& panel, const uint8_t* marks, int64_t sum_stride);
+  // Corrects the sums that ByteKernels::multiply has left, for the marked rows of each step.
+  void (*mend)(const BytePanel& panel, const uint64_t* marks, int64_t sum_stride);
 };
 
 }  // namespace ortolan

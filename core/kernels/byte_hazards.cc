@@ -1,7 +1,9 @@
 #include "kernels/byte_hazards.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
+#include <span>
 
 #include "kernels/byte_hazard_kernels.h"
 
@@ -62,15 +64,19 @@ std::vector<int32_t> SafeNorms(const Context& context, const ByteFilter& filter)
 Hazards::Hazards(const Context& context, const ByteFilter& filter, int64_t bands, int64_t band_rows,
                  FunctionRef<BytePanel(int64_t number, int64_t* starts)> describe)
     : filter_(filter),
-      band_bytes_(
-          RoundUp(band_rows * filter.runs() * CeilDivide(filter.run_words(), ByteHazardKernels::kMarkedWords), 8)),
-      marks_(context, CheckedMultiply(bands, band_bytes_)),
+      band_marks_(filter.column_words() / 2 + ByteKernels::kMostLanes / 2),
+      marks_(context, CheckedMultiply(bands, band_marks_)),
       counts_(context, bands) {
   const auto mark = Kernels<ByteHazardKernels>(filter.isa()).mark;
-  context.ParallelFor(bands, 4 * static_cast<double>(band_bytes_), [&](Chunk chunk) {
+  context.ParallelFor(bands, static_cast<double>(band_rows * band_marks_), [&](Chunk chunk) {
     int64_t starts[ByteKernels::kMostRows];
     for (int64_t band = chunk.begin; band < chunk.end; ++band) {
-      counts_.data()[band] = mark(describe(band, starts), filter.safe_norms(), marks_.data() + band * band_bytes_);
+      const std::span marks(marks_.data() + band * band_marks_, band_marks_);
+      std::ranges::fill(marks, 0);
+      mark(describe(band, starts), filter.safe_norms(), marks.data());
+      int64_t count = 0;
+      for (const uint64_t rows : marks) count += rows != 0 ? std::popcount(rows) : 0;
+      counts_.data()[band] = count;
     }
   });
 }
@@ -82,7 +88,7 @@ void Hazards::Multiply(int64_t band, const BytePanel& panel) const {
   filter_.kernels().multiply(panel);
   if (count == 0) return;
   Kernels<ByteHazardKernels>(filter_.isa())
-      .mend(panel, marks_.data() + band * band_bytes_, filter_.kernels().widest_panel);
+      .mend(panel, marks_.data() + band * band_marks_, filter_.kernels().widest_panel);
 }
 
 }  // namespace ortolan

@@ -29,8 +29,8 @@ class Hazards {
 
  private:
   const ByteFilter& filter_;
-  int64_t band_bytes_;
-  Scratch<uint8_t> marks_;
+  int64_t band_marks_;
+  Scratch<uint64_t> marks_;
   Scratch<int64_t> counts_;
 };
 

@@ -1,68 +1,58 @@
 #include "kernels/byte_hazard_kernels.h"
 
 #include "kernels/simd/bytes.h"
+#include "kernels/simd/runs.h"
 #include "kernels/simd/tile.h"
 
 namespace ortolan::ORTOLAN_ISA {
 namespace {
 
-constexpr int kMarkedWords = ByteHazardKernels::kMarkedWords;
-static_assert(kStepWords == 1 || kLanes == kMarkedWords);
+using Marks = uint64_t __attribute__((vector_size(sizeof(Vec))));
 
-unsigned HazardsAmong(Words inputs, const int32_t* safe_norms) {
-  const Words summed = BySharedSum(inputs), even = summed & 0x00FF00FF, odd = summed >> 8 & 0x00FF00FF;
-  const Words norms = MultiplyPairs(even, even) + MultiplyPairs(odd, odd);
-  const unsigned words = LaneBits((IntVec)norms > (IntVec)LoadWords(safe_norms));
-  return (words | words >> 1) & 0x55;
-}
-
-int64_t Mark(const BytePanel& shared_band, const int32_t* safe_norms, uint8_t* marks) {
+void Mark(const BytePanel& shared_band, const int32_t* safe_norms, uint64_t* marks) {
   const BytePanel band = shared_band;
-  uint8_t* end = marks;
-  for (int64_t row = 0; row < band.row_count; ++row) {
-    for (int64_t run = 0; run < band.run_count; ++run) {
+  for (int64_t run = 0; run < band.run_count; ++run, safe_norms += band.run_words, marks += band.run_words / 2) {
+    for (int64_t row = 0; row < band.row_count; ++row) {
       const auto* x = reinterpret_cast<const float*>(band.x + band.rows[row] + band.runs[run]);
-      const int32_t* norms = safe_norms + run * band.run_words;
-      int64_t word = 0;
-      for (; word + kLanes <= band.run_words; word += kLanes) *end++ = HazardsAmong(LoadWords(x + word), norms + word);
-      if (const auto left = static_cast<int>(band.run_words - word)) {
-        *end++ = HazardsAmong((Words)LoadFirst(x + word, left), norms + word);
-      }
+      const Marks bit = Marks{} + (uint64_t{1} << row);
+      ForEachPiece(band.run_words, [&](auto piece) {
+        const Words inputs = BySharedSum((Words)piece.Read(x));
+        const Words even = inputs & 0x00FF00FF, odd = inputs >> 8 & 0x00FF00FF;
+        const Words norms = MultiplyPairs(even, even) + MultiplyPairs(odd, odd);
+        const auto unsafe = (Marks)((IntVec)norms > (IntVec)LoadWords(safe_norms + piece.at));
+        StoreWords(marks + piece.at / 2, LoadWords(marks + piece.at / 2) | (Words)(unsafe != 0 ? bit : 0));
+      });
     }
   }
-  while ((end - marks) % 8 != 0) *end++ = 0;
-  int64_t count = 0;
-  for (; marks != end; marks += 8) count += __builtin_popcountll(LoadBits(marks));
-  return count;
 }
 
-void MendStep(const uint8_t* x, const uint32_t* weights, int vectors, uint32_t* sums) {
+// For one vector of columns, whose words are `width` apart.
+void MendStep(const uint8_t* x, const int64_t* starts, uint64_t rows, const uint32_t* weights, int64_t width,
+              uint32_t* sums, int64_t sum_stride) {
   Words values[kStepWords], factors[kStepWords];
-  ORTOLAN_UNROLL for (int word = 0; word < kStepWords; ++word) values[word] = SplatWord(x + 4 * word);
-  for (int v = 0; v < vectors; ++v, sums += kLanes) {
-    Words sum = LoadWords(sums);
+  ORTOLAN_UNROLL for (int word = 0; word < kStepWords; ++word) factors[word] = LoadWords(weights + word * width);
+  for (; rows != 0; rows &= rows - 1) {
+    const int row = __builtin_ctzll(rows);
+    Words sum = LoadWords(sums + row * sum_stride);
     ORTOLAN_UNROLL for (int word = 0; word < kStepWords; ++word) {
-      factors[word] = LoadWords(weights + (word * vectors + v) * kLanes);
+      values[word] = Opaque(SplatWord(x + starts[row] + 4 * word));
       sum = DotStep<1>(sum, values + word, factors + word);
     }
-    StoreWords(sums, sum - DotStep<kStepWords>(Words{}, values, factors));
+    StoreWords(sums + row * sum_stride, sum - DotStep<kStepWords>(Words{}, values, factors));
   }
 }
 
-void Mend(const BytePanel& shared_panel, const uint8_t* marks, int64_t sum_stride) {
+void Mend(const BytePanel& shared_panel, const uint64_t* marks, int64_t sum_stride) {
   const BytePanel panel = shared_panel;
-  const int64_t run_bits = (panel.run_words + kMarkedWords - 1) / kMarkedWords * kMarkedWords;
-  const int64_t row_bits = panel.run_count * run_bits;
-  int64_t row = 0;
-  for (int64_t first = 0; first < panel.row_count * row_bits; first += 64) {
-    for (uint64_t bits = LoadBits(marks + first / 8); bits != 0; bits &= bits - 1) {
-      const int64_t bit = first + __builtin_ctzll(bits);
-      if (bit >= (row + 1) * row_bits) row = bit / row_bits;
-      const int64_t place = bit - row * row_bits, run = place < run_bits ? 0 : place / run_bits;
-      const int64_t word = place - run * run_bits;
-      MendStep(panel.x + panel.rows[row] + panel.runs[run] + 4 * word,
-               panel.weights + (run * panel.run_words + word) * panel.vectors * kLanes, panel.vectors,
-               panel.sums + row * sum_stride);
+  const int64_t width = int64_t{panel.vectors} * kLanes;
+  for (int64_t run = 0; run < panel.run_count; ++run) {
+    for (int64_t word = 0; word < panel.run_words; word += 2, ++marks) {
+      if (*marks == 0) continue;
+      for (int64_t column = 0; column < width; column += kLanes) {
+        MendStep(panel.x + panel.runs[run] + 4 * word, panel.rows, *marks,
+                 panel.weights + (run * panel.run_words + word) * width + column, width, panel.sums + column,
+                 sum_stride);
+      }
     }
   }
 }

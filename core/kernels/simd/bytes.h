@@ -23,13 +23,16 @@ inline Words SplatWord(const void* from) {
   return word + Words{};
 }
 
-inline uint64_t LoadBits(const uint8_t* from) {
-  uint64_t bits = 0;
-  __builtin_memcpy(&bits, from, sizeof bits);
-  return bits;
-}
-
 inline Vec ToFloats(Words signed_integers) { return __builtin_convertvector((IntVec)signed_integers, Vec); }
+
+// Hides where a vector comes from. gcc would regroup a chain of sums until it runs out of registers, and take what is
+// done to a splat into slower scalar code.
+[[gnu::always_inline]] inline Words Opaque(Words words) {
+#if defined(__x86_64__)
+  asm("" : "+x"(words));
+#endif
+  return words;
+}
 
 // Adding this to a float below 2^22 in size rounds it, ties to even, and leaves that integer in the lowest bits.
 inline constexpr float kIntegerMaker = 0x1.8p23F;
@@ -75,14 +78,6 @@ inline constexpr int kUnsignedShift = 0;
 using Halves = int16_t __attribute__((vector_size(sizeof(Vec))));
 using UnsignedHalves = uint16_t __attribute__((vector_size(sizeof(Vec))));
 
-// Keeps gcc from regrouping a chain of sums, for which it would run out of registers.
-[[gnu::always_inline]] inline Words InOrder(Words sum) {
-#if defined(__x86_64__)
-  asm("" : "+x"(sum));
-#endif
-  return sum;
-}
-
 // The even and the odd bytes, in 16 bits each.
 struct Widened {
   Words even, odd;
@@ -99,7 +94,7 @@ inline Widened AsSigned(Words bytes) {
 
 [[gnu::always_inline]] inline Words DotSmall(Words sum, Words a, Words b) {
 #if defined(__AVX2__)
-  return InOrder(sum + MultiplyPairs((Words)_mm256_maddubs_epi16((__m256i)a, (__m256i)b), Words{} + 0x00010001));
+  return Opaque(sum + MultiplyPairs((Words)_mm256_maddubs_epi16((__m256i)a, (__m256i)b), Words{} + 0x00010001));
 #else
   return Dot(sum, AsUnsigned(a), AsSigned(b));
 #endif
@@ -140,15 +135,12 @@ inline Words BySharedSum(Words steps) {
   const auto halves = (Halves)steps;
   return (Words)__builtin_shufflevector(halves, halves, 0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15);
 }
-
-inline unsigned LaneBits(IntVec condition) { return _mm256_movemask_ps((__m256)condition); }
 #else
 inline constexpr int kStepWords = 1;
 
 // Only steps of two words need these.
 Words PickBytes(const uint8_t* from, Words indices);
 Words BySharedSum(Words steps);
-unsigned LaneBits(IntVec condition);
 #endif
 
 // One unsigned byte for each of the first `count` lanes.
