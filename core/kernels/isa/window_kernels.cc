@@ -105,59 +105,68 @@ constexpr WindowKernels::Kernel ForGroupsOf() {
   return nullptr;
 }
 
-// Takes one vector of channels along the line. Each input is loaded once, and goes to all the outputs still open.
+// Enough sums to keep both multipliers busy, however long each takes.
+constexpr int kSquarePixels = 8;
+
+// One vector of channels of some outputs. Each input is loaded once for a line, and goes to all the outputs it is
+// under. Bit i of `on_image` says whether column i of the windows is.
 template <int kSize, int kStride, bool kRagged>
-void SlideVector(const SquareRun& run, int64_t channel) {
-  constexpr int kOpen = (kSize + kStride - 1) / kStride;
-  static constexpr float kZeros[kLanes] = {};
-  const int lanes = static_cast<int>(Min<int64_t>(kLanes, run.channels - channel));
-  const int64_t step = run.step, pixels = run.pixels, first = run.first, width = run.width;
-  const float* lines[kSize];
-  int64_t masks[kSize];  // A line of padding has the same zeros at every offset.
-  Vec weights[kSize][kSize];
-  ORTOLAN_UNROLL for (int line = 0; line < kSize; ++line) {
-    lines[line] = run.lines[line] != nullptr ? run.lines[line] + channel : kZeros;
-    masks[line] = run.lines[line] != nullptr ? -1 : 0;
-    ORTOLAN_UNROLL for (int tap = 0; tap < kSize; ++tap) {
-      weights[line][tap] = LoadPart(run.weights + (line * kSize + tap) * step + channel, kRagged, lanes);
+[[gnu::always_inline]] inline void SquareTile(const SquareRun& run, int64_t pixel, int pixels, uint32_t on_image,
+                                              int64_t channel) {
+  const int lanes = static_cast<int>(run.channels - channel);
+  const int64_t step = run.step, start = (run.first + pixel * kStride) * step + channel;
+  const Finish& finish = run.finish;
+  Vec sums[kSquarePixels] = {};
+  const float* row = run.weights + channel;
+#pragma GCC unroll 1
+  for (int line = 0; line < kSize; ++line) {
+    Vec weights[kSize];
+    ORTOLAN_UNROLL for (int tap = 0; tap < kSize; ++tap, row += step) weights[tap] = LoadPart(row, kRagged, lanes);
+    const float* x = run.lines[line];
+    if (x == nullptr) continue;
+    int64_t at = start;
+#pragma GCC unroll 32
+    for (int column = 0; column < (kSquarePixels - 1) * kStride + kSize; ++column, at += step) {
+      asm("" : "+r"(at), "+r"(on_image));
+      if ((on_image >> column & 1) == 0) [[unlikely]]
+        continue;
+      const Vec input = LoadPart(x + at, kRagged, lanes);
+      ORTOLAN_UNROLL for (int tap = column % kStride; tap < kSize; tap += kStride) {
+        const int output = (column - tap) / kStride;
+        if (column >= tap && output < kSquarePixels) sums[output] = MultiplyAdd(input, weights[tap], sums[output]);
+      }
     }
   }
-  const Finish& finish = run.finish;
   const Vec scale = Splat(finish.scale);
   const Vec bias = finish.bias != nullptr ? LoadPart(finish.bias + channel, kRagged, lanes) : Vec{};
   const Vec low = Splat(finish.clamps ? finish.low : -__builtin_inff());
   const Vec high = Splat(finish.clamps ? finish.high : __builtin_inff());
-  const float* addend = finish.addend;
-  float* y = run.y;
-
-  Vec open[kOpen] = {};  // The newest first.
-  for (int64_t newest = 0, at = channel; newest < pixels + kOpen - 1; ++newest) {
-    ORTOLAN_UNROLL for (int phase = 0; phase < kStride; ++phase) {
-      const int64_t column = first + newest * kStride + phase;
-      if (static_cast<uint64_t>(column) >= static_cast<uint64_t>(width)) continue;
-      ORTOLAN_UNROLL for (int line = 0; line < kSize; ++line) {
-        const Vec x = LoadPart(lines[line] + ((column * step) & masks[line]), kRagged, lanes);
-        ORTOLAN_UNROLL for (int tap = phase; tap < kSize; tap += kStride) {
-          open[tap / kStride] = MultiplyAdd(x, weights[line][tap], open[tap / kStride]);
-        }
-      }
-    }
-    if (newest >= kOpen - 1) {
-      Vec result = MultiplyAdd(open[kOpen - 1], scale, bias);
-      if (addend != nullptr) result += LoadPart(addend + at, kRagged, lanes);
-      StorePart(y + at, Min(Max(result, low), high), kRagged, lanes);
-      at += step;
-    }
-    ORTOLAN_UNROLL for (int age = kOpen - 1; age > 0; --age) open[age] = open[age - 1];
-    open[0] = Vec{};
+  int64_t at = pixel * step + channel;
+  ORTOLAN_UNROLL for (Vec& sum : sums) sum = MultiplyAdd(sum, scale, bias);
+  if (finish.addend != nullptr) {
+    ORTOLAN_UNROLL for (int i = 0; i < kSquarePixels; ++i) if (i < pixels) sums[i] +=
+        LoadPart(finish.addend + at + i * step, kRagged, lanes);
+  }
+  ORTOLAN_UNROLL for (int i = 0; i < kSquarePixels; ++i, at += step) {
+    asm("" : "+r"(at));
+    if (i < pixels) [[likely]]
+      StorePart(run.y + at, Min(Max(sums[i], low), high), kRagged, lanes);
   }
 }
 
 template <int kSize, int kStride>
-void Slide(const SquareRun& run) {
-  int64_t channel = 0;
-  for (; channel + kLanes <= run.channels; channel += kLanes) SlideVector<kSize, kStride, false>(run, channel);
-  if (channel < run.channels) SlideVector<kSize, kStride, true>(run, channel);
+void Square(const SquareRun& shared_run) {
+  const SquareRun run = shared_run;
+  for (int64_t pixel = 0; pixel < run.pixels; pixel += kSquarePixels) {
+    const auto pixels = static_cast<int>(Min<int64_t>(kSquarePixels, run.pixels - pixel));
+    const int64_t first = run.first + pixel * kStride, columns = (pixels - 1) * kStride + kSize;
+    const auto before = [&](int64_t column) { return (uint32_t{1} << Min(Max<int64_t>(column, 0), columns)) - 1; };
+    const uint32_t on_image = before(run.width - first) & ~before(-first);
+    int64_t channel = 0;
+    for (; channel + kLanes <= run.channels; channel += kLanes)
+      SquareTile<kSize, kStride, false>(run, pixel, pixels, on_image, channel);
+    if (channel < run.channels) SquareTile<kSize, kStride, true>(run, pixel, pixels, on_image, channel);
+  }
 }
 
 }  // namespace
@@ -171,7 +180,7 @@ const WindowKernels& CompiledFor<WindowKernels, ORTOLAN_ISA::kIsa>() {
   static constexpr WindowKernels kFamily = {{ForGroupsOf<1>(), ForGroupsOf<2>(), ForGroupsOf<4>(), ForGroupsOf<8>()},
                                             Fold<Sum>,
                                             Fold<Maximum>,
-                                            {{Slide<3, 1>, Slide<3, 2>}, {Slide<5, 1>, Slide<5, 2>}}};
+                                            {{Square<3, 1>, Square<3, 2>}, {Square<5, 1>, Square<5, 2>}}};
   return kFamily;
 }
 
