@@ -23,25 +23,28 @@ constexpr double kChunksPerThread = 16;
 // An item this long checks for a stop by itself, and is worth watching over.
 constexpr double kCyclesOfLongItem = 100'000'000;
 
-// Hands out the items of one loop.
+// Hands out the items of one loop. A thread takes its own from the front and another's from the back, so that the
+// owner's stay next to each other, and those that change hands are the same from one loop to the next.
 class Shares {
  public:
   Shares(int64_t count, int threads, int64_t chunk_size) : threads_(threads), chunk_size_(chunk_size) {
     for (int64_t thread = 0, begin = 0; thread < threads; ++thread) {
-      const int64_t end = begin + count / threads + (thread < count % threads);
-      shares_[thread] = {begin, end};
+      const int64_t end = (thread + 1) * (count / threads) + (thread + 1) * (count % threads) / threads;
+      const int64_t chunks = CeilDivide(end - begin, chunk_size);
+      shares_[thread] = {begin, end, chunks, chunks};
       begin = end;
     }
   }
 
   void Work(int thread, FunctionRef<void(Chunk)> body, const Context& context) noexcept {
+    const auto take_one = [](int64_t& count) {
+      return std::atomic_ref(count).fetch_sub(1, std::memory_order_relaxed) - 1;
+    };
     try {
       for (int offset = 0; offset < threads_; ++offset) {
         Share& share = shares_[(thread + offset) % threads_];
-        const std::atomic_ref next(share.next);
-        while (!failed_.load(std::memory_order_relaxed)) {
-          const int64_t begin = next.fetch_add(chunk_size_, std::memory_order_relaxed);
-          if (begin >= share.end) break;
+        for (int64_t taken = 0; !failed_.load(std::memory_order_relaxed) && take_one(share.unclaimed) >= 0; ++taken) {
+          const int64_t begin = share.begin + (offset == 0 ? taken : take_one(share.unstolen)) * chunk_size_;
           context.CheckStop();
           body({begin, std::min(share.end, begin + chunk_size_), thread});
         }
@@ -57,8 +60,8 @@ class Shares {
 
  private:
   struct alignas(kAlignment) Share {
-    int64_t next;
-    int64_t end;
+    int64_t begin, end;
+    int64_t unclaimed, unstolen;  // In chunks.
   };
 
   Share shares_[ThreadPool::kMaxThreads];

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <vector>
 
 #include "kernels/convolution.h"
@@ -41,6 +42,12 @@ class Strips {
       // An image that fits the threads' caches may as well exist whole.
       if (CheckedMultiply(batch, OutputSize(step)) / threads <= cache / 4) break;
     }
+    // Where the steps must be cut, the image that then exists whole had better be a small one.
+    if (layers_.size() < steps.size()) {
+      const auto smallest = std::ranges::min_element(layers_.rbegin(), layers_.rend(), {},
+                                                     [](const Layer& layer) { return OutputSize(*layer.step); });
+      layers_.erase(smallest.base(), layers_.end());
+    }
     if (layers_.size() < 2) return;
 
     // As high as half of the cache allows, while each thread gets several.
@@ -52,7 +59,9 @@ class Strips {
   size_t steps() const { return layers_.size(); }
 
   void Run(const Context& context, const float* x, float* y) const {
-    const int64_t strips = CeilDivide(Slices(), height_);
+    // A number that the threads can share evenly.
+    const int64_t multiple = context.threads() / std::gcd<int64_t>(batch_, context.threads());
+    const int64_t strips = std::min(Slices(), RoundUp(CeilDivide(Slices(), height_), multiple));
     const Scratch<float> buffers(context, buffer_size_, context.threads());
     const Scratch<Held> held(context, std::ssize(layers_), context.threads());
     for (int thread = 0; thread < context.threads(); ++thread) std::fill_n(held.data(thread), layers_.size(), Held{});
@@ -63,10 +72,10 @@ class Strips {
     }
     context.ParallelFor(batch_ * strips, cycles / static_cast<double>(strips), [&](Chunk chunk) {
       for (int64_t item = chunk.begin; item < chunk.end; ++item) {
-        const int64_t image = item / strips, first = item % strips * height_;
+        const int64_t image = item / strips;
+        const IndexRange slices = PartOf(Slices(), strips, item % strips);
         const Worker worker = {context.Serial(), x, image, buffers.data(chunk.thread), held.data(chunk.thread)};
-        Compute(worker, layers_.size() - 1, {first, std::min(Slices(), first + height_)},
-                y + (image * Slices() + first) * layers_.back().slice);
+        Compute(worker, layers_.size() - 1, slices, y + (image * Slices() + slices.begin) * layers_.back().slice);
       }
     });
   }

@@ -12,10 +12,10 @@ struct IndexRange {
   int64_t size() const { return end - begin; }
 };
 
-// One of `parts` nearly equal parts of 0 to count - 1.
+// One of `parts` nearly equal parts of 0 to count - 1. The longer ones are spread out, so equal runs of parts match too.
 inline IndexRange PartOf(int64_t count, int64_t parts, int64_t part) {
   const int64_t size = count / parts, longer = count % parts;
-  return {part * size + std::min(part, longer), (part + 1) * size + std::min(part + 1, longer)};
+  return {part * size + part * longer / parts, (part + 1) * size + (part + 1) * longer / parts};
 }
 
 // What of `range` lies in `bounds`. Even if that is nothing, its ends are within them.
