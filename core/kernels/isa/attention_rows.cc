@@ -4,6 +4,7 @@
 #include "kernels/lean_attention.h"
 #include "kernels/simd/online_softmax.h"
 #include "kernels/simd/runs.h"
+#include "kernels/simd/tile.h"
 
 namespace ortolan::ORTOLAN_ISA {
 namespace {
@@ -13,8 +14,10 @@ constexpr int kMostRows = Min(kLanes, 8);
 constexpr int kRowsAtOnce = Min(kMostRows, kRegisters == 32 ? 4 : 3);
 constexpr int kTileVectors = kKeyTile / kLanes;
 
-// Loads go in the order of their addresses: a processor's prefetcher follows nothing else, and is twice as fast as
-// prefetch instructions alone. Since it starts afresh on every page, each load also asks for the place this far on.
+constexpr int kLineVectors = kAlignment / sizeof(Vec);
+
+// The first load of each line asks for the same place this far on, which keeps memory evenly busy. The processor's own
+// prefetcher starts afresh on every page, and bursts of requests leave memory idle in between.
 constexpr int64_t kFloatsAhead = 1536;
 
 // A matrix of keys or values.
@@ -22,9 +25,11 @@ struct Stream {
   Stream(const float* first, int64_t row_stride, int64_t size)
       : data(first), stride(row_stride), columns(size), ahead((kFloatsAhead + columns) / (columns + 1) * stride) {}
 
+  // So many vectors after the piece's place in a row.
   template <class Piece>
-  Vec Read(Piece piece, const float* row) const {
-    __builtin_prefetch(row + piece.at + ahead, 0, 2);
+  Vec Read(Piece piece, const float* row, int vector) const {
+    row += vector * kLanes;
+    if (vector % kLineVectors == 0) __builtin_prefetch(row + piece.at + ahead, 0, 2);
     return piece.Read(row);
   }
 
@@ -48,22 +53,42 @@ struct RowState {
   float* output;
 };
 
+// Covers the columns from `at` on with calls of body<number of vectors>(the first's piece), as wide as can be.
+template <int kVectors, class Body>
+[[gnu::always_inline]] inline void ForEachStretch(int64_t at, int64_t columns, Body body) {
+  if constexpr (kVectors < 4) {
+    for (; at < columns; at += kLanes) body.template operator()<1>(LastPiece{at, LanesLeft(columns, at)});
+  } else {
+    for (; at + kVectors * kLanes <= columns; at += kVectors * kLanes)
+      body.template operator()<kVectors>(WholePiece{at});
+    ForEachStretch<kVectors / 2>(at, columns, body);
+  }
+}
+
 // Writes vector `place` of the rows' scores. Lanes from `count` on repeat the last key.
 template <int kRows>
 [[gnu::noinline]] void Score(RowState* states, int64_t place, const Stream keys, int64_t first_key, int count) {
-  constexpr int kFours = kLanes / 4;
+  // A lone row waits for memory, which comes fastest in the order of its addresses. More wait for their own sums.
+  constexpr int kFours = kLanes / 4, kAbreast = kRows == 1 ? 1 : 4;
   Vec folded[kRows][kLanes];
 #pragma GCC unroll 1
   for (int four = 0; four < kFours; ++four) {
     Vec sums[kRows][4] = {};
-#pragma GCC unroll 4
-    for (int i = 0; i < 4; ++i) {
-      const float* key = keys.data + (first_key + Min(4 * four + i, count - 1)) * keys.stride;
-      ForEachPiece(keys.columns, [&](auto piece) {
-        const Vec entries = keys.Read(piece, key);
-#pragma GCC unroll 4
-        for (int row = 0; row < kRows; ++row)
-          sums[row][i] = MultiplyAdd(Load(states[row].query + piece.at), entries, sums[row][i]);
+    ORTOLAN_UNROLL for (int first = 0; first < 4; first += kAbreast) {
+      const float* abreast[kAbreast];
+      ORTOLAN_UNROLL for (int i = 0; i < kAbreast; ++i) {
+        abreast[i] = keys.data + (first_key + Min(4 * four + first + i, count - 1)) * keys.stride;
+      }
+      ForEachStretch<4>(0, keys.columns, [&]<int kVectors>(auto piece) __attribute__((always_inline)) {
+        ORTOLAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
+          ORTOLAN_UNROLL for (int i = 0; i < kAbreast; ++i) {
+            const Vec entries = keys.Read(piece, abreast[i], vector);
+            ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
+              Vec& sum = sums[row][first + i];
+              sum = MultiplyAdd(Load(states[row].query + piece.at + vector * kLanes), entries, sum);
+            }
+          }
+        }
       });
     }
 #pragma GCC unroll 4
@@ -117,7 +142,7 @@ template <int kRows, int kVectors, class Piece>
   for (int64_t key = first; key < first + count; ++key, value += values.stride) {
 #pragma GCC unroll 16
     for (int i = 0; i < kVectors; ++i) {
-      const Vec entries = values.Read(piece, value + i * kLanes);
+      const Vec entries = values.Read(piece, value, i);
 #pragma GCC unroll 4
       for (int row = 0; row < kRows; ++row) {
         sums[row][i] =
@@ -138,23 +163,10 @@ template <int kRows>
 [[gnu::noinline]] void AddValues(RowState* states, int64_t first, const Stream values, int64_t first_key,
                                  int64_t count) {
   const float* value = values.data + first_key * values.stride;
-  const int64_t columns = values.columns;
-  int64_t at = 0;
-  // With AVX2, some of sixteen sums live on the stack, which costs less than going over the values twice.
-  if constexpr (kRows == 1) {
-    for (; at + 16 * kLanes <= columns; at += 16 * kLanes) {
-      AddColumns<kRows, 16>(states, first, values, value, count, WholePiece{at});
-    }
-  }
-  for (; at + 8 * kLanes <= columns; at += 8 * kLanes) {
-    AddColumns<kRows, 8>(states, first, values, value, count, WholePiece{at});
-  }
-  for (; at + 4 * kLanes <= columns; at += 4 * kLanes) {
-    AddColumns<kRows, 4>(states, first, values, value, count, WholePiece{at});
-  }
-  for (; at < columns; at += kLanes) {
-    AddColumns<kRows, 1>(states, first, values, value, count, LastPiece{at, LanesLeft(columns, at)});
-  }
+  // For the same reason as in Score, a lone row takes values whole, even if some of its sums must live on the stack.
+  ForEachStretch<kRows == 1 ? 16 : 4>(0, values.columns, [&]<int kVectors>(auto piece) __attribute__((always_inline)) {
+    AddColumns<kRows, kVectors>(states, first, values, value, count, piece);
+  });
 }
 
 // Covers the rows with calls of body<number of rows>(the first of their states).
