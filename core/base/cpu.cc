@@ -44,6 +44,14 @@ Isa ActiveIsa() {
   return kActive;
 }
 
+bool WidensFloat16ForFree([[maybe_unused]] Isa isa) {
+#if defined(__x86_64__)
+  return isa == Isa::kAvx2 && __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 Caches CoreCaches() {
   static const Caches kCaches = [] {
     const int64_t level1 = os::CacheSize(1), level2 = os::CacheSize(2);

@@ -17,6 +17,9 @@ std::vector<Isa> SupportedIsas();
 // The fastest of them, unless ORTOLAN_ISA names a lower cap. Throws if that names no instruction set.
 Isa ActiveIsa();
 
+// Whether float16 is widened in other units than those that multiply, and so costs a product nothing.
+bool WidensFloat16ForFree(Isa isa);
+
 // One core's data caches, in bytes.
 struct Caches {
   int64_t level1;

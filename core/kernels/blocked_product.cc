@@ -164,12 +164,14 @@ Upcoming FirstBlock(const Panels& panels, int64_t rows, int threads, int thread)
 
 }  // namespace
 
-// Kernels widen a weight for each tile, which is free only while they wait for memory. More rows share a wide copy.
+// Kernels widen a weight for each tile, which most get for free only while they wait for memory. More rows share a
+// wide copy.
 bool PackedOperand::WidensFirst(int64_t panel) const {
   constexpr int64_t kMostRows = 6 * kTileRows;
   const PanelKernels& kernels = Layout().kernels();
-  return panels_.widened() &&
-         (rows_ > kMostRows || Layout().Columns(panel).size() <= kernels.widest_panel - kernels.lanes);
+  const bool free =
+      rows_ <= kMostRows || (panels_.storage() == Storage::kFloat16 && WidensFloat16ForFree(Layout().isa()));
+  return panels_.widened() && (!free || Layout().Columns(panel).size() <= kernels.widest_panel - kernels.lanes);
 }
 
 int64_t PackedOperand::ScratchBytes(int64_t depth) const {
