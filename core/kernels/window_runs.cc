@@ -83,7 +83,7 @@ void ForEachStretch(const Context& context, const ChannelwiseProblem& problem,
   const int64_t width = window.axes[2].output, lines = problem.batch * window.axes[0].output * window.axes[1].output;
 
   // A line is cut into pieces of whole tiles if it is long, or if there are too few for the threads.
-  constexpr int64_t kTileChannels = 128, kTilePixels = 4;
+  constexpr int64_t kTileChannels = 128, kTilePixels = 8;
   constexpr double kMostCyclesPerPiece = 50'000;
   auto taps = static_cast<double>(problem.group);
   for (const WindowAxis& axis : window.axes) taps *= static_cast<double>(std::min(axis.kernel, axis.input));

@@ -86,7 +86,7 @@ TEST_CASE("Convolve takes square kernels on single channels") {
   for (int round = 0; round < 60; ++round) {
     const int64_t kernel = random.Pick({3, 5});
     const auto axis = [&] {
-      return Axis(random.Between(0, 13), kernel, random.Between(1, 2), random.Between(0, 6), random.Between(0, 3));
+      return Axis(random.Between(0, 27), kernel, random.Between(1, 2), random.Between(0, 6), random.Between(0, 3));
     };
     const WindowAxis depth = random.OneIn(5) ? Axis(2, 1, 1, 1, 0) : WindowAxis{};
     CheckLayer(
