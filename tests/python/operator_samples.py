@@ -6,6 +6,7 @@ import re
 import warnings
 
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -13,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ortolan import training
 from ortolan.training._decompositions import decompositions
 from ortolan.training._registry import TRANSLATIONS
-from torch_support import compiled, step
+from torch_support import compiled, step, twin
 
 TOLERANCES = {torch.float32: 1e-4, torch.float64: 1e-9, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 # Of each operator, how many samples are taken in each type, and whether their sizes are symbolic.
@@ -32,6 +33,8 @@ NOISY_IN_EAGER = {
 }
 # Which of equal elements they choose is not defined, and small types have many.
 WITH_TIES = {("topk", "int64"), ("topk", "bfloat16")}
+# They branch on a tensor's values, which Dynamo leaves to eager mode. So the branch that the samples take is compiled.
+READING_VALUES = {"nn.functional.one_hot", "nn.functional.gaussian_nll_loss"}
 
 
 class _Recorder(TorchDispatchMode):
@@ -92,6 +95,13 @@ def name_of(value):
     return getattr(value, "full_name", value)
 
 
+def _branch_taken(function, tensors):
+    module = make_fx(function, _error_on_data_dependent_ops=False)(*map(twin, tensors))
+    module.graph.eliminate_dead_code()
+    module.recompile()
+    return module
+
+
 def check_samples(info, variant):
     """All samples go into one graph, which is much quicker to compile."""
     dtype, count, symbolic = VARIANTS[variant]
@@ -115,7 +125,8 @@ def check_samples(info, variant):
             [each.double() for each in tensors] if in_double else tensors,
             cotangent_type=dtype if in_double else None,
         )
-        actual = step(compiled(traced, dynamic=symbolic), tensors)
+        function = _branch_taken(call_each, tensors) if info.name in READING_VALUES else traced
+        actual = step(compiled(function, dynamic=symbolic), tensors)
     tolerance = TOLERANCES.get(dtype, 1e-4)
     torch.testing.assert_close(
         actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True, check_dtype=not in_double

@@ -84,6 +84,16 @@ def test_what_jumps_at_whole_numbers_jumps_where_pytorch_has_it(dtype):
     )
 
 
+@pytest.mark.parametrize("shape", [(), (1,), (2, 3)])
+def test_indices_of_any_rank_stay_in_the_graph(shape):
+    def function(x, indices):
+        picked = [x.take(indices), x.take(-indices), torch.nn.functional.embedding(indices, x)]
+        return picked, torch.nn.functional.one_hot(indices, 5)
+
+    x = torch.randn(4, 3, requires_grad=True)
+    check(function, x, torch.full(shape, 2), fallbacks=["aten._assert_async.msg", "aten.put.default"])
+
+
 def test_sizes_may_depend_on_data():
     def function(x):
         chosen = x[x > 0]

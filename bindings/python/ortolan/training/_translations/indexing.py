@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import torch
 
 from .._builder import Builder, Operand, Size, Value
-from .._registry import translates
+from .._registry import decomposes, translates
 from .._support import require
 from .promotion import computed_as
 
@@ -20,6 +20,12 @@ def _unsigned(b: Builder, indices: Value) -> Value:
 @translates(aten.embedding)
 def embedding(b: Builder, table: Value, indices: Value, *_: object) -> Value:
     return b.op("Gather", table, _unsigned(b, indices))
+
+
+@decomposes(aten.take.default)
+def take(x: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
+    """PyTorch's own would read the value of a 0-d index while it traces."""
+    return x.reshape(-1)[indices.reshape(-1)].reshape(indices.shape)
 
 
 @translates(aten.index_select.default)
