@@ -10,7 +10,7 @@
 namespace ortolan {
 namespace {
 
-constexpr std::array<std::string_view, 4> kIsaNames = {"baseline", "avx2", "avx512", "neon"};
+constexpr std::array<std::string_view, 5> kIsaNames = {"baseline", "avx2", "avx512", "avx512vnni", "neon"};
 
 Isa ChooseIsa() {
   std::vector<Isa> choices = SupportedIsas();
@@ -33,6 +33,7 @@ std::vector<Isa> SupportedIsas() {
   __builtin_cpu_init();
   if (__builtin_cpu_supports("x86-64-v3")) isas.push_back(Isa::kAvx2);
   if (kAvx512IsBuilt && __builtin_cpu_supports("x86-64-v4")) isas.push_back(Isa::kAvx512);
+  if (isas.back() == Isa::kAvx512 && __builtin_cpu_supports("avx512vnni")) isas.push_back(Isa::kAvx512Vnni);
 #elif defined(__aarch64__)
   isas.push_back(Isa::kNeon);
 #endif

@@ -7,7 +7,7 @@
 namespace ortolan {
 
 // The instruction sets that kernels are compiled for. On one architecture, each includes those before it.
-enum class Isa : uint8_t { kBaseline, kAvx2, kAvx512, kNeon };
+enum class Isa : uint8_t { kBaseline, kAvx2, kAvx512, kAvx512Vnni, kNeon };
 
 std::string_view Name(Isa isa);
 

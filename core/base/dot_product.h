@@ -4,8 +4,8 @@
 
 namespace ortolan {
 
-// Kernels that multiply bytes use VNNI under AVX-512, and the dot product under NEON, which those sets do not promise.
-// Gives `isa` if this processor has that extension, and else the set below it.
+// Kernels that multiply bytes use the dot product under NEON, which that set does not promise. Gives `isa`, or the
+// baseline where that extension is missing.
 Isa IsaForBytes(Isa isa = ActiveIsa());
 
 }  // namespace ortolan

@@ -42,7 +42,7 @@ ByteFilter::ByteFilter(const Context& context, const ByteWeights& weights, const
     for (Panel& panel : std::span(panels_).subspan(chunk.begin, chunk.size())) {
       Pack(weights, panel);
       if (may_overflow && !minds_hazards)
-        panel.remainders = RemainderList(panel.words, panel.vectors, runs(), run_words());
+        panel.remainders = RemainderList(panel.words, kernels_->lanes, panel.vectors, runs(), run_words());
     }
   });
   if (minds_hazards) safe_norms_ = SafeNorms(context, *this);

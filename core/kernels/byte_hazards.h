@@ -1,6 +1,6 @@
 #pragma once
 
-// The other way to keep AVX2's int16 sums exact (see byte_remainders.h), and the faster one where most inputs are
+// The other way to keep int16 sums exact (see byte_remainders.h), and the faster one where most inputs are
 // small. A sum of four products is at most the norm of its inputs times that of its positive or its negative weights.
 // So the weights stay whole, and only a step whose inputs are too large for the heaviest column, a hazard, is done
 // again.

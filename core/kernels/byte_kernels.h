@@ -10,16 +10,15 @@ namespace ortolan {
 // Weights that a kernel with two words in a step cannot take there: four for each column of one vector, all for inputs
 // in one block of a run.
 struct ByteRemainder {
-  static constexpr int kColumns = 8, kInputs = 16;
+  static constexpr int kInputs = 16;
 
   uint32_t run, block;
-  uint8_t inputs[4 * kColumns];
-  int8_t weights[4 * kColumns];
 };
 
 // Those of a panel: vector v has the ones from starts[v] to starts[v + 1].
 struct ByteRemainders {
   const ByteRemainder* list;
+  const int8_t* contents;  // Two vectors for each: where in the block its inputs are, and its weights.
   const size_t* starts;
 };
 
@@ -64,12 +63,13 @@ struct ByteFinish {
 };
 
 struct ByteKernels {
+  static constexpr bool kMultipliesBytes = true;
   // Products run fastest on a multiple of this many rows.
   static constexpr int kTileRows = 12;
   // The sums of a band of so many rows, 15 KiB at most, stay in the level-1 cache until they are finished.
   static constexpr int kMostRows = 5 * kTileRows;
   // On any instruction set.
-  static constexpr int kMostLanes = 16, kMostColumns = 64;
+  static constexpr int kMostLanes = 16, kMostVectors = 4, kMostColumns = kMostVectors * kMostLanes;
 
   int lanes, widest_panel;
   // `multiply` takes this much from each unsigned byte.

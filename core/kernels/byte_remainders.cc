@@ -57,13 +57,14 @@ void ForEachWeight(Pairs pairs, Body body) {
 
 }  // namespace
 
-RemainderList::RemainderList(uint32_t* words, int vectors, int64_t runs, int64_t run_words) {
-  const int64_t width = vectors * ByteRemainder::kColumns;
+RemainderList::RemainderList(uint32_t* words, int lanes, int vectors, int64_t runs, int64_t run_words)
+    : vector_bytes_(lanes * sizeof *words) {
+  const int64_t width = int64_t{vectors} * lanes;
   for (int vector = 0; vector < vectors; ++vector) {
-    uint32_t* step = words + vector * ByteRemainder::kColumns;
+    uint32_t* step = words + int64_t{vector} * lanes;
     for (int64_t run = 0; run < runs; ++run) {
       for (int64_t input = 0; input < 4 * run_words; input += 8, step += 2 * width) {
-        for (int column = 0; column < ByteRemainder::kColumns; column += kPairsColumns) {
+        for (int column = 0; column < lanes; column += kPairsColumns) {
           Room room;
           for (const int word : {0, 1}) {
             ForEachWeight(room.Take(step + word * width + column), [&](int index, int8_t weight) {
@@ -76,6 +77,7 @@ RemainderList::RemainderList(uint32_t* words, int vectors, int64_t runs, int64_t
     starts_[vector + 1] = list_.size();
   }
   list_.shrink_to_fit();
+  contents_.shrink_to_fit();
 }
 
 void RemainderList::Add(int vector, int64_t run, int64_t input, int column, int8_t weight) {
@@ -83,11 +85,15 @@ void RemainderList::Add(int vector, int64_t run, int64_t input, int column, int8
   size_t index = list_.size();
   while (index > starts_[vector] && list_[index - 1].run == empty.run && list_[index - 1].block == empty.block) --index;
   for (;; ++index) {
-    ByteRemainder& remainder = index < list_.size() ? list_[index] : list_.emplace_back(empty);
+    if (index == list_.size()) {
+      list_.push_back(empty);
+      contents_.resize(contents_.size() + 2 * vector_bytes_);
+    }
+    int8_t *inputs = &contents_[2 * index * vector_bytes_], *weights = inputs + vector_bytes_;
     for (int at = 4 * column; at < 4 * column + 4; ++at) {
-      if (remainder.weights[at] != 0 || std::abs(remainder.weights[at ^ 1] + weight) > kMostWeight) continue;
-      remainder.weights[at] = weight;
-      remainder.inputs[at] = input % ByteRemainder::kInputs;
+      if (weights[at] != 0 || std::abs(weights[at ^ 1] + weight) > kMostWeight) continue;
+      weights[at] = weight;
+      inputs[at] = static_cast<int8_t>(input % ByteRemainder::kInputs);
       return;
     }
   }

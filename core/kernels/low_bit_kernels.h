@@ -40,6 +40,7 @@ struct LowBitPanel {
 };
 
 struct LowBitKernels {
+  static constexpr bool kMultipliesBytes = true;
   // Products run fastest on a multiple of this many rows.
   static constexpr int kTileRows = 12;
 

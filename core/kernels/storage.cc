@@ -30,7 +30,7 @@ bool AllAre(const Context& context, std::span<const float> values, HalfKernels::
 
 bool MultipliesPairs([[maybe_unused]] Isa isa) {
 #if defined(__x86_64__)
-  return isa == Isa::kAvx512 && __builtin_cpu_supports("avx512bf16");
+  return isa == Isa::kAvx512Vnni && __builtin_cpu_supports("avx512bf16");
 #else
   return false;
 #endif

@@ -8,8 +8,7 @@ namespace {
 
 constexpr int kTileRows = kStepWords == 1 ? 6 : 4, kTileVectors = kRegisters / 8;
 constexpr int kColumns = kTileVectors * kLanes;
-static_assert(kLanes <= ByteKernels::kMostLanes && kColumns <= ByteKernels::kMostColumns);
-static_assert(kStepWords == 1 || (kLanes == ByteRemainder::kColumns && kTileVectors == 2));
+static_assert(kLanes <= ByteKernels::kMostLanes && kTileVectors <= ByteKernels::kMostVectors);
 
 struct Lookahead {
   const char* next;
@@ -44,10 +43,12 @@ template <int kWords, int kRows, int kVectors>
   } while (++run < panel.run_count);
   if constexpr (kWords > 1) {
     ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const auto [list, starts] = panel.remainders;
+      const auto [list, contents, starts] = panel.remainders;
+      const int8_t* content = contents + starts[v] * 2 * sizeof(Words);
       for (const ByteRemainder *rest = list + starts[v], *end = list + starts[v + 1]; rest != end; ++rest) {
         const int64_t at = panel.runs[rest->run] + int64_t{rest->block} * ByteRemainder::kInputs;
-        const Words inputs = LoadWords(rest->inputs), factors = LoadWords(rest->weights);
+        const Words inputs = LoadWords(content), factors = LoadWords(content + sizeof(Words));
+        content += 2 * sizeof(Words);
         ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
           sums[row][v] = DotSmall(sums[row][v], PickBytes(rows[row] + at, inputs), factors);
         }

@@ -82,20 +82,50 @@ template <int kBits, int kRows>
   }
 }
 
-template <int kBits, int kRows>
+template <int kBits, int kRows, class Integers>
 [[gnu::always_inline]] inline void AddWord(const uint32_t* weights, const std::byte* const (&rows)[kRows], int64_t at,
-                                           Words (&sums)[kRows][kVectors]) {
+                                           Integers (&sums)[kRows][kVectors]) {
   const Words codes[] = {LoadWords(weights), LoadWords(weights + kLanes)};
   ORTOLAN_UNROLL for (int half = 0; half < 8 / kBits; ++half) {
     ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
       const Words values = SplatWord(rows[row] + at + 4 * half);
       ORTOLAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
-        Words& sum = sums[row][vector];
-        sum = kBits == 4 ? DotSmall(sum, codes[vector] >> 4 * half & 0x0F0F0F0F, values)
-                         : Dot(sum, AsUnsigned(codes[vector]), AsSigned(values));
+        Integers& sum = sums[row][vector];
+        if constexpr (kBits == 4) {
+          sum = DotSmall(sum, codes[vector] >> 4 * half & 0x0F0F0F0F, values);
+        } else {
+          sum = Dot(sum, AsUnsigned(codes[vector]), AsSigned(values));
+        }
       }
     }
   }
+}
+
+// The same for all values from `at` to `end`. Gives the weights that follow.
+template <int kBits, class Sum, int kRows>
+[[gnu::always_inline]] inline const uint32_t* AddWords(const uint32_t* weights, const std::byte* const (&rows)[kRows],
+                                                       int64_t at, int64_t end, Sum (&sums)[kRows][kVectors]) {
+  if constexpr (kBits == 4 && kStepWords > 1 && std::is_same_v<Sum, Words>) {
+    constexpr int64_t kValues = 32;  // Each int16 takes half of them.
+    static_assert(kValues / 2 * 15 * 128 <= INT16_MAX);
+    do {
+      Halves parts[kRows][kVectors];
+      ORTOLAN_UNROLL for (auto& row : parts) row[0] = row[1] = Halves{};
+      weights = AddWords<kBits>(weights, rows, at, Min(at + kValues, end), parts);
+      ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
+        ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) sums[row][v] += Joined(parts[row][v]);
+      }
+    } while ((at += kValues) < end);
+  } else {
+    do {
+      ORTOLAN_UNROLL for (int word = 0; word < kVectors * kLanes; word += kLineWords) {
+        __builtin_prefetch(weights + word + kWordsAhead);
+      }
+      AddWord<kBits>(weights, rows, at, sums);
+      weights += kVectors * kLanes;
+    } while ((at += 32 / kBits * (std::is_same_v<Sum, Vec> ? sizeof(float) : 1)) < end);
+  }
+  return weights;
 }
 
 [[gnu::always_inline]] inline void ReadParameters(const uint32_t*& from, bool narrow, Vec (&to)[kVectors]) {
@@ -136,14 +166,7 @@ void MultiplyTile(const LowBitLayout& layout, const LowBitPanel& panel, int64_t 
     ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
       sums[row][0] = sums[row][1] = kRounds ? (Sum)SplatWord(&input(row)->start) : Sum{};
     }
-    int64_t at = start + sizeof(InputBlock);
-    do {
-      ORTOLAN_UNROLL for (int word = 0; word < kVectors * kLanes; word += kLineWords) {
-        __builtin_prefetch(weights + word + kWordsAhead);
-      }
-      AddWord<kBits>(weights, rows, at, sums);
-      weights += kVectors * kLanes;
-    } while ((at += 32 / kBits * kValueBytes) < start + block_bytes);
+    weights = AddWords<kBits>(weights, rows, start + sizeof(InputBlock), start + block_bytes, sums);
 
     Vec scales[kVectors], parts[kRows][kVectors];
     ReadParameters(weights, layout.narrow, scales);

@@ -4,9 +4,13 @@
 
 #include "base/cpu.h"
 
-namespace ortolan::avx512 {
+namespace ortolan::ORTOLAN_ISA {
 
+#if defined(__AVX512VNNI__)
+inline constexpr Isa kIsa = Isa::kAvx512Vnni;
+#else
 inline constexpr Isa kIsa = Isa::kAvx512;
+#endif
 inline constexpr int kRegisters = 32;
 
 using Vec = float __attribute__((vector_size(64)));
@@ -24,4 +28,4 @@ inline __mmask16 FirstLanes(int count) { return static_cast<__mmask16>((1U << co
 inline Vec LoadFirst(const float* from, int count) { return _mm512_maskz_loadu_ps(FirstLanes(count), from); }
 inline void StoreFirst(float* to, Vec value, int count) { _mm512_mask_storeu_ps(to, FirstLanes(count), value); }
 
-}  // namespace ortolan::avx512
+}  // namespace ortolan::ORTOLAN_ISA

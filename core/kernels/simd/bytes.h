@@ -1,7 +1,7 @@
 #pragma once
 
 // Exact products of bytes, and bytes as lanes. Sums wrap around. A kernel that calls Dot or DotSmall must be chosen
-// by way of IsaForBytes. Their instructions are written out, so that the compiler uses that extension nowhere else.
+// by way of IsaForBytes. NEON's instruction is written out, so that the compiler uses that extension nowhere else.
 
 #include "kernels/simd/vec.h"
 
@@ -12,6 +12,7 @@
 namespace ortolan::ORTOLAN_ISA {
 
 using Words = uint32_t __attribute__((vector_size(sizeof(Vec))));
+using Halves = int16_t __attribute__((vector_size(sizeof(Vec))));
 using LaneBytes = uint8_t __attribute__((vector_size(kLanes)));
 
 inline Words LoadWords(const void* from) { return (Words)Load(static_cast<const float*>(from)); }
@@ -29,7 +30,7 @@ inline Vec ToFloats(Words signed_integers) { return __builtin_convertvector((Int
 // done to a splat into slower scalar code.
 [[gnu::always_inline]] inline Words Opaque(Words words) {
 #if defined(__x86_64__)
-  asm("" : "+x"(words));
+  asm("" : "+v"(words));
 #endif
   return words;
 }
@@ -50,10 +51,12 @@ inline Words MultiplyPairs(Words a, Words b) {
 #endif
 }
 
+inline Words Joined(Halves sums) { return MultiplyPairs((Words)sums, Words{} + 0x00010001); }
+
 // Dot adds to each lane the products of its four unsigned bytes, each less kUnsignedShift, and its four signed ones.
 // DotSmall shifts nothing, and needs each two neighbouring products to sum to an int16. Where Dot is one instruction,
 // it also needs unsigned bytes below 128.
-#if defined(__AVX512BW__) || defined(ORTOLAN_NEON)
+#if defined(__AVX512VNNI__) || defined(ORTOLAN_NEON)
 
 inline constexpr int kUnsignedShift = kIsa == Isa::kNeon ? 128 : 0;
 
@@ -75,7 +78,6 @@ inline Words AsSigned(Words bytes) { return bytes; }
 
 inline constexpr int kUnsignedShift = 0;
 
-using Halves = int16_t __attribute__((vector_size(sizeof(Vec))));
 using UnsignedHalves = uint16_t __attribute__((vector_size(sizeof(Vec))));
 
 // The even and the odd bytes, in 16 bits each.
@@ -92,13 +94,24 @@ inline Widened AsSigned(Words bytes) {
   return sum + (MultiplyPairs(a.even, b.even) + MultiplyPairs(a.odd, b.odd));
 }
 
-[[gnu::always_inline]] inline Words DotSmall(Words sum, Words a, Words b) {
 #if defined(__AVX2__)
-  return Opaque(sum + MultiplyPairs((Words)_mm256_maddubs_epi16((__m256i)a, (__m256i)b), Words{} + 0x00010001));
+// This one keeps the sums of the two halves of each lane apart, in an int16 each.
+[[gnu::always_inline]] inline Halves DotSmall(Halves sums, Words a, Words b) {
+#if defined(__AVX512BW__)
+  return (Halves)Opaque((Words)(sums + (Halves)_mm512_maddubs_epi16((__m512i)a, (__m512i)b)));
 #else
-  return Dot(sum, AsUnsigned(a), AsSigned(b));
+  return (Halves)Opaque((Words)(sums + (Halves)_mm256_maddubs_epi16((__m256i)a, (__m256i)b)));
 #endif
 }
+
+[[gnu::always_inline]] inline Words DotSmall(Words sum, Words a, Words b) {
+  return Opaque(sum + Joined(DotSmall(Halves{}, a, b)));
+}
+#else
+[[gnu::always_inline]] inline Words DotSmall(Words sum, Words a, Words b) {
+  return Dot(sum, AsUnsigned(a), AsSigned(b));
+}
+#endif
 
 #endif
 
@@ -110,30 +123,46 @@ template <int kWords>
   return Dot(sum, AsUnsigned(*a), AsSigned(*b));
 }
 
-#if defined(__AVX2__) && !defined(__AVX512BW__)
+#if defined(__AVX2__) && !defined(__AVX512VNNI__)
 inline constexpr int kStepWords = 2;
 
 template <>
 [[gnu::always_inline]] inline Words DotStep<2>(Words sum, const Words* a, const Words* b) {
-  // Written out, since a tile leaves just two registers, and gcc would spill its sums.
+  // Written out, since AVX2's tile leaves just two registers, and gcc would spill its sums.
   static constexpr Words kOnes = Words{} + 0x00010001;
   Words first, second;
   asm("vpmaddubsw %5, %3, %1\n\tvpmaddubsw %6, %4, %2\n\tvpaddw %2, %1, %1\n\tvpmaddwd %7, %1, %1\n\tvpaddd %1, %0, %0"
-      : "+x"(sum), "=&x"(first), "=&x"(second)
-      : "x"(a[0]), "x"(a[1]), "x"(b[0]), "x"(b[1]), "m"(kOnes));
+      : "+v"(sum), "=&v"(first), "=&v"(second)
+      : "v"(a[0]), "v"(a[1]), "v"(b[0]), "v"(b[1]), "m"(kOnes));
   return sum;
 }
 
-// Any of the 16 bytes at `from`.
-inline Words PickBytes(const uint8_t* from, Words indices) {
-  const __m256i both = _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
-  return (Words)_mm256_shuffle_epi8(both, (__m256i)indices);
+// The 16 bytes at `from`, over and over.
+inline Words RepeatBytes(const uint8_t* from) {
+  const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
+#if defined(__AVX512BW__)
+  return (Words)_mm512_maskz_broadcast_i32x4(0xFFFF, bytes);
+#else
+  return (Words)_mm256_broadcastsi128_si256(bytes);
+#endif
 }
+
+// Within each 16 bytes.
+inline Words ShuffleBytes(Words bytes, Words indices) {
+#if defined(__AVX512BW__)
+  return (Words)_mm512_shuffle_epi8((__m512i)bytes, (__m512i)indices);
+#else
+  return (Words)_mm256_shuffle_epi8((__m256i)bytes, (__m256i)indices);
+#endif
+}
+
+// Any of the 16 bytes at `from`.
+inline Words PickBytes(const uint8_t* from, Words indices) { return ShuffleBytes(RepeatBytes(from), indices); }
 
 // Regroups the two words of each step into the four bytes of its first int16 and those of its second.
 inline Words BySharedSum(Words steps) {
-  const auto halves = (Halves)steps;
-  return (Words)__builtin_shufflevector(halves, halves, 0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15);
+  static constexpr uint8_t kOrder[] = {0, 1, 4, 5, 2, 3, 6, 7, 8, 9, 12, 13, 10, 11, 14, 15};
+  return ShuffleBytes(steps, RepeatBytes(kOrder));
 }
 #else
 inline constexpr int kStepWords = 1;
