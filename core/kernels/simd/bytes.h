@@ -95,17 +95,17 @@ inline Widened AsSigned(Words bytes) {
 }
 
 #if defined(__AVX2__)
-// This one keeps the sums of the two halves of each lane apart, in an int16 each.
-[[gnu::always_inline]] inline Halves DotSmall(Halves sums, Words a, Words b) {
-#if defined(__AVX512BW__)
-  return (Halves)Opaque((Words)(sums + (Halves)_mm512_maddubs_epi16((__m512i)a, (__m512i)b)));
-#else
-  return (Halves)Opaque((Words)(sums + (Halves)_mm256_maddubs_epi16((__m256i)a, (__m256i)b)));
-#endif
+[[gnu::always_inline]] inline Words DotSmall(Words sum, Words a, Words b) {
+  Halves pairs;
+  asm("vpmaddubsw %2, %1, %0" : "=v"(pairs) : "v"(a), "v"(b));
+  return Opaque(sum + Joined(pairs));
 }
 
-[[gnu::always_inline]] inline Words DotSmall(Words sum, Words a, Words b) {
-  return Opaque(sum + Joined(DotSmall(Halves{}, a, b)));
+// Keeps the two halves of each sum apart, in an int16 each. Volatile, or gcc reorders a tile until it spills.
+[[gnu::always_inline]] inline Halves DotSmall(Halves sums, Words a, Words b) {
+  Halves pairs;
+  asm volatile("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0" : "+v"(sums), "=&v"(pairs) : "v"(a), "v"(b));
+  return sums;
 }
 #else
 [[gnu::always_inline]] inline Words DotSmall(Words sum, Words a, Words b) {

@@ -44,6 +44,28 @@ TEST_CASE("products with weights of few bits match those with the widened weight
   }
 }
 
+TEST_CASE("the largest codes and rounded inputs are exact in blocks of any length") {
+  constexpr int64_t kDepth = 1280, kRows = 7;
+  const std::vector<uint8_t> codes(kDepth, 0xFF);
+  const std::vector<float> scales(kDepth, 1);
+  for (const int bits : {4, 8}) {
+    for (const int64_t block : {8, 32, 40, 64, 256}) {
+      std::vector<float> x, expected;
+      for (int64_t row = 0; row < kRows; ++row) {
+        x.resize(x.size() + kDepth, row % 2 == 0 ? 127 : -127);
+        expected.push_back(x.back() * kDepth * static_cast<float>((1 << (bits - 1)) - 1));
+      }
+      ForEachSetting([&](const Context& context, Isa isa) {
+        std::vector<float> c(kRows);
+        LowBitMatrix(context, {kDepth, 1, bits, block, codes.data(), scales.data(), nullptr},
+                     LowBitMatrix::kRoundedToInt8, isa)
+            .Multiply(context, x.data(), kRows, c.data());
+        CHECK(Difference(c, expected, {}) == "");
+      });
+    }
+  }
+}
+
 TEST_CASE("rounding inputs to int8 keeps NaN, and takes blocks of zeros and of tiny values") {
   const std::vector<uint8_t> codes(8, 0x99);
   const float scale = 1;
