@@ -13,9 +13,10 @@ from torch.nn import functional
 
 
 def network(dropout: float) -> nn.Module:
+    """Smooth throughout: at the kinks of ReLU and max pooling, one rounding error can set two runs apart."""
     return nn.Sequential(
-        *(nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Dropout(dropout)),
-        *(nn.Flatten(), nn.Linear(256, 128), nn.ReLU(), nn.Dropout(dropout), nn.Linear(128, 10), nn.LogSoftmax(1)),
+        *(nn.Conv2d(1, 32, 3), nn.GELU(), nn.Conv2d(32, 64, 3), nn.GELU(), nn.AvgPool2d(2), nn.Dropout(dropout)),
+        *(nn.Flatten(), nn.Linear(256, 128), nn.GELU(), nn.Dropout(dropout), nn.Linear(128, 10), nn.LogSoftmax(1)),
     )
 
 
@@ -51,7 +52,7 @@ def train(backend: str | None, dropout: float, epochs: int) -> tuple[list[float]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dropout", type=float, default=0.25, help="at 0, both have the same losses")
-    parser.add_argument("--epochs", type=int, default=8)
+    parser.add_argument("--epochs", type=int, default=12)
     arguments = parser.parse_args()
     eager, ours = (train(backend, arguments.dropout, arguments.epochs) for backend in (None, "ortolan"))
     print("epoch      eager  Ortolan")

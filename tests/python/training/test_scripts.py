@@ -42,4 +42,4 @@ def test_the_digits_sample(monkeypatch, capsys, dropout):
     assert accuracy > 95, printed
     assert training.report().fallbacks == []
     if dropout == "0":
-        assert [ours for _, ours in losses] == pytest.approx([eager for eager, _ in losses], abs=2e-3), printed
+        assert [ours for _, ours in losses] == pytest.approx([eager for eager, _ in losses], abs=2e-4), printed
