@@ -12,7 +12,7 @@ struct IndexRange {
   int64_t size() const { return end - begin; }
 };
 
-// One of `parts` nearly equal parts of 0 to count - 1. The longer ones are spread out, so equal runs of parts match too.
+// One of `parts` nearly equal parts of 0 to count - 1. Longer ones are spread out, so equal runs of parts match too.
 inline IndexRange PartOf(int64_t count, int64_t parts, int64_t part) {
   const int64_t size = count / parts, longer = count % parts;
   return {part * size + part * longer / parts, (part + 1) * size + (part + 1) * longer / parts};
