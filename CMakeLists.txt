@@ -24,6 +24,7 @@ endif()
 include(cmake/minimal.cmake)
 include(cmake/compiler.cmake)
 include(cmake/static_destructors.cmake)
+include(cmake/unity.cmake)
 add_subdirectory(core)
 
 if(NOT SKBUILD AND NOT CMAKE_JS_VERSION)

@@ -102,8 +102,9 @@ test-asan: doctest .venv/test.installed .venv/cuda.installed
 
 test-full: test test-emulated test-tsan test-cross test-slow
 
+# This build also shows that each file compiles alone.
 test-tsan: doctest .venv/build.installed
-	$(call build,tsan,-DORTOLAN_SANITIZE=thread -DORTOLAN_TESTS=ON,core_tests)
+	$(call build,tsan,-DORTOLAN_SANITIZE=thread -DORTOLAN_UNITY=OFF -DORTOLAN_TESTS=ON,core_tests)
 	build/tsan/tests/core/core_tests --source-file='*/base/*,*/session/*'
 
 # NEON, older x86-64 processors, and Windows. The kernels are optimised in any build type.

@@ -20,6 +20,7 @@ find_package(Threads REQUIRED)
 
 add_library(ortolan_core STATIC ${base} ${system} ${kernels} ${layers} ${CMAKE_CURRENT_BINARY_DIR}/families.cc)
 add_library(ortolan::ortolan ALIAS ortolan_core)
+ortolan_compile_by_folder(ortolan_core ${base} ${layers})
 ortolan_reject_static_destructors(ortolan_core)
 target_compile_features(ortolan_core PUBLIC cxx_std_20)
 target_include_directories(ortolan_core PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>
@@ -44,6 +45,9 @@ function(ortolan_add_isa name header sources)
   target_include_directories(ortolan_${name} PRIVATE . include)
   target_compile_definitions(ortolan_${name} PRIVATE ORTOLAN_ISA=${name} ORTOLAN_ISA_HEADER="kernels/simd/${header}")
   target_compile_options(ortolan_${name} PRIVATE ${level} -ffp-contract=off ${ARGN})
+  if(name MATCHES "^avx")
+    target_precompile_headers(ortolan_${name} PRIVATE <immintrin.h>)
+  endif()
   target_sources(ortolan_core PRIVATE $<TARGET_OBJECTS:ortolan_${name}>)
 endfunction()
 

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -41,19 +42,24 @@ def findings(entry: dict[str, str]) -> str:
     return (result.stdout or result.stderr or f"{entry['file']}: clang-tidy failed") if result.returncode else ""
 
 
+def sources_of(file: str) -> list[str]:
+    """The file itself, or those of the folder that it compiles together."""
+    return re.findall(r'#include "(.*)"', Path(file).read_text()) if Path(file).parent.name == "Unity" else [file]
+
+
 def main(build: str, *parts: str) -> int:
     entries = json.loads(Path(build, "compile_commands.json").read_text())
-    sources = [ROOT / folder for folder in ("core", "bindings", "tests")]
+    ours = [ROOT / folder for folder in ("core", "bindings", "tests")]
     # A kernel is compiled for each instruction set, and checked for the last.
     chosen = {
         entry["file"]: entry
         for entry in entries
-        if any(map(Path(entry["file"]).is_relative_to, sources))
-        and any(part in entry["file"] for part in parts or [""])
+        for source in sources_of(entry["file"])
+        if any(map(Path(source).is_relative_to, ours)) and any(part in source for part in parts or [""])
     }
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         failures = [text for text in pool.map(findings, chosen.values()) if text]
-    print(*failures, f"clang-tidy: {len(chosen)} files, {len(failures)} with findings", sep="\n")
+    print(*failures, f"clang-tidy: {len(chosen)} translation units, {len(failures)} with findings", sep="\n")
     return int(bool(failures) or not chosen)
 
 

@@ -23,6 +23,7 @@ target_include_directories(ortolan_addon SYSTEM PRIVATE ${api_headers} ${addon_a
 # Unless exceptions are swallowed, one that meets a terminating worker aborts the process.
 target_compile_definitions(ortolan_addon PRIVATE NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS NODE_ADDON_API_DISABLE_DEPRECATED
                            BUILDING_NODE_EXTENSION NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS)
+ortolan_compile_by_folder(ortolan_addon ${sources})
 ortolan_reject_static_destructors(ortolan_addon)
 target_link_libraries(ortolan_addon PRIVATE ortolan_core ${CMAKE_JS_LIB})
 

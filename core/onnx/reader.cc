@@ -35,8 +35,8 @@ std::optional<std::string_view> Mistake(onnx::Stream& stream) {
   return std::nullopt;
 }
 
-onnx::ModelProto Parse(onnx::Stream stream, const ModelSource& source, std::vector<File::Stamp>& files,
-                       const Context& context) {
+onnx::ModelProto ParseModel(onnx::Stream stream, const ModelSource& source, std::vector<File::Stamp>& files,
+                            const Context& context) {
   try {
     onnx::TensorReader tensors(source, files, context);
     return onnx::ParseModel(onnx::Fields(stream), tensors, context);
@@ -91,7 +91,7 @@ Signature ReadModel(const ModelSource& source, Graph& graph, const Context& cont
   std::optional<File> file;
   if (source.path) signature.files.push_back(file.emplace(*source.path).stamp());
   const onnx::ModelProto model =
-      Parse(file ? onnx::Stream(*file) : onnx::Stream(source.bytes.view), source, signature.files, context);
+      ParseModel(file ? onnx::Stream(*file) : onnx::Stream(source.bytes.view), source, signature.files, context);
   signature.inputs = InputsOf(model);
   signature.outputs = model.graph.outputs;
   signature.metadata = model.metadata;

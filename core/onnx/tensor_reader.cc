@@ -47,7 +47,7 @@ void ParsePlaceEntry(Fields fields, ExternalData::Place& place) {
   if (key == "length") place.length = ParseCount(value);
 }
 
-TensorProto Parse(Fields fields) {
+TensorProto ParseTensorFields(Fields fields) {
   TensorProto proto;
   while (fields.Next()) {
     switch (fields.number()) {
@@ -146,7 +146,7 @@ Tensor Decode(const Context& context, TensorProto& proto, ExternalData& external
 }  // namespace
 
 NamedTensor TensorReader::Read(Fields fields, bool is_initializer) {
-  TensorProto proto = Parse(fields);
+  TensorProto proto = ParseTensorFields(fields);
   try {
     const auto found = is_initializer ? source_.initializers.find(proto.name) : source_.initializers.end();
     if (found == source_.initializers.end())

@@ -108,7 +108,7 @@ bool AbsorbScale(Patch& patch, const Context& /*context*/) {
   return false;
 }
 
-bool AbsorbBias(Patch& patch, const Context& /*context*/) {
+bool AbsorbNormBias(Patch& patch, const Context& /*context*/) {
   const Pattern x, scale, bias = Pattern::Constant(), norm = Pattern::Op("LayerNormalization", {x, scale});
   Match match(patch);
   if (!match.Try(norm + bias)) return false;
@@ -127,7 +127,7 @@ Rules NormRules() {
       {"Div", FuseRmsNorm, "RMS norm"},
       {"Mul", FuseRmsNorm, "RMS norm"},
       {"Mul", AbsorbScale, "scale into norm"},
-      {"Add", AbsorbBias, "bias into norm"},
+      {"Add", AbsorbNormBias, "bias into norm"},
       {"Mul", FuseCorrectedLayerNorm, "layer norm"},
   };
   return kRules;

@@ -7,7 +7,7 @@
 namespace ortolan::python {
 namespace {
 
-const std::optional<std::vector<DeclaredType::Axis>>& ShapeOf(const Port& port) {
+const std::optional<std::vector<DeclaredType::Axis>>& DeclaredAxes(const Port& port) {
   return port.type.kind == DeclaredType::kOptional ? port.type.inner->shape : port.type.shape;
 }
 
@@ -24,7 +24,7 @@ nb::list DescribePorts(const std::vector<Port>& ports) {
   nb::list list;
   for (const Port& port : ports) {
     nb::list shape;
-    for (const DeclaredType::Axis& axis : ShapeOf(port).value_or(std::vector<DeclaredType::Axis>())) {
+    for (const DeclaredType::Axis& axis : DeclaredAxes(port).value_or(std::vector<DeclaredType::Axis>())) {
       shape.append(axis.size ? nb::int_(*axis.size) : axis.name.empty() ? nb::object(nb::none()) : ToStr(axis.name));
     }
     list.append(nb::make_tuple(ToStr(port.name), ToStr(Format("{}", port.type)), shape, bool{port.initial}));
@@ -63,7 +63,7 @@ nb::dict DescribeModel(nb::handle request) {
   nb::list unranked;
   for (const auto* ports : {&signature.inputs, &signature.outputs}) {
     for (const Port& port : *ports) {
-      if (!ShapeOf(port)) unranked.append(ToStr(port.name));
+      if (!DeclaredAxes(port)) unranked.append(ToStr(port.name));
     }
   }
   nb::dict fields;

@@ -128,7 +128,7 @@ void ShareThreads(Runner& runner, uintptr_t parallel, uintptr_t thread_number) {
                    std::bit_cast<decltype(OpenMp::thread_number)>(thread_number)};
 }
 
-void Construct(Runner* self, nb::handle request, nb::handle given) {
+void ConstructRunner(Runner* self, nb::handle request, nb::handle given) {
   Plan plan(given);
   auto references = std::make_unique<References>();
   const auto call_back = std::make_shared<CallBack>(plan.exchange, references->Take(nb::getattr(given, "calls")));
@@ -167,7 +167,7 @@ struct Arguments {
   std::vector<std::shared_ptr<const void>> owners;  // Of those that stay until the run is over.
 };
 
-nb::list Run(const Runner& runner, nb::list inputs, nb::handle state) {
+nb::list RunStep(const Runner& runner, nb::list inputs, nb::handle state) {
   Crossing crossing(nullptr);
   const std::shared_ptr<const Session> session = runner.Get();
   const std::shared_ptr<Env> env = TheHost().env();
@@ -201,9 +201,9 @@ nb::list Run(const Runner& runner, nb::list inputs, nb::handle state) {
 
 void BindRunner(nb::module_& module) {
   nb::class_<Runner>(module, "Runner", CollectedWithReferences())
-      .def("__init__", Construct)
+      .def("__init__", ConstructRunner)
       .def("_share_threads", ShareThreads)
-      .def("run", Run, nb::arg(), nb::arg().none());
+      .def("run", RunStep, nb::arg(), nb::arg().none());
 }
 
 }  // namespace ortolan::python

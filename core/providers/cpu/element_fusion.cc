@@ -10,8 +10,8 @@
 namespace ortolan {
 namespace {
 
-constexpr Operator kRecord = {"cpu:ElementLoop",
-                              {.inputs = {1, Arity::kAny}, .outputs = {1, Arity::kAny}, .strided = Traits::kAllInputs}};
+constexpr Operator kLoopRecord = {
+    "cpu:ElementLoop", {.inputs = {1, Arity::kAny}, .outputs = {1, Arity::kAny}, .strided = Traits::kAllInputs}};
 
 // More would push the loop's tiles out of the first-level cache.
 constexpr size_t kMostNodes = 48;
@@ -95,10 +95,10 @@ std::list<Group> FindGroups(Graph& graph) {
   return groups;
 }
 
-void Replace(Graph& graph, const std::vector<Node*>& members) {
+void ReplaceByLoop(Graph& graph, const std::vector<Node*>& members) {
   Node loop;
-  loop.op = kRecord.name;
-  loop.record = &kRecord;
+  loop.op = kLoopRecord.name;
+  loop.record = &kLoopRecord;
   loop.label = members.back()->label;
   loop.provider = members.back()->provider;
   std::vector<ElementLoop::Step> steps;
@@ -138,7 +138,7 @@ void Replace(Graph& graph, const std::vector<Node*>& members) {
 
 void FuseElements(Graph& graph) {
   for (const Group& group : FindGroups(graph)) {
-    if (group.nodes.size() > 1) Replace(graph, group.nodes);
+    if (group.nodes.size() > 1) ReplaceByLoop(graph, group.nodes);
   }
 }
 

@@ -10,7 +10,7 @@ namespace ortolan {
 namespace {
 
 constexpr Traits kTraits = {.inputs = {1, 4}, .strided = 0b11};
-constexpr Operator kConvRecord = {"cpu:ByteConv", kTraits}, kLinearRecord = {"cpu:ByteLinear", kTraits};
+constexpr Operator kByteConvRecord = {"cpu:ByteConv", kTraits}, kByteLinearRecord = {"cpu:ByteLinear", kTraits};
 
 const uint8_t* BytesOf(const Tensor& tensor) { return reinterpret_cast<const uint8_t*>(tensor.raw()); }
 
@@ -45,7 +45,7 @@ ByteLayer PackedBytes::Pack(const Context& context, std::optional<Convolution> c
 }
 
 Wire PackedBytes::Add(Patch& patch, ByteLayer layer, const Wires& inputs) {
-  const Operator& record = layer.convolution ? kConvRecord : kLinearRecord;
+  const Operator& record = layer.convolution ? kByteConvRecord : kByteLinearRecord;
   return patch.Op(record, Share(new PackedBytes(std::move(layer))), inputs);
 }
 

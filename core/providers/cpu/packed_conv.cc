@@ -12,7 +12,8 @@
 namespace ortolan {
 namespace {
 
-constexpr Operator kRecord = {kPackedConv, {.inputs = {1, 2}, .strided = Traits::kAllInputs, .widen = Widen::kFloats}};
+constexpr Operator kConvRecord = {kPackedConv,
+                                  {.inputs = {1, 2}, .strided = Traits::kAllInputs, .widen = Widen::kFloats}};
 
 // The kernels cut a chain where its images are small, so it should be long enough to have such a place.
 constexpr size_t kLongestChain = 12;
@@ -121,7 +122,7 @@ bool PackConv(Patch& patch, const Context& context) {
                             {CpuProvider::PrecisionOf(patch.root()), weights.type() != DataType::kFloat32});
   const Tail tail{bias ? Converted(context, *bias.constant(), DataType::kFloat32) : Tensor()};
   return patch.Replace(
-      patch.Op(kRecord, Share(new PackedConv(weights.type(), {{convolution, shape, filter, tail}})), {x}));
+      patch.Op(kConvRecord, Share(new PackedConv(weights.type(), {{convolution, shape, filter, tail}})), {x}));
 }
 
 bool ChainConvs(Patch& patch, const Context& /*context*/) {
@@ -133,7 +134,7 @@ bool ChainConvs(Patch& patch, const Context& /*context*/) {
   layers.insert(layers.end(), second.layers().begin(), second.layers().end());
   if (layers.size() > kLongestChain || first.type() != second.type()) return false;
   patch.Absorb(*before);
-  return patch.Replace(patch.Op(kRecord, Share(new PackedConv(first.type(), std::move(layers))),
+  return patch.Replace(patch.Op(kConvRecord, Share(new PackedConv(first.type(), std::move(layers))),
                                 {patch.Use(before->In(0)), patch.Optional(1)}));
 }
 

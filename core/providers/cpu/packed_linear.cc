@@ -12,7 +12,8 @@
 namespace ortolan {
 namespace {
 
-constexpr Operator kRecord = {"cpu:Linear", {.inputs = {1, 2}, .strided = Traits::kAllInputs, .widen = Widen::kFloats}};
+constexpr Operator kLinearRecord = {"cpu:Linear",
+                                    {.inputs = {1, 2}, .strided = Traits::kAllInputs, .widen = Widen::kFloats}};
 
 class PackedLinear final : public TailedOperation, public StreamsWeights {
  public:
@@ -86,11 +87,11 @@ bool PackLinear(Patch& patch, const Context& context) {
   Tail tail{bias ? Converted(context, *bias.constant(), DataType::kFloat32) : Tensor()};
   const auto* operation =
       new PackedLinear(matrix.type(), *static_cast<const PackedMatrix*>(packed.get()), std::move(tail));
-  return patch.Replace(patch.Op(kRecord, Share(operation), {patch.In(0)}));
+  return patch.Replace(patch.Op(kLinearRecord, Share(operation), {patch.In(0)}));
 }
 
 const PackedMatrix* PackedWeightsOf(const Node& node) {
-  return node.record == &kRecord ? &static_cast<const PackedLinear&>(*node.operation).weights() : nullptr;
+  return node.record == &kLinearRecord ? &static_cast<const PackedLinear&>(*node.operation).weights() : nullptr;
 }
 
 }  // namespace ortolan

@@ -12,9 +12,8 @@
 namespace ortolan {
 namespace {
 
-constexpr DataType kFloat = DataType::kFloat32;
-constexpr Operator kRecord = {"cpu:LowBitLinear",
-                              {.inputs = {1, 2}, .strided = Traits::kAllInputs, .widen = Widen::kFloats}};
+constexpr Operator kLowBitRecord = {"cpu:LowBitLinear",
+                                    {.inputs = {1, 2}, .strided = Traits::kAllInputs, .widen = Widen::kFloats}};
 
 class PackedLowBits final : public QuantizedOperation {
  public:
@@ -49,12 +48,12 @@ class PackedLowBits final : public QuantizedOperation {
   Tail tail_;
 };
 
-bool Replace(Patch& patch, const Context& context, DataType type, const BlockCodes& codes, LowBitMatrix::Inputs inputs,
-             Wire bias) {
+bool ReplaceByProduct(Patch& patch, const Context& context, DataType type, const BlockCodes& codes,
+                      LowBitMatrix::Inputs inputs, Wire bias) {
   if (bias && (!bias.constant() || bias.type() != type || bias.constant()->size() != codes.columns)) return false;
-  Tail tail{bias ? Converted(context, *bias.constant(), kFloat) : Tensor()};
+  Tail tail{bias ? Converted(context, *bias.constant(), DataType::kFloat32) : Tensor()};
   const auto* operation = new PackedLowBits(type, LowBitMatrix(context, codes, inputs), std::move(tail));
-  return patch.Replace(patch.Op(kRecord, Share(operation), {patch.In(0)}));
+  return patch.Replace(patch.Op(kLowBitRecord, Share(operation), {patch.In(0)}));
 }
 
 bool IsAbsentOrHolds(Wire value, int64_t count) {
@@ -102,7 +101,7 @@ bool PackMatMulNBits(Patch& patch, const Context& context) {
       !KeepsOrder(patch.Optional(kGroups), format)) {
     return false;
   }
-  const Tensor factors = Converted(context, *scales.constant(), kFloat);
+  const Tensor factors = Converted(context, *scales.constant(), DataType::kFloat32);
   const Tensor points = zeros ? format.Zeros(context, *zeros.constant()) : Tensor();
   const BlockCodes matrix = {format.depth,
                              format.columns,
@@ -112,8 +111,8 @@ bool PackMatMulNBits(Patch& patch, const Context& context) {
                              factors.data<float>(),
                              zeros ? points.data<float>() : nullptr};
   const bool rounds = patch.attributes().Int("accuracy_level", 0) == 4;
-  return Replace(patch, context, scales.type(), matrix, rounds ? LowBitMatrix::kRoundedToInt8 : LowBitMatrix::kExact,
-                 patch.Optional(kBias));
+  return ReplaceByProduct(patch, context, scales.type(), matrix,
+                          rounds ? LowBitMatrix::kRoundedToInt8 : LowBitMatrix::kExact, patch.Optional(kBias));
 }
 
 const LowBitMatrix& LowBitWeightsOf(const Node& node) {
@@ -133,18 +132,19 @@ bool PackDequantizedLinear(Patch& patch, const Context& context) {
   const int64_t blocks = CeilDivide(depth, block);
   const auto by_block = [&](const Edge* parameter) {
     if (!blocked || parameter == nullptr || parameter->constant.size() == 1) {
-      return Spread(context, parameter, kFloat, columns * blocks);
+      return Spread(context, parameter, DataType::kFloat32, columns * blocks);
     }
-    return Dense(context, Converted(context, parameter->constant, kFloat).Permuted(order));
+    return Dense(context, Converted(context, parameter->constant, DataType::kFloat32).Permuted(order));
   };
   const int bits = TraitsOf(levels.type()).bits, lowest = IsSigned(levels.type()) ? -(1 << (bits - 1)) : 0;
   const Tensor scales = by_block(weights->scale);
   Tensor zeros = by_block(weights->zero).Clone();
   for (float& zero : zeros.values<float>()) zero -= static_cast<float>(lowest);
   const Tensor codes = CodesOf(context, Dense(context, levels), bits, lowest, blocks * block);
-  return Replace(patch, context, patch.In(1).type(),
-                 {depth, columns, bits, block, codes.data<uint8_t>(), scales.data<float>(), zeros.data<float>()},
-                 LowBitMatrix::kExact, patch.Optional(2));
+  return ReplaceByProduct(
+      patch, context, patch.In(1).type(),
+      {depth, columns, bits, block, codes.data<uint8_t>(), scales.data<float>(), zeros.data<float>()},
+      LowBitMatrix::kExact, patch.Optional(2));
 }
 
 }  // namespace ortolan

@@ -12,7 +12,7 @@
 namespace ortolan {
 namespace {
 
-constexpr Operator kRecord = {"cpu:ShallowConv", {.strided = Traits::kAllInputs}};
+constexpr Operator kShallowRecord = {"cpu:ShallowConv", {.strided = Traits::kAllInputs}};
 
 // Bounds the padded copy of the input by a small multiple of the result.
 constexpr int64_t kLargestSetting = 16;
@@ -99,7 +99,7 @@ void UnfoldShallowOutputs(Graph& graph, const Provider& provider, const Context&
     ShallowConv shallow{Convolution(conv->attributes), conv->In(1)->constant.shape(),
                         WeightsBesideBias(*conv, context)};
     Patch patch(*conv);
-    patch.Replace(patch.Op(kRecord, Share(new OperationOf(std::move(shallow))), {patch.In(0)}));
+    patch.Replace(patch.Op(kShallowRecord, Share(new OperationOf(std::move(shallow))), {patch.In(0)}));
     patch.Apply(graph);
   }
   graph.FollowSuccessorsOfOutputs();

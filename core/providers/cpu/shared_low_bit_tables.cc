@@ -13,7 +13,7 @@
 namespace ortolan {
 namespace {
 
-constexpr Operator kRecord = {"cpu:LowBitGather", {.inputs = 1}};
+constexpr Operator kLowBitGatherRecord = {"cpu:LowBitGather", {.inputs = 1}};
 
 enum GatherInput : uint8_t { kTable, kIndices, kScales, kZeros };
 
@@ -72,13 +72,13 @@ bool HaveOneTable(const Node& gather, const Node& product) {
          AreTwins(gather.In(kTable), product.In(BlockFormat::kCodes));
 }
 
-void ShareTable(Graph& graph, const Context& context, Node& gather, Node& product) {
+void ShareLowBitTable(Graph& graph, const Context& context, Node& gather, Node& product) {
   Patch packing(product), reading(gather);
   if (!PackMatMulNBits(packing, context)) return;
   const std::optional<Graph::Place> packed = packing.Apply(graph);
   if (!packed) return;
   const auto* operation = new LowBitGather(reading.In(kScales).type(), LowBitWeightsOf(**packed));
-  reading.Replace(reading.Op(kRecord, Share(operation), {reading.In(kIndices)}));
+  reading.Replace(reading.Op(kLowBitGatherRecord, Share(operation), {reading.In(kIndices)}));
   reading.Apply(graph);
 }
 
@@ -101,7 +101,7 @@ void ShareLowBitTables(Graph& graph, const Provider& provider, const Context& co
     if (found == products.end()) continue;
     Graph::FollowSuccessors(found->second->inputs);
     if (!HaveOneTable(*gather, *found->second)) continue;
-    ShareTable(graph, context, *gather, *products.extract(found).mapped());
+    ShareLowBitTable(graph, context, *gather, *products.extract(found).mapped());
   }
 }
 

@@ -13,7 +13,7 @@
 namespace ortolan {
 namespace {
 
-constexpr Operator kRecord = {"cpu:Gather", {.inputs = 1}};
+constexpr Operator kGatherRecord = {"cpu:Gather", {.inputs = 1}};
 
 // Columns are slower to read than rows, which only the memory of a large table repays.
 constexpr int64_t kFewestElements = 1 << 18;
@@ -73,7 +73,7 @@ void ShareTable(Graph& graph, const Context& context, Node& gather, std::span<co
     const Tensor floats = Converted(context, table.constant, DataType::kFloat32);
     if (Holds(context, packed, {floats.data<float>(), packed.rows(), packed.columns(), 1, packed.rows()})) {
       patch.Replace(
-          patch.Op(kRecord, Share(new PackedGather(table.constant.type(), table.name, packed)), {patch.In(1)}));
+          patch.Op(kGatherRecord, Share(new PackedGather(table.constant.type(), table.name, packed)), {patch.In(1)}));
       patch.Apply(graph);
       return;
     }

@@ -22,6 +22,7 @@ find_library(ORTOLAN_CUDA_RUNTIME libcudart_static.a HINTS ${toolkit}/lib64 ${to
 
 file(GLOB host CONFIGURE_DEPENDS *.cc ops/*.cc runtime/*.cc)
 add_library(ortolan_cuda_host OBJECT EXCLUDE_FROM_ALL ${host})
+ortolan_compile_by_folder(ortolan_cuda_host ${host})
 target_include_directories(ortolan_cuda_host SYSTEM PUBLIC ${ORTOLAN_CUDA_HEADERS})
 target_link_libraries(ortolan_cuda_host PUBLIC ortolan_core)
 target_precompile_headers(ortolan_cuda_host PRIVATE <algorithm> <cuda_runtime_api.h> <list> <memory> <optional> <span>
