@@ -1,6 +1,7 @@
 """`ortolan bench`. A stand-in for the peer, whose costs are known, shows that the figures are what they claim."""
 
 import json
+import signal
 import sys
 from pathlib import Path
 
@@ -76,7 +77,10 @@ def test_a_peer_that_fails_gets_one_line(mishap, words):
     assert (done.returncode, words in line) == (1, True)
 
 
-def test_ctrl_c_ends_the_engines_too():
+def test_ctrl_c_ends_the_engines_too(request):
+    # A shell's background job ignores the signal, and would hand that on.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     done = against_stand_in(MISHAP="open('pid', 'w').write(str(os.getpid())); os.kill(os.getppid(), 2); time.sleep(99)")
     assert (done.returncode, done.stderr) == (130, "")
     assert not psutil.pid_exists(int(Path("pid").read_text()))
