@@ -120,6 +120,18 @@ void CopyAtStep(const CopyPlane& plane, const byte* source, byte* destination) {
   });
 }
 
+// The other way round: a few planes become the colours of pixels.
+template <class T, int64_t kPlanes>
+void Interleave(const CopyPlane& plane, const byte* source, byte* __restrict destination) {
+  constexpr int64_t kSize = sizeof(T);
+  const int64_t count = plane.rows.size, stride = plane.columns.source_stride;
+  for (int64_t i = 0; i < count; ++i) {
+    for (int64_t colour = 0; colour < kPlanes; ++colour) {
+      Write(destination + (i * kPlanes + colour) * kSize, Read<T>(source + colour * stride + i * kSize));
+    }
+  }
+}
+
 template <class T>
 void CopyScattered(const CopyPlane& plane, const byte* source, byte* destination) {
   constexpr int64_t kSize = sizeof(T);
@@ -134,6 +146,11 @@ void CopyScattered(const CopyPlane& plane, const byte* source, byte* destination
     if (stride == 3 * kSize) return CopyAtStep<T, 3>(plane, source, destination);
   }
   if (dense && plane.rows.source_stride == kSize) {
+    if constexpr (kSize == sizeof(float)) {
+      const int64_t planes = plane.rows.destination_stride == bytes ? plane.columns.size : 0;
+      if (planes == 2) return Interleave<T, 2>(plane, source, destination);
+      if (planes == 3) return Interleave<T, 3>(plane, source, destination);
+    }
     if constexpr (kSize == sizeof(float) && kLanes > 4) {
       const auto wide = [](auto& square) { Transpose(square); };
       if (TransposeSquares<Vec, kLanes>(plane, source, destination, wide)) return;

@@ -92,6 +92,7 @@ TEST_CASE("copies of many blocks") {
     CheckCopy(size, {2, 131, 277}, {131 * 277, 1, 131}, {131 * 277, 277, 1});
     CheckCopy(size, {3, 9001}, {1, 3}, {9001, 1});
     CheckCopy(size, {9001, 3}, {1, 9001}, {3, 1});
+    CheckCopy(size, {9001, 2}, {1, 9001}, {2, 1});
     CheckCopy(size, {12, 70, 32}, {32, 384, 1}, {2240, 32, 1});
   }
 }
