@@ -1,6 +1,7 @@
 #include <bit>
 
 #include "kernels/convolution_method.h"
+#include "kernels/square_kernels.h"
 #include "kernels/window_geometry.h"
 #include "kernels/window_runs.h"
 
@@ -49,7 +50,7 @@ class Depthwise final : public ConvolutionMethod {
     const ChannelwiseProblem problem = {x, weights_.data(), given.y, given.batch, channels_, given.window, group_};
     const auto& [depth, height, width] = problem.window.axes;
     if (group_ == 1 && depth.kernel == 1 && height.kernel == width.kernel && (width.kernel == 3 || width.kernel == 5) &&
-        width.stride <= 2 && width.dilation == 1) {
+        width.stride <= 2 && width.dilation == 1 && given.epilogue.scale == 1) {
       return RunSquare(context, problem, given.epilogue);
     }
     ForEachRun(context, problem, [&](WindowRun& run, const RunPlace& place) {
@@ -61,27 +62,38 @@ class Depthwise final : public ConvolutionMethod {
 
   void RunSquare(const Context& context, const ChannelwiseProblem& problem, const Epilogue& epilogue) const {
     const WindowAxis &depth = problem.window.axes[0], &height = problem.window.axes[1], &width = problem.window.axes[2];
-    const auto kernel = Kernels<WindowKernels>(isa_).square[width.kernel / 2 - 1][width.stride - 1];
-    ForEachStretch(context, problem, [&](int64_t line_number, IndexRange pixels, IndexRange channels) {
-      const int64_t offset = (line_number * width.output + pixels.begin) * channels_ + channels.begin;
-      SquareRun run = {.pixels = pixels.size(),
+    const auto kernel = Kernels<SquareKernels>(isa_).convolve[width.kernel / 2 - 1][width.stride - 1];
+    // Rows that share lines go together, as one tall output.
+    const int rows = height.stride == width.stride && height.dilation == 1 ? SquareRun::kMostRows : 1;
+    ChannelwiseProblem bands = problem;
+    bands.window.axes[1].output = CeilDivide(height.output, rows);
+    bands.window.axes[1].kernel *= rows;
+    ForEachStretch(context, bands, [&](int64_t band, IndexRange pixels, IndexRange channels) {
+      const OutputLine line(bands.window, band);
+      const int64_t top = line.height * rows, plane = line.image * depth.output + line.depth;
+      const int64_t offset = ((plane * height.output + top) * width.output + pixels.begin) * channels_ + channels.begin;
+      SquareRun run = {.rows = static_cast<int>(std::min<int64_t>(rows, height.output - top)),
+                       .pixels = pixels.size(),
                        .channels = channels.size(),
                        .step = channels_,
+                       .row_step = width.output * channels_,
                        .first = Position(width, pixels.begin, 0),
                        .width = width.input,
                        .weights = problem.weights + channels.begin,
                        .y = problem.y + offset,
                        .finish = FinishAt(epilogue, offset, channels.begin)};
-      const OutputLine line(problem.window, line_number);
       const int64_t z = Position(depth, line.depth, 0);
-      for (int64_t tap = 0; tap < height.kernel; ++tap) {
-        const int64_t y = Position(height, line.height, tap);
+      for (int64_t tap = 0; tap < (run.rows - 1) * height.stride + height.kernel; ++tap) {
+        const int64_t y = Position(height, top, tap);
         if (!IsOnImage(depth, z) || !IsOnImage(height, y) || width.input == 0) continue;
         run.lines[tap] =
             problem.x + ((line.image * depth.input + z) * height.input + y) * width.input * channels_ + channels.begin;
       }
       kernel(run);
-      ActivateUnlessClamped(epilogue.activation, run.y, run.pixels, run.channels, channels_, isa_);
+      for (int row = 0; row < run.rows; ++row) {
+        ActivateUnlessClamped(epilogue.activation, run.y + row * run.row_step, run.pixels, run.channels, channels_,
+                              isa_);
+      }
     });
   }
 

@@ -24,19 +24,6 @@ struct WindowRun {
   Finish finish;
 };
 
-// Outputs along a line, for square kernels of a size that is common enough to deserve weights in registers.
-struct SquareRun {
-  static constexpr int kWidestKernel = 5;
-
-  int64_t pixels, channels;
-  int64_t step;                       // From one pixel of x or y to the next, and from one tap to the next.
-  const float* lines[kWidestKernel];  // The start of each line under the kernel, or null for padding.
-  int64_t first, width;               // Where in a line the first window starts, and how long a line is.
-  const float* weights;
-  float* y;
-  Finish finish;
-};
-
 struct WindowKernels {
   using Kernel = void (*)(const WindowRun& run);
 
@@ -45,9 +32,6 @@ struct WindowKernels {
   Kernel weighted_sum[4];
   Kernel sum;
   Kernel max;  // NaN if any tap is.
-
-  // For kernels of size 3 and 5, and strides of 1 and 2 along the line.
-  void (*square[2][2])(const SquareRun& run);
 };
 
 }  // namespace ortolan

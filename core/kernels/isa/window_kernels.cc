@@ -105,85 +105,6 @@ constexpr WindowKernels::Kernel ForGroupsOf() {
   return nullptr;
 }
 
-// Enough sums to keep both multipliers busy, however long each takes.
-constexpr int kSquarePixels = 8;
-
-// Neighbouring outputs of a SquareRun.
-struct SquareTile {
-  int64_t first_pixel, first_column;
-  int pixels;
-  uint32_t on_image;  // A bit for each column that the windows cover.
-};
-
-// Each input is loaded once, and goes to all the outputs whose windows cover it.
-template <int kSize, int kStride, bool kRagged>
-[[gnu::always_inline]] inline void AddLine(const float* line, int64_t at, int64_t step, uint32_t on_image, int lanes,
-                                           const float* taps, Vec (&sums)[kSquarePixels]) {
-  Vec weights[kSize];
-  ORTOLAN_UNROLL for (int tap = 0; tap < kSize; ++tap) weights[tap] = LoadPart(taps + tap * step, kRagged, lanes);
-#pragma GCC unroll 32
-  for (int column = 0; column < (kSquarePixels - 1) * kStride + kSize; ++column, at += step) {
-    asm("" : "+r"(at), "+r"(on_image));  // Or the compiler keeps both for every column, and runs out of registers.
-    if ((on_image >> column & 1) == 0) [[unlikely]] {
-      continue;
-    }
-    const Vec input = LoadPart(line + at, kRagged, lanes);
-    ORTOLAN_UNROLL for (int tap = column % kStride; tap < kSize; tap += kStride) {
-      const int output = (column - tap) / kStride;
-      if (column >= tap && output < kSquarePixels) sums[output] = MultiplyAdd(input, weights[tap], sums[output]);
-    }
-  }
-}
-
-template <int kSize, int kStride, bool kRagged>
-[[gnu::always_inline]] inline void ComputeVector(const SquareRun& run, const SquareTile& tile, int64_t channel) {
-  const int lanes = static_cast<int>(run.channels - channel);
-  const int64_t step = run.step, start = tile.first_column * step + channel;
-  Vec sums[kSquarePixels] = {};
-#pragma GCC unroll 1
-  for (int line = 0; line < kSize; ++line) {
-    if (run.lines[line] == nullptr) continue;
-    AddLine<kSize, kStride, kRagged>(run.lines[line], start, step, tile.on_image, lanes,
-                                     run.weights + line * kSize * step + channel, sums);
-  }
-  const Finish& finish = run.finish;
-  const Vec bias = finish.bias != nullptr ? LoadPart(finish.bias + channel, kRagged, lanes) : Vec{};
-  const Vec low = Splat(finish.clamps ? finish.low : -__builtin_inff());
-  const Vec high = Splat(finish.clamps ? finish.high : __builtin_inff());
-  int64_t at = tile.first_pixel * step + channel;
-  ORTOLAN_UNROLL for (Vec& sum : sums) sum = MultiplyAdd(sum, Splat(finish.scale), bias);
-  if (finish.addend != nullptr) {
-    ORTOLAN_UNROLL for (int i = 0; i < kSquarePixels; ++i) {
-      if (i < tile.pixels) sums[i] += LoadPart(finish.addend + at + i * step, kRagged, lanes);
-    }
-  }
-  ORTOLAN_UNROLL for (int i = 0; i < kSquarePixels; ++i, at += step) {
-    asm("" : "+r"(at));
-    if (i < tile.pixels) [[likely]] {
-      StorePart(run.y + at, Min(Max(sums[i], low), high), kRagged, lanes);
-    }
-  }
-}
-
-template <int kSize, int kStride>
-void Square(const SquareRun& shared_run) {
-  const SquareRun run = shared_run;
-  for (int64_t pixel = 0; pixel < run.pixels; pixel += kSquarePixels) {
-    const auto pixels = static_cast<int>(Min<int64_t>(kSquarePixels, run.pixels - pixel));
-    const int64_t first = run.first + pixel * kStride, columns = (pixels - 1) * kStride + kSize;
-    const auto before = [&](int64_t column) {
-      return (uint32_t{1} << (Min(Max(column, first), first + columns) - first)) - 1;
-    };
-    const uint32_t on_image = before(run.width) & ~before(0);
-    // Far out in the padding, an offset would overflow.
-    const SquareTile tile = {pixel, on_image != 0 ? first : 0, pixels, on_image};
-    int64_t channel = 0;
-    for (; channel + kLanes <= run.channels; channel += kLanes)
-      ComputeVector<kSize, kStride, false>(run, tile, channel);
-    if (channel < run.channels) ComputeVector<kSize, kStride, true>(run, tile, channel);
-  }
-}
-
 }  // namespace
 }  // namespace ortolan::ORTOLAN_ISA
 
@@ -192,10 +113,8 @@ namespace ortolan {
 template <>
 const WindowKernels& CompiledFor<WindowKernels, ORTOLAN_ISA::kIsa>() {
   using namespace ORTOLAN_ISA;
-  static constexpr WindowKernels kFamily = {{ForGroupsOf<1>(), ForGroupsOf<2>(), ForGroupsOf<4>(), ForGroupsOf<8>()},
-                                            Fold<Sum>,
-                                            Fold<Maximum>,
-                                            {{Square<3, 1>, Square<3, 2>}, {Square<5, 1>, Square<5, 2>}}};
+  static constexpr WindowKernels kFamily = {
+      {ForGroupsOf<1>(), ForGroupsOf<2>(), ForGroupsOf<4>(), ForGroupsOf<8>()}, Fold<Sum>, Fold<Maximum>};
   return kFamily;
 }
 

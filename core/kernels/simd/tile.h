@@ -2,12 +2,23 @@
 
 // Small arrays of vectors that stay in registers, which they do only if every loop over them is unrolled.
 
+#include <utility>
+
 #include "kernels/finish.h"
 #include "kernels/simd/vec.h"
 
 #define ORTOLAN_UNROLL _Pragma("GCC unroll 16")
 
 namespace ortolan::ORTOLAN_ISA {
+
+// Calls the body with each index as a constant. It serves where a loop would be unrolled too late to keep its arrays
+// in registers.
+template <int kCount, class Body>
+[[gnu::always_inline]] inline void Unrolled(Body body) {
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) __attribute__((always_inline)) {
+    (body(std::integral_constant<int, kIndex>()), ...);
+  }(std::make_integer_sequence<int, kCount>());
+}
 
 // Whether a part of a vector loads and stores as fast as a whole one, so that one piece of code serves for both.
 inline constexpr bool kMasksAreFree = kIsa == Isa::kAvx512 || kIsa == Isa::kAvx512Vnni;
@@ -19,6 +30,14 @@ inline constexpr bool kMasksAreFree = kIsa == Isa::kAvx512 || kIsa == Isa::kAvx5
 
 [[gnu::always_inline]] inline void StorePart(float* to, Vec value, bool ragged, int lanes) {
   ragged ? StoreFirst(to, value, lanes) : Store(to, value);
+}
+
+// gcc would rather load a vector again for each instruction that uses it.
+[[gnu::always_inline]] inline Vec InRegister(Vec x) {
+#if defined(__x86_64__)
+  asm("" : "+v"(x));
+#endif
+  return x;
 }
 
 // Where a tile's results go.

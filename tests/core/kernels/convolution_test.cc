@@ -83,7 +83,7 @@ TEST_CASE("Convolve takes any window on single channels") {
 
 TEST_CASE("Convolve takes square kernels on single channels") {
   Random random(6);
-  for (int round = 0; round < 60; ++round) {
+  for (int round = 0; round < 200; ++round) {
     const int64_t kernel = random.Pick({3, 5});
     const auto axis = [&] {
       return Axis(random.Between(0, 27), kernel, random.Between(1, 2), random.Between(0, 6), random.Between(0, 3));
