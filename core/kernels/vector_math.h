@@ -13,6 +13,8 @@ enum class Arithmetic : uint8_t { kAdd, kSubtract, kMultiply, kDivide, kMax, kMi
 // Loops over one run of floats, on the calling thread. An output may be the very same memory as an input.
 struct VectorMath {
   void (*activate)(const Activation& activation, const float* x, float* y, int64_t count);
+  void (*activate_rows)(const Activation& activation, const float* x, float* y, int64_t rows, int64_t columns,
+                        int64_t stride);
 
   // A step is 1, or 0 to repeat one value.
   void (*combine)(Arithmetic operation, const float* a, int64_t a_step, const float* b, int64_t b_step, float* y,

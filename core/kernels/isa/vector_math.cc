@@ -6,10 +6,17 @@
 namespace ortolan::ORTOLAN_ISA {
 namespace {
 
-void Activate(const Activation& activation, const float* x, float* y, int64_t count) {
+[[gnu::noinline]] void ActivateRows(const Activation& activation, const float* x, float* y, int64_t rows,
+                                    int64_t columns, int64_t stride) {
   WithActivation(activation, [=](auto function) {
-    ForEachPiece(count, [=](auto piece) { piece.Write(y, function(piece.Read(x))); });
+    for (int64_t row = 0; row < rows; ++row) {
+      ForEachPiece(columns, [=](auto piece) { piece.Write(y + row * stride, function(piece.Read(x + row * stride))); });
+    }
   });
+}
+
+void Activate(const Activation& activation, const float* x, float* y, int64_t count) {
+  ActivateRows(activation, x, y, 1, count, 0);
 }
 
 constexpr auto kProduct = [](Vec a, Vec b) { return a * b; };
@@ -60,7 +67,7 @@ namespace ortolan {
 template <>
 const VectorMath& CompiledFor<VectorMath, ORTOLAN_ISA::kIsa>() {
   using namespace ORTOLAN_ISA;
-  static constexpr VectorMath kFamily = {Activate, Combine, Reduce, Dot};
+  static constexpr VectorMath kFamily = {Activate, ActivateRows, Combine, Reduce, Dot};
   return kFamily;
 }
 
