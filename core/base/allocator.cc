@@ -1,5 +1,7 @@
 #include "base/allocator.h"
 
+#include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <new>
 
@@ -59,5 +61,17 @@ constinit HeapAllocator heap;
 }  // namespace
 
 Allocator& Heap() { return heap; }
+
+// glibc keeps at most twice the largest block that it has seen freed. It would return the rest to the system, only to
+// fault it in again, so it is shown a block that is large enough.
+void ExpectTurnover(size_t bytes) noexcept {
+  constexpr size_t kLargestNoticed = size_t{30} << 20;
+  static constinit std::atomic<size_t> covered = kAlignedByHandFrom;
+  if (bytes <= covered.load(std::memory_order_relaxed)) return;
+  const size_t shown = 2 * std::min(bytes, kLargestNoticed / 2);
+  covered.store(shown < kLargestNoticed ? bytes : SIZE_MAX, std::memory_order_relaxed);
+  void* volatile block = ::operator new(shown, std::nothrow);
+  ::operator delete(block);
+}
 
 }  // namespace ortolan

@@ -25,4 +25,7 @@ class Allocator {
 // The process's own memory. Any thread may use it, and large blocks go straight back to the system.
 Allocator& Heap();
 
+// Says that blocks of this total size will be freed together and then wanted again, as the outputs of a run are.
+void ExpectTurnover(size_t bytes) noexcept;
+
 }  // namespace ortolan

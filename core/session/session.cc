@@ -127,6 +127,7 @@ std::vector<Value> Session::Run(std::vector<Value> inputs, StopToken& stop, Prof
   std::vector<Value> outputs(this->outputs().size());
   frame->Run(context, profile, inputs, {}, outputs);
   state_->frames.Put(std::move(frame));
+  size_t heap_bytes = 0;
   for (size_t i = 0; i < outputs.size(); ++i) {
     Value& output = outputs[i];
     if (output.is_tensor() && output.tensor().device() != nullptr) {
@@ -135,7 +136,9 @@ std::vector<Value> Session::Run(std::vector<Value> inputs, StopToken& stop, Prof
                (!output.is_tensor() || !LeavesAsItLies(context, output.tensor(), caches))) {
       Detach(context, output);
     }
+    if (output.is_tensor() && output.tensor().device() == nullptr) heap_bytes += output.tensor().buffer().capacity();
   }
+  ExpectTurnover(heap_bytes);
   return outputs;
 }
 

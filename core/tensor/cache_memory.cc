@@ -17,19 +17,10 @@ struct alignas(kAlignment) Ledger {
 
 class CacheAllocator final : public Allocator {
  public:
-  void* Allocate(size_t bytes) override {
-    if (!primed_.exchange(true)) Heap().Free(Heap().Allocate(kPrimerBytes), kPrimerBytes);
-    return new (Heap().Allocate(sizeof(Ledger) + bytes)) Ledger() + 1;
-  }
+  void* Allocate(size_t bytes) override { return new (Heap().Allocate(sizeof(Ledger) + bytes)) Ledger() + 1; }
   void Free(void* block, size_t bytes) noexcept override {
     Heap().Free(static_cast<Ledger*>(block) - 1, sizeof(Ledger) + bytes);
   }
-
- private:
-  // The caches of all layers are freed together. glibc keeps at most twice the largest block that it has seen freed,
-  // and would return the rest to the system, only to fault it in again for the next sequence.
-  static constexpr size_t kPrimerBytes = size_t{30} << 20;
-  std::atomic<bool> primed_ = false;
 };
 
 constinit CacheAllocator cache_allocator;

@@ -1,12 +1,16 @@
 """What the package costs a process: imports, memory, threads and idle time. Each is measured in a new one."""
 
+import platform
+
 import pytest
+from onnx import helper
 
 from processes import output_of
 from small_models import affine
+from support import build_model, describe, randn
 
 PRELUDE = """
-import gc, os, time
+import gc, os, resource, time
 import numpy as np
 import ortolan
 
@@ -16,6 +20,9 @@ def megabytes():
 
 def threads():
     return len(os.listdir("/proc/self/task"))
+
+def page_faults():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 def used(threads=2):
     session = ortolan.InferenceSession("model.onnx", ortolan.SessionOptions(intra_op_num_threads=threads))
@@ -61,6 +68,19 @@ def test_memory_returns_after_a_large_input(measure):
         "print(megabytes() - before)",
     )
     assert held < 32
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it counts on how glibc's malloc keeps memory")
+@pytest.mark.parametrize(("outputs", "rows"), [(1, 4096), (3, 2048), (24, 128)])
+def test_large_outputs_take_no_new_pages(measure, tmp_path, outputs, rows):
+    names = [f"y{i}" for i in range(outputs)]
+    nodes = [helper.make_node("Add", ["x", f"c{i}"], [name]) for i, name in enumerate(names)]
+    constants = {f"c{i}": randn(512, seed=i) for i in range(outputs)}
+    model = build_model(nodes, [describe("x", randn(rows, 512))], names, constants)
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    runs = "for _ in range(20): session.run(None, FEED)"
+    start = f"FEED = {{'x': np.ones(({rows}, 512), np.float32)}}; session = used()"
+    assert measure(start, runs, "before = page_faults()", runs, "print((page_faults() - before) / 20)") < 50
 
 
 def test_idle_after_a_run(measure):
