@@ -99,27 +99,20 @@ class Canvas {
 // Turns the sums of a panel into results.
 class Finisher {
  public:
-  Finisher(const Context& context, const Grid& x, const ByteFilter& filter, void* y, const ByteEpilogue& epilogue)
-      : filter_(filter),
-        epilogue_(epilogue),
-        y_(static_cast<std::byte*>(y)),
-        offsets_(context, filter.outputs() + ByteKernels::kMostLanes),
-        reals_(context, filter.outputs() + ByteKernels::kMostLanes, 2) {
-    const int64_t count = filter.outputs(), padded = count + ByteKernels::kMostLanes;
+  Finisher(const Grid& x, const ByteFilter& filter, void* y, const ByteEpilogue& epilogue)
+      : filter_(filter), epilogue_(epilogue), y_(static_cast<std::byte*>(y)) {
     const bool bytes = epilogue.output == ByteEpilogue::kBytes;
-    const float divisor = bytes ? epilogue.grid.scale : 1, scale = x.scale;
-    const auto fill = [&](auto* __restrict to, bool given, auto value_at) {
-      for (int64_t i = 0; given && i < count; ++i) to[i] = value_at(i);
-      std::fill(to + (given ? count : 0), to + padded, 0);
-    };
-    fill(offsets_.data(), true, [&, zero = x.zero - x.lowest()](int64_t i) { return filter.Offset(i, zero); });
-    for (int64_t i = 0; epilogue.offsets != nullptr && i < count; ++i) offsets_.data()[i] += epilogue.offsets[i];
-    fill(reals_.data(0), epilogue.weight_scales,
-         [&](int64_t i) { return scale * epilogue.weight_scales[i] / divisor; });
-    fill(reals_.data(1), epilogue.bias, [&](int64_t i) { return epilogue.bias[i] / divisor; });
-
     const Grid &residual = epilogue.residual_grid, &total = epilogue.total_grid;
-    shared_ = {.stride = count,
+    shared_ = {.stride = filter.outputs(),
+               .shifts = filter.shifts(),
+               .totals = filter.totals(),
+               .weight_zeros = filter.weight_zeros(),
+               .input_zero = static_cast<uint32_t>(x.zero - x.lowest()),
+               .offsets = epilogue.offsets,
+               .weight_scales = epilogue.weight_scales,
+               .bias = epilogue.bias,
+               .input_scale = x.scale,
+               .divisor = bytes ? epilogue.grid.scale : 1,
                .result = bytes ? RequantizationOf(epilogue.grid, epilogue.activation) : BoundsOf(epilogue.activation),
                .own_factor = epilogue.grid.scale / total.scale,
                .residual_factor = residual.scale / total.scale,
@@ -135,15 +128,10 @@ class Finisher {
     finish.sums = sums;
     finish.rows = rows.size();
     finish.columns = columns.size();
-    finish.offsets = offsets_.data() + columns.begin;
-    finish.factors = reals_.data(0) + columns.begin;
-    finish.bias = reals_.data(1) + columns.begin;
+    finish.first_column = columns.begin;
+    finish.row_sums = row_sums;
     finish.y = y_ + at;
     if (epilogue_.residual != nullptr) finish.residual = static_cast<const std::byte*>(epilogue_.residual) + at;
-    if (filter_.weight_zeros() != nullptr) {
-      finish.weight_zeros = filter_.weight_zeros() + columns.begin;
-      finish.row_sums = row_sums;
-    }
     const ByteKernels& kernels = filter_.kernels();
     if (epilogue_.output != ByteEpilogue::kFloats) return (bytes ? kernels.to_bytes : kernels.to_integers)(finish);
     kernels.to_floats(finish);
@@ -155,8 +143,6 @@ class Finisher {
   const ByteFilter& filter_;
   const ByteEpilogue& epilogue_;
   std::byte* y_;
-  Scratch<uint32_t> offsets_;
-  Scratch<float> reals_;  // Factors, and biases.
   ByteFinish shared_;
 };
 
@@ -179,7 +165,7 @@ void ConvolveBytes(const Context& context, const ByteImages& x, const Window& gi
   const int64_t rows = x.count * Volume(window, &WindowAxis::output);
   if (rows == 0) return;
   const Canvas canvas(context, x, window, filter);
-  const Finisher finisher(context, x.grid, filter, y, epilogue);
+  const Finisher finisher(x.grid, filter, y, epilogue);
   const int64_t run_count = filter.runs();
   const Scratch<int64_t> runs(context, run_count);
   for (int64_t run = 0; run < run_count; ++run) runs.data()[run] = canvas.FindTap(run * filter.run_taps());

@@ -55,8 +55,10 @@ class ByteFilter {
   }
   const std::vector<Panel>& panels() const { return panels_; }
 
-  // The exact sum of a column is the kernel's, plus this, less weight_zeros() times the sum of the row's bytes.
-  uint32_t Offset(int64_t column, uint32_t input_zero) const { return shifts_[column] - input_zero * totals_[column]; }
+  // The exact sum of a column is the kernel's, plus its shift, less its total times the input's zero, less its weights'
+  // zero times the sum of the row's bytes.
+  const uint32_t* shifts() const { return shifts_.data(); }
+  const uint32_t* totals() const { return totals_.data(); }
   // Null where all are 0.
   const uint32_t* weight_zeros() const { return zeros_.empty() ? nullptr : zeros_.data(); }
   // Null unless products must mind their hazards.

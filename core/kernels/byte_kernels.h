@@ -44,13 +44,20 @@ struct Requantization {
   int32_t zero;
 };
 
-// What becomes of a panel's sums. Arrays by column are read in whole vectors.
+// What becomes of a panel's sums.
 struct ByteFinish {
   const uint32_t* sums;
   int64_t rows, columns, stride;
-  const uint32_t* offsets;                  // Added to each column,
-  const uint32_t *weight_zeros, *row_sums;  // less the product of these, unless they are null.
-  const float *factors, *bias;
+
+  // Arrays by column start at the filter's first. ByteFilter says how these make a sum exact.
+  int64_t first_column;
+  const uint32_t *shifts, *totals, *weight_zeros, *row_sums;
+  uint32_t input_zero;
+  // A sum becomes ((sum + offset) input_scale weight_scale + bias) / divisor. Each array may be null.
+  const int32_t* offsets;
+  const float *weight_scales, *bias;
+  float input_scale, divisor;
+
   void* y;
   const void* residual;  // Of the type and layout of y, or null.
 

@@ -94,34 +94,45 @@ void Depthwise(const BytePanel& panel) {
   }
 }
 
+// What a vector of columns does to its sums. Each thread works it out as it goes, so that none waits for another.
+struct Columns {
+  Words offsets;
+  Vec factors, bias;
+};
+
+[[gnu::always_inline]] inline Columns ColumnsAt(const ByteFinish& finish, int64_t column, int lanes) {
+  const auto read = [&](const void* array) {
+    if (array == nullptr) return Vec{};
+    return LoadPart(static_cast<const float*>(array) + finish.first_column + column, lanes < kLanes, lanes);
+  };
+  return {(Words)read(finish.shifts) - finish.input_zero * (Words)read(finish.totals) + (Words)read(finish.offsets),
+          finish.input_scale * read(finish.weight_scales) / finish.divisor, read(finish.bias) / finish.divisor};
+}
+
 // Calls body(exact sums, their real values, place in the result, lanes that exist) for each vector. No step is fused
 // with another, so every instruction set gives the same bits.
 template <class Body>
 [[gnu::always_inline]] inline void ForEachVector(const ByteFinish& finish, Body body) {
   // Row by row, since the rows of a band may well compete for the same few sets of the cache.
-  if (finish.columns == kColumns && finish.row_sums == nullptr) {
-    Words offsets[kTileVectors];
-    Vec factors[kTileVectors], bias[kTileVectors];
-    ORTOLAN_UNROLL for (int v = 0; v < kTileVectors; ++v) {
-      offsets[v] = LoadWords(finish.offsets + v * kLanes);
-      factors[v] = Load(finish.factors + v * kLanes);
-      bias[v] = Load(finish.bias + v * kLanes);
-    }
+  if (finish.columns == kColumns && finish.weight_zeros == nullptr) {
+    Columns all[kTileVectors];
+    ORTOLAN_UNROLL for (int v = 0; v < kTileVectors; ++v) all[v] = ColumnsAt(finish, v * kLanes, kLanes);
     for (int64_t row = 0; row < finish.rows; ++row) {
       ORTOLAN_UNROLL for (int v = 0; v < kTileVectors; ++v) {
-        const Words sums = LoadWords(finish.sums + row * kColumns + v * kLanes) + offsets[v];
-        body(sums, ToFloats(sums) * factors[v] + bias[v], row * finish.stride + v * kLanes, kLanes);
+        const Words sums = LoadWords(finish.sums + row * kColumns + v * kLanes) + all[v].offsets;
+        body(sums, ToFloats(sums) * all[v].factors + all[v].bias, row * finish.stride + v * kLanes, kLanes);
       }
     }
     return;
   }
   for (int64_t column = 0; column < finish.columns; column += kLanes) {
     const auto lanes = static_cast<int>(Min<int64_t>(kLanes, finish.columns - column));
-    const Words offsets = LoadWords(finish.offsets + column);
-    const Vec factors = Load(finish.factors + column), bias = Load(finish.bias + column);
+    const auto [offsets, factors, bias] = ColumnsAt(finish, column, lanes);
     for (int64_t row = 0; row < finish.rows; ++row) {
       Words sums = LoadWords(finish.sums + row * kColumns + column) + offsets;
-      if (finish.row_sums != nullptr) sums -= LoadWords(finish.weight_zeros + column) * finish.row_sums[row];
+      if (finish.weight_zeros != nullptr) {
+        sums -= LoadWords(finish.weight_zeros + finish.first_column + column) * finish.row_sums[row];
+      }
       body(sums, ToFloats(sums) * factors + bias, row * finish.stride + column, lanes);
     }
   }
