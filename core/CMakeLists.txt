@@ -21,8 +21,8 @@ find_package(Threads REQUIRED)
 add_library(ortolan_core STATIC ${base} ${system} ${kernels} ${layers} ${CMAKE_CURRENT_BINARY_DIR}/families.cc)
 add_library(ortolan::ortolan ALIAS ortolan_core)
 ortolan_compile_by_folder(ortolan_core ${base} ${layers})
-# A test links its own in place of this one.
-set_property(SOURCE graph/built.cc PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
+# A test links its own in place of the first, and the shared library in place of the second.
+set_property(SOURCE graph/built.cc session/public_api.cc PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 ortolan_reject_static_destructors(ortolan_core)
 target_compile_features(ortolan_core PUBLIC cxx_std_20)
 target_include_directories(ortolan_core PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>

@@ -15,7 +15,8 @@ RUN = f"ortolan.InferenceSession({COPY}, options).run(None, {{'x': [1, 2]}})"
 
 @pytest.fixture(scope="module")
 def empty():
-    return build("empty", "ORTOLAN_MINIMAL=ON", f"ORTOLAN_OPS_CONFIG={write_config('empty', '')}", "ORTOLAN_PYTHON=ON")
+    config = f"ORTOLAN_OPS_CONFIG={write_config('empty', '')}"
+    return build("empty", "ORTOLAN_MINIMAL=ON", config, "ORTOLAN_PYTHON=ON", "BUILD_SHARED_LIBS=ON")
 
 
 @pytest.fixture
@@ -45,6 +46,10 @@ def test_names_every_missing_operator_and_what_left_it_out(python, empty, tmp_pa
         assert '"ai.onnx.ml:Scaler" (left out by ORTOLAN_ML_OPS=OFF)' in text
         assert '"com.microsoft:FastGelu" (left out by ORTOLAN_MICROSOFT_OPS=OFF)' in text
         assert '"Unheard", for' in text
+
+
+def test_shared_library_links(empty):
+    assert (empty / "libortolan.so").is_file()
 
 
 def test_sparse_tensors(empty, tmp_path):
