@@ -3,6 +3,8 @@
 //   term = coefficient, atom count, atom...
 //   atom = kSymbol, number | kind, operand count, dim...
 
+#include <cstdlib>
+
 #include "base/error.h"
 #include "graph/dim_algebra.h"
 
@@ -53,7 +55,7 @@ void PrintAtom(std::string& out, const Atom& atom) {
   constexpr std::string_view kNames[] = {"s", "floor_divide", "min", "max", "non_zero_or", "broadcast"};
   out += kNames[atom.kind];
   if (atom.kind == Atom::kSymbol) {
-    Print(out, atom.id);
+    Print(out, std::abs(atom.id));
   } else {
     Print(out, atom.operands);
   }

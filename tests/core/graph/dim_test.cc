@@ -82,6 +82,8 @@ TEST_CASE("an expression stays small however long it is built up") {
   Dim dim = Dim::UnknownSize();
   for (int i = 0; i < 10'000; ++i) dim = Max(FloorDivide(dim + 1, 2), dim);
   CHECK(Format("{}", dim).size() < 2000);
+  // The symbols that took their place must not read as subtractions.
+  CHECK(Format("{}", dim).find("s-") == std::string::npos);
   CHECK(dim.NonNegative());
 }
 
