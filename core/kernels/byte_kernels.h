@@ -51,9 +51,10 @@ struct ByteFinish {
 
   // Arrays by column start at the filter's first. ByteFilter says how these make a sum exact.
   int64_t first_column;
-  const uint32_t *shifts, *totals, *weight_zeros, *row_sums;
+  const uint32_t *shifts, *totals;
+  const uint32_t *weight_zeros, *row_sums;  // Where the first is null, the second is not read.
   uint32_t input_zero;
-  // A sum becomes ((sum + offset) input_scale weight_scale + bias) / divisor. Each array may be null.
+  // A sum becomes ((sum + offset) input_scale weight_scale + bias) / divisor. A null array counts as zeros.
   const int32_t* offsets;
   const float *weight_scales, *bias;
   float input_scale, divisor;
