@@ -35,6 +35,8 @@ NOISY_IN_EAGER = {
 WITH_TIES = {("topk", "int64"), ("topk", "bfloat16")}
 # They branch on a tensor's values, which Dynamo leaves to eager mode. So the branch that the samples take is compiled.
 READING_VALUES = {"nn.functional.one_hot", "nn.functional.gaussian_nll_loss"}
+# Their results are garbage, or only a GPU runs them.
+UNREPEATABLE = re.compile(r"empty|jiterator|_attention_forward")
 
 
 class _Recorder(TorchDispatchMode):
@@ -62,7 +64,7 @@ def _concerns_ortolan(index):
     info = op_db[index]
     dtype = next((each for each in (torch.float32, torch.int64) if each in info.supported_dtypes("cpu")), None)
     is_random = "wrapper_set_seed" in getattr(getattr(info.op, "__code__", None), "co_names", ())
-    if info.has_nondeterministic_output or is_random or dtype is None or "jiterator" in info.name:
+    if is_random or dtype is None or UNREPEATABLE.search(info.name):
         return False
     with warnings.catch_warnings(action="ignore"):
         sample = next(iter(info.sample_inputs("cpu", dtype)), None)

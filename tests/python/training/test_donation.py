@@ -47,6 +47,7 @@ def test_a_large_saved_tensor_is_gone_in_the_middle_of_the_run():
     assert before - seen[0][1] > 100 * MIB  # Of 137.
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="PyTorch holds the gradient until the backward function returns")
 def test_an_incoming_gradient_is_gone_in_the_middle_of_the_run():
     seen, storages = [], []
     result = compiled(outer_product)(rand(300), lambda: seen.append(storages[0].expired()))

@@ -91,7 +91,8 @@ def test_indices_of_any_rank_stay_in_the_graph(shape):
         return picked, torch.nn.functional.one_hot(indices, 5)
 
     x = torch.randn(4, 3, requires_grad=True)
-    check(function, x, torch.full(shape, 2), fallbacks=["aten._assert_async.msg", "aten.put.default"])
+    checks_range = ["aten._assert_async.msg"] if torch.__version__ >= "2.13" else []  # PyTorch traces it for one_hot.
+    check(function, x, torch.full(shape, 2), fallbacks=[*checks_range, "aten.put.default"])
 
 
 def test_sizes_may_depend_on_data():
@@ -104,7 +105,14 @@ def test_sizes_may_depend_on_data():
     )
 
 
-def test_an_operator_with_a_side_effect_runs():
+def test_an_operator_with_a_side_effect_runs(capfd):
+    ours = compiled(lambda x: (torch.ops.aten._print("halfway"), x + 1)[1])
+    assert [ours(torch.ones(1)).item() for _ in range(2)] == [2, 2]
+    assert capfd.readouterr().out == "halfway\n" * 2
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="PyTorch drops the check before any backend sees the graph")
+def test_an_operator_that_only_checks_raises():
     ours = compiled(lambda x: torch.linalg.cholesky(x * 4) + 1)
     torch.testing.assert_close(ours(torch.eye(2)), torch.eye(2) * 2 + 1)
     with pytest.raises(torch.linalg.LinAlgError, match="not positive-definite"):

@@ -5,12 +5,10 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-import torch
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import default_partition
 from torch.fx import GraphModule
 
-from ._compiled import CompiledGraph
+from . import _internals
+from ._compiled import CompiledGraph, left_to_pytorch
 from ._decompositions import decompositions
 from ._python_op.tracing import intercept
 from ._registry import PASSES
@@ -22,16 +20,19 @@ CALLERS_FALLBACKS: ContextVar[Fallbacks] = ContextVar("fallbacks")
 
 def compile_graph(module: GraphModule, examples: Sequence[Any], fallbacks: Fallbacks) -> Callable[..., Any]:
     """Takes one of Dynamo's graphs."""
+    if not _internals.COMPILING.works:
+        return left_to_pytorch(module, _internals.COMPILING.reason, fallbacks)
+    for feature in _internals.OPTIONAL_FEATURES:
+        feature.warn_if_lost()
     forward_outputs = 0
 
     def partition(joint: GraphModule, inputs: Any, **options: Any) -> Any:
         nonlocal forward_outputs
         forward_outputs = options["num_fwd_outputs"]
-        return default_partition(joint, inputs, **options)
+        return _internals.default_partition(joint, inputs, **options)
 
     def forward(graph: GraphModule, _: object) -> CompiledGraph:
-        # AOTAutograd refuses retain_graph once it has marked buffers as donated. Here each run sees what it may reuse.
-        torch._guards.TracingContext.get().fw_metadata.bw_donated_idxs = []
+        _internals.donate_nothing()
         return CompiledGraph(graph, "forward", forward_outputs, fallbacks)
 
     def all_visible(kind: str) -> Callable[[GraphModule, object], CompiledGraph]:
@@ -40,12 +41,10 @@ def compile_graph(module: GraphModule, examples: Sequence[Any], fallbacks: Fallb
     for rewrite in PASSES:
         rewrite(module)
     module.recompile()
-    context = torch._guards.TracingContext.get()
     # DistributedDataParallel splits a graph, and calls each part once on stand-ins. AOTAutograd's own answer to that
     # call is wrong where the part has side effects.
-    rehearsals = [module] if context.fakify_first_call else []
-    context.fakify_first_call = False
-    compiled: Callable[..., Any] = aot_autograd(
+    rehearsals = [module] if _internals.take_over_rehearsal() else []
+    compiled: Callable[..., Any] = _internals.aot_autograd(
         fw_compiler=forward,
         bw_compiler=all_visible("backward"),
         inference_compiler=all_visible("inference"),

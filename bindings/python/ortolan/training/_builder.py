@@ -11,6 +11,7 @@ import onnx
 import torch
 from onnx import TensorProto, helper, numpy_helper
 
+from ._internals import expression_of, unset_fake_temporarily
 from ._sizes import Sizes
 from ._support import Unsupported
 
@@ -136,7 +137,7 @@ class Builder:
     def value(self, operand: Operand, dtype: torch.dtype) -> Value:
         """A tensor, a number or a symbolic size, as a tensor of that type. Numbers and sizes have rank 0."""
         if isinstance(operand, SYMBOLS):
-            operand = self.sizes.evaluate(operand.node.expr)
+            operand = self.sizes.evaluate(expression_of(operand))
         if not isinstance(operand, Value):
             return self.constant(operand, dtype)
         return operand if operand.dtype == dtype else self.cast(operand, dtype)
@@ -156,7 +157,7 @@ class Builder:
         return self._numbers[key]
 
     def weights(self, tensor: torch.Tensor, name: str = "") -> Value:
-        with torch._subclasses.fake_tensor.unset_fake_temporarily():
+        with unset_fake_temporarily():
             data = tensor.detach().cpu().resolve_neg().contiguous().reshape(-1).view(torch.uint8).numpy().tobytes()
         proto = TensorProto(name=name, data_type=ELEMENT_TYPES[tensor.dtype], dims=tensor.shape, raw_data=data)
         return self._initializer(proto, tensor.dtype)

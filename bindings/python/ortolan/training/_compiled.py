@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from . import _sessions
 from ._check import Checker
 from ._devices import place
 from ._effects import unwrap_effects
+from ._internals import OperatorBase
 from ._lowering import Lowering
 from ._nodes import arranged, can_cross, fake_of, is_activation, is_python_op, operator_name, order_of, source_of
 from ._report import GRAPHS, GraphReport
@@ -33,13 +34,29 @@ class _Calls(threading.local):
 CALLS = _Calls()  # Of any compiled graph, on this thread.
 
 
+def _first_line(module: GraphModule) -> str:
+    return next(filter(None, (source_of(node)[0] for node in module.graph.nodes)), "")
+
+
+def left_to_pytorch(module: GraphModule, reason: str, fallbacks: Fallbacks) -> Callable[..., Any]:
+    """Runs one of Dynamo's graphs as it is."""
+    fallbacks.take(FallbackPolicy.FALLBACK_UNSUPPORTED_TORCH_MODEL, reason)
+    GRAPHS.append(report := GraphReport("forward", _first_line(module), reason=reason))
+
+    def run(*inputs: Any) -> Any:
+        CALLS.count += 1
+        report.runs_in_pytorch += 1
+        return module(*inputs)
+
+    return run
+
+
 class CompiledGraph:
     def __init__(self, module: GraphModule, kind: str, visible: int, fallbacks: Fallbacks) -> None:
         unwrap_effects(module)
         self._module, self._kind, self._visible, self._fallbacks = module, kind, visible, fallbacks
         self._boxed_call = True  # It takes its arguments as one list, which it may empty.
-        places = (source_of(node)[0] for node in module.graph.nodes)
-        self._report = GraphReport(kind, next(filter(None, places), ""))
+        self._report = GraphReport(kind, _first_line(module))
         self._engine: _sessions.Session | Checker | None = None
         self._prepared = False
         if _sessions.registered:
@@ -91,7 +108,7 @@ class CompiledGraph:
     def _fall_back(self, flag: FallbackPolicy, reason: str) -> None:
         self._fallbacks.take(flag, reason)
         self._report.reason = reason
-        nodes = (node for node in self._module.graph.nodes if isinstance(node.target, torch._ops.OperatorBase))
+        nodes = (node for node in self._module.graph.nodes if isinstance(node.target, OperatorBase))
         self._record(None, Counter(), dict.fromkeys(nodes, reason))
 
     def _record(self, provider: str | None, translated: Counter[str], in_pytorch: dict[Node, str]) -> None:

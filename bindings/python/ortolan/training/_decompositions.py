@@ -2,10 +2,8 @@
 
 import functools
 
-import torch
-from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
-
 from . import _translations  # noqa: F401 (it fills the tables)
+from ._internals import aten, core_decompositions, decompositions_of
 from ._registry import DECOMPOSITIONS, TRANSLATIONS, Table
 
 # Beyond those that lead to the core set of ATen.
@@ -18,6 +16,6 @@ _MORE = """
 
 @functools.cache
 def decompositions() -> Table:
-    more = get_decompositions([getattr(torch.ops.aten, name) for name in _MORE.split()])
-    table = _core_aten_decompositions_post_autograd() | more
+    more = decompositions_of([getattr(aten, name) for name in _MORE.split()])
+    table = core_decompositions() | more
     return {operator: rule for operator, rule in table.items() if operator not in TRANSLATIONS} | DECOMPOSITIONS

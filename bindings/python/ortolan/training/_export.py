@@ -8,13 +8,12 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch._decomp import get_decompositions
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.utils import _pytree as pytree
 
 from .._errors import InvalidArgument
 from ._builder import declare
 from ._decompositions import decompositions
+from ._internals import COMPILING, aten, decompositions_of, is_composite, tree_leaves, tree_map_only
 from ._lowering import Lowering
 from ._module import ORTModule
 from ._nodes import can_cross, fake_of, operator_name
@@ -22,7 +21,7 @@ from ._support import Unsupported, UnsupportedError, require
 
 _CPU = torch.device("cpu")
 # Their translations use Ortolan's own operators.
-_BEYOND_ONNX = [torch.ops.aten.native_group_norm, torch.ops.aten._native_batch_norm_legit.no_stats]
+_BEYOND_ONNX = [aten.native_group_norm, aten._native_batch_norm_legit.no_stats]
 
 
 def export(model: nn.Module, inputs: Any, *, dynamic_shapes: Any = None) -> bytes:
@@ -34,13 +33,15 @@ def export(model: nn.Module, inputs: Any, *, dynamic_shapes: Any = None) -> byte
     model = model.module if isinstance(model, ORTModule) else getattr(model, "_orig_mod", model)
     if not isinstance(model, nn.Module):
         raise TypeError(f"export takes a torch.nn.Module, got {type(model).__name__}")
+    if not COMPILING.works:
+        raise UnsupportedError(COMPILING.reason)
     args = () if isinstance(inputs, Mapping) else tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
     kwargs = dict(inputs) if isinstance(inputs, Mapping) else {}
-    tensors = [each for each in pytree.tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+    tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
     if any(each.device != _CPU for each in itertools.chain(tensors, model.parameters(), model.buffers())):
         raise InvalidArgument("export needs the model and its inputs on the CPU")
     # Copies, since one tensor given twice would become one input.
-    args, kwargs = pytree.tree_map_only(torch.Tensor, lambda each: each.detach().clone(), (args, kwargs))
+    args, kwargs = tree_map_only(torch.Tensor, lambda each: each.detach().clone(), (args, kwargs))
     with _evaluating(model), torch.no_grad(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # PyTorch warns of its own code.
         shapes = _free_batches(args, kwargs) if dynamic_shapes is None else dynamic_shapes
@@ -65,7 +66,7 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
 
 def _free_batches(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     shapes = torch.export.ShapesCollection()
-    for each in pytree.tree_leaves((args, kwargs)):
+    for each in tree_leaves((args, kwargs)):
         if isinstance(each, torch.Tensor) and each.dim() > 0 and len(each) > 1:
             shapes[each] = {0: torch.export.Dim.AUTO}
     return shapes
@@ -74,14 +75,13 @@ def _free_batches(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 def _export_decompositions() -> Any:
     """Unlike AOTAutograd, torch.export keeps a composite operator, such as linear, unless its table has it."""
     defaults = torch.export.default_decompositions().materialize()
-    implicit = torch._C.DispatchKey.CompositeImplicitAutograd
-    composite = {op: rule for op, rule in defaults.items() if op.has_kernel_for_dispatch_key(implicit)}
-    return composite | decompositions() | get_decompositions(_BEYOND_ONNX)
+    composite = {op: rule for op, rule in defaults.items() if is_composite(op)}
+    return composite | decompositions() | decompositions_of(_BEYOND_ONNX)
 
 
 def _translate(program: Any) -> bytes:
     graph, signature = program.graph_module.graph, program.graph_signature
-    for node in graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default):
+    for node in graph.find_nodes(op="call_function", target=aten._assert_scalar.default):
         graph.erase_node(node)  # They restate the ranges of the free sizes.
     lowering = Lowering(program.graph_module, _CPU)
     b, weights = lowering.builder, program.state_dict | program.constants

@@ -13,6 +13,7 @@ from torch.fx import GraphModule, Node, map_arg
 from .._providers import CPU
 from ._builder import SYMBOLS, Builder, Value
 from ._fragment import Epilogue, Fragment
+from ._internals import OpOverload, schema_of
 from ._nodes import can_cross, fake_of, is_activation, is_number, is_python_op, number_type, operator_name, source_of
 from ._plan import Call, Plan
 from ._registry import TRANSLATIONS
@@ -116,7 +117,7 @@ class Lowering:
                 self._updates[node.args[0]] = node.args[1]
                 self.values[node] = self.values[node.args[0]]
                 return
-        elif isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable:
+        elif isinstance(node.target, OpOverload) and schema_of(node.target).is_mutable:
             raise Unsupported(f"the operator {node.target} changes a tensor in place")
         try:
             self._translate(node)
@@ -180,7 +181,7 @@ def _parts(node: Node) -> list[Node]:
 
 def _normalized(node: Node) -> tuple[list[Any], dict[str, Any]]:
     arguments, keywords = [], {}
-    for index, parameter in enumerate(node.target._schema.arguments):
+    for index, parameter in enumerate(schema_of(node.target).arguments):
         given = node.args[index] if index < len(node.args) else node.kwargs.get(parameter.name, parameter.default_value)
         if not parameter.kwarg_only:
             arguments.append(given)

@@ -14,6 +14,7 @@ from .._errors import InvalidArgument
 from . import _sessions
 from ._backend import CALLERS_FALLBACKS, backend_for
 from ._compiled import CALLS
+from ._internals import backend_error
 from ._support import DEFAULT_POLICY, FallbackPolicy, Fallbacks, UnsupportedError
 
 _PICKLE_FORMAT = 1
@@ -58,9 +59,9 @@ class _Forward:
         calls, outer = CALLS.count, CALLERS_FALLBACKS.set(fallbacks)
         try:
             result = self._compiled(self.model, args, kwargs)
-        except torch._dynamo.exc.BackendCompilerFailed as failure:
-            if isinstance(failure.inner_exception, UnsupportedError | InvalidArgument):
-                raise failure.inner_exception from None
+        except Exception as failure:
+            if isinstance(cause := backend_error(failure), UnsupportedError | InvalidArgument):
+                raise cause from None
             raise
         finally:
             CALLERS_FALLBACKS.reset(outer)

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from ._builder import ELEMENT_TYPES, SYMBOLS
+from ._internals import OpOverload, is_zero_tensor, size_hint
 from ._python_op.operators import NAMESPACE
 
 _FRAME = re.compile(r'File "(.+)", line (\d+), in .*(?:\n +(?!File ")(.*))?')
@@ -37,7 +37,7 @@ def can_cross(fake: Any, device: torch.device) -> bool:
         and fake.dtype in ELEMENT_TYPES
         and fake.layout == torch.strided
         and fake.device == device
-        and not (fake.is_nested or fake.is_neg() or fake._is_zerotensor())
+        and not (fake.is_nested or fake.is_neg() or is_zero_tensor(fake))
     )
 
 
@@ -79,7 +79,7 @@ def fills_its_memory(fake: torch.Tensor) -> bool:
 
 
 def _hints(sizes: Any) -> list[int]:
-    return [optimization_hint(size, fallback=64) for size in sizes]
+    return [size_hint(size, fallback=64) for size in sizes]
 
 
 def arranged(tensor: torch.Tensor, order: tuple[int, ...]) -> torch.Tensor:
@@ -92,8 +92,8 @@ def arranged(tensor: torch.Tensor, order: tuple[int, ...]) -> torch.Tensor:
 def operator_name(node: Node) -> str:
     target = node.target
     if is_python_op(node):
-        return f"{node.args[0]}.{target._opname}"
-    return str(target) if isinstance(target, torch._ops.OpOverload) else getattr(target, "__name__", str(target))
+        return f"{node.args[0]}.{target.overloadpacket.__name__}"
+    return str(target) if isinstance(target, OpOverload) else getattr(target, "__name__", str(target))
 
 
 def source_of(node: Node) -> tuple[str, str]:

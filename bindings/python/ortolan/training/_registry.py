@@ -14,7 +14,7 @@ PASSES: list[Callable[[torch.fx.GraphModule], None]] = []
 
 
 def overloads(operator: Any) -> list[Any]:
-    if isinstance(operator, torch._ops.OpOverloadPacket):
+    if hasattr(operator, "overloads"):
         return [getattr(operator, name) for name in operator.overloads()]
     return [operator]
 

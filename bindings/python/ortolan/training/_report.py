@@ -23,11 +23,14 @@ class GraphReport:
     runs: int = 0
     runs_in_pytorch: int = 0
 
+    @property
+    def title(self) -> str:
+        return f"{self.kind} graph" + (f" at {self.source}" if self.source else "")
+
     def __str__(self) -> str:
-        title = f"{self.kind} graph" + (f" at {self.source}" if self.source else "")
         if self.provider is None:
-            return f"{title}: runs in PyTorch, since {self.reason}"
-        lines = [f"{title}: {self.operators.total()} operators on {self.provider}"]
+            return f"{self.title}: runs in PyTorch, since {self.reason}"
+        lines = [f"{self.title}: {self.operators.total()} operators on {self.provider}"]
         for heading, counts in (("in PyTorch", self.fallbacks), ("PythonOp", self.python_ops)):
             lines += [f"  {heading}: {name} x{count}" for name, count in sorted(counts.items())]
         return "\n".join(lines)
@@ -40,8 +43,9 @@ class Report:
 
     @property
     def fallbacks(self) -> list[str]:
-        """The operators that were handed back to PyTorch."""
-        return sorted({name for graph in self.graphs for name in graph.fallbacks})
+        """What ran in PyTorch: whole graphs first, and then the names of operators."""
+        whole = {f"the whole {graph.title}" for graph in self.graphs if graph.provider is None or graph.runs_in_pytorch}
+        return sorted(whole) + sorted({name for graph in self.graphs for name in graph.fallbacks})
 
     @property
     def python_ops(self) -> list[str]:

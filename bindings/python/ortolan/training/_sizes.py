@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import sympy
 import torch
 
+from ._internals import expression_of
 from ._support import Unsupported
 
 if TYPE_CHECKING:
@@ -33,13 +34,13 @@ class Sizes:
         self._known: dict[Any, Value] = {}
 
     def derivable(self, number: Any) -> bool:
-        expression = number.node.expr
+        expression = expression_of(number)
         return expression in self._known or all(symbol in self._known for symbol in expression.free_symbols)
 
     def learn_number(self, number: Any, value: Value) -> None:
         if self.derivable(number):
             return
-        expression = number.node.expr
+        expression = expression_of(number)
         self._known[expression] = value
         if isinstance(expression, sympy.Eq) and expression.rhs == 1:  # The form that item() gives a bool.
             self._known.setdefault(expression.lhs, self._builder.value(value, torch.int64))

@@ -8,14 +8,16 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
-from torch._library.effects import EffectType
 
 from ..._errors import Fail
+from .._internals import is_alias_of, keep_in_order
 
 NAMESPACE = "ortolan_python"
+
+Gradients: TypeAlias = dict[int, torch.Tensor | None]  # By the places of their tensors.
 
 
 class Given(NamedTuple):
@@ -31,16 +33,19 @@ class Site:
     """What is the same in each call from one place."""
 
     arguments: Callable[[Given], tuple[Any, ...]]  # The function's class comes first.
-    differentiable: dict[int, int]  # The argument that each tensor is, if it needs a gradient.
+    differentiable: tuple[int, ...]  # The tensors that need a gradient.
     autocast: tuple[str, torch.dtype, bool]
     written: tuple[int, ...] = ()  # The tensors that the function changes in place.
 
-    def apply(self, given: Given) -> tuple[Any, list[torch.Tensor]]:
-        """Calls the function, apart from the caller's autograd graph. Gives its result and the tensors that it got."""
+    def apply(self, given: Given, found: Gradients) -> tuple[Any, list[torch.Tensor]]:
+        """Calls the function, apart from the caller's autograd graph. Gives its result and the tensors that it got.
+
+        A backward pass from the result leaves the gradients of those tensors in `found`.
+        """
         with torch.enable_grad(), torch.autocast(*self.autocast):
             tensors = [each.clone() if i in self.written else each.detach() for i, each in enumerate(given.tensors)]
             for index in self.differentiable:
-                tensors[index] = _Attach.apply(torch.empty(0, requires_grad=True), tensors[index])
+                tensors[index] = _Attach.apply(torch.empty(0, requires_grad=True), tensors[index], found, index)
             function, *arguments = self.arguments(given._replace(tensors=tensors))
             with torch.set_grad_enabled(bool(self.differentiable)):
                 return function.apply(*arguments), tensors
@@ -50,23 +55,47 @@ class _Attach(torch.autograd.Function):
     """Makes a tensor need a gradient. As a leaf, it could not be changed in place and would live until backward."""
 
     @staticmethod
-    def forward(ctx: Any, anchor: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
+    def forward(ctx: Any, anchor: torch.Tensor, tensor: torch.Tensor, found: Gradients, place: int) -> torch.Tensor:
+        ctx.set_materialize_grads(False)
+        ctx.found, ctx.place = found, place
         return tensor.detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor | None) -> tuple[None, ...]:
+        ctx.found[ctx.place] = gradient
+        return (None,) * 4
+
+
+class _Root(torch.autograd.Function):
+    """Where a backward pass through the function starts. It keeps the function's context alive, but not its results."""
+
+    @staticmethod
+    def forward(ctx: Any, incoming: Gradients, *results: torch.Tensor) -> torch.Tensor:
+        ctx.incoming, ctx.count = incoming, len(results)
+        return torch.zeros((), device="cpu")
+
+    @staticmethod
+    def backward(ctx: Any, _: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        return None, *(ctx.incoming.pop(place, None) for place in range(ctx.count))
 
 
 @dataclass
 class _Call:
     site: Site
     objects: tuple[Any, ...]
-    edge: Any = None  # To the function's node in the autograd graph, which is its context.
-    is_tensor: list[bool] = field(default_factory=list)  # Of each result.
+    root: Any = None
+    incoming: Gradients = field(default_factory=dict)
+    found: Gradients = field(default_factory=dict)
 
 
 @torch.compiler.disable
-def issue_ticket(site: Site, *objects: Any) -> torch.Tensor:
-    ticket = torch.zeros((), dtype=torch.bool, device="cpu")
+def blank_ticket() -> torch.Tensor:
+    return torch.zeros((), dtype=torch.bool, device="cpu")
+
+
+@torch.compiler.disable
+def fill_ticket(site: Site, ticket: torch.Tensor, *objects: Any) -> None:
     ticket.untyped_storage().call = _Call(site, objects)  # Unlike the tensor, its storage is the same after detach().
-    return ticket
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:
@@ -74,25 +103,23 @@ def as_tuple(results: Any) -> tuple[Any, ...]:
 
 
 def _forward(call: _Call, tensors: list[torch.Tensor], numbers: list[int], _: list[torch.Tensor]) -> list[Any]:
-    returned, tensors = call.site.apply(Given(call.objects, tensors, numbers))
-    call.is_tensor = [isinstance(each, torch.Tensor) for each in as_tuple(returned)]
-    results = list(itertools.compress(as_tuple(returned), call.is_tensor))
-    edges = (torch.autograd.graph.get_gradient_edge(each) for each in results if each.grad_fn is not None)
-    call.edge = next(edges, None)
+    returned, tensors = call.site.apply(Given(call.objects, tensors, numbers), call.found)
+    results = [each for each in as_tuple(returned) if isinstance(each, torch.Tensor)]
+    with torch.enable_grad():
+        call.root = _Root.apply(call.incoming, *results)
     return [each.detach() for each in (*results, *(tensors[index] for index in call.site.written))]
 
 
-def _backward(call: _Call, gradients: list[torch.Tensor], _: list[int], expected: list[torch.Tensor]) -> list[Any]:
-    own = (gradient.clone() for gradient in gradients)  # A collective, for one, writes over its gradient.
-    with torch.no_grad():
-        found = as_tuple(call.edge.node.apply(*(next(own) if tensor else None for tensor in call.is_tensor)))
-    results = []
-    for place, like in zip(call.site.differentiable.values(), expected, strict=True):
-        if place >= len(found):
-            raise Fail(f"{call.edge.node.name()} returned {len(found)} gradients, and none for argument {place}")
-        gradient = gradients[0].new_zeros(like.shape) if found[place] is None else found[place]
-        results.append(gradient.detach().sum_to_size(like.shape).to(like.dtype))
-    return results
+def _backward(call: _Call, gradients: list[torch.Tensor], places: list[int], expected: list[torch.Tensor]) -> list[Any]:
+    """`places` says which result each gradient belongs to. Autograd does the rest, just as it does in eager mode."""
+    # A collective, for one, writes over its gradient.
+    call.incoming.update((place, gradient.clone()) for place, gradient in zip(places, gradients, strict=True))
+    call.root.backward(retain_graph=True)
+    found = [call.found.pop(index, None) for index in call.site.differentiable]
+    return [
+        torch.zeros_like(like, device=gradients[0].device) if each is None else each.detach()
+        for each, like in zip(found, expected, strict=True)
+    ]
 
 
 def _described(sizes: Sequence[Any], ranks: Sequence[int], dtypes: str, device: Any) -> list[torch.Tensor]:
@@ -127,7 +154,7 @@ def _unshared(results: list[torch.Tensor], inputs: list[torch.Tensor]) -> list[t
     """As the graph expects them: contiguous, and each in memory of its own."""
     own: list[torch.Tensor] = []
     for result in results:
-        shares = result.storage_offset() or any(torch._C._is_alias_of(result, other) for other in (*inputs, *own))
+        shares = result.storage_offset() or any(is_alias_of(result, other) for other in (*inputs, *own))
         own.append(result.clone(memory_format=torch.contiguous_format) if shares else result.contiguous())
     return own
 
@@ -142,5 +169,4 @@ for _name, _work in (("forward", _forward), ("backward", _backward)):
     _library.impl(_name, functools.partial(_run, _work), "CompositeExplicitAutograd")
     _library.impl(_name, torch.library.fallthrough_kernel, "Autograd")  # The function may use autograd itself.
     torch.library.register_fake(f"{NAMESPACE}::{_name}", lambda *given: _described(*given[4:]), lib=_library)
-    # So that each runs, in order, even if nothing reads its results.
-    torch.library._register_effectful_op(f"{NAMESPACE}::{_name}", EffectType.ORDERED, lib=_library)
+    keep_in_order(f"{NAMESPACE}::{_name}", _library)

@@ -6,12 +6,23 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
-from torch.fx.experimental.symbolic_shapes import free_symbols, statically_known_true, sym_eq
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
+from .._internals import (
+    FakeTensor,
+    FakeTensorMode,
+    TorchDispatchMode,
+    disable_dispatch_modes,
+    enable_python_dispatcher,
+    finished_work,
+    free_symbols,
+    schema_of,
+    statically_known_true,
+    sym_eq,
+    tree_leaves,
+    unset_fake_temporarily,
+    was_written,
+)
 from .._support import Unsupported, require
 from .operators import Given, Site, as_tuple
 from .snapshot import Snapshot
@@ -42,7 +53,7 @@ class _MadeUpData(TorchFunctionMode):
         if getattr(function, "__name__", "") not in _READERS or not isinstance(arguments[0], torch.Tensor):
             return function(*arguments, **keywords or {})
         tensor, *rest = arguments
-        with unset_fake_temporarily(), torch.utils._python_dispatch._disable_current_modes():
+        with unset_fake_temporarily(), disable_dispatch_modes():
             if isinstance(tensor, FakeTensor):
                 self.was_read = True
                 tensor = torch.ones([int(size) for size in tensor.shape], dtype=tensor.dtype)
@@ -58,21 +69,21 @@ class _NoCollectives(TorchDispatchMode):
             return operator(*arguments, **keywords or {})
         if operator is not torch.ops.c10d.send.default:
             torch.autograd.graph.increment_version([t for t in tree_leaves(arguments[0]) if isinstance(t, FakeTensor)])
-        work = torch._C._distributed_c10d.FakeWork().boxed()
-        return work if len(operator._schema.returns) == 1 else (arguments[0], work)
+        work = finished_work()
+        return work if len(schema_of(operator).returns) == 1 else (arguments[0], work)
 
 
 def _call(site: Site, given: Given, shapes: Any, data: _MadeUpData) -> Findings:
     mode = FakeTensorMode(
         allow_fallback_kernels=False, allow_non_fake_inputs=True, shape_env=shapes, static_shapes=True
     )
-    with mode, torch._dispatch.python.enable_python_dispatcher(), shapes.ignore_fresh_unbacked_symbols():
+    with mode, enable_python_dispatcher(), shapes.ignore_fresh_unbacked_symbols():
         stand_ins = [torch.empty(each.shape, dtype=each.dtype, device=each.device) for each in given.tensors]
         with data, _NoCollectives(), warnings.catch_warnings(action="ignore"):
-            returned, tensors = site.apply(given._replace(tensors=stand_ins))
+            returned, tensors = site.apply(given._replace(tensors=stand_ins), {})
     results = as_tuple(returned)
     require(all(each is None or isinstance(each, torch.Tensor) for each in results), "it returns an object")
-    written = tuple(index for index, each in enumerate(stand_ins) if each._version)
+    written = tuple(index for index, each in enumerate(stand_ins) if was_written(each))
     dirty = {place: index for place, each in enumerate(results) for index in written if each is tensors[index]}
     # Without their history, in which the context holds the user's objects.
     bare = tuple(None if each is None else each.detach().requires_grad_(each.requires_grad) for each in results)

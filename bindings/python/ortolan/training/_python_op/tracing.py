@@ -6,44 +6,30 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch._dynamo import variables
-from torch._dynamo.guards import GuardBuilder, install_guard
-from torch._dynamo.variables.builder import wrap_fx_proxy
-from torch._guards import Source
 
 from ... import _core
+from .. import _internals
+from .._internals import COMPILING, PYTHON_OPS, Frame
 from .._support import Unsupported, require
-from .operators import NAMESPACE, Given, Site, describe, issue_ticket
+from .operators import NAMESPACE, Given, Site, blank_ticket, describe, fill_ticket
 from .probe import Findings, alike, probe
 from .snapshot import Snapshot
 
 _OPERATORS = getattr(torch.ops, NAMESPACE)
-# Where Dynamo's wrappers keep the backend: the debugger, torch.compile, and DistributedDataParallel's optimiser.
-_WRAPPED = ("_torchdynamo_orig_backend", "compiler_fn", "__self__", "backend_compile_fn")
-
-
-@dataclass(frozen=True)
-class _Constant(Source):
-    """An object that the compiled bytecode holds."""
-
-    holder: Callable[[], Any]
-
-    def reconstruct(self, codegen: Any) -> None:
-        codegen.append_output(codegen.create_load_const_unchecked(self.holder()))
 
 
 class _Arguments:
     """Sorts Dynamo's variables into tensors, symbolic sizes, constants, and objects that each call fetches anew."""
 
-    def __init__(self, tx: Any) -> None:
-        self._tx = tx
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
         self.tensors: list[Any] = []
         self.numbers: list[Any] = []
-        self.sources: list[Source] = []
+        self.sources: list[Any] = []
 
     def examples(self) -> Given:
         tensors = [tensor.as_proxy().node.meta["example_value"] for tensor in self.tensors]
-        objects = [self._tx.output.resolve_source_value(source) for source in self.sources]
+        objects = [self._frame.value_of(source) for source in self.sources]
         return Given(objects, tensors, [number.sym_num for number in self.numbers])
 
     def sequence(self, kind: Callable[..., Any], items: Sequence[Any]) -> Callable[[Given], Any]:
@@ -58,13 +44,13 @@ class _Arguments:
         if variable.is_tensor():
             require(variable.python_type() in (torch.Tensor, torch.nn.Parameter), "it takes a subclass of Tensor")
             return self._slot("tensors", self.tensors, variable)
-        if isinstance(variable, variables.SymNodeVariable) and isinstance(variable.sym_num, torch.SymInt):
+        if isinstance(variable, _internals.SymNodeVariable) and isinstance(variable.sym_num, torch.SymInt):
             return self._slot("numbers", self.numbers, variable)
-        is_new_list = type(variable) is variables.ListVariable and variable.source is None
-        if is_new_list or type(variable) in (variables.TupleVariable, variables.lists.SizeVariable):
+        is_new_list = type(variable) is _internals.ListVariable and variable.source is None
+        if is_new_list or type(variable) in (_internals.TupleVariable, _internals.SizeVariable):
             return self.sequence(variable.python_type(), variable.items)
-        is_number = isinstance(variable, variables.SymNodeVariable)
-        if variable.source is not None and not (is_number or isinstance(variable, variables.ConstantVariable)):
+        is_number = isinstance(variable, _internals.SymNodeVariable)
+        if variable.source is not None and not (is_number or isinstance(variable, _internals.ConstantVariable)):
             return self._slot("objects", self.sources, variable.source)
         require(is_number or variable.is_python_constant(), "it takes an object that the compiled code makes")
         constant = variable.evaluate_expr() if is_number else variable.as_python_constant()
@@ -88,6 +74,7 @@ class _Bridge(torch.autograd.Function):
         ctx.traced, ctx.count = traced, len(tensors)
         ctx.gradients = site.differentiable and describe([tensors[index] for index in site.differentiable])
         ctx.save_for_backward(ticket)
+        ctx.set_materialize_grads(False)
         plain = [each for each, like in zip(results, found.tensors, strict=False) if not like.requires_grad]
         ctx.mark_non_differentiable(*plain, *results[len(found.tensors) :])
         return tuple(results)
@@ -95,8 +82,12 @@ class _Bridge(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
         traced = ctx.traced
-        incoming = gradients[: len(traced.findings.tensors)]
-        results = _OPERATORS.backward(traced.name, *ctx.saved_tensors, incoming, [], *ctx.gradients)
+        incoming = {place: each for place, each in enumerate(gradients) if each is not None}
+        if not incoming:
+            return (None,) * (3 + ctx.count)
+        results = _OPERATORS.backward(
+            traced.name, *ctx.saved_tensors, [*incoming.values()], [*incoming], *ctx.gradients
+        )
         found = dict(zip(traced.site.differentiable, results, strict=True))
         return None, None, None, *map(found.get, range(ctx.count))
 
@@ -113,90 +104,80 @@ class _Traced:
         results = [None if like is None else next(given) for like in found.results]
         for index, update in zip(found.written, given, strict=True):
             if index not in found.dirty.values():
-                with torch.no_grad(), torch.autograd._unsafe_preserve_version_counter(tensors[index]):
+                with torch.no_grad(), _internals.preserve_version(tensors[index]):
                     tensors[index].copy_(update)
         for place, index in found.dirty.items():
             results[place] = tensors[index].copy_(results[place])
         return tuple(results) if found.is_tuple else results[0]
 
 
-def _is_behind(tx: Any, state: Snapshot) -> bool:
+def _is_behind(frame: Frame, state: Snapshot) -> bool:
     """Dynamo makes the frame's changes to objects only after the graph has run, too late for the function."""
-    effects = tx.output.side_effects
-    tracked = (effects.id_to_variable.get(identity) for identity in state.reached)
-    changed = any(each is not None and effects.is_modified(each) for each in tracked)
-    return changed or any(name in tx.symbolic_globals for name in state.global_names)
+    return any(map(frame.has_changed, state.reached)) or any(map(frame.has_set_global, state.global_names))
 
 
-def _write_node(function: Any, tx: Any, positional: Sequence[Any]) -> Any:
-    require(tx.output.current_tracer is tx.output.root_tracer, "it is inside a checkpoint, or another subgraph")
-    require(not torch._C._are_functorch_transforms_active(), "it is inside a transform of torch.func")
+def _write_node(function: Any, frame: Frame, given_in_order: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    positional = _internals.positional_arguments(function, given_in_order, keywords)
+    require(positional is not None, "it takes keywords")
+    require(not frame.in_subgraph, "it is inside a checkpoint, or another subgraph")
+    require(not _internals.in_functorch_transform(), "it is inside a transform of torch.func")
     require(function.source is not None, "it is called on an instance")
-    taken = _Arguments(tx)
+    taken = _Arguments(frame)
     arguments = taken.sequence(tuple, [function, *positional])
     given = taken.examples()
     require(given.tensors, "it takes no tensor")
     require(all(each.layout == torch.strided for each in given.tensors), "it takes a sparse tensor")
     # As in autograd, only a tensor that is itself an argument gets a gradient.
     indices = arguments(given._replace(tensors=range(len(given.tensors))))[1:]
-    differentiable = {
-        index: place
-        for place, (variable, index) in enumerate(zip(positional, indices, strict=True))
+    differentiable = tuple(
+        index
+        for variable, index in zip(positional, indices, strict=True)
         if _is_tensor(variable) and given.tensors[index].requires_grad and torch.is_grad_enabled()
-    }
+    )
     device = given.tensors[0].device.type
     device = device if torch.amp.is_autocast_available(device) else "cpu"
     site = Site(
         arguments, differentiable, (device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device))
     )
     state = Snapshot(given.objects)
-    require(not _is_behind(tx, state), "it can see an object that the compiled code changes")
-    findings = probe(site, given, tx.output.shape_env, state)
+    require(not _is_behind(frame, state), "it can see an object that the compiled code changes")
+    findings = probe(site, given, frame.shape_env, state)
     site = replace(site, written=findings.written)
 
     # Where the results are not simply like the inputs, another object may mean other shapes.
     is_plain = all(any(alike(result, tensor) for tensor in given.tensors) for result in findings.tensors)
-    for source, value in zip(taken.sources[1:], given.objects[1:], strict=True):
-        exact = GuardBuilder.EQUALS_MATCH if type(value) is float else GuardBuilder.ID_MATCH
-        install_guard(source.make_guard(GuardBuilder.TYPE_MATCH if is_plain else exact))
+    for source in taken.sources[1:]:
+        (frame.guard_type if is_plain else frame.guard_value)(source)
 
-    sources = (_Constant(lambda: site), *taken.sources)
-    ticket = tx.output.synthetic_graph_input(issue_ticket, (None,) * len(sources), sources)
+    ticket = frame.new_input(blank_ticket)
+    frame.call_before_graph(functools.partial(fill_ticket, site), [ticket.source, *taken.sources])
     traced = _Traced(function.fn_cls.__qualname__, site, findings)
 
     def python_op(*operands: Any) -> Any:
         return traced(*operands)
 
     numbers, tensors = ([each.as_proxy() for each in group] for group in (taken.numbers, taken.tensors))
-    return wrap_fx_proxy(
-        tx, tx.output.create_proxy("call_function", python_op, (ticket.as_proxy(), numbers, *tensors), {})
-    )
+    return frame.call_in_graph(python_op, ticket.as_proxy(), numbers, *tensors)
 
 
 def _is_tensor(variable: Any) -> bool:
     return bool(variable.is_realized() and variable.is_tensor())
 
 
-def _backend_of(tx: Any) -> Any:
-    backend = tx.output.compiler_fn
-    while inner := next(filter(None, (getattr(backend, name, None) for name in _WRAPPED)), None):
-        backend = inner
-    return backend
-
-
 def intercept(backend_class: type) -> None:
     """Dynamo has no hook for this, so its method is wrapped. Other backends are not affected."""
-    original = variables.AutogradFunctionVariable.call_apply
+    if not (COMPILING.works and PYTHON_OPS.works):
+        return
+    original = _internals.FunctionVariable.call_apply
 
     @functools.wraps(original)
-    def call_apply(function: Any, tx: Any, arguments: Any, keywords: Any) -> Any:
-        if isinstance(_backend_of(tx), backend_class):
-            positional = function._resolve_kwargs(arguments, keywords) if keywords else arguments
-            try:
-                require(positional is not None, "it takes keywords")
-                return _write_node(function, tx, positional)
-            except Unsupported as reason:
-                _core.log_verbose(f"{function.fn_cls.__qualname__} is left to Dynamo, since {reason}")
-        return original(function, tx, arguments, keywords)
+    def call_apply(function: Any, translator: Any, arguments: Any, keywords: Any) -> Any:
+        try:
+            with PYTHON_OPS.in_use():
+                if PYTHON_OPS.works and isinstance((frame := Frame(translator)).backend, backend_class):
+                    return _write_node(function, frame, arguments, keywords)
+        except Unsupported as reason:
+            _core.log_verbose(f"{function.fn_cls.__qualname__} is left to Dynamo, since {reason}")
+        return original(function, translator, arguments, keywords)
 
-    variables.AutogradFunctionVariable.call_apply = call_apply
+    _internals.FunctionVariable.call_apply = call_apply

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 from torch.nn.functional import multi_head_attention_forward, scaled_dot_product_attention
-from torch.overrides import TorchFunctionMode, redispatch_function
 
 from .._builder import Builder, Value
+from .._internals import multi_head_attention_with
 from .._nodes import order_of
 from .._registry import before_autograd, translates
 from .plain_attention import PlainAttention
@@ -119,21 +119,16 @@ def attend(
     return y.permute(order).contiguous().movedim(tuple(range(4)), tuple(order))
 
 
-class _OwnAttention(TorchFunctionMode):
-    """Reaches into nn.MultiheadAttention, which is one node to Dynamo."""
+def _attend_in_layer(query: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
+    return attend(query.dtype, (2, 0, 1, 3), query, *arguments, **keywords)
 
-    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        if function is multi_head_attention_forward:
-            with self:
-                return redispatch_function(function, types, arguments, keywords or {})
-        if function is scaled_dot_product_attention:
-            return attend(arguments[0].dtype, (2, 0, 1, 3), *arguments, **keywords or {})
-        return function(*arguments, **keywords or {})
+
+_multi_head_attention = multi_head_attention_with(_attend_in_layer)
 
 
 def attend_with_heads(*arguments: Any, **keywords: Any) -> Any:
-    with _OwnAttention():
-        return multi_head_attention_forward(*arguments, **keywords)
+    """Reaches into nn.MultiheadAttention, which is one node to Dynamo. A graph's code finds it by this name."""
+    return _multi_head_attention(*arguments, **keywords)
 
 
 @before_autograd

@@ -1,14 +1,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 from .._builder import Builder, Size, Value
+from .._internals import aten
 from .._registry import translates
 from .._support import require
 from .tuned import fixed, single
 
-aten = torch.ops.aten
 Sizes = Sequence[Size]
 
 

@@ -1,9 +1,8 @@
 import torch
 
 from .._builder import Builder, Number, Operand, Size, Value
+from .._internals import aten, prims
 from .._registry import translates
-
-aten = torch.ops.aten
 
 
 def filled(b: Builder, filling: Operand) -> Value:
@@ -43,7 +42,7 @@ def arange_from(b: Builder, start: Number, end: Number, step: Number = 1) -> Val
     return _progression(b, start, step)
 
 
-@translates(torch.ops.prims.iota)
+@translates(prims.iota)
 def iota(b: Builder, length: Number, *, start: Number, step: Number, requires_grad: bool) -> Value:
     return _progression(b, start, step)
 

@@ -3,11 +3,10 @@
 import torch
 
 from .._builder import Builder, Operand, Value
+from .._internals import aten
 from .._registry import translates
 from .._support import require
 from .promotion import pointwise, widened
-
-aten = torch.ops.aten
 
 
 @translates(aten.native_dropout.default)

@@ -2,14 +2,12 @@ import functools
 import math
 
 import torch
-import torch._inductor.inductor_prims  # It defines prims.fma, which Dynamo writes for add_ with a tensor as alpha.
 
 from .._builder import Builder, Operand, Value
+from .._internals import aten, prims
 from .._registry import translates
 from .._support import require
 from .promotion import is_one, pointwise, promoted, widened
-
-aten = torch.ops.aten
 
 _SAME_IN_ONNX = """
     Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Expm1 Log Log1p Neg Reciprocal Relu Sigmoid Sin Sinh Sqrt Tan
@@ -76,7 +74,7 @@ def addcmul(b: Builder, x: Value, y: Value, z: Value, *, value: Operand) -> Valu
     return x + (y if is_one(value) else y * value) * z
 
 
-@pointwise(torch.ops.prims.fma)
+@pointwise(prims.fma)
 def fma(b: Builder, x: Value, y: Value, addend: Value) -> Value:
     return x * y + addend
 
@@ -209,7 +207,7 @@ def masked_fill(b: Builder, x: Value, mask: Value, filling: Operand) -> Value:
     return where(b, mask, filling, x)
 
 
-@translates(aten._to_copy, torch.ops.prims.convert_element_type)
+@translates(aten._to_copy, prims.convert_element_type)
 def convert(b: Builder, x: Value, *_: object) -> Value:
     # A float goes through int64, so that a small integer type wraps around as it does in PyTorch.
     narrows = x.dtype.is_floating_point and b.out.dtype in (torch.uint8, torch.int8, torch.int16)

@@ -6,9 +6,8 @@ from typing import Any
 
 import torch
 
+from .._internals import aten
 from .._registry import decomposes
-
-aten = torch.ops.aten
 
 _SAME_NAME = """
     abs acos add asin atan ceil clamp_max clamp_min cos cosh div erf erfc exp expm1 floor frac lerp lgamma log log10

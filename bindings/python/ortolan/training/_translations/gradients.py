@@ -5,14 +5,13 @@ import math
 from typing import Any
 
 import torch
-from torch._decomp import decomposition_table
 
 from .._builder import Builder, Operand, Size, Value
+from .._internals import aten, decompose
 from .._registry import decomposes, translates
 from .promotion import pointwise, widened
 from .tuned import SINGLE_OR_LESS, fixed, single, tuned
 
-aten = torch.ops.aten
 _EMBEDDING = aten.embedding_dense_backward.default
 
 
@@ -20,7 +19,7 @@ _EMBEDDING = aten.embedding_dense_backward.default
 def _unusual_embedding(gradient: torch.Tensor, indices: torch.Tensor, rows: Size, padding: Size, counts: bool) -> Any:
     if gradient.dtype in SINGLE_OR_LESS and not counts:
         return NotImplemented
-    return decomposition_table[_EMBEDDING](gradient, indices, rows, padding, counts)
+    return decompose(_EMBEDDING, gradient, indices, rows, padding, counts)
 
 
 @translates(_EMBEDDING)

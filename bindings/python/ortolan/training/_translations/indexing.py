@@ -3,11 +3,11 @@ from collections.abc import Sequence
 import torch
 
 from .._builder import Builder, Operand, Size, Value
+from .._internals import aten
 from .._registry import decomposes, translates
 from .._support import require
 from .promotion import computed_as
 
-aten = torch.ops.aten
 _REDUCTIONS = {"sum": "add", "add": "add", "prod": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
 
 

@@ -3,11 +3,11 @@
 import torch
 
 from .._builder import Builder, Size, Value
+from .._internals import aten
 from .._registry import translates
 from .promotion import computed_as
 from .tuned import fixed
 
-aten = torch.ops.aten
 _REDUCTIONS = ("none", "mean", "sum")
 
 

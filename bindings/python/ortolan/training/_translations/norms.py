@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import torch
 
 from .._builder import Builder, Operand, Size, Value
+from .._internals import aten
 from .._support import require
 from .tuned import as_channels, single, tuned
 
-aten = torch.ops.aten
 _PAIR = [torch.float32] * 2
 
 

@@ -8,10 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._internals import aten
 from .._registry import decomposes
 from .promotion import computed_as
-
-aten = torch.ops.aten
 
 
 def _survivors(seed: int, rows: int, columns: int, ratio: float) -> Tensor:
@@ -44,7 +43,7 @@ class PlainAttention:
         if causal:
             scores = scores.masked_fill(scores.new_ones(scores.shape[2:], dtype=torch.bool).triu(1), -math.inf)
         self.scores: Tensor = scores
-        self._weights: Tensor = aten._safe_softmax(scores, -1)
+        self._weights: Tensor = scores.softmax(-1).masked_fill((scores == -math.inf).all(-1, keepdim=True), 0)
         self._factors: Tensor | float = 1.0
         if ratio > 0:
             kept = _survivors(int(seed), math.prod(scores.shape[:3]), scores.shape[3], ratio)

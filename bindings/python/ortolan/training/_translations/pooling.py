@@ -4,14 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from .._builder import Builder, Size, Value
+from .._internals import aten, is_concrete_int
 from .._registry import decomposes, translates
 from .._support import require
 from .tuned import fixed, single
 
-aten = torch.ops.aten
 Sizes = Sequence[Size]
 
 

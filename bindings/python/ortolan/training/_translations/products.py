@@ -1,10 +1,7 @@
-import torch
-
 from .._builder import Builder, Operand, Value
+from .._internals import aten
 from .._registry import translates
 from .promotion import is_one, pointwise, widened
-
-aten = torch.ops.aten
 
 
 @pointwise(aten.mm.default, aten.bmm.default, aten.mv, aten.dot, aten.vdot)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 
 from .._builder import Builder, Operand, Value
+from .._internals import promoted_type
 from .._registry import Function, translates
 
 
@@ -26,7 +26,7 @@ def widened(b: Builder, operand: Operand) -> Value:
 def promoted(b: Builder, *operands: Operand) -> list[Value]:
     """In their common type, for an operator whose result does not show it."""
     fakes = [operand.fake if isinstance(operand, Value) else operand for operand in operands]
-    _, dtype = elementwise_dtypes(*fakes, type_promotion_kind=ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT)
+    dtype = promoted_type(*fakes)
     return [b.value(b.value(operand, dtype), computed_as(dtype)) for operand in operands]
 
 

@@ -6,10 +6,10 @@ from typing import TypeAlias
 import torch
 
 from .._builder import Builder, Operand, Size, Value
+from .._internals import aten, prims
 from .._registry import translates
 from .promotion import computed_as, widened
 
-aten = torch.ops.aten
 Axes: TypeAlias = Sequence[int] | int | None
 
 
@@ -31,7 +31,7 @@ def _reduce(operator: str, b: Builder, x: Value, axes: Axes = None, keep: bool =
     return _fold(b, operator, widened(b, b.value(x, b.out.dtype)), _listed(x, axes), keep)
 
 
-translates(aten.sum, torch.ops.prims.sum)(functools.partial(_reduce, "ReduceSum"))
+translates(aten.sum, prims.sum)(functools.partial(_reduce, "ReduceSum"))
 translates(aten.prod)(functools.partial(_reduce, "ReduceProd"))
 translates(aten.amax, aten.max.default)(functools.partial(_reduce, "ReduceMax"))
 translates(aten.amin, aten.min.default)(functools.partial(_reduce, "ReduceMin"))

@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._decomp import decomposition_table
-from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from .._builder import Builder, Size, Value
+from .._internals import decompose, is_concrete_int
 from .._registry import Function, decomposes, translates
 from .._support import require
 
@@ -18,7 +17,7 @@ SINGLE_OR_LESS = (torch.float32, torch.float16, torch.bfloat16)
 def _decompose_doubles(operator: Any, first: torch.Tensor, *arguments: Any, **keywords: Any) -> Any:
     if first.dtype in SINGLE_OR_LESS and first.dim() > 0:
         return NotImplemented
-    return decomposition_table[operator](first, *arguments, **keywords)
+    return decompose(operator, first, *arguments, **keywords)
 
 
 def tuned(*overloads: Any) -> Callable[[Function], Function]:

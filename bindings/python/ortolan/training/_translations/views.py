@@ -4,15 +4,14 @@ import itertools
 from collections.abc import Sequence
 
 import torch
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .._builder import Builder, Operand, Size, Value
+from .._internals import aten, prims, statically_known_true
 from .._nodes import fills_its_memory, order_of
 from .._registry import translates
 from .._support import require
 from .promotion import is_one
 
-aten = torch.ops.aten
 END = 2**63 - 1
 
 
@@ -169,7 +168,7 @@ def triu(b: Builder, x: Value, diagonal: Size) -> Value:
     return b.op("Trilu", x, b.value(diagonal, torch.int64), upper=1)
 
 
-@translates(torch.ops.prims.broadcast_in_dim)
+@translates(prims.broadcast_in_dim)
 def broadcast_in_dim(b: Builder, x: Value, shape: Sequence[Size], axes: Sequence[int]) -> Value:
     require(list(axes) == sorted(axes), "its axes change places")
     sizes = dict(zip(axes, x.shape, strict=True))
