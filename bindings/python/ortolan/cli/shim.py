@@ -1,5 +1,8 @@
 """Install or remove a tiny distribution named onnxruntime, which leads to Ortolan and satisfies pip."""
 
+# The process may be killed at any point. So an entry of site-packages comes or goes only by a rename, whatever is half
+# written or half deleted lies in SCRATCH, and both commands begin by undoing what an earlier one has left.
+
 import argparse
 import base64
 import hashlib
@@ -16,6 +19,7 @@ EXAMPLE = "install --yes"
 PACKAGE = "onnxruntime"
 DIST_INFO = f"onnxruntime-{DISTRIBUTION_VERSION}.dist-info"
 BACKUP = ".replaced-by-ortolan"
+SCRATCH = ".ortolan-scratch"
 MODULE = '''"""Ortolan in the place of onnxruntime. `ortolan shim remove` undoes this."""
 
 from ortolan._replace import take_over_from_shim
@@ -39,23 +43,27 @@ def main(arguments: argparse.Namespace) -> None:
 
 def install(site: Path, *, ask: bool) -> None:
     if _holds_shim_module(site) and (site / DIST_INFO).exists():
+        shutil.rmtree(site / SCRATCH, ignore_errors=True)
         print(f"The shim is already installed in {site}.")
         return
     _require_not_hidden(site)
-    replaced = _real_entries(site)
+    superseded = _is_superseded(site)
+    replaced = {entry.name for folder in ([site] if superseded else [site, site / BACKUP]) for entry in _real(folder)}
     print(f"This installs onnxruntime {DISTRIBUTION_VERSION}, which leads to Ortolan, in {site}.")
     if replaced:
-        print(f"It replaces {', '.join(entry.name for entry in replaced)}. `ortolan shim remove` brings them back.")
-    if replaced and (site / BACKUP).exists():
+        print(f"It replaces {', '.join(sorted(replaced))}. `ortolan shim remove` brings them back.")
+    if superseded:
         print(f"It deletes the older copy in {site / BACKUP}.")
     if ask and not _confirmed():
         raise Fail("nothing was changed")
 
-    if replaced:
-        shutil.rmtree(site / BACKUP, ignore_errors=True)
-        (site / BACKUP).mkdir()
+    _delete_shim(site)
+    if superseded:
+        _delete(site, [site / BACKUP])
+    _restore(site)
     try:
-        for entry in replaced:
+        for entry in _real(site):
+            (site / BACKUP).mkdir(exist_ok=True)
             entry.rename(site / BACKUP / entry.name)
         _write_shim(site)
     except BaseException:
@@ -67,12 +75,10 @@ def install(site: Path, *, ask: bool) -> None:
 
 def remove(site: Path) -> None:
     print("Removed the shim." if _delete_shim(site) else f"The shim is not installed in {site}.")
-    if not (site / BACKUP).exists():
-        return
-    if _real_entries(site):
+    if _is_superseded(site):
         print(f"Another onnxruntime has been installed since, so the one that it replaced stays in {site / BACKUP}.")
-    else:
-        print(f"Restored {', '.join(_restore(site))}.")
+    elif restored := _restore(site):
+        print(f"Restored {', '.join(restored)}.")
 
 
 def _confirmed() -> bool:
@@ -95,15 +101,25 @@ def _holds_shim_module(site: Path) -> bool:
     return module.exists() and b"take_over_from_shim" in module.read_bytes()
 
 
-def _real_entries(site: Path) -> list[Path]:
-    """The package's folder, and the metadata of each distribution that owns it, such as onnxruntime-gpu."""
-    entries = [site / PACKAGE] if (site / PACKAGE).exists() and not _holds_shim_module(site) else []
+def _holds_real_package(site: Path) -> bool:
+    """Not the shim, nor the empty folder or the bytecode that an uninstaller may leave."""
+    return not _holds_shim_module(site) and any(entry.name != "__pycache__" for entry in (site / PACKAGE).glob("*"))
+
+
+def _is_superseded(site: Path) -> bool:
+    """Whether there are two installations. With only one package, what is in both places belongs together."""
+    return _holds_real_package(site) and _holds_real_package(site / BACKUP)
+
+
+def _real(site: Path) -> list[Path]:
+    """The metadata of each distribution that owns the package, such as onnxruntime-gpu, and then its folder."""
+    entries = []
     for info in sorted(site.glob("onnxruntime*.dist-info")):
         record = PathDistribution(info).read_text("RECORD") or ""
         owns_package = info.name.startswith("onnxruntime-") or f"\n{PACKAGE}/__init__.py," in f"\n{record}"
         if owns_package and info.name != DIST_INFO:
             entries.append(info)
-    return entries
+    return [*entries, site / PACKAGE] if _holds_real_package(site) else entries
 
 
 def _write_shim(site: Path) -> None:
@@ -112,28 +128,40 @@ def _write_shim(site: Path) -> None:
     record = "".join(f"{path},sha256={_digest(text)},{len(text)}\n" for path, text in files.items())
     files[f"{DIST_INFO}/RECORD"] = f"{record}{DIST_INFO}/RECORD,,\n"
     for path, text in files.items():
-        (site / path).parent.mkdir(exist_ok=True)
-        (site / path).write_bytes(text.encode())
+        (site / SCRATCH / path).parent.mkdir(parents=True, exist_ok=True)
+        (site / SCRATCH / path).write_bytes(text.encode())
+    for name in (PACKAGE, DIST_INFO):
+        (site / SCRATCH / name).rename(site / name)
+    (site / SCRATCH).rmdir()
 
 
 def _digest(text: str) -> str:
     return base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).decode().rstrip("=")
 
 
+def _delete(site: Path, entries: list[Path]) -> None:
+    shutil.rmtree(site / SCRATCH, ignore_errors=True)
+    for entry in entries:
+        entry.rename(site / SCRATCH)
+        shutil.rmtree(site / SCRATCH)
+
+
 def _delete_shim(site: Path) -> bool:
     """Spares a real package that has been installed over it."""
-    folders = [site / PACKAGE] if _holds_shim_module(site) else []
-    folders += [site / DIST_INFO] if (site / DIST_INFO).exists() else []
-    for folder in folders:
-        shutil.rmtree(folder)
+    names = [DIST_INFO] if _holds_real_package(site) else [DIST_INFO, PACKAGE]
+    folders = [site / name for name in names if (site / name).exists()]
+    _delete(site, folders)
     return bool(folders)
 
 
 def _restore(site: Path) -> list[str]:
     if not (site / BACKUP).exists():
         return []
-    names = sorted(entry.name for entry in (site / BACKUP).iterdir())
-    for name in names:
-        (site / BACKUP / name).rename(site / name)
+    entries = sorted((site / BACKUP).iterdir())
+    # pip may have installed a distribution anew while its old metadata was away.
+    present = {info.name.partition("-")[0] for info in site.glob("*.dist-info")}
+    stale = [entry for entry in entries if entry.name != PACKAGE and entry.name.partition("-")[0] in present]
+    _delete(site, stale)
+    restored = [entry.rename(site / entry.name).name for entry in entries if entry not in stale]
     (site / BACKUP).rmdir()
-    return names
+    return restored
