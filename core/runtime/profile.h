@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -43,6 +44,15 @@ struct Profile {
     Value value;
   };
 
+  // The events at which a value's NaN and its infinity first appeared. With a NaN, the infinity is one that its event
+  // read. The lesser of two origins is the one to report: NaN before infinity, and then the earlier.
+  struct Origin {
+    static constexpr size_t kNone = SIZE_MAX;
+    size_t nan = kNone, infinity = kNone;
+
+    auto operator<=>(const Origin&) const = default;
+  };
+
   // A long Loop must not fill memory: later events and blocks are dropped.
   static constexpr size_t kMaxEvents = 1'000'000;
 
@@ -52,9 +62,13 @@ struct Profile {
   std::vector<Event> events;
   std::vector<Block> blocks;
   std::vector<Result> results;
+  // Recorded with the results: the main graph's live values that are not finite, by slot. After a run, only its outputs
+  // are live, so a mask's infinity or a NaN that a guard has replaced is not among them.
+  std::map<int32_t, Origin> origins;
 
   // Of the run in progress.
   int depth = 0;
+  Origin origin_in_subgraph;
   std::shared_ptr<ArenaWatcher> watcher;
 };
 

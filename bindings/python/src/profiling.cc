@@ -36,6 +36,14 @@ nb::list ListResults(const Profile& profile) {
   return results;
 }
 
+// The events at which the outputs' NaN and infinity first appeared, or None for either.
+nb::tuple FirstNonfinite(const Profile& profile) {
+  Profile::Origin first;
+  for (const auto& [slot, origin] : profile.origins) first = std::min(first, origin);
+  const auto index = [](size_t event) { return event == Profile::Origin::kNone ? nb::none() : nb::cast(event); };
+  return nb::make_tuple(index(first.nan), index(first.infinity));
+}
+
 nb::list ListFusions(nb::handle request) {
   std::vector<FusionLog::Entry> entries;
   References references;
@@ -81,7 +89,8 @@ void BindProfiling(nb::module_& module) {
       .def_rw("wants_results", &Profile::wants_results)
       .def("events", ListEvents)
       .def("blocks", ListBlocks)
-      .def("results", ListResults);
+      .def("results", ListResults)
+      .def("first_nonfinite", FirstNonfinite);
   module.def("list_fusions", ListFusions);
   module.def("measure_limits", Limits);
   module.def("describe_machine", DescribeMachine);

@@ -4,6 +4,7 @@
 #include "runtime/detach.h"
 #include "runtime/profiler/arena_watcher.h"
 #include "runtime/profiler/clock.h"
+#include "runtime/profiler/nonfinite.h"
 #include "runtime/profiler/profiler.h"
 
 namespace ortolan {
@@ -116,6 +117,7 @@ void RecordStep(Profile& profile, const Program::Step& step, const Context& cont
   event.outputs = Describe(outputs);
   profile.events.push_back(std::move(event));
   NoteOutputs(profile, step, context, outputs);
+  if (profile.wants_results) TraceNonfinite(profile, step, context, outputs);
 }
 
 }  // namespace ortolan

@@ -20,10 +20,16 @@ class Trigonometry(ortolan.ExecutionProvider):
 
 
 class WrongSine(Trigonometry):
+    INSTEAD = "Tanh"
+
     def understand(self, model):
         for node in model.graph.node:
-            node.op_type = node.op_type.replace("Sin", "Tanh")
+            node.op_type = node.op_type.replace("Sin", self.INSTEAD)
         return model
+
+
+class NanSine(WrongSine):
+    INSTEAD = "Sqrt"
 
 
 class Idle(Trigonometry):

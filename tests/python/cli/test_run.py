@@ -8,6 +8,7 @@ import pytest
 from onnx import TensorProto
 from onnx.helper import make_node as node
 
+from cli_support import BRIEFLY, report_of
 from ortolan.cli import main
 from small_models import affine, features, tensor
 from support import assert_same, build_model
@@ -27,6 +28,25 @@ def test_saves_or_prints(capsys):
     assert_same(np.load("out.npz")["y"], 2 * X + 1)
     assert main(["run", "model.onnx", "--input", "x=x.npy"]) == 0
     assert str(2 * X + 1) in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_one_archive_gives_many_inputs(save):
+    names = ["a/b:0", "c.npy", "d"]
+    onnx.save(build_model([node("Sum", names, ["y"])], list(map(tensor, names)), ["y"]), "model.onnx")
+    save("e=f.npz", **{names[0]: X, names[1]: 2 * X})
+    assert main(["run", "model.onnx", "--input", "e=f.npz", "--input", "d=x.npy", "--output", "out.npz"]) == 0
+    assert_same(np.load("out.npz")["y"], 4 * X)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["run"], ["check"], ["bench", *BRIEFLY], ["profile", *BRIEFLY], ["quantize", "--to=int8", "-o", "q.onnx"]],
+)
+def test_every_command_takes_an_archive(command):
+    np.savez("feeds.npz", x=X)
+    (given,) = report_of(*command, "model.onnx", "--input", "feeds.npz")["inputs"]
+    assert (given["made_up"], given["shape"]) == (False, [3, 4])
 
 
 def test_awkward_names_and_every_kind_of_output():
@@ -55,11 +75,21 @@ def test_awkward_names_and_every_kind_of_output():
         ("model.onnx --input x=objects.npy", "as a .npy file"),
         ("model.onnx --input x=x.npy --input x=x.npy", "twice"),
         ("model.onnx --input x=x.npy --output x.npy", "overwrite"),
+        ("model.onnx --input absent.npz", "absent.npz"),
+        ("model.onnx --input cut.npz", "as a .npz file"),
+        ("model.onnx --input unnamed.npz", "['arr_0'], but the model's inputs are ['x']"),
+        ("model.onnx --input objects.npz", "x.npy in objects.npz"),
+        ("model.onnx --input x.npz --input x=x.npy", "twice"),
+        ("model.onnx --input x.npz --output x.npz", "overwrite"),
         ("model.onnx --input x=x.npy --output absent/out.npz", "absent/out.npz"),
     ],
 )
 def test_mistakes_get_one_line_and_change_nothing(capsys, arguments, message):
     np.save("objects.npy", np.array([print]))
+    np.savez("objects.npz", x=np.array([print]))
+    np.savez("unnamed.npz", X)
+    np.savez("x.npz", x=X)
+    Path("cut.npz").write_bytes(Path("x.npz").read_bytes()[:100])
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert main(["run", *arguments.split()]) == 1
     (line,) = capsys.readouterr().err.splitlines()

@@ -1,7 +1,8 @@
-"""Run a model in two ways, and name the first node whose values part."""
+"""Run a model in two ways, and name the first node whose values part, or are NaN or infinite."""
 
 import argparse
 from collections import Counter
+from collections.abc import Iterable
 
 from ortolan import Fail, InvalidArgument
 from ortolan._providers import CPU
@@ -9,8 +10,8 @@ from ortolan._providers import CPU
 from . import comparison, inputs, models, peer, sessions, terminal, traces
 from .summary import Summary, summarize
 
-EXAMPLE = "model.onnx --against onnxruntime --input input_ids=ids.npy"
-DIFFERENT = 3
+EXAMPLE = "model.onnx --against onnxruntime --input feeds.npz"
+FAILED = 3
 MOST_OUTPUTS = 10
 RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
@@ -61,6 +62,11 @@ def main(arguments: argparse.Namespace) -> terminal.Report:
         port.name: comparison.difference(value, reference)
         for port, value, reference in zip(model.outputs, ours.outputs, theirs.outputs, strict=True)
     }
+    nonfinite = _nonfinite(zip((port.name for port in model.outputs), ours.outputs, strict=True))
+    origins = {}
+    if nonfinite:
+        plain = plain or traces.trace_unoptimised(model, feeds.arrays, setup.threads)
+        origins = _origins(ours, plain, inner)
     return {
         "against": against,
         "inputs": feeds.report(),
@@ -70,6 +76,9 @@ def main(arguments: argparse.Namespace) -> terminal.Report:
         "outputs": differences,
         "values_compared": len(inner.values.keys() & theirs.values.keys()),
         "first_parting": first,
+        "nonfinite_outputs": nonfinite,
+        "nonfinite_inputs": _nonfinite(feeds.arrays.items()),
+        "first_nonfinite": {kind: step._asdict() for kind, step in origins.items()},
     }
 
 
@@ -90,6 +99,23 @@ def _first_parting(ours: traces.Trace, theirs: traces.Trace, tolerance: float) -
     return None
 
 
+def _nonfinite(values: Iterable[tuple[str, object]]) -> dict[str, dict[str, int]]:
+    return {name: counts for name, value in values if (counts := comparison.count_nonfinite(value))}
+
+
+def _origins(ours: traces.Trace, plain: traces.Trace, exposed: traces.Trace) -> dict[str, traces.Step]:
+    """The unoptimised run names the very node, where a step of ours may be many. It serves if it has the same fault."""
+    kinds, plain_kinds = ([set(comparison.count_nonfinite(each)) for each in run.outputs] for run in (ours, plain))
+    if kinds == plain_kinds:
+        return plain.origins
+    if exposed is not ours:  # A provider's region hides its nodes.
+        for name, value in exposed.values.items():
+            expected = comparison.count_nonfinite(plain.values[name])
+            if new := [kind for kind in comparison.count_nonfinite(value) if kind not in expected]:
+                return {new[0]: exposed.makers[name]}
+    return ours.origins
+
+
 def show(report: terminal.Report) -> None:
     against = {"cpu": "the CPU", "unoptimised": "the unoptimised model"}.get(report["against"], report["against"])
     terminal.say(f"Inputs: {inputs.describe(report['inputs'])}")
@@ -103,11 +129,29 @@ def show(report: terminal.Report) -> None:
     if first := report["first_parting"]:
         terminal.say(f"Values {'on the way ' * report['agree']}first part at {first['node']}:")
         terminal.say(f'  "{first["value"]}" differs by {first["difference"]:.1e}: {first["detail"]}')
-        kernel = f" ({first['kernel']})" if first["kernel"] else ""
-        terminal.say(f"  It ran as {first['op']}{kernel} on {first['provider']}.")
+        _show_step(first)
         if first["op"].startswith(RANDOM):
             terminal.say("  That operator draws random numbers, which only one engine with one seed repeats.")
+    if report["nonfinite_outputs"]:
+        _show_nonfinite(report)
+
+
+def _show_step(step: terminal.Report) -> None:
+    kernel = f" ({step['kernel']})" if step["kernel"] else ""
+    terminal.say(f"  It ran as {step['op']}{kernel} on {step['provider']}.")
+
+
+def _show_nonfinite(report: terminal.Report) -> None:
+    terminal.say("The outputs are NOT FINITE:")
+    for side in ("output", "input"):
+        for name, counts in list(report[f"nonfinite_{side}s"].items())[:MOST_OUTPUTS]:
+            found = " and ".join(f"{kind} in {terminal.count(count, 'element')}" for kind, count in counts.items())
+            terminal.say(f'  The {side} "{name}" has {found}.')
+    for index, (kind, step) in enumerate(report["first_nonfinite"].items()):
+        subject = "It is made from an infinity that" if index else f"The {kind}"
+        terminal.say(f"{subject} first appears at {step['node']}.")
+        _show_step(step)
 
 
 def status(report: terminal.Report) -> int:
-    return 0 if report["agree"] else DIFFERENT
+    return 0 if report["agree"] and not report["nonfinite_outputs"] else FAILED

@@ -1,4 +1,4 @@
-"""How far apart two values are."""
+"""How far apart two values are, and what in one is not finite."""
 
 import math
 
@@ -33,6 +33,13 @@ def detail(value: object, reference: object) -> str:
         gaps = np.where(gaps & ~(np.isnan(array) & np.isnan(other)), distance, 0)
     place = np.unravel_index(np.argmax(gaps), array.shape)
     return f"{item}element {list(map(int, place))} is {array[place]!s} against {other[place]!s}"
+
+
+def count_nonfinite(value: object) -> dict[str, int]:
+    """Of "NaN" and of "infinity". A kind that the value lacks is left out."""
+    arrays = [array for _, array in flatten("", value) if array.dtype.kind in "fc"]
+    tests = {"NaN": np.isnan, "infinity": np.isinf}
+    return {kind: count for kind, test in tests.items() if (count := sum(int(test(each).sum()) for each in arrays))}
 
 
 def _is_measure(array: Array) -> bool:

@@ -1,10 +1,13 @@
 """The inputs that a command runs a model on: those that the user gives, and plausible ones for the rest."""
 
 import argparse
+import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -17,7 +20,11 @@ from .summary import Summary
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--input", action="append", default=[], metavar="NAME=FILE.npy", help="an input (default: a made-up one)"
+        "--input",
+        action="append",
+        default=[],
+        metavar="FILE.npz|NAME=FILE.npy",
+        help="inputs by their names, or one input (default: made-up ones)",
     )
     parser.add_argument(
         "--dim", action="append", default=[], type=_dimension, metavar="NAME=SIZE", help="the size of a free axis"
@@ -65,27 +72,43 @@ def describe(report: list[terminal.Report]) -> str:
 
 def gather(model: Summary, arguments: argparse.Namespace) -> Inputs:
     names = [port.name for port in model.inputs]
+    given: dict[str, Array] = {}
     files: dict[str, Path] = {}
-    for name, path in (_split(argument, names) for argument in arguments.input):
-        if name in files:
-            raise InvalidArgument(f'input "{name}" is given twice')
-        files[name] = path
-    given = {name: _read_array(path) for name, path in files.items()}
+    for argument in arguments.input:
+        path, arrays = _read(argument, names)
+        for name, array in arrays.items():
+            if name in given:
+                raise InvalidArgument(f'input "{name}" is given twice')
+            given[name], files[name] = array, path
     return Inputs(given | plausible.complete(model, given, dict(arguments.dim)), files)
 
 
-def _split(argument: str, names: list[str]) -> tuple[str, Path]:
+def _read(argument: str, names: list[str]) -> tuple[Path, dict[str, Array]]:
     """Both an input's name and a file's may hold "="."""
-    matches = [name for name in names if argument.startswith(f"{name}=")]
-    if not matches:
-        raise InvalidArgument(f"--input {argument} is not NAME=FILE.npy with a name among {names}")
-    name = max(matches, key=len)
-    return name, Path(argument[len(name) + 1 :])
+    if matches := [name for name in names if argument.startswith(f"{name}=")]:
+        name = max(matches, key=len)
+        path = Path(argument[len(name) + 1 :])
+        with path.open("rb") as file:
+            return path, {name: _read_array(file, str(path))}
+    if not argument.lower().endswith(".npz") and not zipfile.is_zipfile(argument):
+        raise InvalidArgument(f"--input {argument} is neither FILE.npz nor NAME=FILE.npy with a name among {names}")
+    return Path(argument), _read_archive(argument, names)
 
 
-def _read_array(path: Path) -> Array:
-    with path.open("rb") as file:
-        try:
-            return np.asarray(np.lib.format.read_array(file, allow_pickle=False))
-        except (ValueError, EOFError, MemoryError) as error:
-            raise InvalidArgument(f"cannot read {path} as a .npy file: {error}") from None
+def _read_archive(path: str, names: list[str]) -> dict[str, Array]:
+    """An array that fits no input is refused, or a misspelt name would leave its input to be made up."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {member.removesuffix(".npy"): member for member in archive.namelist()}
+            if not members or not members.keys() <= set(names):
+                raise InvalidArgument(f"{path} has the arrays {list(members)}, but the model's inputs are {names}")
+            return {name: _read_array(archive.open(member), f"{member} in {path}") for name, member in members.items()}
+    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:  # The last is for encryption and rare compressions.
+        raise InvalidArgument(f"cannot read {path} as a .npz file: {error}") from None
+
+
+def _read_array(file: IO[bytes], title: str) -> Array:
+    try:
+        return np.asarray(np.lib.format.read_array(file, allow_pickle=False))
+    except (ValueError, EOFError, MemoryError) as error:
+        raise InvalidArgument(f"cannot read {title} as a .npy file: {error}") from None

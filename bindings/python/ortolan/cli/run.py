@@ -1,4 +1,4 @@
-"""Run a model on arrays from .npy files."""
+"""Run a model on arrays from .npy or .npz files."""
 
 import argparse
 import zipfile

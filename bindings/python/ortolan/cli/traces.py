@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,6 +32,8 @@ class Trace:
     values: dict[str, Any]  # In the order in which they were made.
     makers: dict[str, Step]
     steps: list[Step]
+    # Where the outputs' "NaN" and "infinity" first appeared. With a NaN, the infinity is one that led to it.
+    origins: dict[str, Step] = field(default_factory=dict)
 
 
 def trace(session: InferenceSession, feeds: Feeds) -> Trace:
@@ -44,9 +46,9 @@ def trace(session: InferenceSession, feeds: Feeds) -> Trace:
     # Each call of a function has values of the same names.
     uses = Counter(name for _, name, _ in results)
     results = [result for result in results if uses[result[1]] == 1]
-    return Trace(
-        outputs, {name: value for _, name, value in results}, {name: steps[i] for i, name, _ in results}, steps
-    )
+    values, makers = {name: value for _, name, value in results}, {name: steps[i] for i, name, _ in results}
+    firsts = zip(("NaN", "infinity"), profile.first_nonfinite(), strict=True)
+    return Trace(outputs, values, makers, steps, {kind: steps[i] for kind, i in firsts if i is not None})
 
 
 def trace_unoptimised(model: Summary, feeds: Feeds, threads: int) -> Trace:
