@@ -61,12 +61,16 @@ const File& ExternalData::Open(const std::string& location) {
   return *open_file_;
 }
 
-std::string ExternalData::Confine(const std::string& location) const {
+void RequireWithinFolder(const std::string& location) {
   Require(!location.empty() && location.find('\0') == std::string::npos, "{} cannot name its data file",
           Quoted{location});
   const bool absolute = kSeparators.find(location[0]) != std::string_view::npos || location.find(':') == 1;
   Require(!absolute && !ClimbsOut(location), "its data file {} is outside the model's folder, which is not allowed",
           Quoted{location});
+}
+
+std::string ExternalData::Confine(const std::string& location) const {
+  RequireWithinFolder(location);
   Require(
       source_.data_folder || source_.path,
       "its data is in the file {}, but a model given as bytes has no folder: load it by its path, or pass that data",

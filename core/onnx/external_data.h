@@ -40,4 +40,7 @@ class ExternalData {
   std::unique_ptr<File> open_file_;
 };
 
+// Refuses a location that by its spelling names no file within the model's folder.
+void RequireWithinFolder(const std::string& location);
+
 }  // namespace ortolan::onnx

@@ -23,6 +23,18 @@ Message WriteTensorHead(std::string_view name, const Tensor& tensor) {
   return message;
 }
 
+void WritePlace(const ExternalData::Place& place, Message& tensor) {
+  const auto add = [&](std::string_view key, const std::string& value) {
+    tensor.Nest(13, Message().Text(1, key).Text(2, value));
+  };
+  add("location", place.location);
+  if (place.length) {
+    add("offset", std::to_string(place.offset));
+    add("length", std::to_string(*place.length));
+  }
+  tensor.Int(14, 1);
+}
+
 Message WriteType(const DeclaredType& type) {
   Message inner;
   if (type.element != DataType::kUnknown) inner.Int(1, static_cast<int64_t>(type.element));
@@ -44,20 +56,27 @@ Message WriteType(const DeclaredType& type) {
 
 }  // namespace
 
-Message WriteTensor(std::string_view name, const Tensor& tensor) {
+Message WriteTensor(std::string_view name, const Tensor& tensor, const DataStore& store) {
   Message message = WriteTensorHead(name, tensor);
   if (tensor.type() == DataType::kString) {
     for (const std::string& text : tensor.values<std::string>()) message.Text(6, text);
-  } else if (TraitsOf(tensor.type()).bits < 8) {
-    message.Text(9, Packed(tensor));
+    return message;
+  }
+  std::string packed;
+  std::string_view bytes(reinterpret_cast<const char*>(tensor.raw()), tensor.bytes());
+  if (TraitsOf(tensor.type()).bits < 8) bytes = packed = Packed(tensor);
+  if (const auto place = store ? store(bytes) : std::nullopt) {
+    WritePlace(*place, message);
   } else {
-    message.Text(9, {reinterpret_cast<const char*>(tensor.raw()), tensor.bytes()});
+    message.Text(9, bytes);
   }
   return message;
 }
 
 Message WriteExternalTensor(std::string_view name, const Tensor& tensor) {
-  return WriteTensorHead(name, tensor).Nest(13, Message().Text(1, "location").Text(2, name)).Int(14, 1);
+  Message message = WriteTensorHead(name, tensor);
+  WritePlace({std::string(name)}, message);
+  return message;
 }
 
 Message WritePort(const Port& port) {
@@ -66,14 +85,14 @@ Message WritePort(const Port& port) {
   return message.Text(1, port.name);
 }
 
-Message WriteAttribute(const Attribute& attribute) {
+Message WriteAttribute(const Attribute& attribute, const DataStore& store) {
   Message message;
   message.Text(1, attribute.name);
   const auto write = [&]<class T>(const T& value) {
     if constexpr (std::is_same_v<T, float>) message.Int(20, 1).Float(2, value);
     if constexpr (std::is_same_v<T, int64_t>) message.Int(20, 2).Int(3, value);
     if constexpr (std::is_same_v<T, std::string>) message.Int(20, 3).Text(4, value);
-    if constexpr (std::is_same_v<T, Tensor>) message.Int(20, 4).Nest(5, WriteTensor("", value));
+    if constexpr (std::is_same_v<T, Tensor>) message.Int(20, 4).Nest(5, WriteTensor("", value, store));
     if constexpr (std::is_same_v<T, std::vector<float>>) {
       message.Int(20, 6);
       for (const float item : value) message.Float(7, item);

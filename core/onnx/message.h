@@ -3,10 +3,13 @@
 // The pieces that an ONNX file is written from.
 
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "graph/attributes.h"
+#include "onnx/external_data.h"
 #include "onnx/model.h"
 
 namespace ortolan::onnx {
@@ -43,10 +46,13 @@ class Message {
   std::string bytes_;
 };
 
-// A TensorProto with its elements, and one that says they lie in a file of its own name.
-Message WriteTensor(std::string_view name, const Tensor& tensor);
+// Is offered a tensor's bytes, and says where it has put them, or nothing to leave them in the message.
+using DataStore = std::function<std::optional<ExternalData::Place>(std::string_view bytes)>;
+
+Message WriteTensor(std::string_view name, const Tensor& tensor, const DataStore& store = {});
+// One that says that its elements lie in a file of its own name.
 Message WriteExternalTensor(std::string_view name, const Tensor& tensor);
 Message WritePort(const Port& port);
-Message WriteAttribute(const Attribute& attribute);
+Message WriteAttribute(const Attribute& attribute, const DataStore& store = {});
 
 }  // namespace ortolan::onnx

@@ -90,6 +90,7 @@ Signature ReadModel(const ModelSource& source, Graph& graph, const Context& cont
   Signature signature;
   std::optional<File> file;
   if (source.path) signature.files.push_back(file.emplace(*source.path).stamp());
+  signature.has_own_file = file.has_value();
   const onnx::ModelProto model =
       ParseModel(file ? onnx::Stream(*file) : onnx::Stream(source.bytes.view), source, signature.files, context);
   signature.inputs = InputsOf(model);

@@ -13,6 +13,7 @@ struct Signature {
   std::vector<Port> inputs, outputs;
   Metadata metadata;
   std::vector<File::Stamp> files;  // Those that were read, the model's own first.
+  bool has_own_file = false;
 };
 
 // Undeclared where the element type is unknown.

@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "onnx/message.h"
-
 namespace ortolan {
 namespace {
 
+using onnx::DataStore;
 using onnx::Message;
 using onnx::WriteAttribute;
 using onnx::WritePort;
@@ -22,7 +21,7 @@ std::vector<Port> PortsOf(std::span<Edge* const> edges, std::span<const ValueInf
 
 class Writer {
  public:
-  explicit Writer(std::map<std::string, int64_t> opsets) : opsets_(std::move(opsets)) {}
+  Writer(std::map<std::string, int64_t> opsets, const DataStore& store) : opsets_(std::move(opsets)), store_(store) {}
 
   const std::map<std::string, int64_t>& opsets() const { return opsets_; }
 
@@ -31,7 +30,7 @@ class Writer {
     std::unordered_set<const Edge*> constants;
     const auto write_if_constant = [&](const Edge* edge) {
       if (edge != nullptr && edge->constant && constants.insert(edge).second)
-        message.Nest(5, WriteTensor(edge->name, edge->constant));
+        message.Nest(5, WriteTensor(edge->name, edge->constant, store_));
     };
     for (const Node& node : graph.nodes) {
       std::ranges::for_each(node.inputs, write_if_constant);
@@ -39,7 +38,7 @@ class Writer {
     }
     for (const Port& input : inputs) {
       message.Nest(11, WritePort(input));
-      if (input.initial) message.Nest(5, WriteTensor(input.name, input.initial));
+      if (input.initial) message.Nest(5, WriteTensor(input.name, input.initial, store_));
     }
     std::unordered_set<std::string_view> named;
     for (size_t i = 0; i < outputs.size(); ++i) {
@@ -63,7 +62,9 @@ class Writer {
       message.Text(1, node.In(input) ? node.In(input)->name : "");
     for (const Edge* edge : node.outputs) message.Text(2, edge != nullptr ? edge->name : "");
     message.Text(4, node.op.substr(colon + 1)).Text(7, domain);
-    for (const Attribute& attribute : node.attributes.all()) message.Nest(5, WriteAttribute(attribute));
+    for (const Attribute& attribute : node.attributes.all()) {
+      message.Nest(5, node.op == "Constant" ? WriteAttribute(attribute, store_) : WriteAttribute(attribute));
+    }
     for (const Body& body : node.bodies) {
       const Graph& graph = *body.graph;
       Message inner = WriteGraph(graph, PortsOf(graph.inputs, graph.declared_inputs),
@@ -74,13 +75,14 @@ class Writer {
   }
 
   std::map<std::string, int64_t> opsets_;
+  const DataStore& store_;
 };
 
 }  // namespace
 
-std::string WriteModel(const Signature& signature, const Graph& graph) {
+std::string WriteModel(const Signature& signature, const Graph& graph, const DataStore& store) {
   const Metadata& metadata = signature.metadata;
-  Writer writer(metadata.opsets);
+  Writer writer(metadata.opsets, store);
   Message body = writer.WriteGraph(graph, signature.inputs, signature.outputs);
   body.Text(2, metadata.graph_name).Text(10, metadata.graph_description);
   Message model;

@@ -1,11 +1,13 @@
+#include "session/export.h"
+
 #include <algorithm>
+#include <charconv>
 #include <unordered_map>
 #include <unordered_set>
 
-#include "base/format.h"
-#include "onnx/writer.h"
+#include "base/error.h"
+#include "onnx/saver.h"
 #include "session/loader.h"
-#include "session/session.h"
 
 namespace ortolan {
 namespace {
@@ -45,22 +47,85 @@ class Namer {
 
 void MakeNamesUnique(Graph& graph) { Namer().NameGraph(graph, 0); }
 
-// Gives the nodes of a graph as it was read the values that folding found for them, by their names.
-void AdoptConstants(const Graph& folded, Graph& graph) {
-  std::unordered_map<std::string_view, const Tensor*> constants;
-  for (const Node& node : folded.nodes) {
+using Constants = std::unordered_map<std::string, Tensor>;
+
+bool Dequantizes(const Node& node) { return node.op == "DequantizeLinear" || node.op.ends_with(":DequantizeLinear"); }
+
+// Turns quantised weights into inputs, so that no memory goes on folding what AdoptConstants would not take.
+void HideQuantizedWeights(Graph& graph) {
+  for (const Node& node : graph.nodes) {
+    Edge* weights = node.In(0);
+    if (!Dequantizes(node) || weights == nullptr || !weights->constant) continue;
+    weights->constant = {};
+    graph.inputs.push_back(weights);
+  }
+}
+
+// Loads the model, and keeps of it only its signature and what folding has found for the outputs of its nodes.
+Constants FoldConstants(Env& env, const ModelSource& source, SessionOptions options, StopToken& stop,
+                        Signature& signature) {
+  options.optimization = std::min(options.optimization, Optimization::kBasic);
+  options.providers.clear();
+  options.cpu_may_take_rest = true;
+  std::unordered_set<std::string> computed;
+  Graph graph;
+  const Loaded loaded = Load(env, source, options, stop, graph, [&](Graph& read) {
+    MakeNamesUnique(read);
+    HideQuantizedWeights(read);
+    for (const Node& node : read.nodes) {
+      if (node.outputs.size() == 1 && node.Wants(0)) computed.insert(node.outputs[0]->name);
+    }
+  });
+  signature = loaded.signature;
+  Constants constants;
+  for (const Node& node : graph.nodes) {
     for (const Edge* edge : node.inputs) {
-      if (edge != nullptr && edge->constant && !edge->name.empty()) constants.emplace(edge->name, &edge->constant);
+      if (edge != nullptr && edge->constant && computed.contains(edge->name))
+        constants.emplace(edge->name, edge->constant);
     }
   }
+  return constants;
+}
+
+// How a value would be saved if it were not folded.
+struct Unfolded {
+  size_t bytes = 0;  // Of the constants that serve only to compute it.
+  bool dequantized = false;
+};
+
+Unfolded UnfoldedOutput(const Node& node, const std::unordered_map<const Edge*, Unfolded>& earlier) {
+  Unfolded output{.dequantized = Dequantizes(node)};
+  for (const Attribute& attribute : node.attributes.all()) {
+    if (const auto* tensor = std::get_if<Tensor>(&attribute.data)) output.bytes += tensor->bytes();
+  }
+  if (node.op == "Shape" || node.op == "Size") return output;
+  for (const Edge* edge : node.inputs) {
+    if (edge == nullptr) continue;
+    const auto found = earlier.find(edge);
+    const Unfolded input =
+        found != earlier.end() ? found->second : Unfolded{edge->constant ? edge->constant.bytes() : 0};
+    output.dequantized |= input.dequantized;
+    if (edge->readers == 1) output.bytes += input.bytes;
+  }
+  return output;
+}
+
+// Gives the nodes of a graph as it was read the values that folding found for them. Weights stay quantised, since
+// runtimes choose integer kernels by their DequantizeLinear. And the file must not grow, as it would by casting narrow
+// weights or by transposing a table that is also used as it is.
+void AdoptConstants(const Constants& constants, Graph& graph) {
+  constexpr size_t kAlwaysFoldedBytes = 1024;
+  std::unordered_map<const Edge*, Unfolded> unfolded;
   for (auto next = graph.nodes.begin(); next != graph.nodes.end();) {
     Node& node = *next++;
     Graph::FollowSuccessors(node.inputs);
-    const auto found =
-        node.outputs.size() == 1 && node.Wants(0) ? constants.find(node.outputs[0]->name) : constants.end();
-    if (found != constants.end()) {
+    const Unfolded output = UnfoldedOutput(node, unfolded);
+    for (const Edge* edge : node.outputs) unfolded[edge] = output;
+    const auto found = node.Wants(0) ? constants.find(node.outputs[0]->name) : constants.end();
+    if (found != constants.end() && !output.dequantized &&
+        found->second.bytes() <= std::max(output.bytes, kAlwaysFoldedBytes)) {
       Edge* constant = graph.AddEdge("");
-      constant->SetConstant(*found->second);
+      constant->SetConstant(found->second);
       Graph::Forward(*node.outputs[0], *constant);
     }
     graph.RemoveIfUnread(node);
@@ -68,19 +133,33 @@ void AdoptConstants(const Graph& folded, Graph& graph) {
   graph.FollowSuccessorsOfOutputs();
 }
 
+Destination DestinationOf(const ExportOptions& wanted) {
+  Destination destination{wanted.path, wanted.data_file};
+  if (const std::string& text = wanted.min_external_bytes; !text.empty()) {
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), destination.min_external_bytes);
+    Require(error == std::errc() && end == text.data() + text.size(),
+            "session.optimized_model_external_initializers_min_size_in_bytes must be a number of bytes, but is {}",
+            Quoted{text});
+  }
+  return destination;
+}
+
 }  // namespace
 
-std::string ExportModel(Env& env, const ModelSource& source, const SessionOptions& options, StopToken& stop) {
-  SessionOptions basic = options;
-  basic.optimization = std::min(options.optimization, Optimization::kBasic);
-  basic.providers.clear();
-  basic.cpu_may_take_rest = true;
-  Graph folded, graph;
-  const Loaded loaded = Load(env, source, basic, stop, folded, MakeNamesUnique);
-  ReadModel(source, graph, Context(nullptr, 1, &stop, Heap()));
-  MakeNamesUnique(graph);
-  AdoptConstants(folded, graph);
-  return WriteModel(loaded.signature, graph);
+void ExportModel(Env& env, const ModelSource& source, const SessionOptions& options, const ExportOptions& wanted,
+                 StopToken& stop) {
+  try {
+    const Destination destination = DestinationOf(wanted);
+    Signature signature;
+    const Constants constants = FoldConstants(env, source, options, stop, signature);
+    Graph graph;
+    ReadModel(source, graph, Context(nullptr, 1, &stop, Heap()));
+    MakeNamesUnique(graph);
+    AdoptConstants(constants, graph);
+    SaveModel(signature, graph, destination, stop);
+  } catch (...) {
+    RethrowWithContext("cannot save the optimised model");
+  }
 }
 
 }  // namespace ortolan

@@ -104,7 +104,7 @@ void Transform(const SessionOptions& options, const Context& context, Loaded& lo
 }  // namespace
 
 Loaded Load(Env& env, const ModelSource& source, const SessionOptions& options, StopToken& stop, Graph& graph,
-            void (*after_reading)(Graph&)) {
+            const std::function<void(Graph&)>& after_reading) {
   Require(options.threads >= 0, "the number of threads cannot be {}", options.threads);
   const Logger logger(options.log_severity.value_or(env.logger().threshold()));
   const Isa isa = ActiveIsa();
@@ -116,7 +116,7 @@ Loaded Load(Env& env, const ModelSource& source, const SessionOptions& options, 
     try {
       Signature& signature = loaded.signature = ReadModel(source, graph, context);
       for (size_t i = 0; i < graph.inputs.size(); ++i) FixFreeAxes(options, signature.inputs[i], *graph.inputs[i]);
-      if (after_reading != nullptr) after_reading(graph);
+      if (after_reading) after_reading(graph);
       Transform(options, context, loaded, graph);
       for (size_t i = 0; i < graph.outputs().size(); ++i) {
         DeclaredType& type = signature.outputs[i].type;

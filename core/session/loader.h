@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <list>
 #include <memory>
 #include <vector>
@@ -28,6 +29,6 @@ struct Loaded {
 // Takes a model the whole way from its source to a graph that is ready to be planned.
 // `after_reading` sees the graph as the file has it.
 Loaded Load(Env& env, const ModelSource& source, const SessionOptions& options, StopToken& stop, Graph& graph,
-            void (*after_reading)(Graph&) = nullptr);
+            const std::function<void(Graph&)>& after_reading = {});
 
 }  // namespace ortolan

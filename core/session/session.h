@@ -77,8 +77,4 @@ class Session {
 // The graph that a session with these options would run, one line for each node.
 std::string DescribeGraph(Env& env, const ModelSource& source, const SessionOptions& options, StopToken& stop);
 
-// The model as one standard ONNX file at its own opsets, with functions inlined, constants folded and dead nodes gone.
-// Fusions and packing depend on the machine and are quick, so they are left to each load.
-std::string ExportModel(Env& env, const ModelSource& source, const SessionOptions& options, StopToken& stop);
-
 }  // namespace ortolan

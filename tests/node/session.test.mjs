@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
-import { copyFileSync, mkdirSync, readFileSync, readdirSync, writeFileSync } from "node:fs";
+import { copyFileSync, mkdirSync, readFileSync, readdirSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
@@ -66,8 +66,22 @@ test("the optimised model is saved as one file, and a failure to save leaves not
   await checkAffine(await InferenceSession.create(readFileSync(optimizedModelFilePath)));
 
   mkdirSync(join(folder, "taken"));
-  await assert.rejects(load("affine", { optimizedModelFilePath: join(folder, "taken") }), { code: "EISDIR" });
+  await assert.rejects(load("affine", { optimizedModelFilePath: join(folder, "taken") }), /taken.*directory/);
   assert.deepEqual(readdirSync(folder).sort(), ["optimised.onnx", "taken"]);
+});
+
+test("the optimised model's weights go to the file asked for, and are as private as the file it replaces", async (t) => {
+  const folder = temporaryFolder(t);
+  const [optimizedModelFilePath, data] = [join(folder, "optimised.onnx"), join(folder, "data.bin")];
+  writeFileSync(optimizedModelFilePath, "", { mode: 0o600 });
+  const session = {
+    optimized_model_external_initializers_file_name: "data.bin",
+    optimized_model_external_initializers_min_size_in_bytes: 0,
+  };
+  await load("affine", { optimizedModelFilePath, extra: { session } });
+  for (const file of [optimizedModelFilePath, data]) assert.equal(statSync(file).mode & 0o777, 0o600);
+  await checkAffine(await InferenceSession.create(optimizedModelFilePath));
+  await assert.rejects(InferenceSession.create(readFileSync(optimizedModelFilePath)), /data\.bin/);
 });
 
 test("metadata gives names, types and shapes", async () => {

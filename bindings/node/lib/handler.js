@@ -1,6 +1,5 @@
 "use strict";
 
-const { rename, rm, writeFile } = require("node:fs/promises");
 const { addon, perform } = require("./addon.js");
 const { listNames, mistake } = require("./errors.js");
 const { readRunOptions, readSessionOptions } = require("./options.js");
@@ -18,20 +17,6 @@ function metadataOf({ name, type }) {
   return { name, isTensor: true, type: /** @type {Tensor.Type} */ (type.element), shape: type.shape ?? [] };
 }
 
-/**
- * A write that fails leaves the old file, which may be the model itself, as it was.
- * @type {(file: string, bytes: Uint8Array) => Promise<void>}
- */
-async function replaceFile(file, bytes) {
-  const draft = `${file}.${Math.random().toString(36).slice(2)}`;
-  try {
-    await writeFile(draft, bytes);
-    await rename(draft, file);
-  } finally {
-    await rm(draft, { force: true });
-  }
-}
-
 /** A loaded model, in the form that onnxruntime-common asks of a backend. */
 class SessionHandler {
   #session;
@@ -47,9 +32,9 @@ class SessionHandler {
    */
   static async create(source, options) {
     const model = toSource(source, "the model");
-    const { signal, profiling, profilePrefix, exportPath, externalData, settings } = readSessionOptions(options);
+    const { signal, profiling, profilePrefix, externalData, settings } = readSessionOptions(options);
     /** @type {LoadRequest} */
-    const request = { ...settings, model, externalData: [], exporting: exportPath !== "" };
+    const request = { ...settings, model, externalData: [] };
     for (const [location, data] of externalData) {
       request.externalData.push([location, data instanceof Blob ? new Uint8Array(await data.arrayBuffer()) : data]);
     }
@@ -57,7 +42,6 @@ class SessionHandler {
     const finish = profile?.begin("session_initialization");
     const loaded = await perform(() => addon.load(request), signal);
     finish?.();
-    if (loaded.exported) await replaceFile(exportPath, new Uint8Array(loaded.exported));
     return new SessionHandler(loaded, profilePrefix, profile);
   }
 

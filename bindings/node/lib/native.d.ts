@@ -36,7 +36,8 @@ export interface LoadRequest {
   precision: string;
   logSeverity?: number;
   sizes: [name: string, size: number][];
-  exporting: boolean;
+  /** Where to save the optimised model. */
+  export?: { path: string; dataFile: string; minExternalBytes: string };
 }
 
 export type Session = { readonly opaque: unique symbol };
@@ -46,8 +47,6 @@ export interface Loaded {
   inputs: Port[];
   outputs: Port[];
   providers: string[];
-  /** The optimised model, if the request was exporting. */
-  exported?: ArrayBuffer;
 }
 
 export interface Step {

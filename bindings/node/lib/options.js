@@ -92,6 +92,13 @@ function readProviders(given, config) {
   return { providers, fallBack: !forbidsCpu || onlyCpu };
 }
 
+/** @type {(path: unknown, config: Map<string, unknown>) => import("./native.js").LoadRequest["export"]} */
+const readExport = (path, config) => ({
+  path: toPath(path, "optimizedModelFilePath"),
+  dataFile: String(config.get("session.optimized_model_external_initializers_file_name") ?? ""),
+  minExternalBytes: String(config.get("session.optimized_model_external_initializers_min_size_in_bytes") ?? ""),
+});
+
 /** @param {unknown} given */
 function readSessionOptions(given = {}) {
   const options = record(given, "the session's options");
@@ -108,7 +115,6 @@ function readSessionOptions(given = {}) {
     signal: abortSignal(options.signal),
     profiling: Boolean(options.enableProfiling),
     profilePrefix: prefix,
-    exportPath: options.optimizedModelFilePath ? toPath(options.optimizedModelFilePath, "optimizedModelFilePath") : "",
     externalData: externalData.map((entry, i) => toExternalData(entry, `externalData[${i}]`)),
     settings: {
       dataFolder: dataFolder === undefined ? undefined : toPath(dataFolder, "the folder of external data"),
@@ -117,6 +123,7 @@ function readSessionOptions(given = {}) {
       optimization: optimization(options.graphOptimizationLevel ?? "all"),
       precision,
       ...readProviders(options.executionProviders ?? [], config),
+      export: options.optimizedModelFilePath ? readExport(options.optimizedModelFilePath, config) : undefined,
       logSeverity: logSeverity(options.logSeverityLevel),
       sizes: sizes.map(
         /** @returns {[string, number]} */

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <map>
-#include <span>
+#include <optional>
 #include <string>
 #include <utility>
 
 #include "base/file.h"
 #include "runtime/delegate.h"
+#include "session/export.h"
 #include "session_ref.h"
 #include "values.h"
 
@@ -56,6 +57,12 @@ SessionOptions ReadOptions(const Napi::Object& request) {
   return options;
 }
 
+std::optional<ExportOptions> ReadExport(const Napi::Value& given) {
+  if (!given.IsObject()) return std::nullopt;
+  const auto read = [&](const char* key) { return ReadString(given.As<Napi::Object>().Get(key)); };
+  return ExportOptions{read("path"), read("dataFile"), read("minExternalBytes")};
+}
+
 Napi::Value WriteType(Napi::Env env, const DeclaredType& type) {
   static constexpr std::array kKinds = {"undeclared", "tensor", "sparse", "sequence", "map", "optional"};
   const auto write_axis = [env](const DeclaredType::Axis& axis) {
@@ -82,7 +89,7 @@ Napi::Value WritePorts(Napi::Env env, const std::vector<Port>& ports) {
 class LoadJob final : public Job {
  public:
   LoadJob(Host& host, const Napi::Object& request)
-      : host_(host), options_(ReadOptions(request)), exporting_(request.Get("exporting").ToBoolean()) {
+      : host_(host), options_(ReadOptions(request)), export_(ReadExport(request.Get("export"))) {
     if (const Napi::Value model = request.Get("model"); model.IsString()) {
       source_.path = ReadString(model);
     } else {
@@ -114,7 +121,7 @@ class LoadJob final : public Job {
       options_.providers.clear();
       session_ = std::make_shared<Session>(host_.env(), source, options_, stop);
     }
-    if (exporting_) exported_ = ExportModel(*host_.env(), source, options_, stop);
+    if (export_) ExportModel(*host_.env(), source, options_, *export_, stop);
   }
 
   Napi::Value Result(Napi::Env env) override {
@@ -122,18 +129,16 @@ class LoadJob final : public Job {
     loaded.Set("inputs", WritePorts(env, session_->inputs()));
     loaded.Set("outputs", WritePorts(env, session_->outputs()));
     loaded.Set("providers", WriteList(env, session_->providers()));
-    if (exporting_) loaded.Set("exported", WriteBytes(env, std::as_bytes(std::span(exported_))));
     loaded.Set("session", SessionRef::Wrap(env, host_, std::move(session_)));
     return loaded;
   }
 
   Host& host_;
   SessionOptions options_;
-  bool exporting_;
+  std::optional<ExportOptions> export_;
   ModelSource source_;
   std::map<std::string, std::string> data_files_;  // Paths, by the locations that the model knows them as.
   std::shared_ptr<const Session> session_;
-  std::string exported_;
 };
 
 }  // namespace

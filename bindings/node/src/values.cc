@@ -53,7 +53,10 @@ Napi::ArrayBuffer NewBuffer(Napi::Env env, size_t bytes) {
 
 Napi::Value WriteElements(Napi::Env env, const Tensor& tensor) {
   if (tensor.type() == DataType::kString) return WriteList(env, tensor.values<std::string>());
-  return WriteBytes(env, {tensor.raw(), tensor.bytes()});
+  // A copy, since a buffer that points at native memory cannot be transferred to a worker, nor exist in Electron.
+  Napi::ArrayBuffer buffer = NewBuffer(env, tensor.bytes());
+  std::copy_n(tensor.raw(), tensor.bytes(), static_cast<std::byte*>(buffer.Data()));
+  return buffer;
 }
 
 Napi::Value WriteTensor(Napi::Env env, const Tensor& tensor) {
@@ -94,12 +97,6 @@ Tensor ReadBytes(const Napi::Value& array) {
   Tensor tensor(DataType::kUint8, {static_cast<int64_t>(array.As<Napi::Uint8Array>().ElementLength())});
   CopyBytes(array, tensor);
   return tensor;
-}
-
-Napi::ArrayBuffer WriteBytes(Napi::Env env, std::span<const std::byte> bytes) {
-  Napi::ArrayBuffer buffer = NewBuffer(env, bytes.size());
-  std::ranges::copy(bytes, static_cast<std::byte*>(buffer.Data()));
-  return buffer;
 }
 
 }  // namespace ortolan::node

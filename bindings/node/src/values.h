@@ -4,7 +4,6 @@
 
 #include <napi.h>
 
-#include <span>
 #include <string>
 #include <vector>
 
@@ -17,8 +16,6 @@ Napi::Value WriteValue(Napi::Env env, const Value& value);
 
 // A Uint8Array, as a vector of uint8.
 Tensor ReadBytes(const Napi::Value& array);
-// A copy, since a buffer that points at native memory cannot be transferred to a worker, nor exist in Electron.
-Napi::ArrayBuffer WriteBytes(Napi::Env env, std::span<const std::byte> bytes);
 
 inline std::string ReadString(const Napi::Value& text) { return text.As<Napi::String>().Utf8Value(); }
 inline int64_t ReadInteger(const Napi::Value& number) { return number.As<Napi::Number>().Int64Value(); }

@@ -1,23 +1,60 @@
-"""Writes a file whole or not at all."""
+"""Writes a file whole or not at all. core/base/atomic_file.h does the same for what the core saves."""
 
 import os
+import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 
 @contextmanager
-def replacing(path: str) -> Iterator[BinaryIO]:
-    """What is at `path` stays until the block has succeeded, and no reader sees a part of the new file."""
+def replacing(path: str, like: str = "") -> Iterator[BinaryIO]:
+    """What is at `path` stays until the block has succeeded, and no reader sees a part of the new file.
+
+    A link is followed. The file keeps its permissions, and one that does not exist yet takes those of `like`.
+    """
     if os.path.exists(path) and not os.path.isfile(path):  # A device or a pipe must stay what it is.
         with open(path, "wb") as file:
             yield file
         return
-    partial = f"{path}.{os.urandom(4).hex()}.part"
-    try:
-        with open(partial, "xb") as file:
+    target = os.path.realpath(path)
+    old = next(filter(os.path.isfile, (target, like)), None)
+    draft = os.path.join(os.path.dirname(target), f".ortolan-{os.urandom(4).hex()}.part")
+
+    def create(_: str, flags: int) -> int:
+        try:
+            return os.open(draft, flags, 0o600 if old else 0o666)
+        except OSError as error:
+            error.filename = path
+            raise
+
+    with open(draft, "xb", opener=create) as file:
+        try:
+            if old:
+                _copy_permissions(old, draft)
             yield file
-        os.replace(partial, path)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(partial)
+            file.flush()
+            os.fsync(file.fileno())
+            file.close()
+            os.replace(draft, target)
+        finally:
+            with suppress(OSError):
+                file.close()
+            with suppress(FileNotFoundError):
+                os.unlink(draft)
+
+
+def _copy_permissions(old: str, draft: str) -> None:
+    """Failures are passed over: some file systems have no permissions, and elsewhere the draft just stays private."""
+    status = os.stat(old)
+    if sys.platform != "win32":
+        for owner, group in [(-1, status.st_gid), (status.st_uid, -1)]:
+            with suppress(OSError):
+                os.chown(draft, owner, group)
+    with suppress(OSError):
+        if os.stat(draft).st_gid == status.st_gid:
+            shutil.copystat(old, draft)  # Unlike copymode, it takes the access control list along.
+            os.utime(draft)
+        else:
+            os.chmod(draft, status.st_mode & 0o707)

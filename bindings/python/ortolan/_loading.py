@@ -11,7 +11,6 @@ from . import _core
 from ._custom_ops import REGISTRY
 from ._enums import GraphOptimizationLevel
 from ._errors import Fail, InvalidArgument, Unsupported, require_int
-from ._files import replacing
 from ._options import SessionOptions
 from ._providers import CPU, Choice, choose, written_in_python
 from ._python_providers import Adapter
@@ -115,12 +114,11 @@ def save_optimized(source: Source, options: SessionOptions, stop: _core.StopFlag
     path = os.fsdecode(options.optimized_model_filepath)
     if path.endswith(".ort") or options._config.get("session.save_model_format") == "ORT":
         raise Unsupported(f'cannot save "{path}" in the .ort format: the optimised model is ONNX')
-    model = _core.export_model(Request(source, options, {}, stop))
-    try:
-        with replacing(path) as file:
-            file.write(model)
-    except OSError as error:
-        raise Fail(f'cannot save the optimised model as "{path}": {error.strerror}') from None
+    data_file, min_bytes = (
+        str(options._config.get(f"session.optimized_model_external_initializers_{key}", ""))
+        for key in ("file_name", "min_size_in_bytes")
+    )
+    _core.export_model(Request(source, options, {}, stop), os.fsencode(path), os.fsencode(data_file), min_bytes)
 
 
 def describe_graph(model: Model, options: SessionOptions | None = None) -> str:

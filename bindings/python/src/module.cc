@@ -9,6 +9,7 @@
 #include "providers.h"
 #include "runner.h"
 #include "session.h"
+#include "session/export.h"
 #include "text.h"
 
 namespace ortolan::python {
@@ -23,13 +24,12 @@ nb::object Describe(nb::handle request) {
   return ToStr(text);
 }
 
-nb::bytes Export(nb::handle request) {
-  std::string model;
+void Export(nb::handle request, nb::handle path, nb::handle data_file, nb::handle min_external_bytes) {
+  const ExportOptions wanted{ToText(path), ToText(data_file), ToText(min_external_bytes)};
   References references;
   Load(request, references, [&](const auto& env, const auto& source, const auto& options, StopToken& stop) {
-    model = ExportModel(*env, source, options, stop);
+    ExportModel(*env, source, options, wanted, stop);
   });
-  return nb::bytes(model.data(), model.size());
 }
 
 nb::list ListOperators() {

@@ -7,6 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from ortolan import InvalidArgument, _core
+from ortolan._files import replacing
 
 from . import models, terminal
 from .summary import Summary, summarize
@@ -37,7 +38,8 @@ def main(arguments: argparse.Namespace) -> terminal.Report:
     }
     if arguments.output:
         models.require_spared(arguments.output, [file for each in summaries for file in each.files])
-        arguments.output.write_text(_config(report), encoding="ascii", errors="backslashreplace", newline="\n")
+        with replacing(str(arguments.output)) as file:
+            file.write(_config(report).encode("ascii", "backslashreplace"))
     return report
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -178,13 +179,24 @@ def _drop_unread(model: ModelProto, weights: set[str]) -> None:
         _keep(graph.node, lambda node: node.op_type != "Constant" or node.output[0] not in unread)
 
 
+def _is_part_of(source: Path, file: str) -> bool:
+    graphs = graphs_in(onnx.load(source, format="protobuf", load_external_data=False).graph)
+    entries = (entry for graph in graphs for tensor in graph.initializer for entry in tensor.external_data)
+    data = {os.path.join(os.path.dirname(source), entry.value) for entry in entries if entry.key == "location"}
+    return any(os.path.samefile(part, file) for part in (source, *data))
+
+
 def save(model: ModelProto, destination: Path, source: Path | ModelProto, external: bool) -> None:
     path = os.fsdecode(destination)
-    if not isinstance(source, ModelProto) and os.path.exists(path) and os.path.samefile(source, path):
-        raise InvalidArgument(f'the output "{path}" would overwrite the original model')
     tensors = [tensor for graph in graphs_in(model.graph) for tensor in graph.initializer]
-    if external or sum(tensor.ByteSize() for tensor in tensors) > LARGEST_PROTOBUF:
-        with replacing(f"{path}.data") as file:
+    external = external or sum(tensor.ByteSize() for tensor in tensors) > LARGEST_PROTOBUF
+    for output in [path, f"{path}.data"] if external else [path]:
+        if not isinstance(source, ModelProto) and os.path.exists(output) and _is_part_of(source, output):
+            raise InvalidArgument(f'the output "{output}" would overwrite the original model')
+    # Neither file is replaced until both are written.
+    with replacing(path) as model_file, ExitStack() as stack:
+        if external:
+            file = stack.enter_context(replacing(f"{path}.data", like=path))
             for tensor in tensors:
                 if len(data := tensor.raw_data) >= 1024:
                     file.write(bytes(-file.tell() % 64))
@@ -193,5 +205,5 @@ def save(model: ModelProto, destination: Path, source: Path | ModelProto, extern
                     )
                     tensor.ClearField("raw_data")
                     file.write(data)
-    with replacing(path) as file:
-        file.write(model.SerializeToString())
+        model_file.write(model.SerializeToString())
+        model_file.flush()
