@@ -18,7 +18,7 @@ PackedFilter::PackedFilter(const Context& context, const float* weights, int64_t
                          Volume(window, &WindowAxis::kernel)};
   size_ = CheckedMultiply(CheckedMultiply(output_channels, filter.inputs), filter.taps);
   method_ = PackDepthwise(filter, isa);
-  if (method_ == nullptr) method_ = PackWinograd(context, filter, window, isa, precision);
+  if (method_ == nullptr && !precision.plain) method_ = PackWinograd(context, filter, window, isa, precision);
   if (method_ != nullptr) return;
   const Storage storage = ChooseStorage(context, {weights, static_cast<size_t>(size_)}, filter.inputs, filter.outputs,
                                         precision.precision, isa);

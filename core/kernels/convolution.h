@@ -14,6 +14,7 @@ class ConvolutionMethod;
 struct FilterPrecision {
   Precision precision = Precision::kFloat32;
   bool narrow = false;  // Whether the model has the weights in 16 bits, and so wants them to take little memory.
+  bool plain = false;   // Whether only methods that multiply and add as the definition does will do.
 };
 
 // Weights, rearranged for the algorithm that suits them. It owns its memory, and copies share it.

@@ -57,7 +57,7 @@ std::unique_ptr<ConvolutionMethod> PackDirect(const Context& context, const Filt
                                               Storage storage = Storage::kFloat32);
 
 // For dense 3 by 3 filters, with a half or a quarter of the multiplications but larger weights. Null where that does
-// not pay for images of the size that `window` foretells.
+// not pay for images of the size that `window` foretells, or where the weights would let a program notice it.
 std::unique_ptr<ConvolutionMethod> PackWinograd(const Context& context, const Filter& filter, const Window& window,
                                                 Isa isa, FilterPrecision precision);
 

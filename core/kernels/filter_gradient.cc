@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "kernels/filter_gradient_blocks.h"
 #include "kernels/gradient_kernels.h"
 #include "kernels/small_product.h"
 #include "kernels/vector_math.h"
@@ -10,6 +9,68 @@
 
 namespace ortolan {
 namespace {
+
+// The gradient is a sum of terms, one for each pixel or line, and is cut into blocks of channels. Where those are too
+// few for the threads, the terms are cut into slabs too.
+struct FilterBlocking {
+  int64_t outputs, inputs;  // The most channels of a block.
+  int64_t terms, least_slab;
+  double cycles_per_term;  // For a whole block.
+};
+
+struct FilterBlock {
+  int64_t group;
+  IndexRange outputs, inputs, terms;
+  int thread;
+  float* sums;  // Receives a row of [taps, inputs] for each output.
+  int64_t stride;
+};
+
+// The cuts depend on the sizes alone.
+void SumFilterBlocks(const Context& context, const FilterGradientProblem& problem, const FilterBlocking& blocking,
+                     Isa isa, FunctionRef<void(const FilterBlock&)> sum) {
+  constexpr int64_t kWantedTasks = 32;
+  const int64_t taps = Volume(problem.window, &WindowAxis::kernel);
+  const int64_t size = problem.groups * problem.outputs * problem.inputs * taps;
+  const int64_t down = CeilDivide(problem.outputs, blocking.outputs);
+  const int64_t across = CeilDivide(problem.inputs, blocking.inputs), blocks = problem.groups * down * across;
+  const int64_t slabs = std::max<int64_t>(1, std::min(kWantedTasks / blocks, blocking.terms / blocking.least_slab));
+  const int64_t stride = ScratchStride(taps * blocking.inputs);
+  const Scratch<float> sums(context, blocking.outputs * stride, context.threads());
+  const Scratch<float> later_slabs(context, size, static_cast<int>(slabs - 1));
+  const auto pack = Kernels<PanelKernels>(isa).pack;
+
+  const double cycles = blocking.cycles_per_term * static_cast<double>(blocking.terms / slabs);
+  context.ParallelFor(slabs * blocks, cycles, [&](Chunk chunk) {
+    for (int64_t task = chunk.begin; task < chunk.end; ++task) {
+      const auto slab = static_cast<int>(task / blocks);
+      const int64_t output = task / across % down * blocking.outputs, input = task % across * blocking.inputs;
+      const FilterBlock block = {task % blocks / (down * across),
+                                 {output, std::min(problem.outputs, output + blocking.outputs)},
+                                 {input, std::min(problem.inputs, input + blocking.inputs)},
+                                 PartOf(blocking.terms, slabs, slab),
+                                 chunk.thread,
+                                 sums.data(chunk.thread),
+                                 stride};
+      sum(block);
+      float* to = (slab == 0 ? problem.dw : later_slabs.data(slab - 1)) +
+                  ((block.group * problem.outputs + output) * problem.inputs + input) * taps;
+      const int64_t inputs = block.inputs.size();
+      if (taps == 1) pack({block.sums, block.outputs.size(), inputs, stride}, to, problem.inputs);
+      for (int64_t row = 0; row < block.outputs.size() && taps > 1; ++row) {
+        pack({block.sums + row * stride, inputs, taps, 1, inputs}, to + row * problem.inputs * taps, taps);
+      }
+    }
+  });
+  if (slabs == 1) return;
+  const auto combine = Kernels<VectorMath>(isa).combine;
+  context.ParallelFor(size, 0.2 * static_cast<double>(slabs), [&](Chunk chunk) {
+    float* dw = problem.dw + chunk.begin;
+    for (int slab = 0; slab < slabs - 1; ++slab) {
+      combine(Arithmetic::kAdd, dw, 1, later_slabs.data(slab) + chunk.begin, 1, dw, chunk.size());
+    }
+  });
+}
 
 // Calls body(first tap, input line) for each line of a window's taps. The line is a number through the whole batch, or
 // negative in the padding.
@@ -124,51 +185,6 @@ void DifferentiateDepthwise(const Context& context, FilterGradientProblem proble
 
 }  // namespace
 
-void SumFilterBlocks(const Context& context, const FilterGradientProblem& problem, const FilterBlocking& blocking,
-                     Isa isa, FunctionRef<void(const FilterBlock&)> sum) {
-  constexpr int64_t kWantedTasks = 32;
-  const int64_t taps = Volume(problem.window, &WindowAxis::kernel);
-  const int64_t size = problem.groups * problem.outputs * problem.inputs * taps;
-  const int64_t down = CeilDivide(problem.outputs, blocking.outputs);
-  const int64_t across = CeilDivide(problem.inputs, blocking.inputs), blocks = problem.groups * down * across;
-  const int64_t slabs = std::max<int64_t>(1, std::min(kWantedTasks / blocks, blocking.terms / blocking.least_slab));
-  const int64_t stride = ScratchStride(taps * blocking.inputs);
-  const Scratch<float> sums(context, blocking.outputs * stride, context.threads());
-  const Scratch<float> later_slabs(context, size, static_cast<int>(slabs - 1));
-  const auto pack = Kernels<PanelKernels>(isa).pack;
-
-  const double cycles = blocking.cycles_per_term * static_cast<double>(blocking.terms / slabs);
-  context.ParallelFor(slabs * blocks, cycles, [&](Chunk chunk) {
-    for (int64_t task = chunk.begin; task < chunk.end; ++task) {
-      const auto slab = static_cast<int>(task / blocks);
-      const int64_t output = task / across % down * blocking.outputs, input = task % across * blocking.inputs;
-      const FilterBlock block = {task % blocks / (down * across),
-                                 {output, std::min(problem.outputs, output + blocking.outputs)},
-                                 {input, std::min(problem.inputs, input + blocking.inputs)},
-                                 PartOf(blocking.terms, slabs, slab),
-                                 chunk.thread,
-                                 sums.data(chunk.thread),
-                                 stride};
-      sum(block);
-      float* to = (slab == 0 ? problem.dw : later_slabs.data(slab - 1)) +
-                  ((block.group * problem.outputs + output) * problem.inputs + input) * taps;
-      const int64_t inputs = block.inputs.size();
-      if (taps == 1) pack({block.sums, block.outputs.size(), inputs, stride}, to, problem.inputs);
-      for (int64_t row = 0; row < block.outputs.size() && taps > 1; ++row) {
-        pack({block.sums + row * stride, inputs, taps, 1, inputs}, to + row * problem.inputs * taps, taps);
-      }
-    }
-  });
-  if (slabs == 1) return;
-  const auto combine = Kernels<VectorMath>(isa).combine;
-  context.ParallelFor(size, 0.2 * static_cast<double>(slabs), [&](Chunk chunk) {
-    float* dw = problem.dw + chunk.begin;
-    for (int slab = 0; slab < slabs - 1; ++slab) {
-      combine(Arithmetic::kAdd, dw, 1, later_slabs.data(slab) + chunk.begin, 1, dw, chunk.size());
-    }
-  });
-}
-
 void DifferentiateFilter(const Context& context, const FilterGradientProblem& given, Isa isa) {
   FilterGradientProblem problem = given;
   problem.window = Tamed(given.window);
@@ -178,9 +194,9 @@ void DifferentiateFilter(const Context& context, const FilterGradientProblem& gi
   if (problem.outputs == 1 && problem.inputs == 1) {
     context.Note("depthwise filter gradient", operations);
     DifferentiateDepthwise(context, problem, isa);
-  } else if (DifferentiateFilterByWinograd(context, problem, isa)) {
-    context.Note("Winograd filter gradient", operations);
   } else {
+    // Winograd's method does not serve here. Each weight's gradient reads one channel of either image, and after a ReLU
+    // those are so sparse that many are exactly zero. The transforms would leave noise there, which Adam scales up.
     context.Note("direct filter gradient", operations);
     DifferentiateDirectly(context, problem, isa);
   }

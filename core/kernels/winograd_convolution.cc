@@ -1,6 +1,10 @@
+// Winograd's transforms mix all pixels of a patch, so one that is huge spoils outputs whose windows do not hold it, and
+// a window of zeros gives noise. Each patch is therefore screened, and such outputs are computed directly.
+
 #include <algorithm>
-#include <atomic>
-#include <optional>
+#include <bit>
+#include <cmath>
+#include <vector>
 
 #include "base/lasting_heap.h"
 #include "kernels/convolution_method.h"
@@ -16,27 +20,36 @@ constexpr int64_t kLineFloats = kAlignment / kFloatBytes;
 
 int64_t Points(const WinogradTransforms& transforms) { return int64_t{transforms.tile + 2} * (transforms.tile + 2); }
 
+// A filter in the forms that a pass reads.
+struct Weights {
+  Panels points;             // A matrix of [inputs, outputs] for each point of a patch.
+  Panels taps;               // One of [taps * inputs, outputs], for the outputs that are computed directly.
+  std::vector<float> gains;  // How much each input channel can add to an output, for its size.
+};
+
 // One call. A task transforms the patches of some tiles, then multiplies and transforms back a panel at a time.
 class Pass {
  public:
-  Pass(const WinogradTransforms& transforms, const Panels& panels, const ConvolutionProblem& problem)
-      : transforms_(transforms), panels_(panels), problem_(problem), tiling_(problem.window) {
+  Pass(const WinogradTransforms& transforms, const Weights& weights, const ConvolutionProblem& problem)
+      : transforms_(transforms),
+        weights_(weights),
+        panels_(weights.points),
+        problem_(problem),
+        tiling_(problem.window) {
     for (WindowAxis* axis : {&tiling_.axes[1], &tiling_.axes[2]}) {
       axis->stride = transforms.tile;
       axis->output = CeilDivide(axis->output, transforms.tile);
     }
   }
 
-  // Returns whether every sum was finite.
-  bool Run(const Context& context) const {
+  void Run(const Context& context) const {
     const PanelLayout& layout = panels_.layout();
     const int64_t tiles = problem_.batch * Volume(tiling_, &WindowAxis::output), points = panels_.matrices();
     const int64_t inputs = panels_.depth(), threads = context.threads();
 
     // A task's points take half of the level-2 cache, but must be enough to repay reading the weights.
-    constexpr int64_t kFewestTiles = 2 * PanelKernels::kTileRows;
     const int64_t most_tiles =
-        std::clamp(CoreCaches().level2 / 2 / (points * inputs * kFloatBytes), 2 * kFewestTiles, 3 * kFewestTiles);
+        std::clamp(CoreCaches().level2 / 2 / (points * inputs * kFloatBytes), 2 * kFewestTiles, kMostTiles);
     int64_t tile_blocks = CeilDivide(tiles, most_tiles);
     tile_blocks = std::max(tile_blocks, std::min(RoundUp(tile_blocks, threads), tiles / kFewestTiles));
     const int64_t panel_blocks = std::min(layout.panels(), CeilDivide(threads, tile_blocks));
@@ -48,7 +61,9 @@ class Pass {
     const Scratch<float> scratch(context, points * (patch_stride + sum_stride) + inputs, context.threads());
     const double cycles = static_cast<double>(points * rows * inputs * CeilDivide(layout.panels(), panel_blocks)) *
                           layout.cycles_per_step();
-    std::atomic<bool> finite = true;
+    const int64_t most_direct = rows * transforms_.tile * transforms_.tile;
+    const Scratch<const float*> windows(context, 2 * kTaps * most_direct, context.threads());
+    const Scratch<float> direct_sums(context, most_direct * layout.width(), context.threads());
     context.ParallelFor(tile_blocks * panel_blocks, cycles, [&](Chunk chunk) {
       const PointMatrices patches = {scratch.data(chunk.thread), patch_stride};
       const PointMatrices sums = {patches.data + points * patch_stride, sum_stride};
@@ -57,17 +72,28 @@ class Pass {
       for (int64_t task = chunk.begin; task < chunk.end; ++task) {
         const IndexRange own_tiles = PartOf(tiles, tile_blocks, task / panel_blocks);
         const IndexRange own_panels = PartOf(layout.panels(), panel_blocks, task % panel_blocks);
-        TransformPatches(own_tiles, zeros, patches);
+        DirectOutputs direct = {.table = windows.data(chunk.thread), .sums = direct_sums.data(chunk.thread)};
+        TransformPatches(own_tiles, zeros, patches, direct);
         for (int64_t panel = own_panels.begin; panel < own_panels.end; ++panel) {
           Multiply(own_tiles.size(), patches, panel, panel + 1 < own_panels.end ? panel + 1 : own_panels.begin, sums);
-          if (!TransformSums(own_tiles, sums, layout.Columns(panel))) finite.store(false, std::memory_order_relaxed);
+          MultiplyDirectly(direct, panel);
+          TransformSums(own_tiles, sums, direct, layout.Columns(panel));
         }
       }
     });
-    return finite;
   }
 
  private:
+  static constexpr int64_t kFewestTiles = 2 * PanelKernels::kTileRows, kMostTiles = 3 * kFewestTiles;
+
+  // What screening has taken out of a task's tiles.
+  struct DirectOutputs {
+    WinogradTransforms::Exceptions of_tile[kMostTiles];
+    int64_t count = 0;
+    const float** table;  // Their windows' pixels as [tap, output], and as much room again.
+    float* sums;          // A row for each, in one panel.
+  };
+
   // A matrix for each point, with a row for each tile.
   struct PointMatrices {
     float* data;
@@ -86,8 +112,14 @@ class Pass {
     }
   }
 
-  void TransformPatches(IndexRange tiles, const float* zeros, PointMatrices patches) const {
-    const int64_t inputs = panels_.depth(), side = transforms_.tile + 2;
+  // How many of a tile's outputs along an axis are on the image.
+  int64_t Extent(int axis, int64_t tile) const {
+    return std::min<int64_t>(transforms_.tile, problem_.window.axes[axis].output - tile * transforms_.tile);
+  }
+
+  void TransformPatches(IndexRange tiles, const float* zeros, PointMatrices patches, DirectOutputs& direct) const {
+    const int64_t inputs = panels_.depth(), tile = transforms_.tile, side = tile + 2;
+    const float** windows = direct.table + kTaps * tiles.size() * tile * tile;  // As [output, tap].
     ForEachTile(tiles, [&](int64_t index, const OutputLine& line, int64_t column) {
       const auto& [depth, height, width] = tiling_.axes;
       const int64_t z = Position(depth, line.depth, 0);
@@ -102,7 +134,17 @@ class Pass {
         }
       }
       transforms_.patch(pixels, inputs, patches.data + index * inputs, patches.stride);
+      direct.of_tile[index] =
+          transforms_.screen(pixels, weights_.gains.data(), inputs, Extent(1, line.height), Extent(2, column));
+      for (uint32_t rest = direct.of_tile[index].direct; rest != 0; rest &= rest - 1, ++direct.count) {
+        const int output = std::countr_zero(rest);
+        const float* const* corner = pixels + output / tile * side + output % tile;
+        for (int tap = 0; tap < kTaps; ++tap) windows[direct.count * kTaps + tap] = corner[tap / 3 * side + tap % 3];
+      }
     });
+    for (int64_t output = 0; output < direct.count; ++output) {
+      for (int tap = 0; tap < kTaps; ++tap) direct.table[tap * direct.count + output] = windows[output * kTaps + tap];
+    }
   }
 
   void Multiply(int64_t rows, PointMatrices patches, int64_t panel, int64_t next_panel, PointMatrices sums) const {
@@ -116,111 +158,129 @@ class Pass {
     }
   }
 
-  bool TransformSums(IndexRange tiles, PointMatrices sums, IndexRange channels) const {
+  void MultiplyDirectly(const DirectOutputs& direct, int64_t panel) const {
+    if (direct.count == 0) return;
+    const int64_t inputs = panels_.depth(), columns = panels_.layout().Columns(panel).size();
+    // A line of taps at a time, whose weights stay in the cache.
+    for (int64_t tap = 0; tap < kTaps; tap += 3) {
+      panels_.layout().kernels().multiply({direct.count, columns, inputs,
+                                           LeftRows{.table = direct.table + tap * direct.count, .runs = 3},
+                                           weights_.taps.From(0, panel, tap * inputs), direct.sums, columns,
+                                           Finish{.addend = tap > 0 ? direct.sums : nullptr}});
+    }
+  }
+
+  void TransformSums(IndexRange tiles, PointMatrices sums, const DirectOutputs& direct, IndexRange channels) const {
     const int64_t outputs = panels_.layout().columns(), side = transforms_.tile;
-    bool finite = true;
+    const float* direct_sums = direct.sums;
     ForEachTile(tiles, [&](int64_t index, const OutputLine& line, int64_t column) {
       const auto& [depth, height, width] = problem_.window.axes;
       const int64_t top = line.height * side, left = column * side;
       const int64_t pixel = ((line.image * depth.output + line.depth) * height.output + top) * width.output + left;
       const int64_t offset = pixel * outputs + channels.begin;
       const WinogradTransforms::Tile tile = {problem_.y + offset,
-                                             std::min(side, height.output - top),
-                                             std::min(side, width.output - left),
+                                             Extent(1, line.height),
+                                             Extent(2, column),
                                              width.output * outputs,
                                              outputs,
-                                             FinishAt(problem_.epilogue, offset, channels.begin)};
-      finite &= transforms_.outputs(sums.data + index * channels.size(), sums.stride, channels.size(), tile);
+                                             FinishAt(problem_.epilogue, offset, channels.begin),
+                                             direct.of_tile[index].direct,
+                                             direct.of_tile[index].zero,
+                                             direct_sums};
+      transforms_.outputs(sums.data + index * channels.size(), sums.stride, channels.size(), tile);
+      if (tile.direct != 0) direct_sums += std::popcount(tile.direct) * channels.size();
       for (int64_t row = 0; row < tile.rows; ++row) {
         ActivateUnlessClamped(problem_.epilogue.activation, tile.y + row * tile.row_stride, tile.columns,
                               channels.size(), outputs, panels_.layout().isa());
       }
     });
-    return finite;
   }
 
   const WinogradTransforms& transforms_;
+  const Weights& weights_;
   const Panels& panels_;
   const ConvolutionProblem& problem_;
   Window tiling_;  // Its outputs are tiles.
 };
 
+// The largest magnitude of each input channel's weights. As bits, which have the order of the numbers, with NaN last.
+std::vector<float> LargestOfEachInput(const Filter& filter) {
+  const int64_t depth = filter.inputs * kTaps;
+  std::vector<int32_t> bits(depth);
+  for (int64_t output = 0; output < filter.outputs; ++output) {
+    const float* weights = filter.weights + output * depth;
+    for (int64_t i = 0; i < depth; ++i) bits[i] = std::max(bits[i], std::bit_cast<int32_t>(weights[i]) & INT32_MAX);
+  }
+  std::vector<float> largest(filter.inputs);
+  for (int64_t input = 0; input < filter.inputs; ++input) {
+    largest[input] = std::bit_cast<float>(std::ranges::max(std::span(bits).subspan(input * kTaps, kTaps)));
+  }
+  return largest;
+}
+
+// The factor makes a magnitude overflow long before a product of transforms can. The floor does the same for the
+// transform of a channel whose weights are tiny, and keeps the magnitude of every input but zero from underflowing.
+std::vector<float> GainsOf(const Filter& filter) {
+  std::vector<float> gains = LargestOfEachInput(filter);
+  for (float& gain : gains) gain = std::max(gain, 0x1p-16F) * 0x1p24F;
+  return gains;
+}
+
+// Whether the direct method has exact results that a program may rely on: the weights are short binary fractions, as
+// those that count or subtract pixels are, or an output channel ignores some taps, as a causal or shifting one does.
+bool IsDesigned(const Filter& filter) {
+  const int64_t depth = filter.inputs * kTaps;
+  for (int64_t output = 0; output < filter.outputs; ++output) {
+    const float* weights = filter.weights + output * depth;
+    int used_taps = 0;
+    for (int64_t tap = 0; tap < kTaps; ++tap) {
+      int64_t at = tap;
+      while (at < depth && weights[at] == 0) at += kTaps;
+      used_taps += at < depth;
+    }
+    if (used_taps != 0 && used_taps != kTaps) return true;
+  }
+  return std::all_of(filter.weights, filter.weights + filter.outputs * depth,
+                     [](float weight) { return std::trunc(weight * 256) == weight * 256; });
+}
+
 class Winograd final : public ConvolutionMethod {
  public:
-  Winograd(const Context& context, const WinogradTransforms& transforms, const Filter& filter, Isa isa)
+  Winograd(const Context& context, const WinogradTransforms& transforms, const Filter& filter, std::vector<float> gains,
+           Isa isa)
       : transforms_(transforms),
-        panels_(Points(transforms), filter.inputs, filter.outputs, isa, Storage::kFloat32, Outliving(context)) {}
-
-  // Returns whether the weights are finite.
-  bool Pack(const Context& context, const Filter& filter) {
+        weights_{{Points(transforms), filter.inputs, filter.outputs, isa, Storage::kFloat32, Outliving(context)},
+                 {1, kTaps * filter.inputs, filter.outputs, isa, Storage::kFloat32, Outliving(context)},
+                 std::move(gains)} {
     constexpr int64_t kInputs = 16, kStride = PanelKernels::kMostColumns;
-    const PanelLayout& layout = panels_.layout();
+    const PanelLayout& layout = weights_.points.layout();
     const MatrixView matrix = {filter.weights, filter.inputs * kTaps, filter.outputs, 1, filter.inputs * kTaps};
-    std::atomic<bool> finite = true;
     ForEachBlock(context, layout, 1, filter.inputs, kInputs, [&](int64_t /*matrix*/, int64_t panel, IndexRange inputs) {
       const MatrixView block = Block(matrix, {inputs.begin * kTaps, inputs.end * kTaps}, layout.Columns(panel));
-      alignas(kAlignment) float taps[kInputs][kTaps * kStride];
-      layout.kernels().pack(block, taps[0], kStride);
+      alignas(kAlignment) float buffer[kInputs][kTaps * kStride];
+      layout.kernels().pack(block, buffer[0], kStride);
       for (int64_t input = inputs.begin; input < inputs.end; ++input) {
-        if (!transforms_.filter(taps[input - inputs.begin], kStride, block.columns, panels_.Row(0, panel, input),
-                                filter.inputs * filter.outputs)) {
-          finite.store(false, std::memory_order_relaxed);
-        }
+        const float* taps = buffer[input - inputs.begin];
+        transforms_.filter(taps, kStride, block.columns, weights_.points.Row(0, panel, input),
+                           filter.inputs * filter.outputs);
+        layout.kernels().pack({taps, kTaps, block.columns, kStride}, weights_.taps.Row(0, panel, input),
+                              filter.inputs * block.columns);
       }
     });
-    return finite;
   }
 
-  // The transforms would spread a NaN or an infinity over its whole tile, so such an image is done again directly.
-  void Run(const Context& context, const ConvolutionProblem& given) const override {
-    const int64_t inputs = panels_.depth(), outputs = panels_.layout().columns();
-    Epilogue epilogue = given.epilogue;
-    std::optional<Scratch<float>> residual;
-    if (epilogue.residual == given.y) {
-      const int64_t size = given.batch * Volume(given.window, &WindowAxis::output) * outputs;
-      epilogue.residual = residual.emplace(context, size).data();
-      context.ParallelFor(size, 0.2, [&](Chunk chunk) {
-        std::copy_n(given.y + chunk.begin, chunk.size(), residual->data() + chunk.begin);
-      });
-    }
-    const ConvolutionProblem problem = {given.x, given.batch, given.window, given.y, epilogue, given.next};
-    if (Pass(transforms_, panels_, problem).Run(context)) return;
-
-    const Scratch<float> weights(context, outputs * inputs * kTaps);
-    RestoreWeights(context, weights.data());
-    PackDirect(context, {weights.data(), 1, outputs, inputs, kTaps}, panels_.layout().isa())->Run(context, problem);
+  void Run(const Context& context, const ConvolutionProblem& problem) const override {
+    Pass(transforms_, weights_, problem).Run(context);
   }
 
-  const Panels* panels() const override { return &panels_; }
+  const Panels* panels() const override { return &weights_.points; }
   bool WorksInStrips() const override { return false; }
   const char* Name() const override { return transforms_.tile == 2 ? "Winograd F(2, 3)" : "Winograd F(4, 3)"; }
-  int64_t WeightBytes() const override { return panels_.bytes(); }
+  int64_t WeightBytes() const override { return weights_.points.bytes(); }
 
  private:
-  // Gives back the filter, to within rounding.
-  void RestoreWeights(const Context& context, float* weights) const {
-    const PanelLayout& layout = panels_.layout();
-    const int64_t inputs = panels_.depth(), side = transforms_.tile + 2;
-    std::fill_n(weights, layout.columns() * inputs * kTaps, 0.0F);
-    ForEachBlock(context, layout, 1, inputs, 16, [&](int64_t /*matrix*/, int64_t panel, IndexRange rows) {
-      const IndexRange outputs = layout.Columns(panel);
-      for (int64_t tap = 0; tap < kTaps; ++tap) {
-        for (int64_t point = 0; point < side * side; ++point) {
-          const float factor = transforms_.inverse[tap / 3][point / side] * transforms_.inverse[tap % 3][point % side];
-          if (factor == 0) continue;
-          const float* value = panels_.Row(point, panel, rows.begin);
-          for (int64_t input = rows.begin; input < rows.end; ++input) {
-            for (int64_t output = outputs.begin; output < outputs.end; ++output) {
-              weights[(output * inputs + input) * kTaps + tap] += factor * *value++;
-            }
-          }
-        }
-      }
-    });
-  }
-
   const WinogradTransforms& transforms_;
-  Panels panels_;
+  Weights weights_;
 };
 
 // The cheapest transforms for an image, or null if none beats the direct method.
@@ -271,10 +331,10 @@ std::unique_ptr<ConvolutionMethod> PackWinograd(const Context& context, const Fi
     return nullptr;
   }
   const WinogradTransforms* transforms = Choose(filter, window, isa, precision);
-  if (transforms == nullptr) return nullptr;
-  auto method = std::make_unique<Winograd>(context, *transforms, filter, isa);
-  if (!method->Pack(context, filter)) return nullptr;
-  return method;
+  if (transforms == nullptr || IsDesigned(filter)) return nullptr;
+  std::vector<float> gains = GainsOf(filter);
+  if (!std::ranges::all_of(gains, [](float gain) { return std::isfinite(gain); })) return nullptr;
+  return std::make_unique<Winograd>(context, *transforms, filter, std::move(gains), isa);
 }
 
 }  // namespace ortolan

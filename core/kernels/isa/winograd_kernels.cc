@@ -1,6 +1,7 @@
 #include "kernels/winograd_kernels.h"
 
 #include "kernels/simd/lanes.h"
+#include "kernels/simd/math.h"
 #include "kernels/simd/tile.h"
 
 namespace ortolan::ORTOLAN_ISA {
@@ -68,24 +69,6 @@ struct ByFour {
     y[2] = AddTimes(even_a * kA2, kB2, even_b);
     y[3] = AddTimes(AddTimes(points[5], kA2 * kA, odd_a), kB2 * kB, odd_b);
   }
-
-  [[gnu::always_inline]] static void OutputsTransposed(const Vec (&y)[kTile], Vec (&points)[kPatch]) {
-    const Vec even_a = AddTimes(y[0], kA2, y[2]), odd_a = AddTimes(y[1], kA2, y[3]);
-    const Vec even_b = AddTimes(y[0], kB2, y[2]), odd_b = AddTimes(y[1], kB2, y[3]);
-    points[0] = y[0];
-    points[1] = AddTimes(even_a, kA, odd_a);
-    points[2] = AddTimes(even_a, -kA, odd_a);
-    points[3] = AddTimes(even_b, kB, odd_b);
-    points[4] = AddTimes(even_b, -kB, odd_b);
-    points[5] = y[3];
-  }
-
-  [[gnu::always_inline]] static void FilterTransposed(const Vec (&points)[kPatch], Vec (&taps)[3]) {
-    const Vec even_a = (points[1] + points[2]) * (1 / kNormA), even_b = (points[3] + points[4]) * (1 / kNormB);
-    taps[0] = AddTimes(even_a + even_b, 1 / kNorm0, points[0]);
-    taps[1] = AddTimes((points[1] - points[2]) * (kA / kNormA), kB / kNormB, points[3] - points[4]);
-    taps[2] = AddTimes(AddTimes(points[5], kA2, even_a), kB2, even_b);
-  }
 };
 
 // Applies a transform along both axes of a square: read(row, column) gives it, and write(row, vectors) takes it.
@@ -103,25 +86,65 @@ template <int kFrom, int kTo, void (*kTransform)(const Vec (&)[kFrom], Vec (&)[k
   }
 }
 
-// Turns to NaN, and stays so, on meeting anything that is not finite.
-class FiniteWatch {
- public:
-  void Watch(Vec x) { zero_ = MultiplyAdd(x, Vec{}, zero_); }
-  void Watch(FiniteWatch other) { zero_ += other.zero_; }
-  bool AllFinite() const { return SumOfLanes(zero_) == 0; }
+// Writes whole vectors of magnitudes, which end in zeros.
+template <int kPixels>
+[[gnu::always_inline]] inline void MeasurePixels(const float* const* pixels, const float* gains, int64_t channels,
+                                                 float* magnitudes) {
+  ORTOLAN_UNROLL for (int first = 0; first < kPixels; first += kLanes) {
+    Vec sums[kLanes] = {};
+    for (int64_t channel = 0; channel < channels; channel += kLanes) {
+      const Vec gain = Load(gains + channel);
+      ORTOLAN_UNROLL for (int i = 0; i < kLanes; ++i) {
+        if (first + i < kPixels) sums[i] = MultiplyAdd(Abs(Load(pixels[first + i] + channel)), gain, sums[i]);
+      }
+    }
+    Store(magnitudes + first, SumsOfRows(sums));
+  }
+}
 
- private:
-  Vec zero_ = {};
-};
+// The direct method's error is relative to the sum of a window's nine magnitudes, and the transforms' to the largest of
+// the patch. So an output is left to the transforms only where that largest is within a constant factor of that sum.
+template <class Scheme>
+WinogradTransforms::Exceptions Screen(const float* const* pixels, const float* gains, int64_t channels, int64_t rows,
+                                      int64_t columns) {
+  constexpr int kPatch = Scheme::kPatch, kTile = Scheme::kTile, kPixels = kPatch * kPatch;
+  constexpr float kLargestRatio = 1;
+  float magnitudes[kPixels + kLanes];
+  MeasurePixels<kPixels>(pixels, gains, channels, magnitudes);
+  Vec most{}, total{};
+  ORTOLAN_UNROLL for (int first = 0; first < kPixels; first += kLanes) {
+    most = Max(most, Load(magnitudes + first));
+    total += Load(magnitudes + first);
+  }
+  // No window passes a comparison with NaN.
+  const float least_window = SumOfLanes(total) < kInfinity ? MaxOfLanes(most) / kLargestRatio : __builtin_nanf("");
+  if (least_window == 0) return {};
 
-template <class Scheme, int kSide = Scheme::kPatch, auto kTransform = Scheme::Patch>
+  float triples[kPatch][kTile];
+  ORTOLAN_UNROLL for (int row = 0; row < kPatch; ++row) {
+    const float* line = magnitudes + row * kPatch;
+    ORTOLAN_UNROLL for (int i = 0; i < kTile; ++i) triples[row][i] = line[i] + line[i + 1] + line[i + 2];
+  }
+  WinogradTransforms::Exceptions exceptions = {};
+  ORTOLAN_UNROLL for (int row = 0; row < kTile; ++row) {
+    ORTOLAN_UNROLL for (int column = 0; column < kTile; ++column) {
+      const float window = triples[row][column] + triples[row + 1][column] + triples[row + 2][column];
+      if (window >= least_window || row >= rows || column >= columns) [[likely]]
+        continue;
+      (window == 0 ? exceptions.zero : exceptions.direct) |= 1U << (row * kTile + column);
+    }
+  }
+  return exceptions;
+}
+
+template <class Scheme>
 void TransformPatch(const float* const* pixels, int64_t channels, float* points, int64_t point_stride) {
   constexpr int kPatch = Scheme::kPatch;
   for (int64_t channel = 0; channel < channels; channel += kLanes) {
     float* to = points + channel;
-    AlongBothAxes<kSide, kPatch, kTransform>(
+    AlongBothAxes<kPatch, kPatch, Scheme::Patch>(
         [&](int row, int column)
-            __attribute__((always_inline)) { return Load(pixels[row * kSide + column] + channel); },
+            __attribute__((always_inline)) { return Load(pixels[row * kPatch + column] + channel); },
         [&](int /*row*/, const Vec(&values)[kPatch]) __attribute__((always_inline)) {
           ORTOLAN_UNROLL for (const Vec value : values) {
             Store(to, value);
@@ -132,8 +155,7 @@ void TransformPatch(const float* const* pixels, int64_t channels, float* points,
 }
 
 template <class Scheme>
-bool TransformFilter(const float* taps, int64_t tap_stride, int64_t channels, float* points, int64_t point_stride) {
-  FiniteWatch watch;
+void TransformFilter(const float* taps, int64_t tap_stride, int64_t channels, float* points, int64_t point_stride) {
   for (int64_t channel = 0; channel < channels; channel += kLanes) {
     float* to = points + channel;
     AlongBothAxes<3, Scheme::kPatch, Scheme::Filter>(
@@ -141,56 +163,45 @@ bool TransformFilter(const float* taps, int64_t tap_stride, int64_t channels, fl
             __attribute__((always_inline)) { return Load(taps + (row * 3 + column) * tap_stride + channel); },
         [&](int /*row*/, const Vec(&values)[Scheme::kPatch]) __attribute__((always_inline)) {
           ORTOLAN_UNROLL for (const Vec value : values) {
-            watch.Watch(value);
             Store(to, value);
             to += point_stride;
           }
         });
   }
-  return watch.AllFinite();
 }
 
 template <class Scheme>
-bool TransformOutputs(const float* points, int64_t point_stride, int64_t channels,
+void TransformOutputs(const float* points, int64_t point_stride, int64_t channels,
                       const WinogradTransforms::Tile& place) {
   constexpr int kPatch = Scheme::kPatch, kTile = Scheme::kTile;
   const WinogradTransforms::Tile tile = place;
-  FiniteWatch watch;
+  const auto store = [&](Vec value, int row, int column, int64_t channel) __attribute__((always_inline)) {
+    Vec sum[1][1] = {{value}};
+    StoreTile<false>(sum, tile.finish, tile.y,
+                     {row * tile.row_stride + column * tile.column_stride + channel, channel});
+  };
+  uint32_t transformed = 0;
+  for (int row = 0; row < tile.rows; ++row) transformed |= ((1U << tile.columns) - 1) << (row * kTile);
+  transformed &= ~(tile.direct | tile.zero);
   for (int64_t channel = 0; channel < channels; channel += kLanes) {
     AlongBothAxes<kPatch, kTile, Scheme::Outputs>(
         [&](int row, int column)
             __attribute__((always_inline)) { return Load(points + (row * kPatch + column) * point_stride + channel); },
         [&](int row, const Vec(&values)[kTile]) __attribute__((always_inline)) {
-          if (row >= tile.rows) return;
-          FiniteWatch row_watch;  // Short chains, which overlap.
           ORTOLAN_UNROLL for (int column = 0; column < kTile; ++column) {
-            if (column >= tile.columns) continue;
-            row_watch.Watch(values[column]);
-            Vec sum[1][1] = {{values[column]}};
-            const int64_t offset = row * tile.row_stride + column * tile.column_stride + channel;
-            StoreTile<false>(sum, tile.finish, tile.y, {offset, channel});
-          }
-          watch.Watch(row_watch);
-        });
-  }
-  return watch.AllFinite();
-}
-
-bool TransformFilterBack(const float* points, int64_t point_stride, int64_t channels, float* taps) {
-  constexpr int kPatch = ByFour::kPatch;
-  FiniteWatch watch;
-  for (int64_t channel = 0; channel < channels; channel += kLanes) {
-    AlongBothAxes<kPatch, 3, ByFour::FilterTransposed>(
-        [&](int row, int column)
-            __attribute__((always_inline)) { return Load(points + (row * kPatch + column) * point_stride + channel); },
-        [&](int row, const Vec(&values)[3]) __attribute__((always_inline)) {
-          ORTOLAN_UNROLL for (int column = 0; column < 3; ++column) {
-            watch.Watch(values[column]);
-            Store(taps + (row * 3 + column) * channels + channel, values[column]);
+            if ((transformed >> (row * kTile + column) & 1) != 0) store(values[column], row, column, channel);
           }
         });
   }
-  return watch.AllFinite();
+  const float* sums = tile.direct_sums;
+  for (uint32_t rest = tile.direct | tile.zero; rest != 0; rest &= rest - 1) {
+    const int output = __builtin_ctz(rest);
+    const bool direct = (tile.direct >> output & 1) != 0;
+    for (int64_t channel = 0; channel < channels; channel += kLanes) {
+      store(direct ? Load(sums + channel) : Vec{}, output / kTile, output % kTile, channel);
+    }
+    if (direct) sums += channels;
+  }
 }
 
 }  // namespace
@@ -201,16 +212,9 @@ namespace ortolan {
 template <>
 const WinogradKernels& CompiledFor<WinogradKernels, ORTOLAN_ISA::kIsa>() {
   using namespace ORTOLAN_ISA;
-  constexpr float kOdd = ByFour::kNormA / (2 * ByFour::kA);
   static constexpr WinogradKernels kFamily = {
-      {2, {{1}, {0, 1, -1}, {0, 0, 0, 1}}, TransformPatch<ByTwo>, TransformFilter<ByTwo>, TransformOutputs<ByTwo>},
-      {4,
-       {{ByFour::kNorm0}, {0, kOdd, -kOdd}, {0, 0, 0, 0, 0, 1}},
-       TransformPatch<ByFour>,
-       TransformFilter<ByFour>,
-       TransformOutputs<ByFour>},
-      TransformPatch<ByFour, ByFour::kTile, ByFour::OutputsTransposed>,
-      TransformFilterBack};
+      {2, Screen<ByTwo>, TransformPatch<ByTwo>, TransformFilter<ByTwo>, TransformOutputs<ByTwo>},
+      {4, Screen<ByFour>, TransformPatch<ByFour>, TransformFilter<ByFour>, TransformOutputs<ByFour>}};
   return kFamily;
 }
 

@@ -32,7 +32,7 @@ int64_t GroupCount(const Attributes& attributes, std::string_view name) {
 }
 
 Convolution::Convolution(const Attributes& attributes)
-    : sliding_(attributes), groups_(GroupCount(attributes, "group")) {
+    : sliding_(attributes), groups_(GroupCount(attributes, "group")), fast_methods_(attributes.Flag(kFastMethods)) {
   Require(!attributes.Has("ceil_mode"), "a convolution has no attribute ceil_mode");
 }
 
@@ -63,7 +63,8 @@ void Convolution::Apply(const Context& context, const Tensor& x, const Tensor& w
   const WindowAxes axes = AxesFor(x.shape(), weights.shape());
   if (x.type() == DataType::kFloat32 && axes.size() <= Window::kAxes) {
     const Window window = ToWindow(axes);
-    const PackedFilter filter(context, Dense(context, weights).data<float>(), y.dim(1), x.dim(1), groups_, window);
+    const PackedFilter filter(context, Dense(context, weights).data<float>(), y.dim(1), x.dim(1), groups_, window,
+                              ActiveIsa(), {.plain = !fast_methods_});
     const Tensor dense_bias = bias ? Dense(context, bias) : bias;
     return Convolve(context, images.tensor.data<float>(), images.count, window, filter, y.data<float>(),
                     {.bias = bias ? dense_bias.data<float>() : nullptr});

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string_view>
 
 #include "base/context.h"
 #include "graph/attributes.h"
@@ -17,7 +18,11 @@ class Convolution {
  public:
   explicit Convolution(const Attributes& attributes);
 
+  // The attribute by which a provider lets Apply use Winograd's method.
+  static constexpr std::string_view kFastMethods = "fast_methods";
+
   int64_t groups() const { return groups_; }
+  bool fast_methods() const { return fast_methods_; }
 
   // Throws unless the input, the weights and the attributes suit each other.
   Dims OutputShape(const Dims& x, const Dims& weights) const;
@@ -33,6 +38,7 @@ class Convolution {
  private:
   Sliding sliding_;
   int64_t groups_;
+  bool fast_methods_;
 };
 
 // The attribute `name`, which counts groups of channels.

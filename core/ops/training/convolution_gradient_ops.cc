@@ -40,7 +40,10 @@ struct ConvInputGrad {
       pads[axes.size() + axis] = Reach(axes[axis]) - axes[axis].pad_after;
       dilations.push_back(axes[axis].dilation);
     }
-    const Convolution mirrored({{"group", convolution.groups()}, {"pads", pads}, {"dilations", dilations}});
+    const Convolution mirrored({{"group", convolution.groups()},
+                                {"pads", pads},
+                                {"dilations", dilations},
+                                {Convolution::kFastMethods, convolution.fast_methods()}});
     mirrored.Apply(context, dy.tensor, Mirrored(context, weights), {}, dx);
   }
 

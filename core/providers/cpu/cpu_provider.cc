@@ -1,6 +1,7 @@
 #include "providers/cpu/cpu_provider.h"
 
 #include "graph/built.h"
+#include "ops/nn/conv.h"
 #include "ops/nn/transposed_conv.h"
 #include "ops/recurrent/recurrent.h"
 #include "passes/projections.h"
@@ -16,14 +17,21 @@ namespace ortolan {
 namespace {
 
 // The next sweep binds these nodes again. They are changed in place, since a patch would lose their fallbacks.
-void AttendInBfloat16(Graph& graph, const Provider& provider) {
+void SetFlag(Graph& graph, const Provider& provider, std::string_view flag, bool (*applies)(const Node&)) {
   for (Node& node : graph.nodes) {
-    for (const Body& body : node.bodies) AttendInBfloat16(*body.graph, provider);
-    if (node.provider != &provider || (node.op != "ortolan:Attention" && node.op != "ortolan:GroupedAttention"))
-      continue;
-    node.attributes.Set({"in_bfloat16", 1});
+    for (const Body& body : node.bodies) SetFlag(*body.graph, provider, flag, applies);
+    if (node.provider != &provider || !applies(node)) continue;
+    node.attributes.Set({flag, 1});
     node.operation = nullptr;
   }
+}
+
+bool IsFusedAttention(const Node& node) {
+  return node.op == "ortolan:Attention" || node.op == "ortolan:GroupedAttention";
+}
+
+bool PacksFilterInEachRun(const Node& node) {
+  return (node.op == "Conv" && !node.In(1)->constant) || node.op == "ortolan:ConvInputGrad";
 }
 
 std::vector<Rule> PackingRules() {
@@ -42,7 +50,8 @@ void CpuProvider::Prepare(Graph& graph, Sweeper& sweeper) const {
   if constexpr (IsBuilt("Conv")) UnfoldShallowOutputs(graph, *this, sweeper.context());
   if constexpr (IsBuilt(kReadersOfProjections)) MergeProjections(graph, sweeper.log());
   PackQuantized(graph, sweeper, *this);
-  if (precision_ == Precision::kBfloat16) AttendInBfloat16(graph, *this);
+  if (precision_ == Precision::kBfloat16) SetFlag(graph, *this, "in_bfloat16", IsFusedAttention);
+  SetFlag(graph, *this, Convolution::kFastMethods, PacksFilterInEachRun);
   sweeper.Sweep(graph, PackingRules(), this);
   if constexpr (IsBuilt("Gather")) ShareTables(graph, sweeper.context());
   sweeper.Sweep(graph, TailRules(), this);

@@ -154,6 +154,38 @@ TEST_CASE("Convolve still has a residual that it overwrote when it meets NaN or 
   }
 }
 
+TEST_CASE("Winograd's error is bounded by each output's own window") {
+  Random random(10);
+  constexpr int64_t kInputs = 32, kOutputs = 80;
+  for (const int64_t side : {9, 10, 21}) {
+    const Window window = Square(side, 3);
+    std::vector<float> x = random.Floats(side * side * kInputs, 0, 1);
+    for (int64_t pixel = 0; pixel < side * side; ++pixel) {
+      const float size = pixel % side < 4 ? 0 : random.OneIn(4) ? random.Pick({0.0F, 1e-9F, 30.0F, 1e4F, 1e36F}) : 1;
+      for (float& value : std::span(x).subspan(pixel * kInputs, kInputs)) value *= size;
+    }
+    // With no negative term, the sum of the terms' sizes is the result.
+    const std::vector<float> weights = random.Floats(kOutputs * kInputs * 9, 0, 1);
+    std::vector<double> expected(side * side * kOutputs);
+    for (int64_t at = 0; at < std::ssize(expected); ++at) {
+      for (int64_t tap = 0; tap < 9; ++tap) {
+        const int64_t source = PixelOf(window, at / kOutputs, tap);
+        for (int64_t input = 0; source >= 0 && input < kInputs; ++input) {
+          expected[at] += double{x[source * kInputs + input]} * weights[(at % kOutputs * kInputs + input) * 9 + tap];
+        }
+      }
+    }
+    CheckEverywhere(expected, {0, 1e-5}, [&](const Context& context, Isa isa) {
+      std::vector<float> y(expected.size(), 7);
+      KernelNote note;
+      Convolve(context.Noting(note), x.data(), 1, window,
+               PackedFilter(context, weights.data(), kOutputs, kInputs, 1, window, isa), y.data());
+      CHECK(std::string_view(note.kernel).starts_with("Winograd"));
+      return y;
+    });
+  }
+}
+
 void CheckChain(Random& random, const std::vector<Layer>& layers, int64_t batch) {
   const Layer& first = layers.front();
   const std::vector<float> x =

@@ -68,12 +68,27 @@ TEST_CASE("DifferentiateFilter cuts many pixels, channels and taps into blocks")
   CHECK(Check(random, {{{}, Axis(20, 3, 1, 1, 1), Axis(30, 3, 1, 1, 1)}}, 2, 150, 1, 1) == "depthwise filter gradient");
 }
 
-TEST_CASE("DifferentiateFilter uses Winograd's transforms, unless a value is not finite") {
+TEST_CASE("DifferentiateFilter gives exactly zero to a weight whose two channels never meet") {
   Random random(3);
-  const Window padded = {{{}, Axis(15, 3, 1, 1, 1), Axis(18, 3, 1, 2, 0)}}, plain = {{{}, Axis(37, 3), Axis(38, 3)}};
-  CHECK(Check(random, padded, 1, 1, 80, 80) == "Winograd filter gradient");
-  CHECK(Check(random, plain, 4, 1, 16, 32) == "Winograd filter gradient");
-  CHECK(Check(random, padded, 1, 1, 16, 16, false) == "direct filter gradient");
+  const Window window = {{{}, Axis(15, 3, 1, 1, 1), Axis(18, 3, 1, 2, 0)}};
+  Check(random, window, 1, 1, 80, 80);
+  Check(random, window, 1, 1, 16, 16, false);
+  constexpr int64_t kBatch = 4, kChannels = 16;
+  const auto sparse = [&](int64_t WindowAxis::* size) {
+    std::vector<float> values = random.Floats(kBatch * Count(window, size) * kChannels, 0.5, 1);
+    for (float& value : values) value = random.OneIn(30) ? value : 0;
+    return values;
+  };
+  const std::vector<float> x = sparse(&WindowAxis::input), dy = sparse(&WindowAxis::output);
+  FilterGradientProblem problem = {x.data(), dy.data(), nullptr, kBatch, 1, kChannels, kChannels, window};
+  const std::vector<double> expected = Reference(problem);
+  REQUIRE(std::ranges::count(expected, 0) > 100);
+  CheckEverywhere(expected, {0, 1e-6}, [&](const Context& context, Isa isa) {
+    std::vector<float> dw(expected.size(), 7);
+    problem.dw = dw.data();
+    DifferentiateFilter(context, problem, isa);
+    return dw;
+  });
 }
 
 }  // namespace

@@ -237,3 +237,15 @@ def test_the_bits_do_not_depend_on_pytorchs_threads():
     finally:
         torch.set_num_threads(threads)
     torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+def test_gradients_of_a_convolution_are_zero_where_eager_mode_has_zeros():
+    """Noise in an empty region would open a ReLU, and Adam would make a whole step of noise in a weight's gradient."""
+    x = torch.randn(4, 32, 32, 32) * (torch.rand(4, 32, 32, 32) < 0.002)
+    x[:, :, 5:22, 6:24] = 0
+    network = nn.Sequential(nn.Conv2d(32, 32, 3, padding=1, bias=False), nn.ReLU(), nn.Threshold(0.08, 0))
+    expected = step(network, [x.requires_grad_()], network)["gradients"]
+    actual = check(network, x, **CLOSE)["gradients"]
+    for name, gradient in expected.items():
+        assert (gradient == 0).sum() > 100
+        assert not actual[name][gradient == 0].any()
