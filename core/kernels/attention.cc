@@ -5,6 +5,7 @@
 
 #include "base/small_vector.h"
 #include "kernels/attention_kernels.h"
+#include "kernels/index_range.h"
 #include "kernels/lean_attention.h"
 #include "kernels/operations.h"
 #include "kernels/storage.h"
@@ -14,9 +15,8 @@ namespace {
 
 // Enough for threads that run at unequal speed to finish together.
 constexpr int64_t kTasksPerThread = 8;
-constexpr int64_t kWorkersPerThread = 2;
-// A worker that does less would spend much of its time on starting and merging.
-constexpr double kLeastCyclesPerWorker = 16'000;
+// Threads that share a row's keys meet after so many tiles each, which bounds the memory for partial results.
+constexpr int64_t kTilesPerThread = 32;
 // In floats. A page, since a core's prefetcher would otherwise keep taking the lines that its neighbour writes.
 constexpr int64_t kGapBetweenThreads = 1024;
 
@@ -41,16 +41,16 @@ class Attention {
   Attention(const Context& context, const AttentionProblem& problem, Isa isa)
       : context_(context),
         problem_(problem),
+        single_rows_(Kernels<RowAttention>(isa)),
         group_(problem.heads / problem.key_heads),
         rows_(group_ * problem.queries) {
     const auto& panels = Kernels<PanelAttention>(isa);
-    const auto& single_rows = Kernels<RowAttention>(isa);
     const int64_t key_heads = problem.batch * problem.key_heads;
     const auto columns = static_cast<double>(problem.head_size + problem.value_size);
     const bool dense = problem.key.column_stride == 1 && problem.value.column_stride == 1;
-    few_rows_ = dense && rows_ <= single_rows.most_rows;
+    few_rows_ = dense && rows_ <= single_rows_.most_rows;
     if (few_rows_) {
-      method_ = &single_rows;
+      method_ = &single_rows_;
       rows_per_task_ = rows_;
       cycles_per_key_ = columns * (0.25 + static_cast<double>(rows_) / static_cast<double>(panels.lanes));
     } else {
@@ -68,7 +68,8 @@ class Attention {
                              problem_.head_size + problem_.value_size));
     const Scratch<float> scratch(context_, method_->scratch_floats(problem_, rows_per_task_) + kGapBetweenThreads,
                                  context_.threads());
-    const bool might_leave_threads_idle = few_rows_ || tasks_ < kTasksPerThread * context_.threads();
+    // Panels rearrange their queries and outputs again for each tile that they take alone, and so put up with more.
+    const bool might_leave_threads_idle = tasks_ < (few_rows_ ? kTasksPerThread : 2) * context_.threads();
     if (context_.threads() > 1 && problem_.keys > kKeyTile && might_leave_threads_idle) return DivideKeys(scratch);
     // Rearranging the queries and the outputs costs about as much as ten keys.
     context_.ParallelFor(tasks_, cycles_per_key_ * static_cast<double>(problem_.keys + 10), [&](Chunk chunk) {
@@ -160,53 +161,63 @@ class Attention {
     method_->attend(context_, problem_, block, scratch);
   }
 
-  void Merge(const Task& task, const float* partials, int64_t count, int64_t stride) const {
+  // The tiles that hold a task's keys. Without keys it has one that is empty.
+  IndexRange TilesOf(const Task& task) const {
+    const auto [begin, end] = KeysOf(task);
+    return {begin / kKeyTile, std::max(begin / kKeyTile + 1, CeilDivide(end, kKeyTile))};
+  }
+
+  // A slot holds a partial result for each row of a task.
+  int64_t SlotSize() const { return RoundUp(rows_per_task_ * PartialSize(), kAlignment / sizeof(float)); }
+
+  // Merges the slots `later` into the first, and writes the output if they are the `last`.
+  void Merge(const Task& task, float* slots, IndexRange later, bool last) const {
     AttentionRow rows[kMostRowsPerBlock];
     ListRows(task, rows);
     for (int64_t i = 0; i < task.rows; ++i) {
-      MergePartials(partials + i * PartialSize(), count, stride, problem_.value_size, problem_.zero_when_all_masked,
-                    rows[i].output);
+      float* total = slots + i * PartialSize();
+      for (int64_t slot = later.begin; slot < later.end; ++slot) {
+        single_rows_.merge(total + slot * SlotSize(), total, problem_.value_size);
+      }
+      if (last) single_rows_.finish(problem_, total, rows[i].output);
     }
   }
 
+  // Threads take single tiles, in rounds. A task has a slot for its first tile, in which its total then grows, and one
+  // for each other tile of a round.
   void DivideKeys(const Scratch<float>& scratch) const {
-    // Few rows take as long as their keys take to read, so a short last tile must not count as a whole one.
-    const int64_t tile = few_rows_ ? kKeyTile / 4 : kKeyTile;
-    SmallVector<int64_t, 32> tiles;
-    int64_t all_tiles = 0;
-    for (int64_t number = 0; number < tasks_; ++number) {
-      const KeyRange keys = KeysOf(TaskAt(number));
-      tiles.push_back(std::max<int64_t>(1, CeilDivide(keys.end - keys.begin, tile)));
-      all_tiles += tiles.back();
-    }
-    const double cycles = cycles_per_key_ * static_cast<double>(tile * all_tiles);
-    int64_t workers = std::min(all_tiles, kWorkersPerThread * context_.threads());
-    workers = static_cast<int64_t>(std::clamp(cycles / kLeastCyclesPerWorker, 1.0, static_cast<double>(workers)));
-    if (workers > context_.threads()) workers -= workers % context_.threads();
-
-    const LeanDivision division(tiles, workers);
-    const int64_t slot_size = RoundUp(rows_per_task_ * PartialSize(), kAlignment / sizeof(float));
-    const Scratch<float> slots(context_, CheckedMultiply(division.slots(), slot_size));
-    SmallVector<int64_t, 32> arrivals(division.slots());
-    context_.ParallelFor(workers, cycles / static_cast<double>(workers), [&](Chunk chunk) {
-      for (int64_t worker = chunk.begin; worker < chunk.end; ++worker) {
-        for (const LeanDivision::Part& part : division.PartsOf(worker)) {
-          context_.CheckStop();
-          const Task task = TaskAt(part.task);
+    int64_t most_tiles = 0;
+    for (int64_t number = 0; number < tasks_; ++number)
+      most_tiles = std::max(most_tiles, TilesOf(TaskAt(number)).size());
+    const int64_t round =
+        CeilDivide(most_tiles, CeilDivide(most_tiles, CeilDivide(kTilesPerThread * context_.threads(), tasks_)));
+    const Scratch<float> slots(context_, CheckedMultiply(tasks_ * (round + 1), SlotSize()));
+    SmallVector<int64_t, 32> arrivals(tasks_);
+    for (int64_t done = 0; done < most_tiles; done += round) {
+      context_.CheckStop();
+      context_.ParallelFor(tasks_ * round, cycles_per_key_ * kKeyTile, [&](Chunk chunk) {
+        for (int64_t item = chunk.begin; item < chunk.end; ++item) {
+          const Task task = TaskAt(item / round);
+          const IndexRange tiles = TilesOf(task);
+          const int64_t count = std::min(round, tiles.size() - done), index = item % round;
+          if (index >= count) continue;
           const auto [begin, end] = KeysOf(task);
-          Compute(task, {begin + part.first_tile * tile, std::min(end, begin + part.end_tile * tile)},
-                  part.whole() ? nullptr : slots.data() + part.slot * slot_size, scratch.data(chunk.thread));
+          const int64_t first_key = (tiles.begin + done + index) * kKeyTile, first_slot = done == 0 ? 0 : 1;
+          float* own_slots = slots.data() + task.number * (round + 1) * SlotSize();
+          Compute(task, {std::max(begin, first_key), std::min(end, first_key + kKeyTile)},
+                  own_slots + (first_slot + index) * SlotSize(), scratch.data(chunk.thread));
           // The last to arrive merges, so nobody waits.
-          if (!part.whole() && ++std::atomic_ref(arrivals[part.first_slot]) == part.slots) {
-            Merge(task, slots.data() + part.first_slot * slot_size, part.slots, slot_size);
+          if (++std::atomic_ref(arrivals[task.number]) == done + count) {
+            Merge(task, own_slots, {1, first_slot + count}, done + count == tiles.size());
           }
         }
-      }
-    });
+      });
+    }
   }
 
   const Context& context_;
   const AttentionProblem& problem_;
+  const RowAttention& single_rows_;
   int64_t group_;
   int64_t rows_;  // Of one key head.
   bool few_rows_;

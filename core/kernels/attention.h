@@ -33,10 +33,13 @@ struct AttentionProblem {
 
   // A query whose scores are all minus infinity gives zeros instead of NaN.
   bool zero_when_all_masked = false;
+  // So does one whose weights are NaN for any reason, as after Where(IsNaN(weights), 0, weights).
+  bool zero_when_nan = false;
 
   Precision precision = Precision::kFloat32;  // The least that will do.
 };
 
+// A query's bits depend on neither the threads nor the batch, nor in float32 on the number of queries.
 void Attend(const Context& context, const AttentionProblem& problem, Isa isa = ActiveIsa());
 
 }  // namespace ortolan

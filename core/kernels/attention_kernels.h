@@ -1,6 +1,11 @@
 #pragma once
 
-// What Attend asks of each instruction set.
+// What Attend asks of each instruction set. All methods do the very same arithmetic for a row, so that the choice among
+// them and the division among threads change no bit:
+//
+// 1. Keys fall into tiles that begin at multiples of kKeyTile.
+// 2. Each tile gives a partial result, relative to its own largest score. Every sum in it takes its terms one by one.
+// 3. The partial results are merged from the first tile to the last. One whose keys are all hidden changes nothing.
 
 #include <cstdint>
 
@@ -38,7 +43,7 @@ struct AttentionBlock {
   int64_t row_count;
   const float *key, *value;
   KeyRange keys;
-  bool partial;         // Whether the outputs are partial results, laid out as lean_attention.h says.
+  bool partial;         // Whether the keys are of one tile, and the outputs its partial results as in lean_attention.h.
   RowSpan upcoming[4];  // What this thread will probably touch after the last tile.
 };
 
@@ -56,6 +61,10 @@ struct PanelAttention : AttentionMethod {
 // Vectors run along a row, for when there are too few rows to fill one. Keys and values have dense columns.
 struct RowAttention : AttentionMethod {
   int64_t most_rows;
+
+  // These two serve either method. The first merges the next partial result into `total`.
+  void (*merge)(const float* partial, float* total, int64_t value_size);
+  void (*finish)(const AttentionProblem& problem, const float* total, float* output);
 };
 
 }  // namespace ortolan

@@ -11,8 +11,10 @@ namespace ortolan {
 namespace {
 
 constexpr int64_t kTileRows = PanelKernels::kTileRows;
+// The rows of a right-hand side that stream at a time.
+constexpr int64_t kStreams = 32;
 
-// Cuts the depth into blocks. This decides the order of additions, so it must not depend on the threads.
+// Cuts the depth into blocks. This decides the order of additions, so it depends on neither the threads nor the rows.
 class DepthBlocks {
  public:
   DepthBlocks(int64_t depth, int64_t run, int64_t limit) : depth_(depth), run_(run), step_(depth) {
@@ -65,7 +67,7 @@ class Tasks {
 
     // Small tasks even out the threads, but a `b` that streams by rows needs long pieces of them.
     constexpr int64_t kTasksPerThread = 16;
-    const int64_t wanted = threads * (problem.b.DepthLimit() < kLeastBlockDepth ? 1 : kTasksPerThread);
+    const int64_t wanted = threads * (problem.b.Streams() ? 1 : kTasksPerThread);
     if (by_rows_) {
       // Each block of rows reads `b` again, which is cheap only if it stays in the cache.
       const bool b_stays = depth * columns <= static_cast<double>(quarter);
@@ -79,6 +81,7 @@ class Tasks {
 
   int64_t count() const { return products_ * row_blocks_ * column_blocks_; }
   int64_t most_rows() const { return std::min(rows_, CeilDivide(tiles_, row_blocks_) * kTileRows); }
+  int64_t most_panels() const { return CeilDivide(panels_, column_blocks_); }
 
   // A thread's share is a run of these, so it lies along the side that the threads share.
   Task operator[](int64_t index) const {
@@ -106,6 +109,7 @@ class Tasks {
 struct Workspace {
   std::byte* a = nullptr;
   std::byte* b = nullptr;
+  float* sums = nullptr;  // For a task's results, a panel after another, while a block is taken in steps.
 };
 
 // `afterwards` is what this thread will probably read next.
@@ -114,7 +118,10 @@ void Run(const Context& context, const BlockedProduct& problem, const DepthBlock
   const PanelLayout& layout = problem.b.Layout();
   const ResultOffsets offsets = problem.offsets(task.product);
   const int64_t origin = offsets.c + task.rows.begin * problem.c_stride;
-  for (IndexRange depth = blocks.From(0);; depth = blocks.From(depth.end)) {
+  // A block is one step, unless `b` streams. Then each goes on from the sums of the one before, which changes no bit.
+  const int64_t step = problem.b.Streams() ? kStreams : problem.depth;
+  for (IndexRange block = blocks.From(0), depth = {0, 0};;) {
+    depth = {depth.end, std::min(block.end, depth.end + step)};
     const bool last = depth.end == problem.depth;
     const LeftRows a = problem.a.Fetch(task.product, task.rows, depth, workspace.a);
     const int64_t run_depth = depth.size() / a.runs;
@@ -124,7 +131,7 @@ void Run(const Context& context, const BlockedProduct& problem, const DepthBlock
 
       // The first block takes in the bias and the residual, which may be what it overwrites. The others add to it.
       Finish finish = FinishAt(problem.epilogue, origin + columns.begin, offsets.bias + columns.begin);
-      if (depth.begin > 0) {
+      if (block.begin > 0) {
         finish.bias = nullptr;
         finish.addend = c;
       }
@@ -134,13 +141,24 @@ void Run(const Context& context, const BlockedProduct& problem, const DepthBlock
       if (panel + 1 < task.panels.end) {
         upcoming = problem.b.Peek(task.product, panel + 1, depth);
       } else if (!last) {
-        upcoming = problem.b.Peek(task.product, task.panels.begin, blocks.From(depth.end));
+        upcoming = problem.b.Peek(task.product, task.panels.begin, blocks.From(block.end));
       }
-      layout.kernels().multiply({task.rows.size(), columns.size(), run_depth, a,
-                                 problem.b.Fetch(task.product, panel, depth, workspace.b), c, problem.c_stride, finish,
-                                 upcoming});
+      PanelProduct product = {
+          task.rows.size(), columns.size(), run_depth, a, problem.b.Fetch(task.product, panel, depth, workspace.b), c,
+          problem.c_stride, finish,         upcoming};
+      if (depth.size() < block.size()) {
+        float* sums = workspace.sums + (panel - task.panels.begin) * task.rows.size() * layout.width();
+        if (depth.begin > block.begin) product.start = sums;
+        if (depth.end < block.end) {
+          product.c = sums;
+          product.c_stride = columns.size();
+          product.finish = {};
+        }
+      }
+      layout.kernels().multiply(product);
     }
     if (last) break;
+    if (depth.end == block.end) block = blocks.From(block.end);
     context.CheckStop();
   }
   const IndexRange columns = {layout.Columns(task.panels.begin).begin, layout.Columns(task.panels.end - 1).end};
@@ -150,7 +168,8 @@ void Run(const Context& context, const BlockedProduct& problem, const DepthBlock
 
 // The block of a panel that is in use and the one that is on its way each take a fifth of the level-2 cache.
 int64_t CachedDepth(const PanelLayout& layout) {
-  return std::max(kLeastBlockDepth, CoreCaches().level2 / 5 / (layout.width() * kFloatBytes));
+  const int64_t row_bytes = layout.kernels().widest_panel * kFloatBytes;
+  return std::clamp(CoreCaches().level2 / 5 / row_bytes, kLeastBlockDepth, kMostBlockDepth);
 }
 
 // What a thread reads first of the right-hand side for so many rows.
@@ -203,7 +222,7 @@ PairedMatrix::PairedMatrix(const Context& context, const MatrixView& matrix, Isa
 void Multiply(const Context& context, const BlockedProduct& problem) {
   const PanelLayout& layout = problem.b.Layout();
   if (problem.products == 0 || problem.rows == 0 || layout.columns() == 0) return;
-  const DepthBlocks blocks(problem.depth, problem.a.RunDepth(), std::min(problem.b.DepthLimit(), CachedDepth(layout)));
+  const DepthBlocks blocks(problem.depth, problem.a.RunDepth(), CachedDepth(layout));
 
   // With few rows, reading the right-hand side is what takes the time; storing a result is worth a few steps.
   const double cycles = static_cast<double>(problem.products) * static_cast<double>(problem.rows + 4) *
@@ -211,16 +230,23 @@ void Multiply(const Context& context, const BlockedProduct& problem) {
                         layout.cycles_per_step();
   constexpr double kLeastCyclesPerThread = 8'000;
   const auto threads = static_cast<int>(std::clamp<double>(cycles / kLeastCyclesPerThread, 1, context.threads()));
-  const Tasks tasks(problem, blocks.step(), threads);
+  const int64_t step = problem.b.Streams() ? std::min(kStreams, blocks.step()) : blocks.step();
+  const Tasks tasks(problem, step, threads);
 
-  const int64_t a_bytes = RoundUp(problem.a.ScratchBytes(tasks.most_rows(), blocks.step()), kAlignment);
-  const int64_t b_bytes = problem.b.ScratchBytes(blocks.step());
+  const int64_t a_bytes = RoundUp(problem.a.ScratchBytes(tasks.most_rows(), step), kAlignment);
+  const int64_t b_bytes = RoundUp(problem.b.ScratchBytes(step), kAlignment);
+  const int64_t sum_bytes =
+      step < blocks.step() ? tasks.most_rows() * tasks.most_panels() * layout.width() * kFloatBytes : 0;
   std::optional<Scratch<std::byte>> scratch;
-  if (a_bytes + b_bytes > 0) scratch.emplace(context, a_bytes + b_bytes, context.threads());
+  if (const int64_t bytes = a_bytes + b_bytes + sum_bytes; bytes > 0)
+    scratch.emplace(context, bytes, context.threads());
 
   context.ParallelFor(tasks.count(), cycles / static_cast<double>(tasks.count()), [&](Chunk chunk) {
     Workspace workspace;
-    if (scratch) workspace = {scratch->data(chunk.thread), scratch->data(chunk.thread) + a_bytes};
+    if (scratch) {
+      std::byte* own = scratch->data(chunk.thread);
+      workspace = {own, own + a_bytes, reinterpret_cast<float*>(own + a_bytes + b_bytes)};
+    }
     const int64_t own_end = PartOf(tasks.count(), threads, chunk.thread).end;
     Task next = tasks[chunk.begin];
     for (int64_t index = chunk.begin; index < chunk.end; ++index) {

@@ -30,7 +30,8 @@ class LeftOperand {
 class RightOperand {
  public:
   virtual const PanelLayout& Layout() const = 0;
-  virtual int64_t DepthLimit() const = 0;
+  // Whether its rows are read where they lie, each as a stream from memory. Processors follow only so many at a time.
+  virtual bool Streams() const = 0;
   virtual int64_t ScratchBytes(int64_t depth) const = 0;
   virtual Panel Fetch(int64_t product, int64_t panel, IndexRange depth, std::byte* scratch) const = 0;
 
@@ -48,7 +49,7 @@ class PackedOperand final : public RightOperand {
   PackedOperand(const Panels& panels, int64_t rows) : panels_(panels), rows_(rows) {}
 
   const PanelLayout& Layout() const override { return panels_.layout(); }
-  int64_t DepthLimit() const override { return kMostBlockDepth; }
+  bool Streams() const override { return false; }
   int64_t ScratchBytes(int64_t depth) const override;
   Panel Fetch(int64_t product, int64_t panel, IndexRange depth, std::byte* scratch) const override;
 

@@ -1,6 +1,7 @@
 #include "kernels/gemm.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/integer.h"
 #include "base/lasting_heap.h"
@@ -83,15 +84,16 @@ class RightMatrix final : public RightOperand {
         layout_(matrix.columns, isa),
         compact_(matrix.row_stride == matrix.columns && (layout_.panels() == 1 || FitsLevel1(matrix))),
         in_place_(matrix.column_stride == 1 &&
-                  (compact_ || uses <= 2 * PanelKernels::kTileRows || IsShallowAndWide(matrix.rows, matrix.columns))) {}
+                  (compact_ || uses <= 2 * PanelKernels::kTileRows || IsShallowAndWide(matrix.rows, matrix.columns))),
+        transposed_(!in_place_ && matrix.row_stride == 1 && uses <= PanelKernels::kMostTransposingRows) {}
 
   const PanelLayout& Layout() const override { return layout_; }
 
-  // In place, each row of a block is a stream from memory, and processors follow only so many.
-  int64_t DepthLimit() const override { return in_place_ && !compact_ ? 32 : kMostBlockDepth; }
+  bool Streams() const override { return in_place_ && !compact_; }
 
   int64_t ScratchBytes(int64_t depth) const override {
-    return InPlace(layout_.Columns(layout_.panels() - 1)) ? 0 : (depth + 1) * layout_.width() * kFloatBytes;
+    return transposed_ || InPlace(layout_.Columns(layout_.panels() - 1)) ? 0
+                                                                         : (depth + 1) * layout_.width() * kFloatBytes;
   }
 
   Panel Fetch(int64_t product, int64_t panel, IndexRange depth, std::byte* scratch) const override {
@@ -99,6 +101,7 @@ class RightMatrix final : public RightOperand {
     const IndexRange columns = layout_.Columns(panel);
     MatrixView block = Block(matrix_, depth, columns);
     block.data += batch_[product].b;
+    if (transposed_) return {.data = block.data, .stride = block.column_stride, .transposed = true};
     if (InPlace(columns)) return {block.data, block.row_stride};
     auto* copy = reinterpret_cast<float*>(scratch);
     layout_.kernels().pack(block, copy, block.columns);
@@ -114,13 +117,12 @@ class RightMatrix final : public RightOperand {
   const MatrixView& matrix_;
   std::span<const BatchOffsets> batch_;
   PanelLayout layout_;
-  bool compact_, in_place_;
+  bool compact_, in_place_, transposed_;
 };
 
-// Whether both operands lie along the depth, and one is too thin to fill a panel or to repay transposing the other.
-bool SuitsDotProducts(const MatrixView& a, const MatrixView& b) {
-  return a.column_stride == 1 && b.row_stride == 1 && a.columns >= 128 && std::min(a.rows, b.columns) <= 2;
-}
+// Whether `b` is too thin to fill a panel. Dot products add in an order of their own, so the choice must rest on the
+// sizes of `b` alone.
+bool SuitsDotProducts(const MatrixView& b) { return b.rows >= 128 && b.columns <= 2; }
 
 // For the result `at` elements into the output.
 float Finished(float sum, const Epilogue& epilogue, int64_t at, int64_t column, const VectorMath& math) {
@@ -134,45 +136,63 @@ float Finished(float sum, const Epilogue& epilogue, int64_t at, int64_t column, 
 void MultiplyByDotProducts(const Context& context, const MatrixView& a, const MatrixView& b, float* c, int64_t c_stride,
                            std::span<const BatchOffsets> batch, const Epilogue& epilogue, Isa isa) {
   const auto& math = Kernels<VectorMath>(isa);
-  const int64_t results = a.rows * b.columns;
-  const bool by_rows = a.rows > b.columns;  // The larger operand is read once.
-  context.ParallelFor(std::ssize(batch) * results, 50 + static_cast<double>(a.columns) / 4, [&](Chunk chunk) {
+  const auto pack = Kernels<PanelKernels>(isa).pack;
+  // An operand that does not lie along the depth is copied, and `a` so many rows at a time as fill a cache line.
+  const bool copies_a = a.column_stride != 1, copies_b = b.row_stride != 1;
+  const int64_t depth = a.columns, band = copies_a ? std::min<int64_t>(a.rows, PanelKernels::kMostLanes) : 1;
+  const int64_t bands = CeilDivide(a.rows, band), copied_rows = copies_a ? band : 0;
+  const Scratch<float> copies(context, CheckedMultiply(copied_rows + (copies_b ? b.columns : 0), depth),
+                              context.threads());
+  const double cycles = static_cast<double>(band * b.columns) * (50 + static_cast<double>(depth) / 4);
+  context.ParallelFor(std::ssize(batch) * bands, cycles, [&](Chunk chunk) {
+    float *a_copy = copies.data(chunk.thread), *b_copy = a_copy + copied_rows * depth;
+    const float* copied_b = nullptr;
     for (int64_t item = chunk.begin; item < chunk.end; ++item) {
-      const BatchOffsets& offsets = batch[item / results];
-      const int64_t result = item % results;
-      const int64_t row = by_rows ? result / b.columns : result % a.rows;
-      const int64_t column = by_rows ? result % b.columns : result / a.rows;
-      const int64_t at = offsets.c + row * c_stride + column;
-      const float sum =
-          math.dot(a.data + offsets.a + row * a.row_stride, b.data + offsets.b + column * b.column_stride, a.columns);
-      c[at] = Finished(sum, epilogue, at, column, math);
+      const BatchOffsets& offsets = batch[item / bands];
+      const int64_t first = item % bands * band;
+      MatrixView rows = Block(a, {first, std::min(a.rows, first + band)}, {0, depth}), columns = Transposed(b);
+      rows.data += offsets.a;
+      columns.data += offsets.b;
+      if (copies_a) {
+        pack(rows, a_copy, depth);
+        rows = {a_copy, rows.rows, depth, depth};
+      }
+      if (copies_b) {
+        if (std::exchange(copied_b, columns.data) != columns.data) pack(columns, b_copy, depth);
+        columns = {b_copy, b.columns, depth, depth};
+      }
+      for (int64_t row = 0; row < rows.rows; ++row) {
+        for (int64_t column = 0; column < b.columns; ++column) {
+          const int64_t at = offsets.c + (first + row) * c_stride + column;
+          const float sum =
+              math.dot(rows.data + row * rows.row_stride, columns.data + column * columns.row_stride, depth);
+          c[at] = Finished(sum, epilogue, at, column, math);
+        }
+      }
     }
   });
 }
 
-// Whether `a` lies along its columns, which would fill vectors better than the rows of `b` do.
-bool SuitsTransposing(const MatrixView& a, const MatrixView& b) {
-  return a.row_stride == 1 && !HasDenseRows(a) && a.rows >= 32 && b.columns <= 8;
+// Whether `a` lies along its columns, which would fill vectors better than the rows of `b` do. An epilogue would come
+// at another place in the sums.
+bool SuitsTransposing(const MatrixView& a, const MatrixView& b, const Epilogue& epilogue) {
+  const bool plain = epilogue.scale == 1 && epilogue.bias == nullptr && epilogue.residual == nullptr &&
+                     epilogue.activation.kind == Activation::kNone;
+  return plain && a.row_stride == 1 && !HasDenseRows(a) && a.rows >= 32 && b.columns <= 8;
 }
 
 // Computes the transposed result from the transposed operands.
 void MultiplyTransposed(const Context& context, const MatrixView& a, const MatrixView& b, float* c, int64_t c_stride,
-                        std::span<const BatchOffsets> batch, const Epilogue& epilogue, Isa isa) {
-  const auto transposed = [](const MatrixView& m) {
-    return MatrixView{m.data, m.columns, m.rows, m.column_stride, m.row_stride};
-  };
+                        std::span<const BatchOffsets> batch, Isa isa) {
   const int64_t results = a.rows * b.columns;
   const Scratch<float> sums(context, CheckedMultiply(std::ssize(batch), results));
   const Scratch<BatchOffsets> swapped(context, std::ssize(batch));
   for (int64_t i = 0; i < std::ssize(batch); ++i) swapped.data()[i] = {batch[i].b, batch[i].a, i * results};
-  Gemm(context, transposed(b), transposed(a), sums.data(), a.rows, {swapped.data(), batch.size()}, {}, isa);
-  const auto& math = Kernels<VectorMath>(isa);
-  context.ParallelFor(std::ssize(batch) * b.columns, 2 * static_cast<double>(a.rows), [&](Chunk chunk) {
-    for (int64_t item = chunk.begin; item < chunk.end; ++item) {
-      const int64_t column = item % b.columns;
-      for (int64_t row = 0, at = batch[item / b.columns].c + column; row < a.rows; ++row, at += c_stride) {
-        c[at] = Finished(sums.data()[item * a.rows + row], epilogue, at, column, math);
-      }
+  Gemm(context, Transposed(b), Transposed(a), sums.data(), a.rows, {swapped.data(), batch.size()}, {}, isa);
+  const auto pack = Kernels<PanelKernels>(isa).pack;
+  context.ParallelFor(std::ssize(batch), 2 * static_cast<double>(results), [&](Chunk chunk) {
+    for (int64_t i = chunk.begin; i < chunk.end; ++i) {
+      pack({sums.data() + i * results, a.rows, b.columns, 1, a.rows}, c + batch[i].c, c_stride);
     }
   });
 }
@@ -289,11 +309,11 @@ void Gemm(const Context& context, const MatrixView& a, const MatrixView& b, floa
           std::span<const BatchOffsets> batch, const Epilogue& epilogue, Isa isa) {
   if (batch.empty() || a.rows == 0 || b.columns == 0) return;
   const double operations = Operations(batch.size(), a.rows, a.columns, b.columns);
-  if (SuitsDotProducts(a, b)) {
+  if (SuitsDotProducts(b)) {
     context.Note("dot products", operations);
     return MultiplyByDotProducts(context, a, b, c, c_stride, batch, epilogue, isa);
   }
-  if (SuitsTransposing(a, b)) return MultiplyTransposed(context, a, b, c, c_stride, batch, epilogue, isa);
+  if (SuitsTransposing(a, b, epilogue)) return MultiplyTransposed(context, a, b, c, c_stride, batch, isa);
   const bool whole_vectors = b.column_stride == 1 && b.columns % PanelKernels::kMostLanes == 0;
   if (whole_vectors && batch.size() == 1 && batch[0].a == 0 && batch[0].c == 0 && IsTiny(a, b.columns)) {
     context.Note("tiny GEMM", operations);

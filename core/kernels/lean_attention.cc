@@ -31,15 +31,4 @@ LeanDivision::LeanDivision(std::span<const int64_t> tiles_of_tasks, int64_t work
   first_parts_.push_back(std::ssize(parts_));
 }
 
-void MergePartials(const float* partials, int64_t count, int64_t stride, int64_t value_size, bool zero_when_all_masked,
-                   float* output) {
-  const Partials parts(partials, count, stride, value_size);
-  std::fill_n(output, value_size, 0.0F);
-  if (parts.sum() == 0 && zero_when_all_masked) return;
-  for (int64_t part = 0; part < count; ++part) {
-    const float share = parts.Weight(part) / parts.sum();
-    for (int64_t i = 0; i < value_size; ++i) output[i] += share * partials[part * stride + i];
-  }
-}
-
 }  // namespace ortolan

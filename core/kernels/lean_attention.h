@@ -77,8 +77,4 @@ class Partials {
   float maximum_, sum_ = 0;
 };
 
-// Writes the whole merged output.
-void MergePartials(const float* partials, int64_t count, int64_t stride, int64_t value_size, bool zero_when_all_masked,
-                   float* output);
-
 }  // namespace ortolan

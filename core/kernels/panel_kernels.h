@@ -23,6 +23,7 @@ struct Panel {
   const void* data = nullptr;
   int64_t stride = 0;
   Storage storage = Storage::kFloat32;  // A panel of 16-bit values must reach into the last vector of the widest.
+  bool transposed = false;  // Floats, with `stride` between dense columns. For PanelKernels::kMostTransposingRows.
 };
 
 // Memory that will soon be read.
@@ -31,7 +32,8 @@ struct Upcoming {
   int64_t bytes = 0;
 };
 
-// c = finish(a b), for at least one row and one column.
+// c = finish(a b), for at least one row and one column. Except in Storage::kColumns, each sum takes its products one by
+// one along the depth, so its bits depend on no other row or column.
 struct PanelProduct {
   int64_t rows, columns;
   int64_t run_depth;  // The whole depth is this many for each run of `a`.
@@ -40,12 +42,15 @@ struct PanelProduct {
   float* c;
   int64_t c_stride;
   Finish finish;
-  Upcoming upcoming;  // Brought into the level-2 cache at an even pace during the product.
+  Upcoming upcoming;             // Brought into the level-2 cache at an even pace during the product.
+  const float* start = nullptr;  // Dense sums over an earlier part of the depth, which these go on from; or null.
 };
 
 struct PanelKernels {
   // Products run fastest on a multiple of this many rows.
   static constexpr int kTileRows = 6;
+  // Up to this many rows read a transposed panel where it lies. More repay packing it.
+  static constexpr int kMostTransposingRows = 2;
   // On any instruction set.
   static constexpr int kMostLanes = 16, kMostColumns = 64;
 

@@ -35,7 +35,8 @@ Scaled Unscale(Edge* edge) {
   return scaled;
 }
 
-// PyTorch gives zeros where every key is masked, and writes that as Where(IsNaN(p), 0, p).
+// PyTorch gives zeros where every key is masked, and writes that as Where(IsNaN(p), 0, p). It also hides a NaN that
+// comes from a query or a key.
 Edge* SkipNanGuard(Patch& patch, Edge* weights) {
   Node* where = MadeBy(weights, "Where");
   Node* is_nan = where != nullptr ? MadeBy(where->In(0), "IsNaN") : nullptr;
@@ -155,10 +156,11 @@ bool FuseAttention(Patch& patch, const Context& /*context*/) {
   const auto scale = static_cast<float>(scores.factor * query.factor * key.factor);
   if (!std::isnormal(scale)) return patch.Decline("its factors multiply to more, or less, than float32 holds");
 
+  const bool guarded = weights != patch.In(0).edge();
   patch.KeepFallback();
   return patch.Replace(patch.Op("ortolan:Attention",
                                 {patch.Use(query.edge), patch.Use(key.edge), patch.In(1), patch.Use(mask)},
-                                {{"scale", scale}, {"zero_when_all_masked", weights != patch.In(0).edge()}}));
+                                {{"scale", scale}, {"zero_when_all_masked", guarded}, {"zero_when_nan", guarded}}));
 }
 
 }  // namespace

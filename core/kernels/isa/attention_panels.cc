@@ -116,18 +116,18 @@ bool Adjust(const AttentionProblem& problem, const Panel& panel, int64_t first_k
 }
 
 template <int kVectors>
-void FindMaxima(const Panel& panel, int64_t keys, const Vec* scores, Vec* __restrict maxima) {
+void FindMaxima(int64_t keys, const Vec* scores, Vec* __restrict maxima) {
 #pragma GCC unroll 3
-  for (int vector = 0; vector < kVectors; ++vector) maxima[vector] = panel.maxima[vector];
+  for (int vector = 0; vector < kVectors; ++vector) maxima[vector] = Splat(kLowest);
   for (int64_t key = 0; key < keys; ++key) {
     for (int vector = 0; vector < kVectors; ++vector)
       maxima[vector] = Max(maxima[vector], scores[key * kVectors + vector]);
   }
 }
 
-// Turns scores into weights, and gives the factor by which those of earlier tiles have shrunk.
+// Turns scores into weights, and merges their sums with those of earlier tiles.
 template <int kVectors>
-void Weigh(Panel& panel, int64_t keys, const Vec* maxima, Vec* __restrict scores, Vec* decay) {
+void Weigh(Panel& panel, int64_t keys, const Vec* maxima, Vec* __restrict scores, Rescaling* rescalings) {
   Vec sums[kVectors] = {};
   for (int64_t key = 0; key < keys; ++key) {
     for (int vector = 0; vector < kVectors; ++vector) {
@@ -137,9 +137,9 @@ void Weigh(Panel& panel, int64_t keys, const Vec* maxima, Vec* __restrict scores
     }
   }
   for (int vector = 0; vector < kVectors; ++vector) {
-    decay[vector] = Weight(panel.maxima[vector], maxima[vector]);
-    panel.sums[vector] = MultiplyAdd(panel.sums[vector], decay[vector], sums[vector]);
-    panel.maxima[vector] = maxima[vector];
+    rescalings[vector] = {panel.maxima[vector], maxima[vector]};
+    panel.sums[vector] = rescalings[vector].Add(panel.sums[vector], sums[vector]);
+    panel.maxima[vector] = rescalings[vector].maximum();
   }
 }
 
@@ -189,21 +189,22 @@ void PairTiles(const AttentionProblem& problem, Tile& key, Tile& value, int64_t 
 template <int kVectors, bool kPaired>
 void TakeKeys(const AttentionProblem& problem, const Tile& key, const Tile& value, Panel& panel, int64_t first_key,
               int64_t keys, Vec* scores, Lookahead& ahead) {
-  Vec maxima[kVectors], decay[kVectors];
+  Vec maxima[kVectors];
+  Rescaling rescalings[kVectors];
 #pragma GCC unroll 3
-  for (int vector = 0; vector < kVectors; ++vector) maxima[vector] = panel.maxima[vector];
+  for (int vector = 0; vector < kVectors; ++vector) maxima[vector] = Splat(kLowest);
   const int64_t mask_stride = problem.mask.column_stride;
   const float* mask = panel.shared_mask ? panel.rows[0].mask + first_key * mask_stride : nullptr;
   Score<kVectors, kPaired>({key.Row(first_key), keys, kPaired ? Pairs(problem.head_size) : problem.head_size,
                             key.row_stride, key.column_stride},
                            panel.queries, mask, mask_stride, scores, maxima, ahead);
-  if (Adjust(problem, panel, first_key, keys, scores)) FindMaxima<kVectors>(panel, keys, scores, maxima);
-  Weigh<kVectors>(panel, keys, maxima, scores, decay);
+  if (Adjust(problem, panel, first_key, keys, scores)) FindMaxima<kVectors>(keys, scores, maxima);
+  Weigh<kVectors>(panel, keys, maxima, scores, rescalings);
   if constexpr (kPaired) PairInPlace(scores, keys, kVectors);
   constexpr int kKeysPerRow = kPaired ? 2 : 1;
   AddValues<kVectors, kPaired>({value.Row(first_key), problem.value_size, kPaired ? Pairs(keys) : keys,
                                 value.column_stride, value.row_stride * kKeysPerRow},
-                               scores, decay, panel.begun, panel.outputs, ahead);
+                               scores, rescalings, panel.begun, panel.outputs, ahead);
   panel.begun = true;
 }
 
@@ -213,7 +214,7 @@ void TakeKeys(const AttentionProblem& problem, const Tile& key, const Tile& valu
   for (int vector = 0; vector < vectors; ++vector) {
     const AttentionRow* rows = panel.rows + vector * kLanes;
     const int count = LanesLeft(panel.row_count, vector * kLanes);
-    const Divider divide(partial ? Splat(1) : panel.sums[vector], problem.zero_when_all_masked);
+    const Divider divide(partial ? Splat(1) : panel.sums[vector], problem);
     for (int64_t at = 0; at < columns; at += kLanes) {
       Vec square[kLanes];
 #pragma GCC unroll 16
@@ -265,9 +266,11 @@ void AttendPanels(const Context& context, const AttentionProblem& problem, const
       {TakeKeys<1, false>, TakeKeys<2, false>, TakeKeys<3, false>},
       {TakeKeys<1, kHasPairs>, TakeKeys<2, kHasPairs>, TakeKeys<3, kHasPairs>}};
   const bool paired = Paired(problem);
-  for (int64_t tile = block.keys.begin, count = 1; tile < block.keys.end; tile += kKeyTile, ++count) {
+  // A pair starts at an even key, whichever rows are in the block.
+  const int64_t begin = block.keys.begin - (paired ? block.keys.begin % 2 : 0);
+  for (int64_t tile = begin, tile_end = 0, count = 1; tile < block.keys.end; tile = tile_end, ++count) {
     if (count % 16 == 0) context.CheckStop();
-    const int64_t tile_end = Min(tile + kKeyTile, block.keys.end);
+    tile_end = EndOfTile(tile, block.keys.end);
     const int64_t steps = (end - panels) * ((tile_end - tile + problem.value_size) / Height(panels[0].vectors) + 1);
     Tile key(block.key, problem.key, tile), value(block.value, problem.value, tile);
     if (paired) {

@@ -5,12 +5,13 @@
 #include "kernels/simd/online_softmax.h"
 #include "kernels/simd/runs.h"
 #include "kernels/simd/tile.h"
+#include "kernels/simd/transposed_product.h"
 
 namespace ortolan::ORTOLAN_ISA {
 namespace {
 
 constexpr int kMostRows = Min(kLanes, 8);
-// Rows that share each load. With four vectors apiece, they leave registers for the operands.
+// Rows that share each load of the values. With four vectors apiece, they leave registers for the operands.
 constexpr int kRowsAtOnce = Min(kMostRows, kRegisters == 32 ? 4 : 3);
 constexpr int kTileVectors = kKeyTile / kLanes;
 
@@ -47,10 +48,9 @@ struct Stream {
 
 struct RowState {
   Vec scores[kTileVectors];  // Of the current tile, and then their weights.
-  Vec maximum;               // The same in all lanes.
-  Vec sums;                  // To be added across lanes at the end.
+  Vec maximum;               // Of the current tile, and the same in all lanes.
   float* query;              // Scaled.
-  float* output;
+  float *partial, *total;    // The results of the current tile, and of all so far.
 };
 
 // Covers the columns from `at` on with calls of body<number of vectors>(the first's piece), as wide as can be.
@@ -65,42 +65,19 @@ template <int kVectors, class Body>
   }
 }
 
-// Writes vector `place` of the rows' scores. Lanes from `count` on repeat the last key.
+// Writes the scores of up to kRows rows. Lanes beyond the keys repeat the last.
 template <int kRows>
-[[gnu::noinline]] void Score(RowState* states, int64_t place, const Stream keys, int64_t first_key, int count) {
-  // A lone row waits for memory, which comes fastest in the order of its addresses. More wait for their own sums.
-  constexpr int kFours = kLanes / 4, kAbreast = kRows == 1 ? 1 : 4;
-  Vec folded[kRows][kLanes];
-#pragma GCC unroll 1
-  for (int four = 0; four < kFours; ++four) {
-    Vec sums[kRows][4] = {};
-    ORTOLAN_UNROLL for (int first = 0; first < 4; first += kAbreast) {
-      const float* abreast[kAbreast];
-      ORTOLAN_UNROLL for (int i = 0; i < kAbreast; ++i) {
-        abreast[i] = keys.data + (first_key + Min(4 * four + first + i, count - 1)) * keys.stride;
-      }
-      ForEachStretch<4>(0, keys.columns, [&]<int kVectors>(auto piece) __attribute__((always_inline)) {
-        ORTOLAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
-          ORTOLAN_UNROLL for (int i = 0; i < kAbreast; ++i) {
-            const Vec entries = keys.Read(piece, abreast[i], vector);
-            ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
-              Vec& sum = sums[row][first + i];
-              sum = MultiplyAdd(Load(states[row].query + piece.at + vector * kLanes), entries, sum);
-            }
-          }
-        }
-      });
-    }
-#pragma GCC unroll 4
-    for (int row = 0; row < kRows; ++row) {
-      folded[row][four] = FoldPair<kFours>(FoldPair<2 * kFours>(sums[row][0], sums[row][2]),
-                                           FoldPair<2 * kFours>(sums[row][1], sums[row][3]));
-    }
+[[gnu::noinline]] void Score(RowState* states, int64_t rows, const Stream& stream, int64_t first_key, int64_t keys) {
+  if constexpr (kRows > 1) {
+    if (rows <= kRows / 2) return Score<kRows / 2>(states, rows, stream, first_key, keys);
   }
-#pragma GCC unroll 4
-  for (int row = 0; row < kRows; ++row) {
-    const Vec mixed = SumsOfRows<kFours>(folded[row]);
-    states[row].scores[place] = Shuffle<[](int lane) { return lane / 4 + lane % 4 * (kLanes / 4); }>(mixed, mixed);
+  const float* queries[kRows];
+  ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) queries[row] = states[Min<int64_t>(row, rows - 1)].query;
+  for (int64_t at = 0; at < keys; at += kLanes) {
+    const float* first = stream.data + (first_key + at) * stream.stride;
+    Vec sums[kRows] = {};
+    MultiplyByColumns(queries, {first, stream.stride, stream.columns, LanesLeft(keys, at), stream.ahead}, sums);
+    ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) states[row].scores[at / kLanes] = sums[row];
   }
 }
 
@@ -118,26 +95,25 @@ void Adjust(const AttentionProblem& problem, const AttentionRow& row, int64_t fi
   }
 }
 
-// Turns scores into weights, and shrinks what earlier tiles gave to match.
-void Weigh(RowState& state, int64_t vectors, int64_t value_size) {
-  Vec maximum = state.maximum;
+// Turns scores into weights.
+void Weigh(RowState& state, int64_t vectors) {
+  Vec maximum = Splat(kLowest);
   for (int64_t i = 0; i < vectors; ++i) maximum = Max(maximum, state.scores[i]);
-  maximum = Splat(MaxOfLanes(maximum));
-  const Vec decay = Weight(state.maximum, maximum);
-  Vec sums{};
-  for (int64_t i = 0; i < vectors; ++i) {
-    state.scores[i] = Weight(state.scores[i], maximum);
-    sums += state.scores[i];
-  }
-  state.maximum = maximum;
-  state.sums = MultiplyAdd(state.sums, decay, sums);
-  for (int64_t at = 0; at < value_size; at += kLanes) Store(state.output + at, Load(state.output + at) * decay);
+  state.maximum = Splat(MaxOfLanes(maximum));
+  for (int64_t i = 0; i < vectors; ++i) state.scores[i] = Weight(state.scores[i], state.maximum);
 }
+
+float WeightOf(const RowState& state, int64_t key) { return reinterpret_cast<const float*>(state.scores)[key]; }
 
 template <int kRows, int kVectors, class Piece>
 [[gnu::always_inline]] inline void AddColumns(RowState* states, int64_t first, const Stream& values, const float* value,
                                               int64_t count, Piece piece) {
-  Vec sums[kRows][kVectors] = {};
+  Vec sums[kRows][kVectors];
+  ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
+    ORTOLAN_UNROLL for (int i = 0; i < kVectors; ++i) {
+      sums[row][i] = first == 0 ? Vec{} : Load(states[row].partial + piece.at + i * kLanes);
+    }
+  }
 #pragma GCC unroll 1
   for (int64_t key = first; key < first + count; ++key, value += values.stride) {
 #pragma GCC unroll 16
@@ -145,25 +121,25 @@ template <int kRows, int kVectors, class Piece>
       const Vec entries = values.Read(piece, value, i);
 #pragma GCC unroll 4
       for (int row = 0; row < kRows; ++row) {
-        sums[row][i] =
-            MultiplyAdd(Splat(reinterpret_cast<const float*>(states[row].scores)[key]), entries, sums[row][i]);
+        sums[row][i] = MultiplyAdd(Splat(WeightOf(states[row], key)), entries, sums[row][i]);
       }
     }
   }
 #pragma GCC unroll 4
   for (int row = 0; row < kRows; ++row) {
-    float* output = states[row].output + piece.at;
+    float* output = states[row].partial + piece.at;
 #pragma GCC unroll 16
-    for (int i = 0; i < kVectors; ++i) Store(output + i * kLanes, Load(output + i * kLanes) + sums[row][i]);
+    for (int i = 0; i < kVectors; ++i) Store(output + i * kLanes, sums[row][i]);
   }
 }
 
-// Adds `count` values to the rows' outputs, by their weights from number `first` on.
+// Adds `count` values to the rows' partial results, by their weights from number `first` on.
 template <int kRows>
 [[gnu::noinline]] void AddValues(RowState* states, int64_t first, const Stream values, int64_t first_key,
                                  int64_t count) {
   const float* value = values.data + first_key * values.stride;
-  // For the same reason as in Score, a lone row takes values whole, even if some of its sums must live on the stack.
+  // A lone row waits for memory, which comes fastest in the order of its addresses. So it takes values whole, even if
+  // some of its sums must live on the stack.
   ForEachStretch<kRows == 1 ? 16 : 4>(0, values.columns, [&]<int kVectors>(auto piece) __attribute__((always_inline)) {
     AddColumns<kRows, kVectors>(states, first, values, value, count, piece);
   });
@@ -176,37 +152,48 @@ template <int kRows = kRowsAtOnce, class Body>
   if constexpr (kRows > 1) ForEachFew<kRows - 1>(states, count, body);
 }
 
+// Leaves the partial result of one tile in each state.
 void TakeKeys(const AttentionProblem& problem, const AttentionBlock& block, const Stream& key, const Stream& value,
               RowState* states, int64_t first_key, int64_t keys) {
-  const int64_t vectors = WholeVectors(keys) / kLanes;
-
-  for (int64_t at = 0; at < keys; at += kLanes) {
-    ForEachFew(states, block.row_count, [&]<int kRows>(RowState* few) {
-      Score<kRows>(few, at / kLanes, key, first_key + at, LanesLeft(keys, at));
-    });
-  }
+  Score<kMostRows>(states, block.row_count, key, first_key, keys);
   for (int64_t row = 0; row < block.row_count; ++row) {
     Adjust(problem, block.rows[row], first_key, keys, states[row].scores);
-    Weigh(states[row], vectors, problem.value_size);
+    Weigh(states[row], WholeVectors(keys) / kLanes);
   }
+  float sums[kMostRows] = {};
   for (int64_t at = 0; at < keys; at += kLanes) {
-    ForEachFew(states, block.row_count, [&]<int kRows>(RowState* few) {
-      AddValues<kRows>(few, at, value, first_key + at, LanesLeft(keys, at));
-    });
+    const int count = LanesLeft(keys, at);
+    ForEachFew(states, block.row_count,
+               [&]<int kRows>(RowState* few) { AddValues<kRows>(few, at, value, first_key + at, count); });
+    // Here these chains of additions run while the values are on their way.
+    for (int64_t row = 0; row < block.row_count; ++row) {
+      for (int i = 0; i < count; ++i) sums[row] += WeightOf(states[row], at + i);
+    }
+  }
+  for (int64_t row = 0; row < block.row_count; ++row) {
+    states[row].partial[problem.value_size + kPartialMaximum] = states[row].maximum[0];
+    states[row].partial[problem.value_size + kPartialSum] = sums[row];
   }
 }
 
-void Finish(const AttentionProblem& problem, const RowState& state, bool partial, float* output) {
-  const float total = SumOfLanes(state.sums);
-  const Divider divide(Splat(partial ? 1 : total), problem.zero_when_all_masked);
-  ForEachPiece(problem.value_size, [&](auto piece) { piece.Write(output, divide(piece.Read(state.output))); });
-  if (!partial) return;
-  output[problem.value_size + kPartialMaximum] = state.maximum[0];
-  output[problem.value_size + kPartialSum] = total;
+void Merge(const float* partial, float* total, int64_t value_size) {
+  const int64_t maximum = value_size + kPartialMaximum, sum = value_size + kPartialSum;
+  const Rescaling rescaling(Splat(total[maximum]), Splat(partial[maximum]));
+  ForEachPiece(value_size,
+               [&](auto piece) { piece.Write(total, rescaling.Add(piece.Read(total), piece.Read(partial))); });
+  total[maximum] = rescaling.maximum()[0];
+  total[sum] = rescaling.Add(Splat(total[sum]), Splat(partial[sum]))[0];
 }
+
+void Finish(const AttentionProblem& problem, const float* total, float* output) {
+  const Divider divide(Splat(total[problem.value_size + kPartialSum]), problem);
+  ForEachPiece(problem.value_size, [&](auto piece) { piece.Write(output, divide(piece.Read(total))); });
+}
+
+int64_t PartialFloats(const AttentionProblem& problem) { return WholeVectors(problem.value_size + kPartialExtras); }
 
 int64_t ScratchFloats(const AttentionProblem& problem, int64_t rows) {
-  return rows * (WholeVectors(problem.head_size) + WholeVectors(problem.value_size));
+  return rows * (WholeVectors(problem.head_size) + 2 * PartialFloats(problem));
 }
 
 void AttendRows(const Context& context, const AttentionProblem& problem, const AttentionBlock& block, float* scratch) {
@@ -217,22 +204,32 @@ void AttendRows(const Context& context, const AttentionProblem& problem, const A
   RowState states[kMostRows];
   for (int64_t row = 0; row < block.row_count; ++row) {
     RowState& state = states[row];
-    state.maximum = Splat(kLowest);
-    state.sums = Vec{};
     state.query = scratch + ScratchFloats(problem, row);
-    state.output = state.query + WholeVectors(problem.head_size);
+    state.partial = state.query + WholeVectors(problem.head_size);
+    state.total = state.partial + PartialFloats(problem);
     for (int64_t at = 0, stride = problem.query.column_stride; at < problem.head_size; at += kLanes) {
       const Vec query = LoadStrided(block.rows[row].query + at * stride, stride, LanesLeft(problem.head_size, at));
       Store(state.query + at, query * problem.scale);
     }
-    for (int64_t at = 0; at < problem.value_size; at += kLanes) Store(state.output + at, Vec{});
+    for (int64_t at = 0; at < PartialFloats(problem); at += kLanes) Store(state.total + at, Vec{});
+    state.total[problem.value_size + kPartialMaximum] = kLowest;
   }
-  for (int64_t tile = block.keys.begin, count = 1; tile < block.keys.end; tile += kKeyTile, ++count) {
+  for (int64_t tile = block.keys.begin, tile_end = 0, count = 1; tile < block.keys.end; tile = tile_end, ++count) {
     if (count % 16 == 0) context.CheckStop();
-    TakeKeys(problem, block, key, value, states, tile, Min(kKeyTile, block.keys.end - tile));
+    tile_end = EndOfTile(tile, block.keys.end);
+    TakeKeys(problem, block, key, value, states, tile, tile_end - tile);
+    for (int64_t row = 0; row < block.row_count; ++row)
+      Merge(states[row].partial, states[row].total, problem.value_size);
   }
-  for (int64_t row = 0; row < block.row_count; ++row)
-    Finish(problem, states[row], block.partial, block.rows[row].output);
+  for (int64_t row = 0; row < block.row_count; ++row) {
+    const float* total = states[row].total;
+    float* output = block.rows[row].output;
+    if (block.partial) {
+      ForEachPiece(problem.value_size + kPartialExtras, [&](auto piece) { piece.Write(output, piece.Read(total)); });
+    } else {
+      Finish(problem, total, output);
+    }
+  }
 }
 
 }  // namespace
@@ -243,7 +240,7 @@ namespace ortolan {
 template <>
 const RowAttention& CompiledFor<RowAttention, ORTOLAN_ISA::kIsa>() {
   using namespace ORTOLAN_ISA;
-  static constexpr RowAttention kFamily = {{ScratchFloats, AttendRows}, kMostRows};
+  static constexpr RowAttention kFamily = {{ScratchFloats, AttendRows}, kMostRows, Merge, ORTOLAN_ISA::Finish};
   return kFamily;
 }
 

@@ -4,6 +4,7 @@
 #include "kernels/simd/lanes.h"
 #include "kernels/simd/runs.h"
 #include "kernels/simd/tile.h"
+#include "kernels/simd/transposed_product.h"
 
 namespace ortolan::ORTOLAN_ISA {
 namespace {
@@ -97,6 +98,15 @@ void MultiplyTiles(const PanelProduct& product, int64_t begin, int64_t end, Look
 
     Vec sums[kRows][kVectors];
     ORTOLAN_UNROLL for (auto& row : sums) { ORTOLAN_UNROLL for (Vec& sum : row) sum = Vec{}; }
+    if (product.start != nullptr) [[unlikely]] {
+      const int last_lanes = static_cast<int>(product.columns) - (kVectors - 1) * kLanes;
+      ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
+        const float* start = product.start + (first_row + row) * product.columns;
+        ORTOLAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
+          sums[row][vector] = LoadPart(start + vector * kLanes, vector == kVectors - 1, last_lanes);
+        }
+      }
+    }
     const auto* b = static_cast<const typename B::Element*>(product.b.data);
     const int64_t b_stride = product.b.stride, depth = product.run_depth;
     for (int64_t run = 0; run < product.a.runs; ++run) {
@@ -165,8 +175,27 @@ void MultiplyBy(const PanelProduct& product) {
   kByHeight[height - 1](product, in_taller_tiles, rows, lookahead);
 }
 
+template <int kRows>
+void MultiplyTransposing(const PanelProduct& product) {
+  const float* rows[kRows];
+  ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) rows[row] = product.a.data + row * product.a.stride;
+  // Short columns are no streams, so the next ones are fetched. Long ones fetch their own continuation.
+  const int64_t stride = product.b.stride, ahead = product.run_depth < stride ? 8 * kLineFloats : kLanes * stride;
+  for (int64_t column = 0; column < product.columns; column += kLanes) {
+    const auto count = static_cast<int>(Min<int64_t>(kLanes, product.columns - column));
+    const float* first = static_cast<const float*>(product.b.data) + column * stride;
+    Vec sums[kRows] = {}, tile[kRows][1];
+    MultiplyByColumns(rows, {first, stride, product.run_depth, count, ahead}, sums);
+    ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) tile[row][0] = sums[row];
+    StoreTile<true>(tile, product.finish, product.c, {column, column, product.c_stride, count});
+  }
+}
+
 void Multiply(const PanelProduct& product) {
   using enum Storage;
+  static_assert(PanelKernels::kMostTransposingRows == 2);
+  if (product.b.transposed)
+    return product.rows == 1 ? MultiplyTransposing<1>(product) : MultiplyTransposing<2>(product);
   if (product.b.storage == kFloat32) return MultiplyBy<Weights<kFloat32>>(product);
   if (product.b.storage == kColumns) return CompiledFor<ThinKernels, kIsa>().multiply(product);
 #if defined(__AVX512F__)

@@ -2,6 +2,7 @@
 
 // The arithmetic that attention's kernels share.
 
+#include "kernels/attention_kernels.h"
 #include "kernels/simd/math.h"
 
 namespace ortolan::ORTOLAN_ISA {
@@ -10,16 +11,39 @@ namespace ortolan::ORTOLAN_ISA {
 // maximum starts at kLowest, which gives a score of minus infinity the weight 0 even where no other score is higher.
 [[gnu::always_inline]] inline Vec Weight(Vec score, Vec maximum) { return FlushedExp2((score - maximum) * kLog2E); }
 
+// Brings what earlier tiles gave and what one more gives to their common maximum.
+class Rescaling {
+ public:
+  Rescaling() = default;
+  Rescaling(Vec earlier_maximum, Vec tile_maximum)
+      : maximum_(Max(earlier_maximum, tile_maximum)),
+        of_earlier_(Weight(earlier_maximum, maximum_)),
+        of_tile_(Weight(tile_maximum, maximum_)) {}
+
+  Vec maximum() const { return maximum_; }
+  Vec Add(Vec earlier, Vec tile) const { return MultiplyAdd(earlier, of_earlier_, tile * of_tile_); }
+
+ private:
+  Vec maximum_, of_earlier_, of_tile_;
+};
+
+// Where the tile that holds `key` ends, if the keys do not end first.
+inline int64_t EndOfTile(int64_t key, int64_t end) { return Min((key / kKeyTile + 1) * kKeyTile, end); }
+
 inline Vec SoftCap(Vec score, float cap) { return cap * Tanh(score / cap); }
 
 inline Vec SeenOnly(Vec score, IntVec key, IntVec first_key, IntVec end_key) {
   return key >= first_key ? (key < end_key ? score : Splat(-kInfinity)) : Splat(-kInfinity);
 }
 
-// Divides outputs by the sum of their weights, which is 0 only where every key was masked.
+// Divides outputs by the sum of their weights, which is 0 only where every key was masked, and NaN where any weight is.
 class Divider {
  public:
-  Divider(Vec sum, bool zero_when_all_masked) : inverse_(1 / sum), kept_(zero_when_all_masked ? sum != 0 : ~IntVec{}) {}
+  Divider(Vec sum, const AttentionProblem& problem)
+      : inverse_(1 / sum),
+        kept_(problem.zero_when_nan          ? sum > 0
+              : problem.zero_when_all_masked ? sum != 0
+                                             : ~IntVec{}) {}
 
   Vec operator()(Vec output) const { return (Vec)((IntVec)(output * inverse_) & kept_); }
 

@@ -79,13 +79,13 @@ template <int kVectors, bool kPaired>
 }
 
 template <int kVectors, bool kPaired>
-[[gnu::noinline]] void AddValues(const Strided& values, const Vec* weights, const Vec* decay, bool begun, Vec* outputs,
-                                 Lookahead& ahead) {
+[[gnu::noinline]] void AddValues(const Strided& values, const Vec* weights, const Rescaling* rescalings, bool begun,
+                                 Vec* outputs, Lookahead& ahead) {
   Multiply<kVectors, kPaired>(values, weights, ahead, [=](int64_t top, auto& tile) {
     Vec* output = outputs + top * kVectors;
     if (begun) {
       ForEachOf(tile, [=](int row, int vector, Vec& sum) {
-        sum = MultiplyAdd(output[row * kVectors + vector], decay[vector], sum);
+        sum = rescalings[vector].Add(output[row * kVectors + vector], sum);
       });
     }
     ForEachOf(tile, [=](int row, int vector, Vec sum) { output[row * kVectors + vector] = sum; });

@@ -76,6 +76,7 @@ Tensor Attend(const Context& context, const AttentionTask& task) {
                                    .offsets = task.offsets.empty() ? nullptr : task.offsets.data(),
                                    .key_counts = task.key_counts.empty() ? nullptr : task.key_counts.data(),
                                    .zero_when_all_masked = task.zero_when_all_masked,
+                                   .zero_when_nan = task.zero_when_nan,
                                    .precision = task.precision});
   return output;
 }

@@ -23,6 +23,7 @@ struct AttentionTask {
   Shape offsets, key_counts;  // Each is empty, or has one for each batch entry.
   Tensor sinks;               // A score for each head that takes its share of the weight, but has no value.
   bool zero_when_all_masked = true;
+  bool zero_when_nan = false;
   Precision precision = Precision::kFloat32;
 };
 

@@ -11,7 +11,8 @@ namespace ortolan {
 namespace {
 
 AttentionTask SettingsOf(const Attributes& attributes) {
-  AttentionTask task{.zero_when_all_masked = attributes.Flag("zero_when_all_masked")};
+  AttentionTask task{.zero_when_all_masked = attributes.Flag("zero_when_all_masked"),
+                     .zero_when_nan = attributes.Flag("zero_when_nan")};
   if (attributes.Has("scale")) task.scale = attributes.Float("scale");
   if (attributes.Flag("in_bfloat16")) task.precision = Precision::kBfloat16;
   if (attributes.Flag("is_causal")) task.keys_after = 0;

@@ -70,7 +70,7 @@ void PlainRow(const AttentionProblem& p, int64_t batch, int64_t head, int64_t ro
     maximum = std::max(maximum, score);
   }
   for (double& score : scores) sum += score = std::exp(score - maximum);
-  if (p.keys == 0 || (sum == 0 && p.zero_when_all_masked)) return;
+  if (p.keys == 0 || (sum == 0 && p.zero_when_all_masked) || (!(sum > 0) && p.zero_when_nan)) return;
   for (int64_t k = 0; k < keys; ++k) {
     const float* value = RowOf(p.value, batch, key_head, k);
     const double weight = scores[k];
@@ -163,6 +163,8 @@ TEST_CASE("masks, NaN and infinity behave as in the formula, wherever they fall 
         std::fill(example.mask.begin() + begin, example.mask.begin() + end, special);
         example.problem.zero_when_all_masked = queries == 1;
         Check(example.problem);
+        example.problem.zero_when_nan = true;
+        Check(example.problem);
       }
     }
     for (const auto array : {&Example::query, &Example::key, &Example::value}) {
@@ -187,14 +189,33 @@ TEST_CASE("keys beyond the count are never read") {
   }
 }
 
-TEST_CASE("a divided context gives the same bits whatever the timing") {
+TEST_CASE("a query has the same bits alone and among others, on any number of threads") {
   Random random(6);
-  for (const int64_t queries : {1, 4}) {
-    const Example example(random, {1, 6, 2, queries, 3000, 32, 32});
-    Check(example.problem);
+  for (int round = 0; round < 24; ++round) {
+    const int64_t heads = random.Pick({1, 3}), queries = random.Pick({2, 7, 21, 60});
+    const int64_t keys = queries == 2 ? 9000 : random.Pick({70, 129, 400});
+    Example example(random, {1, heads, 1, queries, keys, random.Pick({5, 32}), random.Pick({3, 16, 19})}, kHeadsFirst);
+    AttentionProblem& problem = example.problem;
+    const int64_t offset = keys - queries;
+    problem.offsets = &offset;
+    problem.keys_before = random.Pick({-1, -1, 150});
+    problem.keys_after = random.Pick({-1, 0});
+    problem.softcap = random.Pick({0.0F, 0.0F, 1.5F});
+    if (random.OneIn(2)) {
+      problem.mask = Example::Fill(random, example.mask, {1, 1, random.Pick<int64_t>({1, queries}), keys}, kHeadsFirst);
+    }
     ForEachIsa([&](Isa isa) {
-      const std::vector<float> first = Compute(WithThreads(7), example.problem, isa);
-      for (int again = 0; again < 10; ++again) CHECK(Compute(WithThreads(7), example.problem, isa) == first);
+      const std::vector<float> all = Compute({}, problem, isa);
+      for (const int threads : {2, 7}) CHECK(Compute(WithThreads(threads), problem, isa) == all);
+      const int64_t query = random.Between(0, queries - 1), position = offset + query,
+                    size = heads * problem.value_size;
+      AttentionProblem alone = problem;
+      alone.queries = 1;
+      alone.offsets = &position;
+      alone.query.data += query * alone.query.row_stride;
+      alone.mask.data += query * alone.mask.row_stride;
+      const std::vector<float> own(all.begin() + query * size, all.begin() + (query + 1) * size);
+      for (const int threads : {1, 2}) CHECK(Compute(WithThreads(threads), alone, isa) == own);
     });
   }
 }

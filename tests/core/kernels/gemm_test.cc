@@ -137,5 +137,31 @@ TEST_CASE("Gemm stops when asked, however few its results") {
   });
 }
 
+TEST_CASE("Gemm gives a row the same bits beside any others, however its operands lie") {
+  Random random(11);
+  for (int round = 0; round < 40; ++round) {
+    constexpr int64_t kRows = 40;
+    const int64_t depth = random.Pick({9, 130, 1100}), columns = random.Pick({1, 2, 7, 32, 83});
+    const Matrices a(random, 1, kRows, depth, random.Pick({Order::kRows, Order::kColumns}));
+    const Matrices b(random, 1, depth, columns, random.Pick({Order::kRows, Order::kSpacedRows, Order::kColumns}));
+    const RandomEpilogue epilogue(random, kRows * columns, columns);
+    const bool plain = random.OneIn(2);
+    INFO(Format("depth {}, {} columns", depth, columns));
+    ForEachIsa([&](Isa isa) {
+      const auto first_row_among = [&](int64_t rows) {
+        std::vector<float> c = epilogue.initial();
+        MatrixView top = a.view;
+        top.rows = rows;
+        const BatchOffsets only;
+        Gemm({}, top, b.view, c.data(), columns, {&only, 1}, plain ? Epilogue() : epilogue.For(c), isa);
+        c.resize(columns);
+        return c;
+      };
+      const std::vector<float> expected = first_row_among(kRows);
+      for (const int64_t rows : {1, 2, 3, 12, 13}) CHECK(first_row_among(rows) == expected);
+    });
+  }
+}
+
 }  // namespace
 }  // namespace ortolan::testing
