@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "kernels/double_gemm.h"
 #include "kernels/operations.h"
 #include "ops/common/tensors.h"
 
@@ -27,6 +28,10 @@ BatchOffsets OffsetsOf(int64_t index, const Tensor& a, const Tensor& b, const Te
   return offsets;
 }
 
+DoubleMatrixView FirstDoubleMatrix(const Tensor& stack) {
+  return {stack.data<double>(), stack.dim(-2), stack.dim(-1), stack.stride(-2), stack.stride(-1)};
+}
+
 void MultiplyFloats(const Context& context, const Tensor& a, const Tensor& b, Tensor& c) {
   // In rounds, so that the list of offsets stays small however many products there are.
   constexpr int64_t kRound = 1 << 16;
@@ -35,15 +40,19 @@ void MultiplyFloats(const Context& context, const Tensor& a, const Tensor& b, Te
   for (int64_t first = 0; first < count; first += kRound) {
     batch.clear();
     for (int64_t i = first; i < std::min(count, first + kRound); ++i) batch.push_back(OffsetsOf(i, a, b, c));
-    Gemm(context, FirstMatrix(a), FirstMatrix(b), c.data<float>(), c.dim(-1), batch);
+    if (c.type() == DataType::kFloat32) {
+      Gemm(context, FirstMatrix(a), FirstMatrix(b), c.data<float>(), c.dim(-1), batch);
+    } else {
+      Gemm(context, FirstDoubleMatrix(a), FirstDoubleMatrix(b), c.data<double>(), c.dim(-1), batch);
+    }
     context.CheckStop();
   }
 }
 
 // The rows of `b` are dense.
 template <class T>
-void MultiplyPlainly(const Context& context, const Tensor& a, const Tensor& b, Tensor& c) {
-  using Number = typename std::conditional_t<std::is_integral_v<T>, std::make_unsigned<T>, std::type_identity<T>>::type;
+void MultiplyIntegers(const Context& context, const Tensor& a, const Tensor& b, Tensor& c) {
+  using Number = std::make_unsigned_t<T>;
   const int64_t rows = c.dim(-2), columns = c.dim(-1), depth = a.dim(-1);
   const int64_t a_row_stride = a.stride(-2), a_stride = a.stride(-1), b_stride = b.stride(-2);
   context.ParallelFor(c.size() / columns, 1.0 * depth * columns, [&](Chunk chunk) {
@@ -94,10 +103,10 @@ void MultiplyMatrices(const Context& context, const Tensor& a, const Tensor& b, 
       return MultiplyMatrices(context, tall, b.ViewAs({b.dim(-2), b.dim(-1)}), c.ViewAs({rows, c.dim(-1)}));
     }
   }
-  if (c.type() == DataType::kFloat32) return MultiplyFloats(context, AsStack(a, c), AsStack(b, c), c);
+  if (IsFloat(c.type())) return MultiplyFloats(context, AsStack(a, c), AsStack(b, c), c);
   context.Note("plain loops", Operations(c.size(), a.dim(-1)));
-  Dispatch<double, int32_t, int64_t, uint64_t>(
-      c.type(), [&]<class T> { MultiplyPlainly<T>(context, AsStack(a, c), AsStack(Dense(context, b), c), c); });
+  Dispatch<int32_t, int64_t, uint64_t>(
+      c.type(), [&]<class T> { MultiplyIntegers<T>(context, AsStack(a, c), AsStack(Dense(context, b), c), c); });
 }
 
 }  // namespace ortolan

@@ -1,5 +1,6 @@
 #include "ops/recurrent/projection.h"
 
+#include "kernels/double_gemm.h"
 #include "ops/common/tensors.h"
 
 namespace ortolan {
@@ -31,17 +32,14 @@ void Projection::Apply(const Context& context, const float* x, int64_t rows, flo
 
 void Projection::Apply(const Context& context, const double* x, int64_t rows, double* y, int64_t y_stride,
                        bool add) const {
-  const double *weights = transposed_.data<double>(), *bias = bias_ ? bias_.data<double>() : nullptr;
-  context.ParallelFor(rows, static_cast<double>((inputs_ + 1) * outputs_), [&](Chunk chunk) {
-    for (int64_t row = chunk.begin; row < chunk.end; ++row) {
-      double* sums = y + row * y_stride;
-      for (int64_t i = 0; i < outputs_; ++i) sums[i] = (add ? sums[i] : 0) + (bias != nullptr ? bias[i] : 0);
-      for (int64_t input = 0; input < inputs_; ++input) {
-        const double value = x[row * inputs_ + input];
-        for (int64_t i = 0; i < outputs_; ++i) sums[i] += value * weights[input * outputs_ + i];
-      }
-    }
-  });
+  const double* bias = bias_ ? bias_.data<double>() : nullptr;
+  for (int64_t row = 0; bias != nullptr && row < rows; ++row) {
+    double* sums = y + row * y_stride;
+    for (int64_t i = 0; i < outputs_; ++i) sums[i] = (add ? sums[i] : 0) + bias[i];
+  }
+  const BatchOffsets only;
+  Gemm(context, {x, rows, inputs_, inputs_}, {transposed_.data<double>(), inputs_, outputs_, outputs_}, y, y_stride,
+       {&only, 1}, add || bias != nullptr);
 }
 
 }  // namespace ortolan
