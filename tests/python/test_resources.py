@@ -2,12 +2,13 @@
 
 import platform
 
+import numpy as np
 import pytest
 from onnx import helper
 
 from processes import output_of
 from small_models import affine
-from support import build_model, describe, randn
+from support import Const, build_model, describe, randn, single_node
 
 PRELUDE = """
 import gc, os, resource, time
@@ -91,3 +92,29 @@ def test_idle_after_a_run(measure):
 def test_one_cpu_means_no_pool(measure):
     confine = "os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})"
     assert measure(confine, "before = threads(); session = used(0)", "print(threads() - before)") == 0
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "shape", "axes"),
+    [
+        ("ReduceMax", "uint8", [1 << 24], [0]),
+        ("ReduceMin", "int8", [1 << 22, 4], [1]),
+        ("ReduceSum", "int16", [1 << 11, 1 << 12], [0]),
+        ("ReduceMean", "uint8", [4, 1 << 22], [0]),
+        ("ReduceL2", "float16", [1 << 12, 1 << 11], [1]),
+        ("ReduceLogSumExp", "float16", [1 << 12, 1 << 11], [1]),
+        ("ArgMax", "uint8", [1 << 24], None),
+        ("TopK", "uint8", [1 << 24], [3]),
+    ],
+)
+def test_reductions_of_narrow_types_make_no_wide_copy(measure, tmp_path, op, dtype, shape, axes):
+    """Each input takes 16 MiB."""
+    inputs = [np.empty(shape, dtype), *([Const(axes)] if axes else [])]
+    model, _ = single_node(op, inputs, outputs=2 if op == "TopK" else 1)
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    growth = measure(
+        f"session, x = ortolan.InferenceSession('model.onnx'), np.ones({shape}, '{dtype}')",
+        "peak = lambda: int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) >> 10",
+        "before = peak(); session.run(None, {'in0': x}); print(peak() - before)",
+    )
+    assert growth < 16

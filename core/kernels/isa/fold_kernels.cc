@@ -57,20 +57,24 @@ void FoldRows(Fold fold, const float* x, int64_t rows, int64_t columns, float* y
 
 void FoldColumns(Fold fold, const float* x, int64_t rows, int64_t columns, int64_t row_stride, float* y) {
   // The prefetcher follows only a few long rows at once. Short ones are one stream, and their results stay in
-  // registers.
-  const int64_t band = row_stride <= 2 * kLanes ? rows : 8;
+  // registers. Either way a column is summed in the same groups, so its bits do not depend on how many there are.
+  constexpr int64_t kGroup = 8;
+  const int64_t band = row_stride <= 2 * kLanes ? rows : kGroup;
   WithFold(fold, [=](float identity, auto term, auto join) {
     for (int64_t first = 0; first < rows; first += band) {
       const int64_t last = Min(rows, first + band);
       ForEachPiece(columns, [&](auto piece) {
-        Vec even = first == 0 ? Splat(identity) : piece.Read(y), odd = Splat(identity);
-        int64_t row = first;
-        for (; row + 1 < last; row += 2) {
-          even = join(even, term(piece.Read(x + row * row_stride)));
-          odd = join(odd, term(piece.Read(x + (row + 1) * row_stride)));
+        Vec result = first == 0 ? Splat(identity) : piece.Read(y);
+        for (int64_t top = first; top < last; top += kGroup) {
+          Vec group = Splat(identity);
+          const float* row = x + top * row_stride;
+#pragma GCC unroll 8
+          for (int i = 0; i < kGroup; ++i) {
+            if (top + i < last) group = join(group, term(piece.Read(row + i * row_stride)));
+          }
+          result = join(result, group);
         }
-        if (row < last) even = join(even, term(piece.Read(x + row * row_stride)));
-        piece.Write(y, join(even, odd));
+        piece.Write(y, result);
       });
     }
   });

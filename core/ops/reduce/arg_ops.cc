@@ -2,6 +2,7 @@
 #include <bit>
 #include <cmath>
 
+#include "kernels/convert.h"
 #include "ops/math/elementwise.h"
 #include "ops/reduce/fold.h"
 #include "ops/reduce/lines.h"
@@ -15,8 +16,30 @@ bool Matches(T x, T extreme) {
   return (x == extreme) | std::isnan(x);
 }
 
+// Gives short runs of a tensor's memory as T, without a wide copy of the whole.
 template <class T>
-int64_t FindInLine(const T* x, int64_t length, T extreme, bool last) {
+class RunReader {
+ public:
+  explicit RunReader(const Tensor& x) : type_(x.type()), data_(x.raw()) {}
+
+  int64_t longest() const { return type_ == TypeOf<T>() ? kMaxElements : Lines::kWidth; }
+
+  // The run is valid until the next call.
+  const T* Read(int64_t first, int64_t count) {
+    if (type_ == TypeOf<T>()) return reinterpret_cast<const T*>(data_) + first;
+    ConvertRun(type_, data_ + first * SizeOf(type_), TypeOf<T>(), converted_, count);
+    return converted_;
+  }
+
+ private:
+  DataType type_;
+  const std::byte* data_;
+  T converted_[Lines::kWidth];
+};
+
+// Negative if there is none.
+template <class T>
+int64_t FindInRun(const T* x, int64_t length, T extreme, bool last) {
   // Whole blocks are ruled out with vector instructions, and the one that remains is searched without a branch.
   constexpr int64_t kBlock = 32;
   int64_t begin = 0, end = length;
@@ -29,16 +52,26 @@ int64_t FindInLine(const T* x, int64_t length, T extreme, bool last) {
   const int64_t count = std::min(kBlock, end - begin), first = last ? end - count : begin;
   uint32_t matches = 0;
   for (int64_t i = 0; i < count; ++i) matches |= uint32_t{Matches(x[first + i], extreme)} << i;
-  return first + (last ? std::bit_width(matches) - 1 : std::countr_zero(matches));
+  return matches == 0 ? -1 : first + (last ? std::bit_width(matches) - 1 : std::countr_zero(matches));
 }
 
 template <class T>
-void FindInLines(const Context& context, const Lines& lines, const T* x, const T* extremes, bool last,
+int64_t FindInLine(RunReader<T>& x, int64_t start, int64_t length, T extreme, bool last) {
+  for (int64_t done = 0; done < length; done += x.longest()) {
+    const int64_t count = std::min(x.longest(), length - done), first = last ? length - done - count : done;
+    if (const int64_t at = FindInRun(x.Read(start + first, count), count, extreme, last); at >= 0) return first + at;
+  }
+  return 0;
+}
+
+template <class T>
+void FindInLines(const Context& context, const Lines& lines, const Tensor& tensor, const T* extremes, bool last,
                  int64_t* places) {
   lines.ForEachBundle(context, 1, [&](Lines::Bundle bundle) {
+    RunReader<T> x(tensor);
     const T* extreme = extremes + bundle.number;
     if (lines.inner == 1) {
-      places[bundle.number] = FindInLine(x + bundle.first, lines.length, *extreme, last);
+      places[bundle.number] = FindInLine(x, bundle.first, lines.length, *extreme, last);
       return;
     }
     using Place = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
@@ -46,7 +79,7 @@ void FindInLines(const Context& context, const Lines& lines, const T* x, const T
     std::fill_n(found, bundle.width, 0);
     for (int64_t step = 0; step < lines.length; ++step) {
       const auto i = static_cast<Place>(last ? step : lines.length - 1 - step);
-      const T* row = x + bundle.first + i * lines.inner;
+      const T* row = x.Read(bundle.first + i * lines.inner, bundle.width);
       for (int64_t j = 0; j < bundle.width; ++j) found[j] ^= (found[j] ^ i) & -Place{Matches(row[j], extreme[j])};
     }
     std::copy_n(found, bundle.width, places + bundle.number);
@@ -77,18 +110,18 @@ struct ArgExtreme {
 
   void Run(Call& call) const {
     const Context& context = call.context();
-    Tensor x = Converted(context, call.In(0), ComparedAs(call.In(0), axis));
+    Tensor x = call.In(0);
+    const DataType compared = ComparedAs(x, axis);
     if (!x.DenseOrder()) x = Dense(context, x);
     const int64_t along = NormalizeAxis(axis, x.rank()), length = x.shape()[along];
     if (length == 1) return Zero(context, call.Out(0));
     // Short lines are searched side by side.
     if (length <= 32 && x.strides()[along] < 16) x = DenseInOrder(context, x, OrderWithFirst(along, x.rank()));
     const Lines lines{x.size() / (length * x.strides()[along]), length, x.strides()[along]};
-    const Tensor extremes = Folded(context, x, {along}, fold);
+    const Tensor extremes = Reduced(context, x, {along}, {fold, Reduction::kAsItIs, compared, compared});
     Tensor places = call.Temporary(DataType::kInt64, extremes.shape()).Strided(extremes.shape(), extremes.strides());
-    DispatchComputed(x.type(), [&]<class T> {
-      FindInLines(context, lines, x.data<T>(), extremes.data<T>(), last, places.data<int64_t>());
-    });
+    DispatchComputed(
+        compared, [&]<class T> { FindInLines(context, lines, x, extremes.data<T>(), last, places.data<int64_t>()); });
     call.Set(0, places.ViewAs(call.OutShape(0)));
   }
 };

@@ -5,6 +5,8 @@
 #include <limits>
 #include <numeric>
 
+#include "kernels/convert.h"
+#include "kernels/vector_math.h"
 #include "ops/math/elementwise.h"
 
 namespace ortolan {
@@ -12,9 +14,11 @@ namespace {
 
 // A long axis is folded in segments, and then their results are. That shares it among threads, and keeps the rounding
 // error of a sum from growing with its length.
-constexpr int64_t kSegmentElements = 4096, kLeastSegmentRows = 128;
+constexpr int64_t kSegmentElements = 4096, kSegmentRows = 128;
 // The running results of this many columns stay in the first-level cache.
 constexpr int64_t kColumnBlock = 1024;
+// A converted segment of this many stays in the second-level cache.
+constexpr int64_t kConvertedColumnBlock = 256;
 
 template <class T>
 T IdentityOf(Fold fold) {
@@ -67,50 +71,152 @@ void FoldMatrix(Fold fold, const void* source, int64_t rows, int64_t columns, in
   }
 }
 
-// Folds the middle axis of elements that lie as a dense [outer, length, inner].
-Tensor FoldMiddle(const Context& context, const Tensor& x, int64_t outer, int64_t length, int64_t inner, Fold fold) {
-  const int64_t segment = std::min(length, std::max(kLeastSegmentRows, kSegmentElements / inner));
-  const int64_t segments = CeilDivide(length, segment), blocks = CeilDivide(inner, kColumnBlock);
-  const size_t size = SizeOf(x.type());
-  const double cycles = static_cast<double>(segment * std::min(inner, kColumnBlock)) * (size == 4 ? 0.2 : 1) + 8;
-  auto* fold_matrix = FoldMatrix<float>;
-  DispatchComputed(x.type(), [&]<class T> { fold_matrix = FoldMatrix<T>; });
+// Overwrites the dense `x`. Taking the largest element out first keeps the exponentials in range.
+template <class T>
+void FoldExponentials(T* x, int64_t rows, int64_t columns, bool by_rows, T* shifts, T* y) {
+  [[maybe_unused]] const VectorMath& math = Kernels<VectorMath>();
+  const int64_t row_stride = by_rows ? 0 : columns, results = by_rows ? rows : columns;
+  FoldMatrix<T>(Fold::kMax, x, rows, columns, row_stride, shifts);
+  std::replace_if(shifts, shifts + results, [](T most) { return !std::isfinite(most); }, 0);
+  for (int64_t row = 0; row < rows; ++row) {
+    T* line = x + row * columns;
+    if constexpr (std::is_same_v<T, float>) {
+      math.combine(Arithmetic::kSubtract, line, 1, shifts + (by_rows ? row : 0), by_rows ? 0 : 1, line, columns);
+    } else {
+      for (int64_t i = 0; i < columns; ++i) line[i] -= shifts[by_rows ? row : i];
+    }
+  }
+  if constexpr (std::is_same_v<T, float>) {
+    math.activate({Activation::kExp}, x, x, rows * columns);
+  } else {
+    for (int64_t i = 0; i < rows * columns; ++i) x[i] = std::exp(x[i]);
+  }
+  FoldMatrix<T>(Fold::kSum, x, rows, columns, row_stride, y);
+  for (int64_t i = 0; i < results; ++i) y[i] = std::log(y[i]) + shifts[i];
+}
 
-  Tensor y(x.type(), {outer, segments, inner}, context.memory());
-  context.ParallelFor(outer * segments * blocks, cycles, [&](Chunk chunk) {
-    if (inner == 1 && segments == 1) {
-      return fold_matrix(fold, x.raw() + chunk.begin * length * size, chunk.size(), length, 0,
-                         y.raw() + chunk.begin * size);
-    }
-    for (int64_t item = chunk.begin; item < chunk.end; ++item) {
-      const int64_t part = item / blocks, column = item % blocks * kColumnBlock;
-      const int64_t first = part % segments * segment, count = std::min(segment, length - first);
-      const std::byte* from = x.raw() + ((part / segments * length + first) * inner + column) * size;
-      std::byte* to = y.raw() + (part * inner + column) * size;
-      if (inner == 1) {
-        fold_matrix(fold, from, 1, count, 0, to);
-      } else {
-        fold_matrix(fold, from, count, std::min(kColumnBlock, inner - column), inner, to);
+// For results that each stand for `terms` elements.
+template <class T>
+void FinishResults(Reduction::Finish finish, int64_t terms, void* results, int64_t count) {
+  const std::span<T> values(static_cast<T*>(results), count);
+  if (finish == Reduction::kMean) {
+    // The mean of nothing is 0, as in onnxruntime.
+    for (T& value : values) value /= static_cast<T>(std::max<int64_t>(terms, 1));
+  } else if constexpr (std::is_floating_point_v<T>) {
+    if (finish == Reduction::kRoot)
+      std::ranges::transform(values, values.begin(), [](T sum) { return std::sqrt(sum); });
+    if (finish == Reduction::kLog) std::ranges::transform(values, values.begin(), [](T sum) { return std::log(sum); });
+  }
+}
+
+// One pass over the elements, or over the results of the pass before.
+class FoldPass {
+ public:
+  FoldPass(const Reduction& reduction, int64_t terms) : reduction_(reduction), terms_(terms) {
+    DispatchComputed(reduction.computed, [&]<class T> {
+      fold_matrix_ = FoldMatrix<T>;
+      finish_ = FinishResults<T>;
+    });
+  }
+
+  FoldPass Next() const {
+    return {{Joining(reduction_.fold), reduction_.finish, reduction_.computed, reduction_.result}, terms_};
+  }
+
+  // Folds the middle axis of elements that lie as a dense [outer, length, inner]. The `last` gives finished results.
+  Tensor FoldMiddle(const Context& context, const Tensor& x, int64_t length, int64_t inner, bool last) const {
+    const bool copies = x.type() != reduction_.computed || reduction_.finish == Reduction::kLogOfExponentials;
+    const int64_t segment = std::min(length, inner == 1 ? kSegmentElements : kSegmentRows);
+    const int64_t segments = CeilDivide(length, segment), outer = x.size() / (length * inner);
+    // Whole rows that lie end to end are folded many at a time.
+    const bool whole_rows = inner == 1 && segments == 1, finishes = last && segments == 1;
+    const int64_t width = whole_rows ? std::min(outer, kSegmentElements / length)
+                                     : std::min(inner, copies ? kConvertedColumnBlock : kColumnBlock);
+    const int64_t blocks = CeilDivide(inner, width),
+                  items = whole_rows ? CeilDivide(outer, width) : outer * segments * blocks;
+
+    Tensor y(finishes ? reduction_.result : reduction_.computed, {outer, segments, inner}, context.memory());
+    const auto size = static_cast<int64_t>(SizeOf(reduction_.computed));
+    const bool converts = y.type() != reduction_.computed;
+    const Scratch<std::byte> scratch(context, copies || converts ? (segment + 2) * width * size : 0, context.threads());
+    const double cycles = static_cast<double>(segment * width) * (size == 4 && !copies ? 0.2 : 1) +
+                          8.0 * static_cast<double>(whole_rows ? width : 1);
+    context.ParallelFor(items, cycles, [&](Chunk chunk) {
+      for (int64_t item = chunk.begin; item < chunk.end; ++item) {
+        const int64_t part = whole_rows ? item * width : item / blocks, column = whole_rows ? 0 : item % blocks * width;
+        const int64_t first = part % segments * segment, count = std::min(segment, length - first);
+        const int64_t results = std::min(width, whole_rows ? outer - part : inner - column);
+        const std::byte* from = x.raw() + ((part / segments * length + first) * inner + column) * SizeOf(x.type());
+        std::byte* to = y.raw() + (part * inner + column) * SizeOf(y.type());
+        std::byte* sums = converts ? scratch.data(chunk.thread) : to;
+        const Block block = inner == 1 ? Block{from, results, count, 0} : Block{from, count, results, inner};
+        if (copies) {
+          FoldCopy(x.type(), block, scratch.data(chunk.thread) + width * size, sums);
+        } else {
+          fold_matrix_(reduction_.fold, from, block.rows, block.columns, block.row_stride, sums);
+        }
+        if (finishes) finish_(reduction_.finish, terms_, sums, results);
+        if (converts) ConvertRun(reduction_.computed, sums, y.type(), to, results);
       }
+    });
+    return segments == 1 ? y : Next().FoldMiddle(context, y, segments, inner, last);
+  }
+
+ private:
+  // As FoldMatrix takes it.
+  struct Block {
+    const std::byte* data;
+    int64_t rows, columns, row_stride;
+  };
+
+  // `scratch` has room for the block and for its results.
+  void FoldCopy(DataType type, const Block& block, std::byte* scratch, std::byte* y) const {
+    const DataType computed = reduction_.computed;
+    const bool by_rows = block.row_stride == 0;
+    const int64_t count = block.rows * block.columns;
+    const int64_t runs = by_rows || block.row_stride == block.columns ? 1 : block.rows, run = count / runs;
+    for (int64_t i = 0; i < runs; ++i) {
+      ConvertRun(type, block.data + i * block.row_stride * SizeOf(type), computed, scratch + i * run * SizeOf(computed),
+                 run);
     }
+    if (reduction_.finish != Reduction::kLogOfExponentials) {
+      return fold_matrix_(reduction_.fold, scratch, block.rows, block.columns, by_rows ? 0 : block.columns, y);
+    }
+    Dispatch<float, double>(computed, [&]<class T> {
+      T* copy = reinterpret_cast<T*>(scratch);
+      FoldExponentials(copy, block.rows, block.columns, by_rows, copy + count, reinterpret_cast<T*>(y));
+    });
+  }
+
+  Reduction reduction_;
+  int64_t terms_;
+  decltype(&FoldMatrix<float>) fold_matrix_ = nullptr;
+  decltype(&FinishResults<float>) finish_ = nullptr;
+};
+
+Tensor ReducedFromNothing(const Context& context, const Shape& shape, const Reduction& reduction) {
+  Tensor y(reduction.result, shape, context.memory());
+  DispatchComputed(reduction.computed, [&]<class T> {
+    T identity = IdentityOf<T>(reduction.fold);
+    FinishResults<T>(reduction.finish == Reduction::kLogOfExponentials ? Reduction::kLog : reduction.finish, 0,
+                     &identity, 1);
+    Copy(context, Converted(context, Tensor::Scalar(identity), y.type()), y);
   });
-  return segments == 1 ? y : FoldMiddle(context, y, outer, segments, inner, Joining(fold));
+  return y;
 }
 
 }  // namespace
 
-Tensor Folded(const Context& context, const Tensor& x, const Shape& axes, Fold fold) {
+Tensor Reduced(const Context& context, const Tensor& x, const Shape& axes, const Reduction& reduction) {
   Shape shape = x.shape();
   for (const int64_t axis : axes) shape[axis] = 1;
-  if (x.size() == 0) {
-    Tensor y(x.type(), shape, context.memory());
-    DispatchComputed(x.type(), [&]<class T> { Copy(context, Tensor::Scalar(IdentityOf<T>(fold)), y); });
-    return y;
-  }
+  if (x.size() == 0) return ReducedFromNothing(context, shape, reduction);
   const std::optional<Shape> order = x.DenseOrder();
-  if (!order) return Folded(context, Dense(context, x), axes, fold);
+  if (!order) return Reduced(context, Dense(context, x), axes, reduction);
 
   // Each run of neighbours in memory is one pass, from the innermost out.
+  const int64_t results = ElementCount(shape);
+  const FoldPass pass(reduction, x.size() / results);
   Tensor y;
   int64_t inner = 1;
   for (int64_t place = x.rank(); place > 0;) {
@@ -118,12 +224,16 @@ Tensor Folded(const Context& context, const Tensor& x, const Shape& axes, Fold f
     for (; place > 0 && shape[(*order)[place - 1]] == 1; --place) length *= x.shape()[(*order)[place - 1]];
     if (length > 1) {
       const Tensor& rest = y ? y : x;
-      y = FoldMiddle(context, rest, rest.size() / (length * inner), length, inner, y ? Joining(fold) : fold);
+      y = (y ? pass.Next() : pass).FoldMiddle(context, rest, length, inner, rest.size() / length == results);
     }
     if (place > 0) inner *= shape[(*order)[--place]];
   }
-  if (!y) y = FoldMiddle(context, x, 1, 1, x.size(), fold);
+  if (!y) y = pass.FoldMiddle(context, x, 1, x.size(), true);
   return y.Strided(shape, DenseStrides(shape, *order));
+}
+
+Tensor Folded(const Context& context, const Tensor& x, const Shape& axes, Fold fold) {
+  return Reduced(context, x, axes, {fold, Reduction::kAsItIs, ComputedAs(x.type()), ComputedAs(x.type())});
 }
 
 }  // namespace ortolan

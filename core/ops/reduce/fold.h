@@ -6,9 +6,22 @@
 
 namespace ortolan {
 
-// Folds distinct `axes`, counted from the front, to size 1. Takes any strides, and float32, float64, int32, int64 or
-// uint64; integers wrap around. The result is new and has no gaps, and its axes lie in the order that those of `x` do.
-// How the work is split depends on the shape alone.
+struct Reduction {
+  // What becomes of the fold's result. The last folds the exponentials of the elements.
+  enum Finish : uint8_t { kAsItIs, kMean, kRoot, kLog, kLogOfExponentials };
+
+  Fold fold;
+  Finish finish;
+  DataType computed;  // Float32, float64, int32, int64 or uint64, and one of the first two for a root or a logarithm.
+  DataType result;
+};
+
+// Folds distinct `axes`, counted from the front, to size 1. Takes any strides and any numbers, which it converts a
+// block at a time; integers wrap around. The result is new and has no gaps, and its axes lie in the order that those of
+// `x` do. How a sum is split depends on neither the threads nor the number of results.
+Tensor Reduced(const Context& context, const Tensor& x, const Shape& axes, const Reduction& reduction);
+
+// The same without a finish, in the type that ComputedAs gives.
 Tensor Folded(const Context& context, const Tensor& x, const Shape& axes, Fold fold);
 
 }  // namespace ortolan

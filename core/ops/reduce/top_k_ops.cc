@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "base/pacer.h"
+#include "kernels/convert.h"
 #include "ops/math/elementwise.h"
 #include "ops/reduce/lines.h"
 
@@ -134,9 +135,9 @@ struct TopK {
 
   void Run(Call& call) const {
     const Tensor& given = call.In(0);
-    const Tensor x = DenseInOrder(call.context(), Converted(call.context(), given, ComparedAs(given, axis)),
-                                  OrderWithLast(NormalizeAxis(axis, given.rank()), given.rank()));
-    DispatchComputed(x.type(), [&]<class T> {
+    const Tensor x =
+        DenseInOrder(call.context(), given, OrderWithLast(NormalizeAxis(axis, given.rank()), given.rank()));
+    DispatchComputed(ComparedAs(x, axis), [&]<class T> {
       if constexpr (sizeof(T) == 4) {
         Select<int32_t, int64_t>(call, x, ToKeys<T, int32_t>);
       } else {
@@ -155,23 +156,29 @@ struct TopK {
     Tensor indices = call.Out(1);  // Its only holder, if nobody reads it.
     auto* places = indices.data<int64_t>();
     const Scratch<Entry> entries(context, Selection<Key, Entry>::Room(k, length), context.threads());
+    const DataType compared = ComparedAs(x, axis);
+    const size_t size = SizeOf(x.type());
     const double cycles = static_cast<double>(length) + 100.0 * static_cast<double>(k);
     context.ParallelFor(x.size() / length, cycles, [&](Chunk chunk) {
       Pacer pacer(context);
       for (int64_t line = chunk.begin; line < chunk.end; ++line) {
-        const std::byte* elements = x.raw() + line * length * sizeof(Key);
+        const std::byte* elements = x.raw() + line * length * size;
         Selection<Key, Entry> selection(pacer, entries.data(chunk.thread), k);
         for (int64_t first = 0; first < length; first += kBlock) {
           pacer.Spend(4 * kBlock);
+          const int64_t count = std::min(kBlock, length - first);
+          const std::byte* block = elements + first * size;
+          alignas(Key) std::byte converted[kBlock * sizeof(Key)];
+          if (x.type() != compared) ConvertRun(x.type(), std::exchange(block, converted), compared, converted, count);
           Key keys[kBlock];
-          read(elements + first * sizeof(Key), std::min(kBlock, length - first), largest ? -1 : 0, keys);
-          selection.Offer(keys, first, std::min(kBlock, length - first));
+          read(block, count, largest ? -1 : 0, keys);
+          selection.Offer(keys, first, count);
         }
         selection.Finish();
         for (int64_t rank = 0, at = line / inner * k * inner + line % inner; rank < k; ++rank, at += inner) {
           pacer.Spend(100);
           places[at] = selection.Place(rank);
-          std::memcpy(values.raw() + at * sizeof(Key), elements + places[at] * sizeof(Key), sizeof(Key));
+          std::memcpy(values.raw() + at * size, elements + places[at] * size, size);
         }
       }
     });

@@ -146,3 +146,21 @@ def test_cumulative(op, dtype, exclusive, reverse):
 def test_errors(op, inputs, options, message):
     with pytest.raises(Exception, match=message):
         run_node(op, inputs, **options)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float16])
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((9000, 3), (1,)), ((3, 9000), (1,)), ((300, 2, 700), (0, 2)), ((300, 700), (0,))]
+)
+def test_narrow_types_over_many_blocks(dtype, shape, axes):
+    x = (np.abs(randn(*shape)) * 40).astype(dtype)
+    wide = x.astype(np.float64)
+    expected = {"ReduceMax": wide.max(axes), "ReduceMean": wide.mean(axes)}
+    if dtype == np.float16:
+        expected["ReduceLogSumExp"] = np.log(np.exp(wide).sum(axes))
+    for op, y in expected.items():
+        check_node(op, [x, Const(axes)], keepdims=0, against=[y.astype(dtype)], rtol=1e-3)
+    axis = axes[-1]
+    check_node("ArgMax", [x], axis=axis, keepdims=0, against=[x.argmax(axis)])
+    last = shape[axis] - 1 - np.flip(x, axis).argmin(axis)
+    check_node("ArgMin", [x], axis=axis, keepdims=0, select_last_index=1, against=[last])
