@@ -8,6 +8,7 @@
 
 #include "base/os.h"
 #include "base/stop_token.h"
+#include "base/subnormals.h"
 #include "base/thread_pool.h"
 
 namespace ortolan {
@@ -107,7 +108,10 @@ void Context::ParallelFor(int64_t count, double cycles_per_item, FunctionRef<voi
   }
   Shares shares(count, threads,
                 items_in(std::clamp(cycles / (threads * kChunksPerThread), kLeastCyclesPerChunk, kMostCyclesPerChunk)));
-  const auto work = [&](int thread) { shares.Work(thread, body, *this); };
+  const auto work = [&, mode = SubnormalMode::Current()](int thread) {
+    const SubnormalScope as_the_caller(mode);
+    shares.Work(thread, body, *this);
+  };
   if (stop_ != nullptr && cycles_per_item >= kCyclesOfLongItem) {
     WorkAndWatch(*pool_, threads, *stop_, work);
   } else {

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/lasting_heap.h"
 #include "base/os.h"
+#include "base/subnormals.h"
 #include "graph/built.h"
 #include "passes/gradients.h"
 #include "passes/memory_order.h"
@@ -110,6 +111,7 @@ Loaded Load(Env& env, const ModelSource& source, const SessionOptions& options, 
   const Isa isa = ActiveIsa();
   Loaded loaded;
   loaded.threads = std::min(options.threads > 0 ? options.threads : os::UsableCores(), ThreadPool::kMaxThreads);
+  loaded.subnormals_as_zero = options.subnormals_as_zero;
   loaded.providers = ChooseProviders(env, options, loaded.threads, logger);
   const Context context(&env.pool(), loaded.threads, &stop, LastingHeap());
   try {
@@ -117,6 +119,7 @@ Loaded Load(Env& env, const ModelSource& source, const SessionOptions& options, 
       Signature& signature = loaded.signature = ReadModel(source, graph, context);
       for (size_t i = 0; i < graph.inputs.size(); ++i) FixFreeAxes(options, signature.inputs[i], *graph.inputs[i]);
       if (after_reading) after_reading(graph);
+      const SubnormalScope as_in_a_run(SubnormalMode::For(options.subnormals_as_zero));
       Transform(options, context, loaded, graph);
       for (size_t i = 0; i < graph.outputs().size(); ++i) {
         DeclaredType& type = signature.outputs[i].type;

@@ -23,6 +23,7 @@ struct Loaded {
   std::vector<Assignment> assignments;
   std::vector<DirectOutput> direct_outputs;
   int threads = 1;
+  bool subnormals_as_zero = false;
   size_t weight_bytes = 0;
 };
 

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/subnormals.h"
 #include "providers/cpu/cpu_provider.h"
 #include "runtime/arena.h"
 #include "runtime/detach.h"
@@ -113,6 +114,7 @@ std::vector<std::string> Session::providers() const {
 std::vector<Value> Session::Run(std::vector<Value> inputs, StopToken& stop, Profile* profile, CacheOutputs caches,
                                 std::span<const DeviceOutput> device_outputs) const {
   CompleteInputs(this->inputs(), inputs);
+  const SubnormalScope subnormals(SubnormalMode::For(state_->loaded.subnormals_as_zero));
   // The frame and the outputs may hold blocks of the arena when an exception passes, so they must go before it.
   const ArenaLoan loan(env_->arenas());
   Allocator& memory = profile != nullptr && profile->wants_blocks ? WatchArena(*profile, loan.arena()) : loan.arena();

@@ -158,9 +158,19 @@ test("onnxruntime's options are accepted", async () => {
 test("an entry that would change onnxruntime's results is a warning", async (t) => {
   const { mock } = t.mock.method(process, "emitWarning", () => {});
   await load("affine", { extra: { optimization: { enable_gelu_approximation: "0" } } });
-  await load("affine", { extra: { session: { set_denormal_as_zero: "1" } } });
+  await load("affine", { extra: { session: { enable_quant_qdq_cleanup: "1" } } });
   assert.equal(mock.callCount(), 1);
-  assert.match(mock.calls[0].arguments[0], /session\.set_denormal_as_zero has no effect/);
+  assert.match(mock.calls[0].arguments[0], /session\.enable_quant_qdq_cleanup has no effect/);
+});
+
+test("extra.session.set_denormal_as_zero holds in that session's runs alone", async () => {
+  const x = filled(2 ** -140, 64);
+  const flushing = await load("fine", { extra: { session: { set_denormal_as_zero: "1" } } });
+  const plain = await load("fine");
+  for (let round = 0; round < 20; round++) {
+    assert.ok((await flushing.run({ x })).y.data.every((value) => value === 0));
+    assert.ok((await plain.run({ x })).y.data.every((value) => value > 0));
+  }
 });
 
 test("the precision is float32 unless extra.ortolan.precision asks for bfloat16", async () => {

@@ -34,6 +34,7 @@ export interface LoadRequest {
   /** Whether the CPU may run what the other providers decline, or fail to load. */
   fallBack: boolean;
   precision: string;
+  subnormalsAsZero: boolean;
   logSeverity?: number;
   sizes: [name: string, size: number][];
   /** Where to save the optimised model. */

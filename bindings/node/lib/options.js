@@ -18,7 +18,6 @@ const KEYS_THAT_CHANGE_RESULTS = [
   "optimization.enable_gelu_approximation",
   "session.enable_quant_qdq_cleanup",
   "session.qdq_matmulnbits_accuracy_level",
-  "session.set_denormal_as_zero",
   "session.strict_shape_type_inference",
 ];
 
@@ -122,6 +121,7 @@ function readSessionOptions(given = {}) {
       threads: count(options.intraOpNumThreads ?? 0, "intraOpNumThreads", MAX_INT32),
       optimization: optimization(options.graphOptimizationLevel ?? "all"),
       precision,
+      subnormalsAsZero: Number(config.get("session.set_denormal_as_zero")) === 1,
       ...readProviders(options.executionProviders ?? [], config),
       export: options.optimizedModelFilePath ? readExport(options.optimizedModelFilePath, config) : undefined,
       logSeverity: logSeverity(options.logSeverityLevel),

@@ -34,7 +34,6 @@ _KEYS_THAT_CHANGE_RESULTS = (
     "optimization.enable_gelu_approximation",
     "session.enable_quant_qdq_cleanup",
     "session.qdq_matmulnbits_accuracy_level",
-    "session.set_denormal_as_zero",
     "session.strict_shape_type_inference",
 )
 
@@ -89,6 +88,7 @@ class Request:
         self.threads = max(0, require_int(options.intra_op_num_threads, "intra_op_num_threads", -(2**31), 2**31 - 1))
         self.optimization = int(options.graph_optimization_level)
         self.precision = str(options._config.get("ortolan.precision", "f32"))
+        self.subnormals_as_zero = str(options._config.get("session.set_denormal_as_zero")) == "1"
         self.training = options._config.get("ortolan.training") == "1"
         self.log_severity = require_int(options.log_severity_level, "log_severity_level", -1, 4)
         self.providers = {name: given if isinstance(given, dict) else {} for name, given in choice.items()}

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ops/common/family.h"
+#include "ops/common/weights.h"
 #include "ops/image/sampling.h"
 #include "ops/linear/matmul.h"
 #include "ops/nn/conv.h"
@@ -136,7 +137,7 @@ bool PackTransposedWeights(Patch& patch, const Context& context) {
   if (patch.In(0).type() != weights->type() || weights->rank() < 3 || weights->size() == 0) return false;
 
   ConvTranspose transposed = *plain;
-  const Tensor by_tap = Dense(context, weights->Permuted(ChannelsLast(weights->rank())));
+  const Tensor by_tap = Dense(context, WithoutSubnormals(context, *weights).Permuted(ChannelsLast(weights->rank())));
   transposed.packed.emplace(context, FirstMatrix(by_tap.ViewAs({by_tap.dim(0), by_tap.size() / by_tap.dim(0)})));
   transposed.packed_shape = weights->shape();
   Wires inputs = patch.Inputs();

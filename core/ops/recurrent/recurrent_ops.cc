@@ -4,6 +4,7 @@
 #include "kernels/index_range.h"
 #include "kernels/operations.h"
 #include "ops/common/family.h"
+#include "ops/common/weights.h"
 #include "ops/nn/images.h"
 #include "ops/recurrent/cell.h"
 #include "ops/recurrent/recurrent.h"
@@ -194,7 +195,8 @@ bool PackRecurrentWeights(Patch& patch, const Context& context) {
   recurrent.CheckWeights(ToDims(w->shape()), ToDims(r->shape()), b != nullptr ? &bias_shape : nullptr, w->dim(2),
                          *recurrent.hidden_size);
   const auto widened = [&](const Tensor* tensor) {
-    return tensor == nullptr ? Tensor() : Converted(context, *tensor, IsNarrowFloat(type) ? DataType::kFloat32 : type);
+    if (tensor == nullptr) return Tensor();
+    return Converted(context, WithoutSubnormals(context, *tensor), IsNarrowFloat(type) ? DataType::kFloat32 : type);
   };
   recurrent.packed = std::make_shared<RecurrentWeights>(plain->cell.Pack(context, widened(w), widened(r), widened(b)));
   Wires inputs = patch.Inputs();

@@ -3,6 +3,7 @@
 #include "kernels/convolution.h"
 #include "kernels/convolution_method.h"
 #include "ops/common/tensors.h"
+#include "ops/common/weights.h"
 #include "ops/nn/conv.h"
 #include "passes/pattern.h"
 #include "providers/cpu/cpu_provider.h"
@@ -116,11 +117,13 @@ bool PackConv(Patch& patch, const Context& context) {
   Dims unknown;
   while (std::ssize(unknown) < rank) unknown.push_back(Dim::UnknownSize());
   convolution.OutputShape(x.info().shape.value_or(unknown), ToDims(shape));
-  const PackedFilter filter(context, Converted(context, *weights.constant(), DataType::kFloat32).data<float>(),
-                            shape[0], shape[1] * convolution.groups(), convolution.groups(),
-                            convolution.WindowFor(ExpectedShape(x.info(), rank), shape), ActiveIsa(),
+  const Tensor floats = Converted(context, WithoutSubnormals(context, *weights.constant()), DataType::kFloat32);
+  const PackedFilter filter(context, floats.data<float>(), shape[0], shape[1] * convolution.groups(),
+                            convolution.groups(), convolution.WindowFor(ExpectedShape(x.info(), rank), shape),
+                            ActiveIsa(),
                             {CpuProvider::PrecisionOf(patch.root()), weights.type() != DataType::kFloat32});
-  const Tail tail{bias ? Converted(context, *bias.constant(), DataType::kFloat32) : Tensor()};
+  const Tail tail{bias ? Converted(context, WithoutSubnormals(context, *bias.constant()), DataType::kFloat32)
+                       : Tensor()};
   return patch.Replace(
       patch.Op(kConvRecord, Share(new PackedConv(weights.type(), {{convolution, shape, filter, tail}})), {x}));
 }

@@ -4,6 +4,7 @@
 
 #include "kernels/panels.h"
 #include "ops/common/tensors.h"
+#include "ops/common/weights.h"
 #include "ops/linear/matmul.h"
 #include "providers/cpu/cpu_provider.h"
 #include "providers/cpu/linking.h"
@@ -82,9 +83,10 @@ bool PackLinear(Patch& patch, const Context& context) {
   if (matrix.rank() != 2 || (bias && bias.constant()->shape() != Shape{matrix.dim(1)})) return false;
   std::shared_ptr<const void>& packed = weights.edge()->prepared;
   if (packed == nullptr) {
-    packed = std::make_shared<PackedMatrix>(Pack(context, matrix, CpuProvider::PrecisionOf(patch.root())));
+    packed = std::make_shared<PackedMatrix>(
+        Pack(context, WithoutSubnormals(context, matrix), CpuProvider::PrecisionOf(patch.root())));
   }
-  Tail tail{bias ? Converted(context, *bias.constant(), DataType::kFloat32) : Tensor()};
+  Tail tail{bias ? Converted(context, WithoutSubnormals(context, *bias.constant()), DataType::kFloat32) : Tensor()};
   const auto* operation =
       new PackedLinear(matrix.type(), *static_cast<const PackedMatrix*>(packed.get()), std::move(tail));
   return patch.Replace(patch.Op(kLinearRecord, Share(operation), {patch.In(0)}));

@@ -5,6 +5,7 @@
 #include "graph/call.h"
 #include "graph/shapes.h"
 #include "ops/common/tensors.h"
+#include "ops/common/weights.h"
 #include "ops/linear/matmul.h"
 #include "ops/nn/conv.h"
 #include "passes/pattern.h"
@@ -87,7 +88,7 @@ Tensor WeightsBesideBias(const Node& conv, const Context& context) {
   Copy(context, weights.ViewAs({channels, depth}), matrix.Sliced(1, 0, depth));
   Copy(context, conv.In(2) != nullptr ? conv.In(2)->constant.ViewAs({channels, 1}) : Tensor::Scalar(0.0f),
        matrix.Sliced(1, depth, 1));
-  return matrix;
+  return WithoutSubnormals(context, matrix);
 }
 
 }  // namespace

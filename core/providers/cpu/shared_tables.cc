@@ -5,6 +5,7 @@
 #include "kernels/convert.h"
 #include "kernels/packed_table.h"
 #include "ops/common/tensors.h"
+#include "ops/common/weights.h"
 #include "ops/index/locators.h"
 #include "ops/shape/rules.h"
 #include "providers/cpu/packed_linear.h"
@@ -70,7 +71,7 @@ void ShareTable(Graph& graph, const Context& context, Node& gather, std::span<co
   int tries = 0;
   for (const PackedMatrix& packed : candidates) {
     if (table.constant.shape() != Shape{packed.columns(), packed.rows()}) continue;
-    const Tensor floats = Converted(context, table.constant, DataType::kFloat32);
+    const Tensor floats = Converted(context, WithoutSubnormals(context, table.constant), DataType::kFloat32);
     if (Holds(context, packed, {floats.data<float>(), packed.rows(), packed.columns(), 1, packed.rows()})) {
       patch.Replace(
           patch.Op(kGatherRecord, Share(new PackedGather(table.constant.type(), table.name, packed)), {patch.In(1)}));

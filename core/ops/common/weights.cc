@@ -1,0 +1,52 @@
+#include "ops/common/weights.h"
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cstdint>
+#include <limits>
+
+#include "ops/common/tensors.h"
+
+namespace ortolan {
+namespace {
+
+// Float32 and bfloat16 are read as integers, which no processor is slow on and no mode takes for zero.
+template <class Float, class Bits>
+struct FloatBits {
+  static constexpr Bits Of(float value) {
+    return static_cast<Bits>(std::bit_cast<int32_t>(value) >> (32 - 8 * sizeof(Bits)));
+  }
+  static Bits Magnitude(Float value) { return std::bit_cast<Bits>(value) & std::numeric_limits<Bits>::max(); }
+  static bool IsSubnormal(Float value) { return (Magnitude(value) > 0) & (Magnitude(value) < Of(0x1p-126F)); }
+};
+
+template <class Float, class Bits>
+Tensor FlushedWeights(const Context& context, const Tensor& weights) {
+  using Number = FloatBits<Float, Bits>;
+  const Tensor dense = weights.DenseOrder() ? weights : Dense(context, weights);
+  const auto* values = reinterpret_cast<const Float*>(dense.raw());
+  std::atomic<bool> found = false;
+  context.ParallelFor(dense.size(), 0.4, [&](Chunk chunk) {
+    Bits any = 0;
+    for (int64_t i = chunk.begin; i < chunk.end; ++i) any |= Number::IsSubnormal(values[i]);
+    if (any != 0) found.store(true, std::memory_order_relaxed);
+  });
+  // Beside this, a subnormal weight is below rounding even if its input is 2^38 times as large.
+  const auto is_large = [](Float value) { return Number::Magnitude(value) >= Number::Of(0x1p-64F); };
+  if (!found || std::none_of(values, values + dense.size(), is_large)) return weights;
+
+  Tensor flushed(dense.type(), dense.shape(), *dense.DenseOrder(), Heap());
+  std::replace_copy_if(values, values + dense.size(), reinterpret_cast<Float*>(flushed.raw()), Number::IsSubnormal,
+                       Float{});
+  return flushed;
+}
+
+}  // namespace
+
+Tensor WithoutSubnormals(const Context& context, const Tensor& weights) {
+  if (weights.type() == DataType::kFloat32) return FlushedWeights<float, int32_t>(context, weights);
+  return weights.type() == DataType::kBfloat16 ? FlushedWeights<uint16_t, int16_t>(context, weights) : weights;
+}
+
+}  // namespace ortolan
