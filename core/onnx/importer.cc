@@ -165,8 +165,12 @@ class Importer {
     for (const auto* opsets : {&setting.opsets, &model_.metadata.opsets}) {
       if (const auto found = opsets->find(domain); found != opsets->end()) return found->second;
     }
-    Require(!domain.empty(), "the model imports no opset of the default domain, so it may be truncated");
-    return 1;
+    if (!domain.empty()) return 1;
+    Require(!model_.metadata.opsets.empty(), "the model imports no opset, so it may be truncated");
+    // onnxruntime's float16 tool adds Casts to a model of ai.onnx.ml alone without importing their domain, and
+    // onnxruntime then assumes its newest opset. One that other runtimes know too keeps a saved model usable.
+    constexpr int64_t kRecentOpset = 21;
+    return kRecentOpset;
   }
 
   std::vector<Edge*> ImportNode(const NodeProto& proto, const Setting& setting, Graph& graph, const Names& names,

@@ -41,6 +41,20 @@ struct LinearClassifier {
     return classes == 2 && attributes.Floats("intercepts").size() == 1 ? 1 : classes;
   }
 
+  // onnxruntime's own example, logreg_iris.onnx, declares fewer features than it has coefficients for, and onnxruntime
+  // reads only as many as those need. Where the model leaves the width free, a narrow input is the caller's mistake.
+  static bool Lower(Patch& patch) {
+    const std::optional<Dims>& shape = patch.In(0).info().shape;
+    if (!shape || shape->empty() || !shape->back().known()) return false;
+    Attributes attributes = patch.attributes();
+    std::vector<float> coefficients = attributes.Floats("coefficients");
+    const int64_t targets = Targets(attributes, ClassLabels(attributes).size()), features = shape->back().value();
+    if (features == 0 || targets == 0 || features >= std::ssize(coefficients) / targets) return false;
+    coefficients.resize(targets * features);
+    attributes.Set({"coefficients", std::move(coefficients)});
+    return patch.Upgrade(patch.Inputs(), std::move(attributes));
+  }
+
   void Infer(Shapes& io) const {
     io.Out(0).type = labels.type();
     io.Out(1).type = DataType::kFloat32;

@@ -1,8 +1,10 @@
 import numpy as np
+import onnx
 import pytest
 
+import ortolan
 from ml_support import check_ml, run_ml
-from support import randn
+from support import assert_same, load, peer, randn, run_node, single_node
 
 TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"]
 KERNELS = [("LINEAR", 0), ("POLY", 2), ("POLY", 3), ("POLY", 4), ("RBF", 0), ("SIGMOID", 0)]
@@ -31,6 +33,14 @@ def test_shapes_and_types_of_features(x):
     check_ml(
         "LinearClassifier", [x], outputs=2, coefficients=floats(15), intercepts=floats(3), classlabels_ints=[4, 2, 9]
     )
+
+
+def test_spare_coefficients_are_left_unread_only_if_the_model_fixes_the_width():
+    weights = {"outputs": 2, "coefficients": floats(12), "intercepts": floats(3), "classlabels_ints": [0, 1, 2]}
+    model, feeds = single_node("ai.onnx.ml:LinearClassifier", [randn(3, 2)], opset=21, **weights)
+    assert_same(load(model).run(None, feeds), peer(model, feeds))
+    with pytest.raises(ortolan.InvalidArgument, match="needs 4 features"):
+        run_node("ai.onnx.ml:LinearClassifier", [randn(3, 2)], free=True, **weights)
 
 
 def machine(kernel, degree, vectors):
@@ -98,3 +108,12 @@ def test_svms_without_support_vectors_are_linear():
 def test_malformed_models(op, attributes, message):
     with pytest.raises(Exception, match=message):
         run_ml(op, [randn(2, 5)], outputs=2 if "Classifier" in op else 1, **attributes)
+
+
+def test_casts_may_be_added_without_importing_their_domain():
+    """As onnxruntime's float16 tool does."""
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["ai.onnx.ml" : 1]>
+        g (double[1, 2] x) => (float[1, 1] y) {
+            narrow = Cast<to=1>(x)  y = ai.onnx.ml.LinearRegressor<coefficients=[2.0, 3.0]>(narrow) }""")
+    feeds = {"x": np.ones((1, 2))}
+    assert_same(load(model).run(None, feeds), peer(model, feeds))
