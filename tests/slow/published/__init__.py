@@ -1,0 +1,1 @@
+"""Published models, real inputs for them, and the forms that onnxruntime's tools give them."""
