@@ -66,6 +66,43 @@ void Tighten(std::optional<T>& limit, T other) {
   limit = std::min(limit.value_or(other), other);
 }
 
+// What is left under a limit, or nothing where the file states none.
+std::optional<uint64_t> Headroom(const std::string& limit_file, const std::string& usage_file, int64_t reclaimable) {
+  const std::optional<int64_t> limit = Number(ReadText(limit_file));
+  if (!limit) return std::nullopt;
+  return *limit - std::clamp<int64_t>(Number(ReadText(usage_file)).value_or(0) - reclaimable, 0, *limit);
+}
+
+// The least that this process's cgroups leave of memory and swap together. `machine` is the text of /proc/meminfo.
+std::optional<uint64_t> CgroupMemoryLeft(const std::string& root, std::string_view machine) {
+  std::optional<uint64_t> memory, swap = Number(machine, "SwapFree:").value_or(0) * 1024, both;
+  const auto tighten = [](std::optional<uint64_t>& limit, std::optional<uint64_t> other) {
+    if (other) Tighten(limit, *other);
+  };
+  std::optional<int64_t> swappiness;
+  for (const std::string& folder : CgroupFolders(root, "memory")) {
+    const std::string statistics = "\n" + ReadText(folder + "memory.stat");
+    const auto amount = [&](std::string_view name) { return Number(statistics, Format("\n{} ", name)).value_or(0); };
+    // Version 2 limits swap by itself.
+    int64_t reclaimable = amount("active_file") + amount("inactive_file") + amount("slab_reclaimable");
+    tighten(memory, Headroom(folder + "memory.max", folder + "memory.current", reclaimable));
+    tighten(swap, Headroom(folder + "memory.swap.max", folder + "memory.swap.current", 0));
+    // Version 1 limits the sum. It does not say how much of its kernel memory is reclaimable slab, but the machine
+    // does.
+    const int64_t kernel = Number(ReadText(folder + "memory.kmem.usage_in_bytes")).value_or(0);
+    reclaimable = amount("total_active_file") + amount("total_inactive_file") +
+                  std::min(kernel, Number(machine, "SReclaimable:").value_or(0) * 1024);
+    tighten(memory, Headroom(folder + "memory.limit_in_bytes", folder + "memory.usage_in_bytes", reclaimable));
+    tighten(both,
+            Headroom(folder + "memory.memsw.limit_in_bytes", folder + "memory.memsw.usage_in_bytes", reclaimable));
+    if (!swappiness) swappiness = Number(ReadText(folder + "memory.swappiness"));
+  }
+  // At a swappiness of 0, a cgroup at its limit kills rather than swaps.
+  if (!swappiness) swappiness = Number(ReadText(root + "/proc/sys/vm/swappiness"));
+  if (memory) Tighten(both, *memory + (swappiness == 0 ? 0 : *swap));
+  return both;
+}
+
 }  // namespace
 
 std::optional<int> CoresByQuota(const std::string& root) {
@@ -81,13 +118,6 @@ std::optional<int> CoresByQuota(const std::string& root) {
 }
 
 std::optional<uint64_t> MemoryLeft(const std::string& root) {
-  struct Names {
-    const char *limit, *usage, *active_cache, *inactive_cache;
-  };
-  constexpr Names kVersions[] = {
-      {"memory.max", "memory.current", "\nactive_file", "\ninactive_file"},
-      {"memory.limit_in_bytes", "memory.usage_in_bytes", "total_active_file", "total_inactive_file"},
-  };
   std::optional<uint64_t> left;
   const std::string machine = ReadText(root + "/proc/meminfo");
   if (const auto available = Number(machine, "MemAvailable:")) {
@@ -98,17 +128,7 @@ std::optional<uint64_t> MemoryLeft(const std::string& root) {
     const int64_t mapped = Number(ReadText(root + "/proc/self/statm")).value_or(0) * sysconf(_SC_PAGESIZE);
     Tighten<uint64_t>(left, *limit - std::min(mapped, *limit));
   }
-  for (const std::string& folder : CgroupFolders(root, "memory")) {
-    for (const Names& names : kVersions) {
-      const auto limit = Number(ReadText(folder + names.limit));
-      if (!limit) continue;
-      const std::string statistics = ReadText(folder + "memory.stat");
-      const int64_t held = Number(ReadText(folder + names.usage)).value_or(0) -
-                           Number(statistics, names.active_cache).value_or(0) -
-                           Number(statistics, names.inactive_cache).value_or(0);
-      Tighten<uint64_t>(left, *limit - std::clamp<int64_t>(held, 0, *limit));
-    }
-  }
+  if (const auto in_cgroups = CgroupMemoryLeft(root, machine)) Tighten(left, *in_cgroups);
   return left;
 }
 

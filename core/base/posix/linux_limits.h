@@ -11,7 +11,8 @@ namespace ortolan::os {
 // The tightest CPU quota of this process's cgroup and its ancestors, rounded up to whole cores.
 std::optional<int> CoresByQuota(const std::string& root);
 
-// The least that the machine or any of those cgroups can still supply, counting caches that it would drop.
+// The least that the machine or any of those cgroups can still supply, counting the caches and slab that it
+// would reclaim, and the swap that it may use.
 std::optional<uint64_t> MemoryLeft(const std::string& root);
 
 // Whether memory that asks for transparent huge pages gets them.

@@ -46,6 +46,7 @@ TEST_CASE("cgroup v2: memory left is the least of all limits, with the file cach
   machine.root.Write("proc/meminfo", "MemTotal:   900 kB\nMemAvailable:   100 kB\nSwapFree:   20 kB\n");
   machine.Set("pod/app/memory.max", "max\n");
   CHECK(machine.Memory() == 120 * 1024);
+  machine.Set("pod/memory.swap.max", "0\n");
   machine.Set("pod/memory.max", "9000\n");
   machine.Set("pod/memory.current", "8000\n");
   machine.Set("pod/memory.stat", "anon 5\ninactive_file 200\nactive_file 30\n");
@@ -61,6 +62,38 @@ TEST_CASE("cgroup v1: memory left counts the cache of the whole subtree") {
   machine.Set("memory/app/memory.usage_in_bytes", "8000\n");
   machine.Set("memory/app/memory.stat", "cache 1\nactive_file 7\ntotal_inactive_file 200\ntotal_active_file 30\n");
   CHECK(machine.Memory() == 1230);
+}
+
+TEST_CASE("cgroup v2: reclaimable slab and the swap that is allowed count as free") {
+  const Machine machine("0::/pod/app\n");
+  machine.root.Write("proc/meminfo", "MemAvailable:   100 kB\nSwapFree:   2 kB\n");
+  machine.Set("pod/app/memory.max", "9000\n");
+  machine.Set("pod/app/memory.current", "8000\n");
+  machine.Set("pod/app/memory.stat", "active_file 30\nslab_reclaimable 500\nslab_unreclaimable 70\nslab 570\n");
+  machine.Set("pod/app/memory.swap.max", "max\n");
+  CHECK(machine.Memory() == 1530 + 2048);
+  machine.Set("pod/memory.swap.max", "1000\n");
+  machine.Set("pod/memory.swap.current", "400\n");
+  CHECK(machine.Memory() == 1530 + 600);
+  machine.root.Write("proc/sys/vm/swappiness", "0\n");
+  CHECK(machine.Memory() == 1530);
+}
+
+TEST_CASE("cgroup v1: reclaimable slab and the swap that is allowed count as free") {
+  const Machine machine("7:memory:/app\n");
+  machine.root.Write("proc/meminfo", "MemAvailable:   100 kB\nSwapFree:   2 kB\nSReclaimable:   1 kB\n");
+  machine.Set("memory/app/memory.limit_in_bytes", "9000\n");
+  machine.Set("memory/app/memory.usage_in_bytes", "8000\n");
+  machine.Set("memory/app/memory.kmem.usage_in_bytes", "3000\n");
+  CHECK(machine.Memory() == 1000 + 1024 + 2048);
+  machine.Set("memory/app/memory.kmem.usage_in_bytes", "500\n");
+  CHECK(machine.Memory() == 1500 + 2048);
+  machine.Set("memory/app/memory.memsw.limit_in_bytes", "10000\n");
+  machine.Set("memory/app/memory.memsw.usage_in_bytes", "8400\n");
+  CHECK(machine.Memory() == 1500 + 600);
+  machine.root.Write("proc/sys/vm/swappiness", "60\n");
+  machine.Set("memory/app/memory.swappiness", "0\n");
+  CHECK(machine.Memory() == 1500);
 }
 
 TEST_CASE("files that make no sense set no limit") {
