@@ -69,14 +69,12 @@ struct LinearClassifier {
     Tensor y = call.Out(1);
     if (model.targets() == labels.size()) {
       model.Evaluate(context, x, y.data<float>());
-      labels.WriteBest(call, y.data<float>());
-      TransformScores(context, transform, y);
     } else {
       const Scratch<float> scores(context, x.dim(0));
       model.Evaluate(context, x, scores.data());
-      labels.WriteEither(call, scores.data(), 1, 0);
-      PairScores(context, transform, Counterpart::kComplement, scores.data(), y);
+      PairScores(BinaryScoreFor(transform, BinaryScore::kMargin), scores.data(), y);
     }
+    labels.Classify(call, transform, y);
   }
 };
 

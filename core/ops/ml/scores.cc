@@ -65,17 +65,17 @@ void TransformScores(const Context& context, PostTransform transform, Tensor sco
   }
 }
 
-void PairScores(const Context& context, PostTransform transform, Counterpart counterpart, const float* scores,
-                Tensor pairs) {
-  const bool complement = transform != PostTransform::kLogistic && counterpart == Counterpart::kComplement;
-  const float total = complement ? 1.0F : -0.0F;
+BinaryScore BinaryScoreFor(PostTransform transform, BinaryScore otherwise) {
+  if (transform == PostTransform::kLogistic) return BinaryScore::kMargin;
+  return transform == PostTransform::kProbit ? BinaryScore::kProbability : otherwise;
+}
+
+void PairScores(BinaryScore kind, const float* scores, Tensor pairs) {
+  const float total = kind == BinaryScore::kProbability ? 1.0F : -0.0F;
   float* y = pairs.data<float>();
   for (int64_t row = 0, rows = pairs.dim(0); row < rows; ++row) {
     y[2 * row] = total - scores[row];
     y[2 * row + 1] = scores[row];
-  }
-  if (transform == PostTransform::kLogistic || transform == PostTransform::kProbit) {
-    TransformScores(context, transform, std::move(pairs));
   }
 }
 
@@ -99,8 +99,17 @@ void ClassLabels::WriteBest(Call& call, const float* scores) const {
   TakeItems(call.context(), labels_, best.data(), y);
 }
 
-void ClassLabels::WriteEither(Call& call, const float* scores, int64_t stride, float threshold) const {
+void ClassLabels::Classify(Call& call, PostTransform transform, const Tensor& scores) const {
+  // The other transforms keep the order, but may round unequal scores to one probability.
+  const bool reorders = transform == PostTransform::kSoftmaxZero;
+  if (!reorders) WriteBest(call, scores.data<float>());
+  TransformScores(call.context(), transform, scores);
+  if (reorders) WriteBest(call, scores.data<float>());
+}
+
+void ClassLabels::WriteEither(Call& call, BinaryScore kind, const float* scores, int64_t stride) const {
   if (!call.Wants(0)) return;
+  const float threshold = kind == BinaryScore::kProbability ? 0.5F : 0;
   const Tensor y = call.Out(0);
   const Scratch<int64_t> scratch(call.context(), y.size());
   int64_t* chosen = scratch.data();

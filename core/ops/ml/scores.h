@@ -16,12 +16,14 @@ PostTransform ReadPostTransform(const Attributes& attributes);
 // In place, on a dense matrix of float32 or float64. A single column only ever takes the probit.
 void TransformScores(const Context& context, PostTransform transform, Tensor scores);
 
-// How a binary classifier with one score gives the first class its own, when the transform is not logistic.
-enum class Counterpart : uint8_t { kNegative, kComplement };
+// What the one score of a binary classifier is, which speaks for its second class.
+enum class BinaryScore : uint8_t { kMargin, kProbability };
 
-// Fills the [rows, 2] of `pairs` from a score for the second class.
-void PairScores(const Context& context, PostTransform transform, Counterpart counterpart, const float* scores,
-                Tensor pairs);
+// The logistic takes a margin and the probit a probability. With another transform, the score is as `otherwise` says.
+BinaryScore BinaryScoreFor(PostTransform transform, BinaryScore otherwise);
+
+// Fills the [rows, 2] of `pairs`: the first class has the negative of a margin, or the complement of a probability.
+void PairScores(BinaryScore kind, const float* scores, Tensor pairs);
 
 // The labels of a classifier, which writes them to its output 0.
 class ClassLabels {
@@ -34,8 +36,10 @@ class ClassLabels {
 
   // The first of the best in each row of the dense [rows, size()].
   void WriteBest(Call& call, const float* scores) const;
-  // The second label where a score is above the threshold, and else the first.
-  void WriteEither(Call& call, const float* scores, int64_t stride, float threshold) const;
+  // The same, and transforms the scores.
+  void Classify(Call& call, PostTransform transform, const Tensor& scores) const;
+  // The second label where its score is the better, and else the first.
+  void WriteEither(Call& call, BinaryScore kind, const float* scores, int64_t stride) const;
 
  private:
   Tensor labels_;

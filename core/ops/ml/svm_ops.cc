@@ -206,8 +206,7 @@ class SvmClassifier {
     Tensor y = call.Out(1);
     if (linear_) {
       linear_->Evaluate(context, x, y.data<float>());
-      labels_.WriteBest(call, y.data<float>());
-      return TransformScores(context, transform_, y);
+      return labels_.Classify(call, transform_, y);
     }
     const bool calibrated = !slopes_.empty(), paired = !calibrated && pairs_ == 1;
     Tensor votes = call.Temporary(DataType::kFloat32, {x.dim(0), classes()});
@@ -218,11 +217,16 @@ class SvmClassifier {
       Decide(values, row_margins, votes.data<float>() + row * classes());
       if (calibrated) Calibrate(row_margins, odds.data(thread), y.data<float>() + row * classes());
     });
+    // The votes decide even where there are calibrated probabilities, as in scikit-learn.
     labels_.WriteBest(call, votes.data<float>());
-    if (!paired) return TransformScores(context, transform_, y);
-    const Counterpart counterpart =
-        transform_ == PostTransform::kNone ? Counterpart::kNegative : Counterpart::kComplement;
-    PairScores(context, transform_, counterpart, margins.data<float>(), y);
+    if (paired) {
+      // The margin speaks for the first class. Untransformed it stands second all the same, where exporters expect it.
+      if (transform_ != PostTransform::kNone) {
+        for (float& margin : margins.values<float>()) margin = -margin;
+      }
+      PairScores(BinaryScore::kMargin, margins.data<float>(), y);
+    }
+    TransformScores(context, transform_, y);
   }
 
  private:

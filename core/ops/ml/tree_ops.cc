@@ -75,32 +75,38 @@ class TreeClassifier {
   void Run(Call& call) const {
     const Context& context = call.context();
     const Tensor y = call.Out(1);
-    const bool paired = forest_.targets() < labels_.size();
-    const Tensor scores = paired ? call.Temporary(DataType::kFloat32, {y.dim(0), 1}) : y;
-    Evaluate(context, forest_, call.In(0), scores);
-    if (only_voted_) {
-      labels_.WriteEither(call, scores.data<float>() + *only_voted_, forest_.targets(), probabilities_ ? 0.5F : 0);
-    } else {
-      labels_.WriteBest(call, scores.data<float>());
+    const BinaryScore kind = BinaryScoreFor(transform_, votes_are_);
+    if (forest_.targets() < labels_.size()) {
+      const Tensor scores = call.Temporary(DataType::kFloat32, {y.dim(0), 1});
+      Evaluate(context, forest_, call.In(0), scores);
+      PairScores(kind, scores.data<float>(), y);
+      labels_.WriteBest(call, y.data<float>());
+      // As in onnxruntime, a single score takes no softmax.
+      if (transform_ == PostTransform::kLogistic || transform_ == PostTransform::kProbit) {
+        TransformScores(context, transform_, y);
+      }
+      return;
     }
-    if (paired) {
-      const Counterpart counterpart = probabilities_ ? Counterpart::kComplement : Counterpart::kNegative;
-      PairScores(context, transform_, counterpart, scores.data<float>(), y);
-    } else {
-      TransformScores(context, transform_, y);
+    Evaluate(context, forest_, call.In(0), y);
+    // The first column then stays 0, which is no probability to compare with.
+    if (only_voted_ == 1 && transform_ == PostTransform::kNone) {
+      return labels_.WriteEither(call, kind, y.data<float>() + 1, 2);
     }
+    labels_.Classify(call, transform_, y);
   }
 
  private:
   // Exporters write a binary classifier with votes for one class alone, usually the first, which yet speak for the
-  // second. They are probabilities if none is negative, and else margins.
+  // second. Unless the transform says otherwise, they are probabilities if none is negative, and else margins.
   Trees Read(const Attributes& attributes) {
     Trees trees = ReadTreesWithIds(attributes, "class_", labels_.size());
     const std::vector<Vote>& votes = trees.votes;
     const auto like_first = [&](const Vote& vote) { return vote.target == votes[0].target; };
     if (labels_.size() != 2 || votes.empty() || !std::all_of(votes.begin(), votes.end(), like_first)) return trees;
     only_voted_ = votes[0].target;
-    probabilities_ = std::all_of(votes.begin(), votes.end(), [](const Vote& vote) { return vote.weight >= 0; });
+    if (std::ranges::all_of(votes, [](const Vote& vote) { return vote.weight >= 0; })) {
+      votes_are_ = BinaryScore::kProbability;
+    }
     if (only_voted_ == 0 && trees.bases.size() < 2) {
       trees.targets = 1;
     } else if (!trees.bases.empty()) {
@@ -112,7 +118,7 @@ class TreeClassifier {
   ClassLabels labels_;
   PostTransform transform_;
   std::optional<int64_t> only_voted_;
-  bool probabilities_ = false;
+  BinaryScore votes_are_ = BinaryScore::kMargin;
   Forest forest_;
 };
 

@@ -1,6 +1,7 @@
 import numpy as np
 import onnx
 import pytest
+from scipy import special
 
 import ortolan
 from ml_support import check_ml, run_ml
@@ -22,10 +23,30 @@ def test_linear_regressor(transform, targets, size):
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
-@pytest.mark.parametrize(("targets", "labels"), [(1, ["no", "yes"]), (2, ["no", "yes"]), (3, ["c", "a", "b"])])
+@pytest.mark.parametrize(("targets", "labels"), [(2, ["no", "yes"]), (3, ["c", "a", "b"])])
 def test_linear_classifier(transform, targets, labels):
     weights = {"coefficients": floats(targets * 5), "intercepts": floats(targets), "classlabels_strings": labels}
     check_ml("LinearClassifier", [randn(21, 5)], outputs=2, post_transform=transform, **weights)
+
+
+def with_margins(margins, transform):
+    """onnxruntime's labels, and the scores of a margin for the second class, where its own contradict the labels."""
+    pairs = np.stack([-margins, margins], 1)
+    scores = {"NONE": pairs, "LOGISTIC": special.expit(pairs)}.get(transform, special.softmax(pairs, 1))
+
+    def expected(model, feeds):
+        labels = peer(model, feeds)[0]
+        np.testing.assert_array_equal(labels, np.where(scores.argmax(1), 9, 10))
+        return [labels, scores]
+
+    return expected
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_two_classes_share_one_margin(transform):
+    weights = {"coefficients": floats(5), "intercepts": [0.25], "classlabels_ints": [10, 9]}
+    expected = with_margins(randn(21, 5) @ np.float32(floats(5)) + 0.25, transform)
+    check_ml("LinearClassifier", [randn(21, 5)], outputs=2, post_transform=transform, against=expected, **weights)
 
 
 @pytest.mark.parametrize("x", [randn(5), randn(0, 5), randn(3, 5, dtype=np.float64), np.int64([[1, 2, 3, 4, 5]])])
@@ -75,11 +96,16 @@ def test_svm_classifier_kernels(kernel, degree):
 @pytest.mark.parametrize("calibrated", [False, True])
 @pytest.mark.parametrize("transform", TRANSFORMS[:3])
 def test_svm_classifier_scores(counts, calibrated, transform):
+    expected = peer
+    if len(counts) == 2 and not calibrated and transform != "NONE":
+        margins = run_ml("SVMClassifier", [randn(18, 5)], outputs=2, **classifier(counts))[1][:, 0]
+        expected = with_margins(margins, transform)
     check_ml(
         "SVMClassifier",
         [randn(18, 5)],
         outputs=2,
         post_transform=transform,
+        against=expected,
         **classifier(counts, calibrated=calibrated),
     )
 

@@ -3,7 +3,7 @@ import pytest
 from onnx import numpy_helper
 
 from ml_support import check_ml, run_ml
-from support import load, single_node
+from support import load, peer, single_node
 
 MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]
 # Few enough that features often equal thresholds.
@@ -84,14 +84,23 @@ def test_many_classes(dtype, transform):
 )
 def test_binary_classifier_with_votes_for_one_class(transform, positive, voted, base):
     trees = random_trees("class", lambda _: [voted], positive=positive, depth=3) | base
-    check_ml(
-        "TreeEnsembleClassifier",
-        [features(40)],
-        outputs=2,
-        classlabels_int64s=[5, 7],
-        post_transform=transform,
-        **trees,
-    )
+
+    def with_the_likelier_label(model, feeds):
+        """onnxruntime takes votes that are all positive for a probability, even where it transforms them."""
+        labels, scores = peer(model, feeds)
+        return [labels if voted == 1 and transform == "NONE" else np.array([5, 7])[scores.argmax(1)], scores]
+
+    attributes = {"classlabels_int64s": [5, 7], "post_transform": transform, **trees}
+    check_ml("TreeEnsembleClassifier", [features(40)], outputs=2, against=with_the_likelier_label, **attributes)
+
+
+@pytest.mark.parametrize("transform", ["SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"])
+@pytest.mark.parametrize("positive", [False, True])
+@pytest.mark.parametrize(("classes", "voted"), [(2, [0]), (2, [1]), (2, [0, 1]), (3, [0, 2]), (3, [0, 1, 2])])
+def test_the_label_has_the_highest_probability(transform, positive, classes, voted):
+    trees = random_trees("class", lambda _: voted, positive=positive) | {"classlabels_int64s": range(classes)}
+    labels, scores = run_ml("TreeEnsembleClassifier", [features(90)], outputs=2, post_transform=transform, **trees)
+    np.testing.assert_array_equal(labels, scores.argmax(1))
 
 
 def test_binary_classifier_with_votes_for_both_classes_names_the_better():
