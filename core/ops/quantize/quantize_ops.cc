@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "ops/math/combine.h"
 #include "ops/math/elementwise.h"
@@ -141,12 +142,24 @@ struct DynamicQuantizeLinear {
     Require(io.Type(0) == DataType::kFloat32, "needs float32, got {}", io.In(0));
   }
 
-  void Run(Call& call) const {
-    const Tensor& x = call.In(0);
+  // The least and the greatest of 0 and the numbers. NaN does not count, or one missing value would spoil all rows.
+  static std::pair<float, float> Range(const Context& context, const Tensor& x) {
     Shape axes;
     for (int64_t axis = 0; axis < x.rank(); ++axis) axes.push_back(axis);
-    const auto extreme = [&](Fold fold) { return *Folded(call.context(), x, axes, fold).data<float>(); };
-    const float low = std::min(0.0F, extreme(Fold::kMin)), high = std::max(0.0F, extreme(Fold::kMax));
+    const auto extreme = [&](const Tensor& all, Fold fold) { return *Folded(context, all, axes, fold).data<float>(); };
+    const float least = extreme(x, Fold::kMin);
+    if (!std::isnan(least)) return {std::min(0.0F, least), std::max(0.0F, extreme(x, Fold::kMax))};
+    Tensor numbers(x.type(), x.shape(), context.memory());
+    MapElements(context, {&x}, numbers, {{x.type()}, x.type()}, [](const Stretch& stretch) {
+      std::transform(stretch.In<float>(0), stretch.In<float>(0) + stretch.count, stretch.Out<float>(),
+                     [](float value) { return std::isnan(value) ? 0 : value; });
+    });
+    return Range(context, numbers);
+  }
+
+  void Run(Call& call) const {
+    const Tensor& x = call.In(0);
+    const auto [low, high] = Range(call.context(), x);
     Tensor scale = call.Out(1), zero = call.Out(2), y = ElementwiseOutput(call, 1);
     const float step = *scale.data<float>() = high == low ? 1 : (high - low) / 255;
     *zero.data<uint8_t>() = static_cast<uint8_t>(std::nearbyint(std::min(255.0F, std::max(0.0F, -low / step))));

@@ -4,7 +4,9 @@ import pytest
 from onnx import TensorProto
 from onnx.reference.ops.op_dequantize_packed import GGUF_BLOCK_SIZES, GGUF_FORMATS
 
+import ortolan
 from support import Const, check_node, peer, randn, run_node
+from two_engines import parse, session_of
 
 LEVELS = [np.uint8, np.int8, np.uint16, np.int16, ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.int2, ml_dtypes.uint2]
 # Each of these indexes a codebook of its own.
@@ -144,3 +146,28 @@ def test_gguf_formats(name):
 def test_errors(op, inputs, attributes, message):
     with pytest.raises(Exception, match=message):
         run_node(op, inputs, **attributes)
+
+
+@pytest.mark.parametrize("level", [0, 99])
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "q, s, z = DynamicQuantizeLinear(x)  y = DequantizeLinear(q, s, z)",
+        "t = Transpose(x)  q, s, z = DynamicQuantizeLinear(t)  d = DequantizeLinear(q, s, z)  y = Transpose(d)",
+        "q, s, z = DynamicQuantizeLinear(x)  p = MatMulInteger(q, w, z)  f = Cast<to=1>(p)  y = Mul(f, s)",
+        "y = com.microsoft.DynamicQuantizeMatMul(x, w, scale)",
+        "y = com.microsoft.MatMulNBits<K=32, N=8, bits=4, block_size=32, accuracy_level=4>(x, codes, scales)",
+    ],
+)
+def test_a_nan_does_not_change_how_other_rows_are_quantised(nodes, level):
+    weights = np.random.default_rng(0).integers(-60, 60, (32, 8), np.int8)
+    constants = {"w": weights, "scale": np.float32(0.1), "codes": weights.view(np.uint8)[:16].reshape(8, 1, 16)}
+    model = parse(f"g (float[n,32] x) => (float[n,?] y) {{ {nodes} }}", scales=randn(8), **constants)
+    session = session_of(ortolan, model, level)
+    for row, column in [(0, 0), (5, 3), (199, 31)]:
+        x = randn(200, 32) / 3
+        x[row, column] = 0
+        (expected,) = session.run(None, {"x": x})
+        x[row, column] = np.nan
+        (actual,) = session.run(None, {"x": x})
+        np.testing.assert_array_equal(np.delete(actual, row, 0), np.delete(expected, row, 0))
