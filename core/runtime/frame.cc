@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/prefetch.h"
 #include "ops/common/invoker.h"
+#include "ops/common/tensors.h"
 #include "runtime/profiler/profiler.h"
 
 namespace ortolan {
@@ -28,12 +29,25 @@ class Frame::BodyFrame final : public Subgraph {
     Require(inputs.size() == InputCount() && outputs.size() == OutputCount(),
             "its subgraph must have {} inputs and {} outputs, but has {} and {}", inputs.size(), outputs.size(),
             InputCount(), OutputCount());
+    // A view would be copied on every trip by whichever node needs it dense. So once a body proves to repeat, its outer
+    // values are made dense where they lie, and so are its inputs, some of which it may only pass on.
+    if (++trips_ == 2) {
+      for (const Call::Input& capture : captures_) MakeDense(*capture.value);
+      for (Value& input : inputs) MakeDense(input);
+    }
     frame_.Run(*context_, profile_, inputs, captures_, outputs);
   }
 
+  void ForgetTrips() { trips_ = 0; }
+
  private:
+  void MakeDense(Value& value) const {
+    if (value.is_tensor() && !value.tensor().dense()) value = Dense(*context_, value.tensor());
+  }
+
   Frame frame_;
   std::span<const Call::Input> captures_;
+  int64_t trips_ = 0;  // In this run of the step.
   const Context* context_ = nullptr;
   Profile* profile_ = nullptr;
 };
@@ -60,6 +74,9 @@ class Frame::Stage final : public Call::Site {
     context_ = &context;
     profile_ = profile;
     for (size_t i = 0; i < outputs_.size(); ++i) outputs_[i].memory = escapes_[i] ? &Heap() : &context.memory();
+    for (const std::unique_ptr<BodyFrame>& body : bodies_) {
+      if (body != nullptr) body->ForgetTrips();
+    }
     try {
       if (!invoker_.Invoke(context, OwnInputs(), outputs_, *this)) RunFallback();
     } catch (...) {

@@ -24,7 +24,12 @@ std::vector<ValueInfo> OutputInfos(const Graph& graph) {
   for (size_t output = 0; output < infos.size(); ++output) {
     const ValueInfo& inferred = graph.outputs()[output]->info;
     if (inferred.type != DataType::kUnknown) infos[output].type = inferred.type;
-    if (inferred.shape) infos[output].shape = inferred.shape;
+    if (!inferred.shape) continue;
+    std::optional<Dims>& shape = infos[output].shape;
+    if (!shape || shape->size() != inferred.shape->size()) shape = inferred.shape;
+    for (size_t axis = 0; axis < shape->size(); ++axis) {
+      if ((*inferred.shape)[axis].known()) (*shape)[axis] = (*inferred.shape)[axis];
+    }
   }
   return infos;
 }

@@ -6,7 +6,10 @@ from onnx import TensorProto, helper
 
 import ortolan
 from movement_support import MAX, counting, ints, node, run, session
+from ortolan import _core
+from ortolan.cli.sessions import run_profiled
 from support import assert_same
+from two_engines import parse, session_of
 
 X = counting(2, 3)
 TYPES = {"i": TensorProto.INT64, "go": TensorProto.BOOL}
@@ -138,3 +141,36 @@ def test_sequence_map():
     assert_same(run(nodes, {"xs": [X, X[:1]], "x": X, "zs": [X, X]}, "ys shapes"), expected)
     with pytest.raises(Exception, match='the sequences "xs" and "zs" differ in length'):
         run(nodes, {"xs": [X], "x": X, "zs": [X, X]}, "ys")
+
+
+PICK = "flat = Reshape(view, all)  y = Gather(flat, i)"
+BODIES = {
+    "Loop": f"""any = Loop(n, yes) <body = b (int64 i, bool go) => (bool more, float y) {{
+        more = Identity(go)  {PICK} }}>""",
+    "passed on": """last, any = Loop(n, yes, view) <body = b (int64 i, bool go, float[?,?] v) =>
+        (bool more, float[?,?] same, float y) {
+        more = Identity(go)  same = Identity(v)  flat = Reshape(v, all)  y = Gather(flat, i) }>""",
+    "If": f"""any = Loop(n, yes) <body = b (int64 i, bool go) => (bool more, float z) {{ more = Identity(go)
+        z = If(go) <then_branch = t () => (float y) {{ {PICK} }},
+                    else_branch = e () => (float w) {{ w = Neg(x) }}> }}>""",
+    "Scan": f"any = Scan(places) <num_scan_inputs = 1, body = b (int64 i) => (float y) {{ {PICK} }}>",
+    "SequenceMap": f"""list = SplitToSequence<keepdims=0>(places)
+        picked = SequenceMap(list) <body = b (int64 i) => (float y) {{ {PICK} }}>
+        any = ConcatFromSequence<axis=0, new_axis=1>(picked)""",
+}
+
+
+@pytest.mark.parametrize("level", [0, 99])
+@pytest.mark.parametrize("body", BODIES)
+@pytest.mark.parametrize("dtype", ["float", "float16"])
+def test_an_outer_view_is_not_copied_on_each_trip(body, level, dtype):
+    text = f"g (float[?,?] x, int64 n, int64[?] places) => (float any) {{ view = Transpose(x)  {BODIES[body]} }}"
+    model = session_of(ortolan, parse(text.replace("float", dtype), yes=True, all=ints(-1)), level)
+    x = counting(40, 50, dtype=np.float16 if dtype == "float16" else np.float32)
+    feeds = {"x": x, "n": np.array(30), "places": np.arange(30)}
+    for _ in range(2):
+        profile = _core.Profile()
+        profile.wants_blocks = True
+        run_profiled(model, feeds, profile)
+        assert 1 <= sum(size >= x.nbytes for _, _, size, _, _ in profile.blocks()) <= 3
+    assert_same(model.run(None, feeds), [x.T.ravel()[:30]])
