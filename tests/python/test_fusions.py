@@ -176,7 +176,7 @@ def test_shape_arithmetic_folds_away_for_fixed_sizes_and_is_one_step_for_free_on
         graph = Formula()
         x = graph.input(randn(2, 6, 4), shape)
         rows = x.Shape().Gather([0]) * x.Neg().Shape().Gather([1]) / [2]
-        check(graph, x.Reshape(rows.Concat([8], axis=0)), steps)
+        check(graph, x.Reshape(rows.Concat([-1], axis=0)), steps)
 
 
 def test_each_level_does_its_own_part():

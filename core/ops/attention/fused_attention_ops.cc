@@ -6,6 +6,7 @@
 #include "ops/attention/rotary.h"
 #include "ops/common/family.h"
 #include "ops/nn/images.h"
+#include "ops/shape/rules.h"
 
 namespace ortolan {
 namespace {
@@ -128,10 +129,19 @@ struct RotateHalves {
 struct Append {
   void Infer(Shapes& io) const {
     io.Out(0).type = CommonFloatType(io);
-    io.Out(0).shape = AfterPast(io, 0, "the cache", io.Shape(1, 4));
+    io.Out(0).shape = ConcatenatedShape(io, 2);
+    io.Shape(1, 4);
   }
 
-  void Run(Call& call) const { ExtendCache(call, 0, call.In(1), 0); }
+  void Run(Call& call) const {
+    Shape without_tokens = call.OutShape(0);
+    without_tokens[2] = 0;
+    for (const size_t part : {0, 1}) {
+      const Tensor& x = call.In(part);
+      if (x.dim(2) == 0 && x.shape() != without_tokens) return call.Set(0, call.In(1 - part));
+    }
+    ExtendCache(call, 0, call.In(1), 0);
+  }
 };
 
 }  // namespace

@@ -130,12 +130,17 @@ struct ConcatFromSequence : Opaque {
     for (size_t i = 0; i < items.size(); ++i) {
       parts.push_back(new_axis ? &(stacked[i] = WithNewAxis(items[i].tensor(), axis)) : &items[i].tensor());
     }
-    Shape shape = parts.front()->shape();
-    const int64_t along = NormalizeAxis(axis, std::ssize(shape));
+    const int64_t rank = parts.front()->rank(), along = NormalizeAxis(axis, rank);
+    // As in Concat, a part of length 0 may have any other sizes.
+    const auto counts = [&](const Tensor* part) { return part->rank() != rank || part->dim(along) > 0; };
+    const size_t leader = (std::ranges::find_if(parts, counts) - parts.begin()) % parts.size();
+    Shape shape = parts[leader]->shape();
     int64_t total = 0;
     for (size_t i = 0; i < items.size(); ++i) {
-      if (parts[i]->rank() == std::ssize(shape)) shape[along] = parts[i]->dim(along);
-      Require(parts[i]->shape() == shape, "cannot join {} and {} along axis {}", items.front(), items[i], axis);
+      if (!counts(parts[i])) continue;
+      Require(parts[i]->rank() == rank, "cannot join {} and {} along axis {}", items.front(), items[i], axis);
+      shape[along] = parts[i]->dim(along);
+      Require(parts[i]->shape() == shape, "cannot join {} and {} along axis {}", items[leader], items[i], axis);
       total = CheckedAdd(total, shape[along]);
     }
     shape[along] = total;

@@ -14,28 +14,8 @@ struct Concat {
   explicit Concat(const Attributes& attributes) : axis(attributes.Int("axis")) {}
 
   void Infer(Shapes& io) const {
-    Dim total;
-    std::optional<Dims> shape;
-    for (size_t input = 0; input < io.InputCount(); ++input) {
-      const ValueInfo& part = io.In(input);
-      if (part.shape) Join(shape, *part.shape);
-      total = total + (part.shape ? (*part.shape)[NormalizeAxis(axis, io.Rank(input))] : Dim::UnknownSize());
-    }
-    if (shape) (*shape)[NormalizeAxis(axis, std::ssize(*shape))] = std::move(total);
-    io.Out(0).shape = std::move(shape);
+    io.Out(0).shape = ConcatenatedShape(io, axis);
     io.Out(0).type = io.CommonType();
-  }
-
-  // Among symbols the later part's wins, since a cache comes first and has symbols that nothing else shares.
-  void Join(std::optional<Dims>& shape, const Dims& part) const {
-    if (!shape) shape = part;
-    const auto along = static_cast<size_t>(NormalizeAxis(axis, std::ssize(*shape)));
-    bool fits = part.size() == shape->size();
-    for (size_t i = 0; fits && i < part.size(); ++i) fits = i == along || MayEqual((*shape)[i], part[i]);
-    Require(fits, "cannot join the shapes {} and {} along axis {}", *shape, part, axis);
-    for (size_t i = 0; i < part.size(); ++i) {
-      if (!(*shape)[i].known()) (*shape)[i] = part[i];
-    }
   }
 
   void Propagate(Shapes& io) const {

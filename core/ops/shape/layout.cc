@@ -59,7 +59,7 @@ void Concatenate(const Context& context, std::span<const Tensor* const> parts, i
   for (const Tensor* part : parts) {
     context.CheckStop();
     const int64_t size = part->dim(axis);
-    Copy(context, *part, whole.Sliced(axis, start, size));
+    if (size > 0) Copy(context, *part, whole.Sliced(axis, start, size));
     start += size;
   }
 }

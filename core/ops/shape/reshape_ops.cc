@@ -66,7 +66,30 @@ struct Reshape : Reshaping {
 
   explicit Reshape(const Attributes& attributes) : allow_zero(attributes.Flag("allowzero")) {}
 
-  static bool Lower(Patch& patch) { return patch.UpgradeAttributesToInputs(5, {"shape"}); }
+  static bool Lower(Patch& patch) { return patch.UpgradeAttributesToInputs(5, {"shape"}) || AllowEmpty(patch); }
+
+  // Exporters compute a shape from sizes, and leave allowzero unset. A size of 0 would then stand for that of the
+  // input's own axis, and an empty tensor be refused. onnxruntime's optimiser mends that, so models rely on it.
+  static bool AllowEmpty(Patch& patch) {
+    const std::optional<Dims>& target = patch.In(1).edge()->contents;
+    if (!target || patch.attributes().Flag("allowzero")) return false;
+    const Dims& wanted = *target;
+    const std::optional<Dims>& input = patch.In(0).info().shape;
+    bool ambiguous = false;
+    Shape fixed;
+    for (size_t axis = 0; axis < wanted.size(); ++axis) {
+      const Dim& size = wanted[axis];
+      if (size.known() && size.value() <= 0) return false;
+      ambiguous |= MayEqual(size, 0) && (!input || axis >= input->size() || NonZeroOr(size, (*input)[axis]) != size);
+      fixed.push_back(size.known() ? size.value() : -1);
+    }
+    if (!ambiguous) return false;
+    if (input && std::ranges::all_of(wanted, &Dim::NonNegative) && Product(*input) == Product(wanted)) {
+      return patch.Upgrade(patch.Inputs(), {{"allowzero", 1}});
+    }
+    // Beside constants, the one size that is computed can only be what remains.
+    return std::ranges::count(fixed, -1) == 1 && patch.Upgrade({patch.In(0), patch.Ints(fixed)}, {});
+  }
 
   void Infer(Shapes& io) const {
     io.Out(0).type = io.In(0).type;

@@ -36,6 +36,43 @@ std::optional<Shape> AxesOrFirst(Shapes& io, size_t input, size_t count, int64_t
   return NormalizeAxes(axes, rank);
 }
 
+std::optional<Dims> ConcatenatedShape(const Shapes& io, int64_t axis) {
+  // A part that is sure to have a length decides the other sizes. If there is none, they come from any part that may
+  // have one, or from the first, so only what those have in common is known.
+  std::optional<Dims> decided, common;
+  Dim total;
+  bool all_ranked = true;
+  for (size_t input = 0; input < io.InputCount(); ++input) {
+    if (!io.In(input).shape) {
+      all_ranked = false;
+      total = total + Dim::UnknownSize();
+      continue;
+    }
+    const Dims& part = io.Shape(input);
+    if (!common) common = part;
+    const auto along = static_cast<size_t>(NormalizeAxis(axis, std::ssize(*common)));
+    Require(part.size() == common->size(), "cannot join the shapes {} and {} along axis {}", *common, part, axis);
+    total = total + part[along];
+    if (part[along] == 0) continue;
+    if (MayEqual(part[along], 0)) {
+      for (size_t i = 0; i < part.size(); ++i) {
+        if ((*common)[i] != part[i]) (*common)[i] = Dim::UnknownSize();
+      }
+      continue;
+    }
+    if (!decided) decided = part;
+    for (size_t i = 0; i < part.size(); ++i) {
+      Require(i == along || MayEqual((*decided)[i], part[i]), "cannot join the shapes {} and {} along axis {}",
+              *decided, part, axis);
+      if (!(*decided)[i].known()) (*decided)[i] = part[i];
+    }
+  }
+  if (!common) return std::nullopt;
+  Dims shape = decided.value_or(all_ranked ? *common : UnknownSizes(common->size()));
+  shape[NormalizeAxis(axis, std::ssize(shape))] = std::move(total);
+  return shape;
+}
+
 void RequireIndices(const Shapes& io, size_t input) {
   const DataType type = io.In(input).type;
   Require(type == DataType::kUnknown || IsInteger(type), "needs integers as input {}, got {}", input, io.In(input));

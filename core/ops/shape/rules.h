@@ -18,6 +18,9 @@ Dims SizeList(Shapes& io, size_t input);
 // The axes that an optional input names, or else the first `count`. Nothing, where they are not known yet.
 std::optional<Shape> AxesOrFirst(Shapes& io, size_t input, size_t count, int64_t rank);
 
+// The shape of all inputs joined along an axis. As in onnxruntime, one of length 0 may have any other sizes.
+std::optional<Dims> ConcatenatedShape(const Shapes& io, int64_t axis);
+
 // Throws unless the input is of an integer type.
 void RequireIndices(const Shapes& io, size_t input);
 
