@@ -88,9 +88,10 @@ void Encode(DataType from, const void* source, DataType to, void* destination, i
   } else if (IsFloat(from)) {
     double wide[kBlock];
     ConvertNative(from, source, DataType::kFloat64, wide, count);
+    // Under 8 bits, onnxruntime rounds. Outside the range, the standard's own tests expect 0.
     const int levels = 1 << TraitsOf(to).bits, low = IsSigned(to) ? -levels / 2 : 0;
     Map<double, uint8_t>(wide, destination, count, [=](double value) {
-      return value > low - 1 && value < low + levels ? static_cast<int>(value) & (levels - 1) : 0;
+      return value > low - 1 && value < low + levels ? static_cast<int>(std::round(value)) & (levels - 1) : 0;
     });
   } else {
     uint8_t bytes[kBlock];

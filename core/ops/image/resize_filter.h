@@ -5,6 +5,7 @@
 #include "base/context.h"
 #include "graph/attributes.h"
 #include "ops/image/resample.h"
+#include "ops/image/sampling.h"
 
 namespace ortolan {
 
@@ -24,6 +25,8 @@ class ResizeFilter {
 
   bool nearest() const { return mode_ == kNearest; }
   bool crops() const { return coordinates_ == kCropAndResize; }
+  // What becomes of them in an image of integers, as in onnxruntime.
+  Fractions fractions() const { return mode_ == kLinear && !antialias_ ? Fractions::kDropped : Fractions::kRounded; }
 
   // Whether an output position takes the extrapolation value.
   bool Outside(const AxisChange& change, int64_t output) const;

@@ -133,7 +133,10 @@ struct Resize {
     const Context& context = call.context();
     const SmallVector<AxisChange> changes = Changes(call);
     const Tensor& input = call.In(kX);
-    if (std::ranges::all_of(changes, &AxisChange::none)) return call.Set(0, input);
+    // As in onnxruntime and PyTorch, scales that are too near to 1 to change any size leave the image as it is.
+    const bool idle =
+        filter.crops() ? std::ranges::all_of(changes, &AxisChange::none) : input.shape() == call.OutShape(0);
+    if (idle) return call.Set(0, input);
     // Axes are taken in the order in which they lie in memory, so the layout is kept.
     const auto resize = [&](const Tensor& any) {
       const Tensor x = any.DenseOrder() ? any : Dense(context, any);
@@ -148,7 +151,7 @@ struct Resize {
       Resample(context, x.Permuted(order), samples, y.Permuted(order));
       return y;
     };
-    const Tensor y = filter.nearest() ? resize(input) : OnReals(context, input, resize);
+    const Tensor y = filter.nearest() ? resize(input) : OnReals(context, input, resize, filter.fractions());
     for (size_t axis = 0; filter.crops() && axis < changes.size(); ++axis) Extrapolate(context, changes[axis], axis, y);
     call.Set(0, y);
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <limits>
 #include <string>
 
 #include "base/error.h"
@@ -19,18 +20,22 @@ Tensor PartsOf(const Tensor& complex, int64_t part) {
   return Tensor::Borrow(type, {2 * complex.size()}, complex.raw(), nullptr).Strided(complex.shape(), strides, part);
 }
 
-void RoundToRange(const Context& context, Tensor values, DataType type) {
+void RoundToRange(const Context& context, Tensor values, DataType type, Fractions fractions) {
   const double span = std::ldexp(1, TraitsOf(type).bits), least = IsSigned(type) ? -span / 2 : 0;
   const double most = std::floor(std::nextafter(least + span, 0));
   Dispatch<float, double>(values.type(), [&]<class T> {
     context.ParallelFor(values.size(), 2, [&](Chunk chunk) {
       // Adding this leaves no bits for a fraction. Larger numbers have none.
       constexpr T kRounder = std::is_same_v<T, float> ? 0x1p23 : 0x1p52;
+      // Weights add up to 1 only to rounding, and a flat stretch of 255 must not drop to 254.
+      constexpr T kSlack = 8 * std::numeric_limits<T>::epsilon(), kMostSlack = 0.25;
       T* x = values.data<T>();
       for (int64_t i = chunk.begin; i < chunk.end; ++i) {
         const T value = std::clamp(x[i], static_cast<T>(least), static_cast<T>(most));
         const T rounder = std::copysign(std::abs(value) < kRounder ? kRounder : 0, value);
-        x[i] = value + rounder - rounder;
+        // The conversion that follows drops what fraction is left.
+        x[i] = fractions == Fractions::kRounded ? value + rounder - rounder
+                                                : value + std::clamp(value * kSlack, -kMostSlack, kMostSlack);
       }
     });
   });
@@ -45,7 +50,7 @@ void PickSingles(const std::byte* x, const int64_t* offsets, int64_t pixels, std
 
 }  // namespace
 
-Tensor OnReals(const Context& context, const Tensor& x, FunctionRef<Tensor(const Tensor&)> map) {
+Tensor OnReals(const Context& context, const Tensor& x, FunctionRef<Tensor(const Tensor&)> map, Fractions fractions) {
   const DataType type = x.type();
   Require(type != DataType::kString, "cannot interpolate strings; only the nearest mode takes them");
   if (type == DataType::kComplex64 || type == DataType::kComplex128) {
@@ -57,7 +62,7 @@ Tensor OnReals(const Context& context, const Tensor& x, FunctionRef<Tensor(const
   }
   const bool wide = type == DataType::kFloat64 || (IsInteger(type) && SizeOf(type) >= 4);
   const Tensor y = map(Converted(context, x, wide ? DataType::kFloat64 : DataType::kFloat32));
-  if (IsInteger(type)) RoundToRange(context, y, type);
+  if (IsInteger(type)) RoundToRange(context, y, type, fractions);
   return Converted(context, y, type);
 }
 

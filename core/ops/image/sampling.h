@@ -13,9 +13,12 @@
 
 namespace ortolan {
 
-// Applies a linear map of float32 or float64 tensors to a tensor of any type of numbers. Integers are rounded and
-// saturate, and the two parts of complex numbers go through it in turn.
-Tensor OnReals(const Context& context, const Tensor& x, FunctionRef<Tensor(const Tensor&)> map);
+enum class Fractions : uint8_t { kRounded, kDropped };
+
+// Applies a linear map of float32 or float64 tensors to a tensor of any type of numbers. Integers saturate, and the two
+// parts of complex numbers go through it in turn.
+Tensor OnReals(const Context& context, const Tensor& x, FunctionRef<Tensor(const Tensor&)> map,
+               Fractions fractions = Fractions::kRounded);
 
 // Copies runs of `channels` elements of any type, from offsets in `x` to adjacent places in `y`. A negative offset
 // gives zeros.

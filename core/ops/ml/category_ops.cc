@@ -51,9 +51,25 @@ struct LabelEncoder : Translation {
       : Translation(attributes, FirstList(attributes, {"keys_tensor", "keys_strings", "keys_int64s", "keys_floats"}),
                     FirstList(attributes, {"values_tensor", "values_strings", "values_int64s", "values_floats"})) {}
 
-  // At first it mapped between strings and their places in a list.
   static bool Lower(Patch& patch) {
-    if (patch.opset() >= 2) return false;
+    return patch.opset() < 2 ? LowerToCategories(patch) : patch.opset() < 4 && ReverseLists(patch);
+  }
+
+  // Of equal keys the last counts since opset 4. Before that the standard is silent, and onnxruntime takes the first.
+  static bool ReverseLists(Patch& patch) {
+    Attributes attributes;
+    for (Attribute attribute : patch.attributes().all()) {
+      const auto reverse = []<class Data>(Data& data) {
+        if constexpr (std::ranges::range<Data> && !std::is_same_v<Data, std::string>) std::ranges::reverse(data);
+      };
+      std::visit(reverse, attribute.data);
+      attributes.Set(std::move(attribute));
+    }
+    return patch.Upgrade(patch.Inputs(), std::move(attributes));
+  }
+
+  // At first it mapped between strings and their places in a list.
+  static bool LowerToCategories(Patch& patch) {
     Attributes attributes = patch.attributes();
     std::vector<std::string> classes = attributes.Strings("classes_strings");
     std::vector<int64_t> places(classes.size());

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "ops/common/family.h"
+#include "ops/math/elementwise.h"
 #include "ops/ml/points.h"
 #include "ops/ml/tables.h"
 
@@ -93,12 +94,24 @@ struct Imputer {
   }
 };
 
-bool LowerBinarizer(Patch& patch) {
-  const Wire x = patch.In(0), threshold = patch.Constant(Tensor::Scalar(patch.attributes().Float("threshold", 0)));
-  // An integer may be compared with a fraction.
-  const Wire real = IsFloat(x.type()) ? x : patch.Op("Cast", {x}, {{"to", DataType::kFloat64}});
-  return patch.Replace(patch.Op("CastLike", {patch.Op("Greater", {real, patch.Op("CastLike", {threshold, real})}), x}));
-}
+struct Binarizer {
+  float threshold;
+
+  explicit Binarizer(const Attributes& attributes) : threshold(attributes.Float("threshold", 0)) {}
+
+  void Infer(Shapes& io) const {
+    io.Out(0) = io.In(0);
+    Numbers(io.Type(0));
+  }
+
+  // NaN is on neither side. onnxruntime and scikit-learn refuse it too.
+  void Run(Call& call) const {
+    MapEach<double, double>(call, [*this](double x) {
+      Require(!std::isnan(x), "cannot compare NaN with its threshold");
+      return x > threshold ? 1.0 : 0.0;
+    });
+  }
+};
 
 struct Normalizer {
   enum class Norm : uint8_t { kMax, kL1, kL2 };
@@ -228,7 +241,7 @@ Operators FeatureOps() {
   static constexpr Operator kOperators[] = {
       Define<Scaler>("ai.onnx.ml:Scaler"),
       Define<Imputer>("ai.onnx.ml:Imputer", {.widen = Widen::kNumbers}),
-      Decompose("ai.onnx.ml:Binarizer", LowerBinarizer),
+      Define<Binarizer>("ai.onnx.ml:Binarizer", {.strided = 1}),
       Define<Normalizer>("ai.onnx.ml:Normalizer"),
       Define<ArrayFeatureExtractor>("ai.onnx.ml:ArrayFeatureExtractor", {.inputs = 2}),
       Define<FeatureVectorizer>("ai.onnx.ml:FeatureVectorizer", {.inputs = {1, Arity::kAny}}),

@@ -245,7 +245,13 @@ class Tokenizer {
     io.Out(0).type = DataType::kString;
     RequireStrings(io);
     Require(io.Rank(0) == 1 || io.Rank(0) == 2, "needs a vector or a matrix of strings, got {}", io.In(0));
-    io.Out(0).shape = WithAxisOfPieces(io);
+    // Without strings, onnxruntime adds no axis for the tokens.
+    const Dims& shape = io.Shape(0);
+    if (Product(shape) == 0) {
+      io.Out(0).shape = shape.size() == 1 ? Dims{0} : Dims{shape[0], 0};
+    } else if (!MayEqual(Product(shape), 0)) {
+      io.Out(0).shape = WithAxisOfPieces(io);
+    }
   }
 
   void Run(Call& call) const {

@@ -4,6 +4,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from support import assert_same, check_node, peer, run_node
+from two_engines import assert_agree, parse
 
 NARROW_FLOATS = ["FLOAT16", "BFLOAT16", "FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "FLOAT8E5M2FNUZ"]
 NARROW_FLOATS += ["FLOAT4E2M1", "FLOAT6E2M3", "FLOAT6E3M2"]
@@ -82,3 +83,12 @@ def test_bit_cast():
     check_node("BitCast", [x], to=TensorProto.INT32, against=[x.view(np.int32)])
     with pytest.raises(Exception, match="cannot read the bits of float32 as int64"):
         run_node("BitCast", [x], to=TensorProto.INT64)
+
+
+@pytest.mark.parametrize("name", ["INT2", "UINT2", "INT4", "UINT4"])
+def test_floats_round_to_integers_of_under_8_bits(name):
+    number, dtype = type_named(name)
+    limits = ml_dtypes.iinfo(dtype)
+    x = np.arange(limits.min - 0.75, limits.max + 1, 0.25, np.float32)
+    graph = f"g (float[n] x) => (float[n] y) {{ narrow = Cast<to={number}>(x)  y = Cast<to=1>(narrow) }}"
+    assert_agree(parse(graph, 25), x=x)

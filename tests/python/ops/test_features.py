@@ -43,6 +43,11 @@ def test_binarizer(dtype):
     check_ml("Binarizer", [x], threshold=-0.5, against=[(x > -0.5).astype(dtype)])
 
 
+def test_binarizer_refuses_nan():
+    with pytest.raises(ValueError, match="NaN"):
+        run_ml("Binarizer", [np.float32([1, np.nan])])
+
+
 @pytest.mark.parametrize("x", [WORDS, table(np.float32, 3), table(np.int64, 2, 4, 3)])
 def test_array_feature_extractor(x):
     check_ml("ArrayFeatureExtractor", [x, np.int64([[2, 0], [0, 1]])])
@@ -90,6 +95,10 @@ def test_category_mapper_and_the_first_label_encoder():
 )
 def test_label_encoder(x, keys, values):
     check_ml("LabelEncoder", [x], 4, **keys, **values)
+
+
+def test_an_old_label_encoder_takes_the_first_of_equal_keys():
+    check_ml("LabelEncoder", [np.int64([1, 2, 3])], 2, keys_int64s=[1, 2, 1], values_strings=["a", "b", "c"])
 
 
 def test_label_encoder_takes_tensors_and_the_last_of_equal_keys():

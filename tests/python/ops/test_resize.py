@@ -66,6 +66,21 @@ def test_integers_round_and_saturate(dtype):
     check_node("Resize", [np.array([limits.min, limits.max, limits.max, 3, 0], dtype), None, scales(2)], mode="cubic")
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int32])
+def test_linear_interpolation_of_integers_drops_fractions(dtype):
+    x = np.random.default_rng(0).integers(-128, 128, (1, 2, 5, 6)).astype(dtype)
+    check_node("Resize", [x, None, scales(1, 1, 2, 4)], mode="linear", opset=19, against=peer)
+    for level in range(1, 128, 9):
+        (flat,) = run_node("Resize", [np.full((3, 7), level, dtype), None, scales(2.7, 3.3)], mode="linear")
+        assert (flat == level).all()
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("height", [1, 1.1, 2])
+def test_scales_that_change_no_size_keep_the_image(mode, height):
+    check_node("Resize", [randn(1, 2, 4, 10), None, scales(1, 1, height, 1.05)], mode=mode, opset=19, against=peer)
+
+
 def test_complex_numbers_interpolate():
     parts = [randn(3, 4, seed=seed) for seed in range(2)]
     real, imaginary = (run_node("Resize", [x, None, scales(2, 2)], mode="linear")[0] for x in parts)

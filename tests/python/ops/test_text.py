@@ -142,6 +142,11 @@ def test_tokenizer(mark, x):
     tokenize(x, mark, tokenexp=".")
 
 
+@pytest.mark.parametrize("shape", [(0,), (0, 2), (2, 0)])
+def test_tokenizer_without_strings(shape):
+    tokenize(np.empty(shape, object), 0, tokenexp="a+")
+
+
 NGRAMS = {
     "pool_int64s": [0, 1, 2, 0, 1, 1, 1, 2, 0, 0, 1, 2, 1, 1, 1],
     "ngram_counts": [0, 3, 9],
