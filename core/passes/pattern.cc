@@ -158,12 +158,15 @@ class Match::Search {
   std::optional<Miss> miss_;
 };
 
-bool Match::Try(const Pattern& pattern) {
+bool Match::Fits(const Pattern& pattern) {
   bindings_.clear();
   covered_.clear();
   Search search(*this);
-  if (!search.Fit(pattern.part(), false, patch_.root().outputs.front(), [&] { return search.Conclude(); }))
-    return false;
+  return search.Fit(pattern.part(), false, patch_.root().outputs.front(), [&] { return search.Conclude(); });
+}
+
+bool Match::Try(const Pattern& pattern) {
+  if (!Fits(pattern)) return false;
   for (Node* node : covered_) patch_.Absorb(*node);
   return true;
 }

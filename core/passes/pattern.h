@@ -44,6 +44,8 @@ class Match {
 
   // Forgets any earlier try.
   bool Try(const Pattern& pattern);
+  // The same, but absorbs nothing: the nodes stay for any other readers.
+  bool Fits(const Pattern& pattern);
 
   // What a part of the pattern stands for. Of a sum or a product, ask only for the operands.
   Wire operator[](const Pattern& part) const;

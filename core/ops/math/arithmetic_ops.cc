@@ -138,6 +138,19 @@ struct Pow {
   }
 };
 
+// The angle of the point (input 1, input 0). The standard has no such operator: see passes/atan2.h.
+struct Atan2 {
+  void Infer(Shapes& io) const {
+    io.Out(0).type = Floats(io.CommonType());
+    InferBroadcast(io);
+  }
+
+  void Run(Call& call) const {
+    Dispatch<float, double>(ComputedAs(call.In(0).type()),
+                            [&]<class T> { MapEach<T, T, T>(call, [](T y, T x) { return std::atan2(y, x); }, 40); });
+  }
+};
+
 }  // namespace
 
 Operators ArithmeticOps() {
@@ -151,6 +164,7 @@ Operators ArithmeticOps() {
       Define<Binary, Arithmetic::kMin>("Min", kBinary),
       Define<Mod>("Mod", kBinary),
       Define<Pow>("Pow", kBinary),
+      Define<Atan2>("ortolan:Atan2", kBinary),
       Decompose("Sum", LowerSum),
       Decompose("Mean", LowerMean),
   };

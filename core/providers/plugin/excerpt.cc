@@ -94,6 +94,7 @@ std::optional<std::string> WhyNotShown(const Node& node) {
   if (!node.bodies.empty()) return "control flow is the CPU's, though the nodes of its subgraphs need not be";
   if (node.record->traits.dynamic && node.op != "Identity")
     return "it is a custom operator, or one of more than tensors";
+  if (node.op == "ortolan:Atan2") return "the standard has no operator for atan2";
   for (const auto* edges : {&node.inputs, &node.outputs}) {
     for (const Edge* edge : *edges) {
       if (edge == nullptr || edge->constant || edge->readers == 0 || FitsDevices(edge->info.type)) continue;
