@@ -67,6 +67,8 @@ struct ModelSource {
   bool copy_initializers = true;  // If not, their memory must last as long as the graph's constants.
   // Leaves large initializers that are used as they are in their files, which must then not change.
   bool map_weights = false;
+  // Whether to read what the file declares of the values between nodes, which a model runs without.
+  bool read_inner_values = false;
 };
 
 }  // namespace ortolan

@@ -94,6 +94,9 @@ class Parser {
         case 10: graph.description = fields.String(); break;
         case 11: graph.inputs.push_back(ReadPort(fields.Message())); break;
         case 12: graph.outputs.push_back(ReadPort(fields.Message())); break;
+        case 13:
+          if (tensors_.source().read_inner_values) graph.inner_values.push_back(ReadPort(fields.Message()));
+          break;
         case 15: graph.initializers.push_back(tensors_.ReadSparse(fields.Message())); break;
         default: break;
       }

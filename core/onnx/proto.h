@@ -38,6 +38,7 @@ struct GraphProto {
   std::vector<NodeProto> nodes;
   std::vector<NamedTensor> initializers;
   std::vector<Port> inputs, outputs;
+  std::vector<Port> inner_values;  // Read only if the source asks for them.
   // What it, or a graph in it, reads from outside. Sorted.
   std::vector<std::string> outer_names;
 };

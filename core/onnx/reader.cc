@@ -95,6 +95,7 @@ Signature ReadModel(const ModelSource& source, Graph& graph, const Context& cont
       ParseModel(file ? onnx::Stream(*file) : onnx::Stream(source.bytes.view), source, signature.files, context);
   signature.inputs = InputsOf(model);
   signature.outputs = model.graph.outputs;
+  signature.inner_values = model.graph.inner_values;
   signature.metadata = model.metadata;
   onnx::Import(model, signature.inputs, graph, context);
   if (source.map_weights) AlignConstants(graph);

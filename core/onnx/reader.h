@@ -11,6 +11,7 @@ namespace ortolan {
 // All of a model but its graph.
 struct Signature {
   std::vector<Port> inputs, outputs;
+  std::vector<Port> inner_values;  // See ModelSource::read_inner_values.
   Metadata metadata;
   std::vector<File::Stamp> files;  // Those that were read, the model's own first.
   bool has_own_file = false;

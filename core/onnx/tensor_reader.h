@@ -20,6 +20,8 @@ class TensorReader {
   TensorReader(const ModelSource& source, std::vector<File::Stamp>& files, const Context& context)
       : source_(source), external_(source, files), context_(context) {}
 
+  const ModelSource& source() const { return source_; }
+
   Tensor ReadAttribute(Fields fields) { return Read(fields, false).tensor; }
   // The source may have one to give in its place, or ask for it to be mapped. A mapped one may be misaligned.
   NamedTensor ReadInitializer(Fields fields) { return Read(fields, true); }

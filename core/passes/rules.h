@@ -17,4 +17,9 @@ Rules CacheRules();
 Rules GateRules();
 Rules LinearRules();
 
+// These change results, and are left to config entries.
+Rules GeluApproximationRules();
+Rules CastChainRules();
+Rules QuantizationCleanupRules();
+
 }  // namespace ortolan

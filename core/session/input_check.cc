@@ -64,6 +64,13 @@ void Check(const Value& value, const DeclaredType& type, bool with_shape, Subjec
   }
 }
 
+// Callers write np.array([16000]) for a scalar, and onnxruntime takes that.
+void SqueezeIfScalar(Value& value, const DeclaredType& type) {
+  if (type.kind == DeclaredType::kOptional) return SqueezeIfScalar(value, *type.inner);
+  if (!type.shape || !type.shape->empty() || !value.is_tensor()) return;
+  if (value.tensor().rank() > 0 && value.tensor().size() == 1) value = value.tensor().ViewAs({});
+}
+
 }  // namespace
 
 void CompleteInputs(std::span<const Port> ports, std::span<Value> values) {
@@ -76,6 +83,7 @@ void CompleteInputs(std::span<const Port> ports, std::span<Value> values) {
   }
   Require(missing.empty(), "the required inputs {} are missing", missing);
   for (size_t i = 0; i < ports.size(); ++i) {
+    SqueezeIfScalar(values[i], ports[i].type);
     Check(values[i], ports[i].type, true, [&] { return Format("input {}", Quoted{ports[i].name}); });
   }
 }

@@ -9,14 +9,20 @@
 #include "base/os.h"
 #include "base/subnormals.h"
 #include "graph/built.h"
+#include "passes/atan2.h"
 #include "passes/gradients.h"
 #include "passes/memory_order.h"
 #include "passes/pipeline.h"
+#include "passes/rules.h"
+#include "passes/seeds.h"
 #include "passes/support.h"
 #include "providers/cpu/element_fusion.h"
+#include "session/declared_shapes.h"
 
 namespace ortolan {
 namespace {
+
+constexpr std::string_view kStrictShapes = "session.strict_shape_type_inference";
 
 void FixFreeAxes(const SessionOptions& options, Port& input, Edge& edge) {
   if (!input.type.shape || !edge.info.shape) return;
@@ -75,6 +81,13 @@ void Transform(const SessionOptions& options, const Context& context, Loaded& lo
                              .fuse_sizes = false,
                              .spare_quantized = level >= Optimization::kLayout,
                              .log = options.fusion_log};
+  SeedRandomNodes(graph);
+  Sweeper unfolding(registry, context, {.fold = false, .log = options.fusion_log}, weight_bytes);
+  if (options.HasEntry(kStrictShapes)) {
+    unfolding.Sweep(graph, {});
+    RequireDeclaredShapes(graph, loaded.signature);
+  }
+  if constexpr (IsBuilt("Atan")) RestoreAtan2(graph, unfolding);
   // Delegates choose while the graph is still standard ONNX.
   if (!providers.delegates.empty()) {
     Sweeper standard(registry, context, settings, weight_bytes);
@@ -88,7 +101,13 @@ void Transform(const SessionOptions& options, const Context& context, Loaded& lo
   if (providers.delegates.empty()) ListNodes(graph, *providers.cpu, loaded.assignments);
   if (!options.cpu_may_take_rest) RequireNoneOnCpu(providers, loaded.assignments);
 
+  // Each of these applies from the level at which onnxruntime has it.
+  const auto sweep_on_request = [&](std::string_view key, Optimization least, Rules rules) {
+    if (level >= least && options.HasEntry(key)) sweeper.Sweep(graph, rules);
+  };
+  sweep_on_request("optimization.enable_cast_chain_elimination", Optimization::kBasic, CastChainRules());
   if (level >= Optimization::kExtended) Fuse(graph, sweeper);
+  sweep_on_request("optimization.enable_gelu_approximation", Optimization::kExtended, GeluApproximationRules());
   GiveRestTo(*providers.cpu, graph);
   if (level >= Optimization::kLayout) {
     providers.cpu->Prepare(graph, sweeper);
@@ -99,6 +118,7 @@ void Transform(const SessionOptions& options, const Context& context, Loaded& lo
       }
     }
   }
+  sweep_on_request("session.enable_quant_qdq_cleanup", Optimization::kExtended, QuantizationCleanupRules());
   if (providers.HaveDevice()) loaded.direct_outputs = InsertCopies(graph, context);
 }
 
@@ -116,15 +136,14 @@ Loaded Load(Env& env, const ModelSource& source, const SessionOptions& options, 
   const Context context(&env.pool(), loaded.threads, &stop, LastingHeap());
   try {
     try {
-      Signature& signature = loaded.signature = ReadModel(source, graph, context);
+      ModelSource to_read = source;
+      to_read.read_inner_values = options.HasEntry(kStrictShapes);
+      Signature& signature = loaded.signature = ReadModel(to_read, graph, context);
       for (size_t i = 0; i < graph.inputs.size(); ++i) FixFreeAxes(options, signature.inputs[i], *graph.inputs[i]);
       if (after_reading) after_reading(graph);
       const SubnormalScope as_in_a_run(SubnormalMode::For(options.subnormals_as_zero));
       Transform(options, context, loaded, graph);
-      for (size_t i = 0; i < graph.outputs().size(); ++i) {
-        DeclaredType& type = signature.outputs[i].type;
-        if (type.kind == DeclaredType::kUndeclared) type = Declare(graph.outputs()[i]->info);
-      }
+      CompleteOutputTypes(graph, signature);
     } catch (const Error& error) {
       // What would be a caller's mistake in a run is the model's own here.
       if (error.code() == ErrorCode::kInvalidArgument) throw Error(ErrorCode::kInvalidGraph, error.message());

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/log.h"
@@ -59,6 +60,14 @@ struct SessionOptions {
   // Where set, runs take all their memory from it and none from an arena, and outputs leave as they lie: with any
   // strides, and perhaps as views of one another, of inputs or of constants.
   Allocator* memory = nullptr;
+
+  // The config entries that have no field here, under onnxruntime's keys. Those that mean nothing are ignored.
+  std::map<std::string, std::string, std::less<>> config;
+
+  bool HasEntry(std::string_view key, std::string_view value = "1") const {
+    const auto found = config.find(key);
+    return found != config.end() && found->second == value;
+  }
 
   // These fix free axes of the inputs.
   std::map<std::string, int64_t> sizes_by_name;

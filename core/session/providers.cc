@@ -38,7 +38,8 @@ Providers ChooseProviders(Env& env, const SessionOptions& options, int threads, 
   for (auto name = names.begin(); name != names.end(); ++name) {
     if (std::find(names.begin(), name, *name) != name) continue;
     if (*name == CpuProvider::kName) {
-      const auto cpu = std::make_shared<CpuProvider>(options.precision);
+      const auto cpu = std::make_shared<CpuProvider>(options.precision,
+                                                     options.HasEntry("session.qdq_matmulnbits_accuracy_level", "4"));
       providers.all.push_back(cpu);
       providers.cpu = cpu.get();
     } else if (const auto delegate = Start(env, *name, options, threads, logger)) {

@@ -111,6 +111,7 @@ def vectorizer(key, **vocabulary):
 def models():
     floats = helper.make_tensor_type_proto(Type.FLOAT, None)
     unknown = [node("Frobnicate", ["x"], ["t"]), node("Twiddle", ["t"], ["y"])]
+    through_integers = [node("Cast", ["x"], ["t"], to=Type.INT32), node("Cast", ["t"], ["y"], to=Type.FLOAT)]
     gather = node("Gather", ["table", "x"], ["y"], name="lookup")
     return {
         "affine": affine(),
@@ -121,6 +122,7 @@ def models():
         "arithmetic": arithmetic(),
         "gather": build([gather], [value("x", ["n"], Type.INT64)], [value("y")], table=np.arange(3, dtype="f")),
         "fine": fine(),
+        "through_integers": build(through_integers, [value("x", ["n", 2])], [value("y")]),
         "zeros": build([node("ConstantOfShape", ["x"], ["y"])], [value("x", [1], Type.INT64)], [value("y")]),
         "unknown": build(unknown, [value("x")], [value("y")]),
         "odd_names": build([node("Neg", ["größe"], ["__proto__"])], [value("größe")], [value("__proto__")]),

@@ -155,12 +155,27 @@ test("onnxruntime's options are accepted", async () => {
   }
 });
 
-test("an entry that would change onnxruntime's results is a warning", async (t) => {
-  const { mock } = t.mock.method(process, "emitWarning", () => {});
-  await load("affine", { extra: { optimization: { enable_gelu_approximation: "0" } } });
-  await load("affine", { extra: { session: { enable_quant_qdq_cleanup: "1" } } });
-  assert.equal(mock.callCount(), 1);
-  assert.match(mock.calls[0].arguments[0], /session\.enable_quant_qdq_cleanup has no effect/);
+test("an entry that changes onnxruntime's results changes them here", async () => {
+  for (const [value, expected] of [
+    ["0", [1, 2]],
+    ["1", [1.5, 2]],
+    [1, [1.5, 2]],
+    [true, [1.5, 2]],
+  ]) {
+    const session = await load("through_integers", {
+      extra: { optimization: { enable_cast_chain_elimination: value } },
+    });
+    assert.deepEqual((await session.run({ x: floats([1.5, 2], [1, 2]) })).y, floats(expected, [1, 2]));
+  }
+});
+
+test("an output's metadata has the shape that is inferred", async () => {
+  assert.deepEqual((await load("through_integers")).outputMetadata[0].shape, ["n", 2]);
+});
+
+test("a scalar input takes a tensor of one element", async () => {
+  const { scaled } = await (await load("arithmetic")).run({ ...FEEDS, scale: floats([10], [1]) });
+  assert.deepEqual(scaled, SCALED);
 });
 
 test("extra.session.set_denormal_as_zero holds in that session's runs alone", async () => {

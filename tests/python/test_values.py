@@ -133,15 +133,12 @@ def test_optionals():
 @pytest.mark.parametrize(
     ("element", "value", "message"),
     [
-        (TensorProto.INT64, [1.5], "would change"),
         (TensorProto.INT64, [float("nan")], "NaN"),
-        (TensorProto.UINT8, [300], "300|would change"),
-        (TensorProto.BOOL, [2], "would change"),
+        (TensorProto.UINT8, [300], "300"),
         (TensorProto.FLOAT, [[1], [1, 2]], "inhomogeneous"),
-        (TensorProto.FLOAT, ["1"], "other than numbers"),
-        (TensorProto.FLOAT, [None], "other than numbers"),
+        (TensorProto.FLOAT, ["one"], "could not convert"),
         (TensorProto.FLOAT, [1j], "complex"),
-        (TensorProto.FLOAT, object(), "other than numbers"),
+        (TensorProto.FLOAT, object(), "real number"),
         (TensorProto.FLOAT, {"a": 1}, "map"),
         (TensorProto.FLOAT, None, "missing"),
         (TensorProto.FLOAT, np.float64(1), "float64"),

@@ -35,6 +35,7 @@ export interface LoadRequest {
   fallBack: boolean;
   precision: string;
   subnormalsAsZero: boolean;
+  config: [key: string, value: string][];
   logSeverity?: number;
   sizes: [name: string, size: number][];
   /** Where to save the optimised model. */

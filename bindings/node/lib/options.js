@@ -11,15 +11,6 @@ const OPTIMIZATIONS = new Map(Object.entries({ disabled: 0, basic: 1, extended: 
 const SEVERITIES = ["verbose", "info", "warning", "error", "fatal"];
 const MAX_INT32 = 2 ** 31 - 1;
 const NO_CPU_KEY = "session.disable_cpu_ep_fallback";
-/** With these, onnxruntime trades accuracy for speed or refuses a model. */
-const KEYS_THAT_CHANGE_RESULTS = [
-  "mlas.enable_gemm_fastmath_arm64_bfloat16",
-  "optimization.enable_cast_chain_elimination",
-  "optimization.enable_gelu_approximation",
-  "session.enable_quant_qdq_cleanup",
-  "session.qdq_matmulnbits_accuracy_level",
-  "session.strict_shape_type_inference",
-];
 
 /** @type {(value: unknown, subject: string) => Record<string, any>} */
 function record(value, subject) {
@@ -71,15 +62,8 @@ const configEntries = (extra, prefix = "") =>
     isRecord(value) ? configEntries(value, `${prefix}${key}.`) : [[prefix + key, value]],
   );
 
-/** @type {(extra: unknown) => Map<string, unknown>} */
-function readConfig(extra) {
-  const config = new Map(configEntries(record(extra, "extra")));
-  for (const key of KEYS_THAT_CHANGE_RESULTS) {
-    if (Number(config.get(key) ?? 0) === 0) continue;
-    process.emitWarning(`extra.${key} has no effect in Ortolan, so results may differ from onnxruntime's`);
-  }
-  return config;
-}
+/** @type {(entry: [string, unknown]) => [string, string]} */
+const asText = ([key, value]) => [key, String(typeof value === "boolean" ? Number(value) : value)];
 
 /** @type {(given: unknown, config: Map<string, unknown>) => Pick<import("./native.js").LoadRequest, "providers" | "fallBack">} */
 function readProviders(given, config) {
@@ -103,7 +87,7 @@ function readSessionOptions(given = {}) {
   const options = record(given, "the session's options");
   const prefix = options.profileFilePrefix ?? "onnxruntime_profile_";
   if (typeof prefix !== "string") throw mustBe("profileFilePrefix", "a string", prefix);
-  const config = readConfig(options.extra ?? {});
+  const config = new Map(configEntries(record(options.extra ?? {}, "extra")));
   const precision = config.get("ortolan.precision") ?? "f32";
   if (precision !== "f32" && precision !== "bf16")
     throw mustBe("extra.ortolan.precision", '"f32" or "bf16"', precision);
@@ -122,6 +106,7 @@ function readSessionOptions(given = {}) {
       optimization: optimization(options.graphOptimizationLevel ?? "all"),
       precision,
       subnormalsAsZero: Number(config.get("session.set_denormal_as_zero")) === 1,
+      config: [...config].map(asText),
       ...readProviders(options.executionProviders ?? [], config),
       export: options.optimizedModelFilePath ? readExport(options.optimizedModelFilePath, config) : undefined,
       logSeverity: logSeverity(options.logSeverityLevel),

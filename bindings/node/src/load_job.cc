@@ -46,6 +46,7 @@ SessionOptions ReadOptions(const Napi::Object& request) {
   options.optimization = static_cast<Optimization>(ReadInteger(request.Get("optimization")));
   options.precision = PrecisionNamed(ReadString(request.Get("precision")));
   options.subnormals_as_zero = request.Get("subnormalsAsZero").ToBoolean();
+  for (const auto& [key, value] : ReadEntries(request.Get("config"))) options.config[key] = ReadString(value);
   for (const auto& [name, given] : ReadEntries(request.Get("providers"))) {
     options.providers.push_back(name);
     for (const auto& [key, value] : ReadEntries(given)) options.provider_options[name].emplace(key, ReadString(value));

@@ -1,7 +1,6 @@
 """Functions that concern the whole process. Those with no more than a docstring have nothing to do in Ortolan."""
 
 import platform
-import warnings
 from collections.abc import Mapping
 
 import numpy as np
@@ -36,7 +35,8 @@ def set_default_logger_severity(severity: int, /) -> None:
 
 
 def set_seed(seed: int, /) -> None:
-    warnings.warn('set_seed has no effect: give random operators a "seed" attribute', stacklevel=2)
+    """Makes the random operators of the sessions that are created from now on repeatable."""
+    _core.set_seed(require_int(seed, "the seed", -(2**63), 2**63 - 1))
 
 
 def set_default_logger_verbosity(verbosity: int, /) -> None:

@@ -9,11 +9,15 @@ class Error(Exception):
 
 
 class Fail(Error):
-    """A failure of no other kind, such as a run that was terminated."""
+    """A load or a run has failed. It is raised itself where no subclass fits, as for a run that was terminated."""
 
 
-class InvalidArgument(Error, ValueError):
-    """An input or an option is wrong, or missing."""
+class RuntimeException(Error):
+    """What onnxruntime raises for some of the mistakes that are an InvalidArgument here."""
+
+
+class InvalidArgument(Fail, RuntimeException, ValueError, RuntimeError):
+    """An input or an option is wrong, or missing. onnxruntime raises one base or another, by where it notices."""
 
 
 class NoSuchFile(Error):
@@ -24,8 +28,8 @@ class InvalidProtobuf(Error):
     """The bytes are not an ONNX model."""
 
 
-class InvalidGraph(Error):
-    """The model contradicts itself or passes a limit."""
+class InvalidGraph(Fail):
+    """The model contradicts itself or passes a limit. onnxruntime raises a plain Fail for many of these."""
 
 
 class NotImplemented(Error):
@@ -68,9 +72,6 @@ class NoModel(Error): ...
 
 
 class NotFound(Error): ...
-
-
-class RuntimeException(Error): ...
 
 
 # In the order of the core's ErrorCode.

@@ -1,7 +1,6 @@
 """Turns a model and its options into the core's request to load it."""
 
 import os
-import warnings
 from collections.abc import Iterable
 from typing import Protocol, TypeAlias, runtime_checkable
 
@@ -27,15 +26,6 @@ Source: TypeAlias = str | bytes
 
 DATA_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
 NO_CPU_KEY = "session.disable_cpu_ep_fallback"
-# With these, onnxruntime trades accuracy for speed or refuses a model.
-_KEYS_THAT_CHANGE_RESULTS = (
-    "mlas.enable_gemm_fastmath_arm64_bfloat16",
-    "optimization.enable_cast_chain_elimination",
-    "optimization.enable_gelu_approximation",
-    "session.enable_quant_qdq_cleanup",
-    "session.qdq_matmulnbits_accuracy_level",
-    "session.strict_shape_type_inference",
-)
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
@@ -62,11 +52,6 @@ def checked(options: object) -> SessionOptions:
         raise TypeError(f"the options must be ortolan.SessionOptions, got {kind.__module__}.{kind.__name__}")
     if options.graph_optimization_level not in list(GraphOptimizationLevel):
         raise InvalidArgument(f"{options.graph_optimization_level!r} is not a GraphOptimizationLevel")
-    for key in _KEYS_THAT_CHANGE_RESULTS:
-        if str(options._config.get(key, "0")) != "0":
-            warnings.warn(
-                f"the config entry {key} has no effect, so results may differ from onnxruntime's", stacklevel=3
-            )
     return options
 
 
@@ -90,6 +75,7 @@ class Request:
         self.precision = str(options._config.get("ortolan.precision", "f32"))
         self.subnormals_as_zero = str(options._config.get("session.set_denormal_as_zero")) == "1"
         self.training = options._config.get("ortolan.training") == "1"
+        self.config = {key: str(value) for key, value in options._config.items()}
         self.log_severity = require_int(options.log_severity_level, "log_severity_level", -1, 4)
         self.providers = {name: given if isinstance(given, dict) else {} for name, given in choice.items()}
         self.python_providers = {name: Adapter(each) for name, each in written_in_python(choice).items()}

@@ -128,15 +128,5 @@ def _holds_values(items: Iterable[object]) -> bool:
 
 
 def _array(data: object, element: str) -> Array:
-    if element == "string":
-        return np.array(data, object)
-    found = np.asarray(data)
-    if element not in NUMBERS:
-        return found
-    if found.dtype.kind in "OSU":
-        raise TypeError(f"a {type(data).__name__} that holds something other than numbers")
-    with np.errstate(invalid="ignore"):
-        array = np.asarray(data, dtype_of(NUMBERS[element]))
-    if ("int" in element or element == "bool") and not np.array_equal(array, found):
-        raise ValueError("some of its numbers would change")
-    return array
+    """Numbers convert as NumPy converts them, which is what onnxruntime does."""
+    return np.asarray(data, dtype_of(NUMBERS[element]) if element in NUMBERS else None)

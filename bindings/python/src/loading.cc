@@ -49,6 +49,7 @@ SessionOptions ReadOptions(nb::handle request, References& references) {
   if (const int severity = nb::cast<int>(request.attr("log_severity")); severity >= 0) {
     options.log_severity = static_cast<Severity>(severity);
   }
+  for (const auto [key, value] : DictAt(request, "config")) options.config[ToText(key)] = ToText(value);
   ReadProviders(request, references, options);
   options.sizes_by_name = ReadSizes(DictAt(request, "sizes_by_name"));
   options.sizes_by_denotation = ReadSizes(DictAt(request, "sizes_by_denotation"));

@@ -5,6 +5,7 @@
 #include "loading.h"
 #include "onnx/sparse/sparse.h"
 #include "ops/common/registry.h"
+#include "ops/random/generator.h"
 #include "profiling.h"
 #include "providers.h"
 #include "runner.h"
@@ -65,6 +66,7 @@ void Bind(nb::module_& module) {
   module.def("set_dlpack_type_code", [](const nb::capsule& tensor, uint8_t code) { DlpackTypeCode(tensor) = code; });
   module.def("reference_count", References::Count);
   module.def("log_verbose", LogVerbose);
+  module.def("set_seed", SetProcessSeed);
   module.def("set_log_severity", SetLogSeverity);
 }
 

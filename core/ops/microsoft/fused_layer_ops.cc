@@ -103,6 +103,7 @@ Operators FusedLayerOps() {
       Decompose("com.microsoft:QuickGelu", LowerQuickGelu),
       Decompose("com.microsoft:FusedMatMul", LowerFusedMatMul),
       Decompose("com.microsoft:TransposeMatMul", LowerFusedMatMul),
+      Decompose("com.microsoft:SparseToDenseMatMul", LowerFusedMatMul),
       Decompose("com.microsoft:FusedGemm", LowerFusedGemm),
       Decompose("com.microsoft:FusedConv", LowerFusedConv),
   };

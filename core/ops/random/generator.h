@@ -31,6 +31,11 @@ class RandomStream {
   uint64_t key_;
 };
 
+// Makes random numbers repeatable in this process. A session that is loaded afterwards gives its nodes seeds of their
+// own, and the nodes that still have none share one series, which starts again here.
+void SetProcessSeed(int64_t seed);
+std::optional<int64_t> ProcessSeed();
+
 // Gives each run of a node a stream of its own. With the attribute "seed", every session gives the same series.
 class Generator {
  public:

@@ -12,11 +12,16 @@ class CpuProvider final : public Provider {
  public:
   static constexpr std::string_view kName = "CPUExecutionProvider";
 
-  explicit CpuProvider(Precision precision) : precision_(precision) {}
+  // With `rounds_inputs`, a product of floats and dequantised weights first rounds the floats to int8.
+  explicit CpuProvider(Precision precision, bool rounds_inputs = false)
+      : precision_(precision), rounds_inputs_(rounds_inputs) {}
 
   // For the rules of Prepare.
   static Precision PrecisionOf(const Node& claimed) {
     return static_cast<const CpuProvider*>(claimed.provider)->precision_;
+  }
+  static bool RoundsInputsOf(const Node& claimed) {
+    return static_cast<const CpuProvider*>(claimed.provider)->rounds_inputs_;
   }
 
   std::string_view name() const override { return kName; }
@@ -25,6 +30,7 @@ class CpuProvider final : public Provider {
 
  private:
   Precision precision_;
+  bool rounds_inputs_;
 };
 
 }  // namespace ortolan

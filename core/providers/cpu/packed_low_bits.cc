@@ -7,6 +7,7 @@
 #include "ops/common/tensors.h"
 #include "ops/linear/matmul.h"
 #include "ops/quantize/block_format.h"
+#include "providers/cpu/cpu_provider.h"
 #include "providers/cpu/quantized_operation.h"
 
 namespace ortolan {
@@ -144,7 +145,8 @@ bool PackDequantizedLinear(Patch& patch, const Context& context) {
   return ReplaceByProduct(
       patch, context, patch.In(1).type(),
       {depth, columns, bits, block, codes.data<uint8_t>(), scales.data<float>(), zeros.data<float>()},
-      LowBitMatrix::kExact, patch.Optional(2));
+      CpuProvider::RoundsInputsOf(patch.root()) ? LowBitMatrix::kRoundedToInt8 : LowBitMatrix::kExact,
+      patch.Optional(2));
 }
 
 }  // namespace ortolan

@@ -158,3 +158,16 @@ def test_convolutional_network_is_fused(exporter):
     steps = fused_steps_of(model)
     assert (steps["Conv"], steps["HardSwish"], steps["Swish"]) == (3, 1, 1), steps
     assert not steps.keys() & {"BatchNormalization", "Pad", "Mul", "Add"}
+
+
+class Angle(nn.Module):
+    def forward(self, y, x):
+        return torch.atan2(y, x)
+
+
+@pytest.mark.parametrize("optimise", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_atan2_at_the_origin_and_on_the_axes(exporter, dtype, optimise):
+    values = torch.tensor([-torch.inf, -2, -0.0, 0, 3, torch.inf], dtype=dtype)
+    y, x = torch.cartesian_prod(values, values).T.contiguous()
+    check(export(exporter, Angle(), (y, x), optimise=optimise), Angle(), y, x, rtol=1e-6, atol=0)

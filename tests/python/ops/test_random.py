@@ -1,9 +1,12 @@
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto
 
 import ortolan
+from processes import output_of
 from support import Const, assert_same, check_node, load, randn, run_node, single_node
 
 COUNT = 100_001
@@ -76,3 +79,36 @@ def test_dropout_only_in_training():
 def test_errors(op, inputs, attributes, message):
     with pytest.raises(Exception, match=message):
         run_node(op, inputs, **attributes)
+
+
+def test_set_seed_makes_sessions_repeatable():
+    """In a process of its own, since a seed cannot be taken back."""
+    program = """
+        import numpy as np, ortolan
+        from two_engines import parse, session_of
+
+        model = parse(
+            '''g (float[2,50] x) => (float any0, float any1, float any2, float any3, int32 any4, float any5) {
+            any0 = RandomUniform<shape=[2,50]>()  any1 = RandomUniformLike(x)  any2 = RandomNormalLike(x)
+            any3 = Bernoulli(x)  any4 = Multinomial<sample_size=50>(x)
+            any5 = If(yes) <then_branch = t () => (float[2,50] a) { a = RandomNormal<shape=[2,50]>() },
+                            else_branch = e () => (float[2,50] b) { b = Neg(x) }> }''',
+            yes=True,
+        )
+        dropout = parse("g (float[2,50] x) => (float any) { any = Dropout(x, p, yes) }", p=np.float32(0.5), yes=True)
+        dropping = session_of(ortolan, dropout)
+
+        def draw(session):
+            return [y.tobytes() for y in session.run(None, {"x": np.full((2, 50), 0.5, np.float32)})]
+
+        def series(seed):
+            ortolan.set_seed(seed)
+            session = session_of(ortolan, model)
+            first = draw(session)
+            assert draw(session_of(ortolan, model)) == first
+            return first + draw(session) + draw(dropping) + draw(dropping)
+
+        assert series(3) == series(3)
+        assert len({*series(3), *series(-4)}) == 28
+    """
+    output_of(program, PYTHONPATH=str(Path(__file__).parents[1]))
