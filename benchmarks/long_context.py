@@ -1,9 +1,10 @@
 """Races one generated token of MultiHeadAttention with onnxruntime's, as the cache grows long.
 
-    python benchmarks/long_context.py [PAST_LENGTH ...] [--limit GB_PER_SECOND] [--threads N]
+    python benchmarks/long_context.py [PAST_LENGTH ...] [--limit GB_PER_SECOND] [--threads N] [--copy]
 
-Each step feeds its `present` outputs back. GB/s counts the keys and values, read once. `--limit` takes the machine's
-bandwidth as limits.cc measures it. Short caches fit in the processor's own, and so may pass that limit.
+Each step feeds its `present` outputs back, and they grow in place unless `--copy` is given. GB/s counts the keys and
+values, read once. `--limit` takes the machine's bandwidth as limits.cc measures it. Short caches fit in the processor's
+own, and so may pass that limit.
 """
 
 import argparse
@@ -53,6 +54,7 @@ def main() -> None:
     parser.add_argument("lengths", nargs="*", type=int, metavar="PAST_LENGTH", default=[512, 2048, 8192, 32768, 65536])
     parser.add_argument("--limit", type=float, metavar="GB_PER_SECOND")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--copy", action="store_true", help="copy the cache in each step, as is the default")
     args = parser.parse_args()
     rng = np.random.default_rng(0)
     for past, batch, (heads, size) in itertools.product(args.lengths, (1, 4), ((16, 64), (32, 128))):
@@ -63,7 +65,7 @@ def main() -> None:
         token = rng.standard_normal((batch, 1, heads * size), np.float32) / 8
         cache = np.tile(rng.standard_normal((past, size), np.float32), (batch, heads, 1, 1))
         (own, ours), (peer, theirs) = (
-            generate(load(engine, attention_model(heads), args.threads), token, cache)
+            generate(load(engine, attention_model(heads), args.threads, not args.copy), token, cache)
             for engine in (ortolan, onnxruntime)
         )
         np.testing.assert_allclose(ours, theirs, atol=1e-4)

@@ -50,8 +50,9 @@ def model_and_feeds(case: Case) -> tuple[bytes, dict[str, Any]]:
     return helper.make_model(graph, opset_imports=imports, ir_version=10).SerializeToString(), feeds
 
 
-def load(engine: Any, model: bytes, threads: int) -> Any:
+def load(engine: Any, model: bytes, threads: int, grow_caches: bool = False) -> Any:
     options = engine.SessionOptions()
+    options.add_session_config_entry("ortolan.grow_caches", str(int(grow_caches)))
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
     return engine.InferenceSession(model, options, providers=["CPUExecutionProvider"])

@@ -23,7 +23,7 @@ std::vector<std::string> RequiredNames(const std::vector<Port>& ports) {
 
 Environment::Environment() : env_(Env::Acquire()) {}
 
-Array::Array(const Value& value) : value_(std::make_shared<Value>(value)) {}
+Array::Array(const Value& value, bool writable) : value_(std::make_shared<Value>(value)), writable_(writable) {}
 
 Array Array::View(DataType type, const void* elements, size_t count, const std::vector<int64_t>& shape) {
   Require(ElementCount(shape) == count, "the shape {} does not hold {} elements", shape, count);
@@ -55,10 +55,15 @@ const void* Array::data(DataType type) const {
   return value_->tensor().raw();
 }
 
+void* Array::mutable_data(DataType type) {
+  Require(writable_, "the array is read-only: it is a view, or a part of a map");
+  return const_cast<void*>(data(type));
+}
+
 std::vector<Array> Array::parts() const {
   if (kind() == Kind::kMap) return {Array(value_->keys()), Array(value_->mapped())};
   std::vector<Array> parts;
-  for (const Value& item : value_->items()) parts.push_back(Array(item));
+  for (const Value& item : value_->items()) parts.push_back(Array(item, writable_));
   return parts;
 }
 
@@ -79,7 +84,7 @@ std::map<std::string, Array> InferenceSession::Run(const std::map<std::string, A
   StopToken token(stop, {});
   values = session_->Run(std::move(values), token);
   std::map<std::string, Array> outputs;
-  for (size_t i = 0; i < values.size(); ++i) outputs.emplace(session_->outputs()[i].name, Array(values[i]));
+  for (size_t i = 0; i < values.size(); ++i) outputs.emplace(session_->outputs()[i].name, Array(values[i], true));
   return outputs;
 }
 

@@ -1,5 +1,6 @@
 #include "session/session.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "base/error.h"
@@ -58,6 +59,13 @@ class ArenaLoan {
   std::unique_ptr<Arena> arena_;
 };
 
+// A cache that moved to memory with room would only be copied once more on its way out.
+void HideCache(Value& input) {
+  if (!input.is_tensor() || !input.tensor().dense() || !IsCache(input.tensor())) return;
+  const auto cache = std::make_shared<const Tensor>(input.tensor());
+  input = Tensor::Borrow(cache->type(), cache->shape(), cache->raw(), cache);
+}
+
 // Caches, and the memory that a caller has donated with an input, are of use only where they are.
 bool LeavesAsItLies(const Context& context, const Tensor& output, CacheOutputs caches) {
   if (SharesCache(output)) return caches == CacheOutputs::kShared && IsCache(output);
@@ -115,6 +123,7 @@ std::vector<Value> Session::Run(std::vector<Value> inputs, StopToken& stop, Prof
                                 std::span<const DeviceOutput> device_outputs) const {
   CompleteInputs(this->inputs(), inputs);
   const SubnormalScope subnormals(SubnormalMode::For(state_->loaded.subnormals_as_zero));
+  if (caches == CacheOutputs::kDense) std::ranges::for_each(inputs, HideCache);
   // The frame and the outputs may hold blocks of the arena when an exception passes, so they must go before it.
   const ArenaLoan loan(env_->arenas());
   Allocator& memory = profile != nullptr && profile->wants_blocks ? WatchArena(*profile, loan.arena()) : loan.arena();

@@ -16,7 +16,9 @@ SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
 LONGEST_ANSWER = 200
 
 folder = Path(sys.argv[1])
-session = ort.InferenceSession(folder / "model.onnx")
+options = ort.SessionOptions()
+options.add_session_config_entry("ortolan.grow_caches", "1")
+session = ort.InferenceSession(folder / "model.onnx", options)
 tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
 cache = {
     port.name: np.zeros([size if isinstance(size, int) else 0 for size in port.shape], np.float32)

@@ -89,6 +89,17 @@ def arithmetic():
     return build(nodes, inputs, [value("sum", ["n", 2]), value("scaled", ["n", 2])], scale=np.float32(10))
 
 
+def cache():
+    """Gives a longer cache twice, and its input once more."""
+    nodes = [
+        node("Concat", ["past", "x"], ["present"], axis=2),
+        node("Identity", ["present"], ["same"]),
+        node("Identity", ["past"], ["old"]),
+    ]
+    inputs = [value(name, [1, 2, None, 1]) for name in ("past", "x")]
+    return build(nodes, inputs, [value(name) for name in ("present", "same", "old")])
+
+
 def identity(declared):
     return build([node("Identity", ["x"], ["y"])], *([helper.make_value_info(name, declared)] for name in "xy"))
 
@@ -123,6 +134,7 @@ def models():
         "gather": build([gather], [value("x", ["n"], Type.INT64)], [value("y")], table=np.arange(3, dtype="f")),
         "fine": fine(),
         "through_integers": build(through_integers, [value("x", ["n", 2])], [value("y")]),
+        "cache": cache(),
         "zeros": build([node("ConstantOfShape", ["x"], ["y"])], [value("x", [1], Type.INT64)], [value("y")]),
         "unknown": build(unknown, [value("x")], [value("y")]),
         "odd_names": build([node("Neg", ["größe"], ["__proto__"])], [value("größe")], [value("__proto__")]),

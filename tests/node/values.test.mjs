@@ -25,6 +25,19 @@ const SAMPLES = {
   string: ["", "a\0b", "größe 🐦"],
 };
 
+test("outputs share memory with no input and no other output", async () => {
+  const session = await load("cache");
+  const x = new Tensor("float32", [1, 2], [1, 2, 1, 1]);
+  let past = x;
+  for (let step = 0; step < 3; step++) {
+    const { present, same, old } = await session.run({ past, x });
+    assert.equal(new Set([past, present, same, old].map(({ data }) => data.buffer)).size, 4);
+    for (const { data } of [past === x ? old : past, present, old]) data.fill(7);
+    past = same;
+  }
+  assert.deepEqual([...past.data], [1, 1, 1, 1, 2, 2, 2, 2]);
+});
+
 for (const [type, data] of Object.entries(SAMPLES)) {
   test(`${type} passes in and out: as a matrix, a scalar, empty, and into a given tensor`, async () => {
     const session = await load(`same_${type}`);

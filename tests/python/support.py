@@ -54,6 +54,26 @@ def single_node(op, inputs, *, outputs=1, opset=NEWEST_OPSET, opsets=None, free=
     return build_model([node], declared, results, constants, opset, opsets), feeds
 
 
+def retyped(model, old, new):
+    """A copy of a model without subgraphs, whose inputs and initializers of one dtype have another."""
+    copy = onnx.ModelProto.FromString(model.SerializeToString())
+    old_number, new_number = (helper.np_dtype_to_tensor_dtype(np.dtype(each)) for each in (old, new))
+    for port in copy.graph.input:
+        if port.type.tensor_type.elem_type == old_number:
+            port.type.tensor_type.elem_type = new_number
+    for tensor in copy.graph.initializer:
+        if tensor.data_type == old_number:
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(new), tensor.name))
+    return copy
+
+
+def as_dtype(feeds, dtype):
+    """The feeds with all their floats in one dtype."""
+    return {
+        name: array.astype(dtype, copy=False) if "float" in array.dtype.name else array for name, array in feeds.items()
+    }
+
+
 def load(model, level=None):
     options = ortolan.SessionOptions()
     if level is not None:

@@ -7,7 +7,7 @@ import pytest
 
 import ortolan
 from formulas import Formula, steps_of
-from support import assert_same, load, peer, randn, reference, single_node
+from support import as_dtype, assert_same, load, peer, randn, reference, retyped, single_node
 
 HEADS, GROUPS, SIZE = 6, 2, 16
 
@@ -84,11 +84,17 @@ MODELS = {
 }
 
 
+def growing(model):
+    options = ortolan.SessionOptions()
+    options.add_session_config_entry("ortolan.grow_caches", "1")
+    return ortolan.InferenceSession(model.SerializeToString(), options)
+
+
 @pytest.fixture(params=MODELS.values(), ids=MODELS)
 def step(request):
     """Runs one step, checks it against a run on copies of the cache, and returns the new cache."""
     model, feeds = request.param
-    session = load(model)
+    session = growing(model)
 
     def run(cache, tokens=1, seed=0):
         expected = session.run(None, feeds([each.copy() for each in cache], tokens, seed))
@@ -188,39 +194,42 @@ def test_threads_continue_from_one_cache(step):
     assert sum(np.shares_memory(branch[0], trunk[0]) for branch in branches) == 1
 
 
-@pytest.mark.parametrize("way", ["config", "values"])
+@pytest.mark.parametrize("way", ["default", "values"])
 def test_outputs_that_are_always_dense(way):
-    model, options = decoder(), ortolan.SessionOptions()
-    options.add_session_config_entry("ortolan.grow_caches", "0")
-    growing, fixed = load(model), ortolan.InferenceSession(model.SerializeToString(), options)
+    model = decoder()
+    asked, fixed = growing(model), load(model)
     cache = empty_cache()
     for _ in range(3):
-        _, *cache = growing.run(None, decoder_feeds(cache))
+        _, *cache = asked.run(None, decoder_feeds(cache))
     for _ in range(3):
         feeds = decoder_feeds(cache)
-        if way == "config":
+        if way == "default":
             _, *cache = fixed.run(None, feeds)
         else:
-            _, *cache = (value.numpy() for value in growing.run_with_ort_values(None, feeds))
+            _, *cache = (value.numpy() for value in asked.run_with_ort_values(None, feeds))
         assert all(each.flags.c_contiguous and each.flags.writeable for each in cache)
         assert_same(cache, reference(model, feeds)[1:])
 
 
-def test_past_and_present_in_one_buffer():
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float16, 2e-3)])
+def test_past_and_present_in_one_buffer(dtype, tolerance):
     model, feeds_of = MODELS["group-query"]
+    model = retyped(model, np.float32, dtype)
     session, cache = load(model), empty_cache(1)
-    buffers = [np.full((1, GROUPS, 9, SIZE), 7, np.float32) for _ in range(2)]
+    buffers = [np.full((1, GROUPS, 9, SIZE), 7, dtype) for _ in range(2)]
     for tokens in (4, 1, 1):
-        feeds, binding = feeds_of(cache, tokens), session.io_binding()
+        feeds, binding = as_dtype(feeds_of(cache, tokens), dtype), session.io_binding()
         expected, *cache = peer(model, feeds)
         for name, array in (feeds | {"in3": buffers[0], "in4": buffers[1]}).items():
             binding.bind_cpu_input(name, array)
         binding.bind_output("out0")
         for name, array in zip(("out1", "out2"), buffers, strict=True):
-            binding.bind_output(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
+            binding.bind_output(name, "cpu", 0, dtype, array.shape, array.ctypes.data)
         session.run_with_iobinding(binding)
         length = cache[0].shape[2]
-        assert_same([binding.copy_outputs_to_cpu()[0], *(x[:, :, :length] for x in buffers)], [expected, *cache])
+        assert_same(
+            [binding.copy_outputs_to_cpu()[0], *(x[:, :, :length] for x in buffers)], [expected, *cache], atol=tolerance
+        )
         # A copy would have zeros here.
         assert all((each[:, :, length:] == 7).all() for each in buffers)
 
@@ -245,7 +254,12 @@ def test_a_gated_mlp_has_two_products(activation, dtype):
     x = graph.input(randn(2, 3, 8, dtype=dtype), [None, None, 8])
     gate, up = (x @ (randn(8, 20, seed=seed, dtype=dtype) / 4) for seed in range(2))
     model = graph.model((up * activation(gate)) @ (randn(20, 8, dtype=dtype) / 4))
-    assert steps_of(model) == ["cpu:Linear", "Split", "ortolan:Gate", "cpu:Linear"]
+    assert [step for step in steps_of(model) if step != "cpu:Convert"] == [
+        "cpu:Linear",
+        "Split",
+        "ortolan:Gate",
+        "cpu:Linear",
+    ]
     tolerance = 1e-5 if dtype is np.float32 else 5e-3
     assert_same(load(model).run(None, graph.feeds), reference(model, graph.feeds), tolerance, tolerance)
 

@@ -7,7 +7,7 @@ import numpy as np
 from . import _core
 from ._device_tensors import HOST, Tensor, dtype_in, moved_to, on_device
 from ._errors import Unsupported
-from ._types import NUMBERS, dense, dtype_of, name_of
+from ._types import NUMBERS, dtype_of, name_of
 
 _CPU = (1, 0)
 _CUDA = 2
@@ -51,9 +51,9 @@ def to_tensor(data: Any) -> Tensor:
     if (device := _core.dlpack_device(capsule))[0] not in _READABLE:
         return _device_tensor_in(capsule, *device)
     if (name := _NAMES.get(_core.dlpack_type_code(capsule))) is None:
-        return dense(np.from_dlpack(_Exporter(capsule)))
+        return np.from_dlpack(_Exporter(capsule))
     _core.set_dlpack_type_code(capsule, _UNSIGNED)
-    return dense(np.from_dlpack(_Exporter(capsule)).view(dtype_of(NUMBERS[name])))
+    return np.from_dlpack(_Exporter(capsule)).view(dtype_of(NUMBERS[name]))
 
 
 def _device_tensor_in(capsule: object, device_type: int, device_id: int) -> _core.DeviceTensor:

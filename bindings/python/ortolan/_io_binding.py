@@ -29,6 +29,7 @@ class IOBinding:
         self._inputs[name] = arr_on_cpu
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        _require_no_copy(f'input "{name}"', ortvalue)
         self._inputs[name] = ortvalue
 
     def bind_input(
@@ -56,6 +57,9 @@ class IOBinding:
             self.bind_ortvalue_output(name, OrtValue(_tensor_at(place, buffer_ptr, element_type, shape)))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        _require_no_copy(f'output "{name}"', ortvalue)
+        if isinstance(ortvalue._value, np.ndarray) and not _is_writable(ortvalue._value):
+            raise InvalidArgument(f'output "{name}" cannot be bound to memory that is read-only or broadcast')
         self._outputs[name] = ortvalue
         self._places.pop(name, None)
         if ortvalue.has_value():
@@ -115,6 +119,19 @@ class IOBinding:
                 self._outputs[name] = result
             elif result._value is not targets[name]:
                 copy_into(targets[name], result._value)
+
+
+def _require_no_copy(subject: str, value: object) -> None:
+    if isinstance(value, OrtValue) and value._converted_from:
+        raise InvalidArgument(
+            f"{subject} cannot be bound to a converted copy of an array of {value._converted_from}, which a run would "
+            f"neither read nor write: make the OrtValue from an array of {value.numpy().dtype}"
+        )
+
+
+def _is_writable(array: Array) -> bool:
+    repeats = any(size > 1 and stride == 0 for size, stride in zip(array.shape, array.strides, strict=True))
+    return array.size == 0 or (array.flags.writeable and not repeats)
 
 
 def _copy_on_cpu(value: OrtValue) -> Any:

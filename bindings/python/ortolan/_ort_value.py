@@ -16,6 +16,9 @@ from ._types import NAMES, PACKED_BITS, Array, Wrapper, dense, dtype_of, name_of
 
 
 class OrtValue(Wrapper):
+    # The dtype of the caller's array, if the value is only a converted copy of that. Such a value cannot be bound.
+    _converted_from = ""
+
     def __init__(self, ortvalue: object, numpy_obj: object = None, session: object = None, *, _type: str = "") -> None:
         """Wraps what `run` returns for one output. The class methods are the usual ways to make one."""
         self._value: Any = ortvalue._value if isinstance(ortvalue, OrtValue) else ortvalue
@@ -25,19 +28,20 @@ class OrtValue(Wrapper):
     def ortvalue_from_numpy(
         cls, numpy_obj: Array, /, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> Self:
-        """On the CPU it shares the memory of a dense array. Anything else is copied."""
-        return cls(moved_to(place_named(device_type, device_id), dense(numpy_obj)))
+        """On the CPU it shares the array's memory, whatever its strides, unless the elements must be converted."""
+        array = _native(numpy_obj)
+        return cls._standing_for(numpy_obj, moved_to(place_named(device_type, device_id), array))
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> Self:
         """Reads the array's bits as another type. Integers that stand for a type of under 8 bits hold it packed."""
-        data, dtype = dense(data), dtype_of(onnx_element_type)
+        given, data, dtype = data, _native(data), dtype_of(onnx_element_type)
         if data.itemsize != dtype.itemsize or (data.dtype.hasobject != dtype.hasobject):
             raise InvalidArgument(f"cannot read the bits of {data.dtype} as {dtype}")
         if data.dtype != dtype and (bits := PACKED_BITS.get(NAMES[onnx_element_type])):
-            stream = np.unpackbits(data.view(np.uint8), count=data.size * bits, bitorder="little")
+            stream = np.unpackbits(dense(data).view(np.uint8), count=data.size * bits, bitorder="little")
             data = np.packbits(stream.reshape(-1, bits), axis=1, bitorder="little").reshape(data.shape)
-        return cls(data.view(dtype))
+        return cls._standing_for(given, data.view(dtype))
 
     @classmethod
     def ortvalue_from_shape_and_type(
@@ -106,7 +110,11 @@ class OrtValue(Wrapper):
 
     def data_ptr(self) -> int:
         require_addressable(dtype_in(tensor := self._tensor()))
-        return tensor.address if isinstance(tensor, DeviceTensor) else int(tensor.ctypes.data)
+        if isinstance(tensor, DeviceTensor):
+            return tensor.address
+        if not tensor.flags.c_contiguous:
+            raise InvalidArgument(f"{self!r} is not contiguous, so an address does not describe it")
+        return int(tensor.ctypes.data)
 
     def tensor_size_in_bytes(self) -> int:
         return math.prod(self._tensor().shape) * dtype_in(self._tensor()).itemsize
@@ -134,13 +142,26 @@ class OrtValue(Wrapper):
 
     def __getstate__(self) -> dict[str, Any]:
         """A device's memory means nothing to another process, so its contents travel."""
+        state = {name: value for name, value in vars(self).items() if name != "_converted_from"}
         if (place := place_of(self._value)) == HOST:
-            return vars(self)
-        return {**vars(self), "_value": self.numpy(), "_place": place}
+            return state
+        return {**state, "_value": self.numpy(), "_place": place}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._value = moved_to(vars(self).pop("_place", HOST), self._value)
+
+    @classmethod
+    def _standing_for(cls, given: object, tensor: Tensor) -> Self:
+        value = cls(tensor)
+        if (
+            isinstance(given, np.ndarray)
+            and isinstance(tensor, np.ndarray)
+            and given.size > 0
+            and not np.may_share_memory(given, tensor)
+        ):
+            value._converted_from = str(given.dtype)
+        return value
 
     def _tensor(self) -> Tensor:
         if not isinstance(self._value, TENSORS):
@@ -167,6 +188,12 @@ def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: objec
         raise InvalidArgument(f"there are {len(src)} sources for {len(dst)} destinations")
     for source, destination in zip(src, dst, strict=True):
         destination.update_inplace(source)
+
+
+def _native(array: object) -> Array:
+    """The array itself if its dtype is the one that a run gives, and otherwise a copy of that dtype."""
+    found = np.asarray(array)
+    return found.astype(dtype_of(number_of(found.dtype)), copy=False)
 
 
 def describe(value: object) -> str:

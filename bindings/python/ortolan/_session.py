@@ -95,7 +95,7 @@ class InferenceSession(SessionBase):
         """Writes into the values of `fetches`, or fills it if it is empty."""
         binding = self.io_binding()
         for name, value in zip(feed_names, feeds, strict=True):
-            binding.bind_ortvalue_input(name, value)
+            binding._inputs[name] = value  # Only for this run, so a copy will do.
         for name, value in zip(fetch_names, fetches or [OrtValue(None)] * len(fetch_names), strict=True):
             binding.bind_ortvalue_output(name, value)
         for name, device in zip(fetch_names, [] if fetches else fetch_devices, strict=False):

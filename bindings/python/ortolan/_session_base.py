@@ -179,7 +179,7 @@ class SessionBase:
                 self._sess = _core.Session(Request(source, options, choice, stop))
         self._model_source, self._sess_options, self._provider_choice = source, options, choice
         self._run_profiler = profiler
-        self._grows_caches = options._config.get("ortolan.grow_caches") != "0"
+        self._grows_caches = options._config.get("ortolan.grow_caches") == "1"
         self._profiling_start_time_ns = profiler.start_time_ns if profiler else 0
         inputs = self._sess.inputs()
         self._inputs_meta = [NodeArg(*port[:3]) for port in inputs if not port[3]]

@@ -3,16 +3,10 @@
 #include <algorithm>
 
 #include "devices.h"
-#include "tensor/cache_memory.h"
 #include "text.h"
 #include "values.h"
 
 namespace ortolan::python {
-
-CacheOutputs CacheOutputsFor(const std::vector<Value>& inputs) {
-  const auto is_cache = [](const Value& input) { return input.is_tensor() && IsCache(input.tensor()); };
-  return std::ranges::any_of(inputs, is_cache) ? CacheOutputs::kShared : CacheOutputs::kDense;
-}
 
 Targets::Targets(const Session& session, nb::handle arrays, std::vector<Value>& inputs, Lenders& lenders) {
   if (arrays.is_none()) return;

@@ -1,6 +1,6 @@
 #pragma once
 
-// How a run reuses the memory of its inputs: caches that grow, and outputs that are bound to an input's memory.
+// How a run reuses the memory of an input that an output is bound to.
 
 #include <vector>
 
@@ -8,9 +8,6 @@
 #include "session/session.h"
 
 namespace ortolan::python {
-
-// kShared if the caller has fed a cache back.
-CacheOutputs CacheOutputsFor(const std::vector<Value>& inputs);
 
 // The arrays that outputs will be copied to. One that is also an input is the run's to write over, which lets an
 // operator update a cache in place.

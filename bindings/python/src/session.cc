@@ -4,6 +4,7 @@
 #include "loading.h"
 #include "providers.h"
 #include "reuse.h"
+#include "runtime/detach.h"
 #include "text.h"
 #include "values.h"
 
@@ -67,16 +68,21 @@ nb::list Run(const Handle& handle, nb::handle names, nb::handle feed, const Stop
   Lenders lenders;
   std::vector<Value> values = BorrowInputs(*session, feed, grow, lenders);
   const Targets targets(*session, bound, values, lenders);
-  const CacheOutputs caches = CacheOutputsFor(values);
+  const CacheOutputs caches = grow ? CacheOutputs::kShared : CacheOutputs::kDense;
 
   crossing.InCore(
       [&](StopToken& stop) { values = session->Run(std::move(values), stop, profile, caches, targets.on_devices()); });
 
   nb::list results;
+  SmallVector<bool, 8> given(values.size(), false);
   const size_t count = wanted.empty() ? values.size() : wanted.size();
   for (size_t i = 0; i < count; ++i) {
     const size_t output = wanted.empty() ? i : wanted[i];
-    results.append(targets.Result(output, values[output]));
+    Value value = values[output];
+    // Each time that an output is named again, it gets memory of its own.
+    if (std::exchange(given[output], true) && !(value.is_tensor() && value.tensor().device() != nullptr))
+      Detach(Context(), value);
+    results.append(targets.Result(output, value));
   }
   return results;
 }

@@ -59,6 +59,12 @@ class Array {
   std::span<const T> elements() const {
     return {static_cast<const T*>(data(TypeOf<T>())), size()};
   }
+  // The same, to write to. Only the tensors that a run has given allow that, and not those of a map.
+  void* mutable_data(DataType type);
+  template <class T>
+  std::span<T> mutable_elements() {
+    return {static_cast<T*>(mutable_data(TypeOf<T>())), size()};
+  }
 
   // A sequence's items, or a map's keys and then its values.
   std::vector<Array> parts() const;
@@ -66,9 +72,10 @@ class Array {
  private:
   friend class InferenceSession;
 
-  explicit Array(const Value& value);
+  explicit Array(const Value& value, bool writable = false);
 
   std::shared_ptr<const Value> value_;
+  bool writable_;
 };
 
 struct LoadOptions {

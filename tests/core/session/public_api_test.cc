@@ -50,6 +50,33 @@ TEST_CASE("a session runs, and explains mistakes") {
   CHECK(SumsRight(session, 5));
 }
 
+TEST_CASE("outputs can be written, and share memory with no input and no other output") {
+  Graph graph;
+  Edge *past = graph.inputs.emplace_back(graph.AddEdge("past")), *x = graph.inputs.emplace_back(graph.AddEdge("x"));
+  Edge *present = graph.AddEdge("present"), *same = graph.AddEdge("same"), *old = graph.AddEdge("old");
+  graph.Insert(graph.nodes.end(),
+               {.op = "Concat", .opset = 21, .attributes = {{"axis", 2}}, .inputs = {past, x}, .outputs = {present}});
+  graph.Insert(graph.nodes.end(), {.op = "Identity", .opset = 21, .inputs = {present}, .outputs = {same}});
+  graph.Insert(graph.nodes.end(), {.op = "Identity", .opset = 21, .inputs = {past}, .outputs = {old}});
+  for (Edge* output : {present, same, old}) graph.AddOutput(output);
+  const DeclaredType heads = {DeclaredType::kTensor, DataType::kFloat32, std::vector<DeclaredType::Axis>(4)};
+  const InferenceSession session =
+      Open(WriteModel({{{"past", heads}, {"x", heads}}, {{"present"}, {"same"}, {"old"}}}, graph));
+
+  const std::vector<float> ones = {1, 1};
+  const Array token = Array::View(ones, {1, 2, 1, 1});
+  Array cache = token;
+  CHECK_THROWS_WITH(cache.mutable_elements<float>(), "the array is read-only: it is a view, or a part of a map");
+  for (int step = 0; step < 3; ++step) {
+    auto outputs = session.Run({{"past", cache}, {"x", token}});
+    for (const char* name : {"present", "old"}) std::ranges::fill(outputs.at(name).mutable_elements<float>(), 7);
+    for (const Array& other : {cache, outputs.at("same")})
+      CHECK(std::ranges::count(other.elements<float>(), 1) == other.size());
+    cache = outputs.at("same");
+  }
+  CHECK(cache.shape() == std::vector<int64_t>{1, 2, 4, 1});
+}
+
 TEST_CASE("sequences and maps give back their parts") {
   const std::vector<int64_t> keys = {4, 7};
   const std::vector<float> values = {0.25, 0.75};
