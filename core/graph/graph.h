@@ -29,6 +29,10 @@ struct Edge {
   int64_t readers = 0;  // Inputs of nodes, and outputs of the graph.
   // What has replaced it. Readers follow this when a sweep reaches them, which keeps replacing cheap.
   Edge* successor = nullptr;
+  // Of a 16-bit scalar that a patch has made, the number that was meant.
+  std::optional<float> unrounded;
+  // Of a float32 constant that has been widened, its type in the model.
+  std::optional<DataType> rounded_to;
 
   void SetConstant(Tensor tensor);
 };

@@ -40,6 +40,14 @@ enum class Widen : uint8_t {
   kNumbers,  // So do they, and integers under 32 bits become int32, and uint32 becomes int64.
 };
 
+// What an operator does with float16 and bfloat16 values, which are float32 between nodes. See passes/half_precision.h.
+enum class Halves : uint8_t {
+  kComputes,  // It takes and gives float32 in their place.
+  kMoves,     // It only moves or picks elements, so what is narrow can stay so. Implied by `view`.
+  kReduces,   // As kComputes, but with the attribute "ortolan_widens" it gives float32 for an input that stays narrow.
+  kAsDeclared,  // Its result depends on the type, so its inputs are rounded. Implied by `dynamic`.
+};
+
 struct Traits {
   static constexpr uint32_t kAllInputs = UINT32_MAX;
 
@@ -55,6 +63,9 @@ struct Traits {
   bool dynamic = false;
   // Equal inputs may give other outputs, so it is never folded or merged with its twin.
   bool impure = false;
+  Halves halves = Halves::kComputes;
+  // The inputs that may be in 16 bits while the others are float32, as bits: caches and tables, too large to widen.
+  uint32_t narrow = 0;
 };
 
 // The one record of an operator. See Define.

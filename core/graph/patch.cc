@@ -95,8 +95,10 @@ Wire Patch::Constant(Tensor tensor) {
 }
 
 Wire Patch::Scalar(double value, Wire like) {
-  if (like.type() != DataType::kUnknown) return Constant(ScalarOfType(like.type(), value));
-  return Op("CastLike", {Constant(Tensor::Scalar(value)), like});
+  const bool known = like.type() != DataType::kUnknown;
+  const Wire scalar = Constant(known ? ScalarOfType(like.type(), value) : Tensor::Scalar(value));
+  if (!known || IsHalfFloat(like.type())) scalar.edge()->unrounded = static_cast<float>(value);
+  return known ? scalar : Op("CastLike", {scalar, like});
 }
 
 bool Patch::Replace(Wires outputs) {

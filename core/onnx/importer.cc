@@ -30,6 +30,7 @@ Edge* Find(const Names& names, const std::string& name) {
 
 ValueInfo InfoOf(const DeclaredType& type) {
   ValueInfo info;
+  if (type.kind == DeclaredType::kSequence) info.item_type = InfoOf(*type.inner).type;
   if (type.kind != DeclaredType::kTensor && type.kind != DeclaredType::kSparseTensor) return info;
   info.type = type.element;
   if (type.shape) {
@@ -209,7 +210,8 @@ class Importer {
     // A declared shape is no fact here: what a Loop carries may change it from trip to trip.
     for (const Port& input : proto.inputs) {
       if (initializers.contains(input.name)) continue;
-      AddInput(input.name, *graph, names)->info.type = graph->declared_inputs.emplace_back(InfoOf(input.type)).type;
+      const ValueInfo& declared = graph->declared_inputs.emplace_back(InfoOf(input.type));
+      AddInput(input.name, *graph, names)->info = {.type = declared.type, .item_type = declared.item_type};
     }
     for (const Port& output : proto.outputs) graph->declared_outputs.push_back(InfoOf(output.type));
     for (const auto& [name, outer] : captures) {

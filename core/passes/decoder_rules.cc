@@ -1,5 +1,6 @@
 // What surrounds attention in a language model: rotary embedding, the cache of keys and values, and gated MLPs.
 
+#include "ops/common/conversions.h"
 #include "ops/math/activation.h"
 #include "passes/pattern.h"
 #include "passes/rules.h"
@@ -77,7 +78,8 @@ bool AreSiblings(const Edge* a, const Edge* b) {
   const Node *first = a->producer, *second = b->producer;
   if (first == nullptr || second == nullptr || first->op != second->op) return false;
   const bool products = first->op == "MatMul" || first->op == "com.microsoft:MatMulNBits";
-  return (first->op == "Split" || (products && first->In(1)->constant && second->In(1)->constant)) &&
+  const auto has_weights = [](const Node* node) { return static_cast<bool>(StoredWeights(node->In(1))->constant); };
+  return (first->op == "Split" || (products && has_weights(first) && has_weights(second))) &&
          first->In(0) == second->In(0) && a->info.shape && !a->info.shape->empty() && a->info.shape == b->info.shape;
 }
 

@@ -109,7 +109,8 @@ class Match::Search {
       case Part::kNear: {
         const std::optional<double> value = ScalarOf(edge);
         if (!value) return false;
-        if (IsNear(inverted ? 1 / *value : *value, part.value, edge->info.type)) return rest();
+        if (IsNear(inverted ? 1 / *value : *value, part.value, edge->rounded_to.value_or(edge->info.type)))
+          return rest();
         return FitDespite({*value, inverted ? 1 / part.value : part.value}, rest);
       }
       case Part::kOp: {

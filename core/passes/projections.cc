@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "graph/patch.h"
+#include "ops/common/conversions.h"
 #include "passes/fusion_log.h"
 
 namespace ortolan {
@@ -14,22 +15,25 @@ constexpr std::string_view kLowBits = "com.microsoft:MatMulNBits";
 
 bool IsOwnConstant(const Edge* edge) { return edge != nullptr && edge->constant && edge->readers == 1; }
 
+Edge* MatrixOf(const Node& linear) { return StoredWeights(linear.In(1)); }
+
 bool IsMergeable(const Node& node) {
   if (node.op == kLowBits) {
     return node.InputCount() <= 4 && IsOwnConstant(node.In(1)) && node.In(1)->constant.size() > 0 &&
            IsOwnConstant(node.In(2)) && (node.In(3) == nullptr || IsOwnConstant(node.In(3)));
   }
-  return node.op == "ortolan:Linear" && IsOwnConstant(node.In(1)) && node.In(1)->constant.rank() == 2 &&
+  return node.op == "ortolan:Linear" && IsOwnConstant(MatrixOf(node)) && MatrixOf(node)->constant.rank() == 2 &&
          (node.In(2) == nullptr || node.In(2)->constant);
 }
 
 int64_t WidthOf(const Node& node) {
-  return node.op == kLowBits ? node.attributes.Int("N") : node.In(1)->constant.dim(1);
+  return node.op == kLowBits ? node.attributes.Int("N") : MatrixOf(node)->constant.dim(1);
 }
 
 // Whether two mergeable products store their weights in one way.
 bool AreAlike(const Node& a, const Node& b) {
-  if (a.op != kLowBits || b.op != kLowBits) return a.op == b.op;
+  if (a.op != b.op) return false;
+  if (a.op != kLowBits) return MatrixOf(a)->info.type == MatrixOf(b)->info.type;
   Attributes format = b.attributes;
   format.Set({"N", WidthOf(a)});
   const auto zeros = [](const Node& node) {
@@ -41,12 +45,14 @@ bool AreAlike(const Node& a, const Node& b) {
 Wire JoinLinears(Patch& patch, const std::vector<Node*>& siblings) {
   Wires weights, biases;
   for (const Node* node : siblings) {
-    weights.push_back(patch.Use(node->In(1)));
+    weights.push_back(patch.Use(MatrixOf(*node)));
     const Wire bias = patch.Use(node->In(2));
-    biases.push_back(bias ? bias : patch.Op("Expand", {patch.Scalar(0, weights.back()), patch.Ints({WidthOf(*node)})}));
+    biases.push_back(bias ? bias : patch.Op("Expand", {patch.Scalar(0, patch.In(1)), patch.Ints({WidthOf(*node)})}));
   }
-  return patch.Op("ortolan:Linear",
-                  {patch.In(0), patch.Op("Concat", weights, {{"axis", 1}}), patch.Op("Concat", biases, {{"axis", 0}})});
+  Wire matrix = patch.Op("Concat", weights, {{"axis", 1}});
+  if (const Node* widening = patch.In(1).edge()->producer)
+    matrix = patch.Op(*widening->record, widening->operation, {matrix});
+  return patch.Op("ortolan:Linear", {patch.In(0), matrix, patch.Op("Concat", biases, {{"axis", 0}})});
 }
 
 // Its codes, scales and zero points all lie column by column.
@@ -86,6 +92,7 @@ const Edge* SourceOf(const Edge& edge) {
   const Node* node = edge.producer;
   if (node == nullptr) return nullptr;
   if (node->op == "ortolan:Append") return node->In(1);
+  if (node->record == &ConvertOperator()) return node->In(0);
   const bool rotates = node->op == "ortolan:RotateHalves" || node->op.ends_with("RotaryEmbedding");
   return edge.readers == 1 && (rotates || node->record->traits.view) ? node->In(0) : nullptr;
 }

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "graph/built.h"
 #include "passes/fusion_log.h"
+#include "passes/half_precision.h"
 #include "passes/inference.h"
 #include "passes/size_chains.h"
 
@@ -81,6 +82,7 @@ class Sweeper::Pass {
   }
 
   bool Spare(const Node& node) {
+    if (sweeper_.settings_.spare_halves && ComputesHalves(node)) return true;
     if (!sweeper_.settings_.spare_quantized || node.op != "DequantizeLinear") return false;
     const Tensor& levels = node.In(0)->constant;
     if (!levels || levels.rank() < 2 || !IsInteger(levels.type()) || SizeOf(levels.type()) != 1) return false;

@@ -31,6 +31,8 @@ class Sweeper {
     bool fuse_sizes = true;
     // Whether quantised weights wait for FoldQuantizedWeights, so that providers can take them as they are.
     bool spare_quantized = false;
+    // Whether arithmetic on 16-bit constants waits for WidenHalves.
+    bool spare_halves = false;
     FusionLog* log = nullptr;
   };
 
@@ -46,6 +48,8 @@ class Sweeper {
 
   // Folds what has been spared so far, and spares no more.
   void FoldQuantizedWeights(Graph& graph);
+  // Spares 16-bit arithmetic no longer, from the next sweep on.
+  void FoldHalves() { settings_.spare_halves = false; }
 
  private:
   class Pass;

@@ -65,6 +65,7 @@ void HideQuantizedWeights(Graph& graph) {
 Constants FoldConstants(Env& env, const ModelSource& source, SessionOptions options, StopToken& stop,
                         Signature& signature) {
   options.optimization = std::min(options.optimization, Optimization::kBasic);
+  options.half_results = HalfResults::kUnfolded;
   options.providers.clear();
   options.cpu_may_take_rest = true;
   std::unordered_set<std::string> computed;

@@ -11,6 +11,7 @@
 #include "graph/built.h"
 #include "passes/atan2.h"
 #include "passes/gradients.h"
+#include "passes/half_precision.h"
 #include "passes/memory_order.h"
 #include "passes/pipeline.h"
 #include "passes/rules.h"
@@ -96,10 +97,15 @@ void Transform(const SessionOptions& options, const Context& context, Loaded& lo
     Partition(graph, providers.delegates, context, loaded.assignments);
   }
   settings.fuse_sizes = level >= Optimization::kExtended;
+  settings.spare_halves = options.half_results != HalfResults::kRounded;
   Sweeper sweeper(registry, context, settings, weight_bytes);
   Normalize(graph, sweeper, level);
   if (providers.delegates.empty()) ListNodes(graph, *providers.cpu, loaded.assignments);
   if (!options.cpu_may_take_rest) RequireNoneOnCpu(providers, loaded.assignments);
+  if (options.half_results == HalfResults::kWide) {
+    sweeper.FoldHalves();
+    if (WidenHalves(graph, context)) Normalize(graph, sweeper, level);
+  }
 
   // Each of these applies from the level at which onnxruntime has it.
   const auto sweep_on_request = [&](std::string_view key, Optimization least, Rules rules) {

@@ -27,6 +27,13 @@ enum class Optimization : uint8_t {
   kAll = 99,
 };
 
+// What becomes of the results of arithmetic in float16 and bfloat16.
+enum class HalfResults : uint8_t {
+  kWide,      // They stay float32, as in onnxruntime. See passes/half_precision.h.
+  kRounded,   // Each is rounded, as in PyTorch.
+  kUnfolded,  // None is computed at load. For a model that is saved, whose constants could hold them only rounded.
+};
+
 // An operator that the host program implements.
 class CustomOperator {
  public:
@@ -47,6 +54,7 @@ struct SessionOptions {
   Precision precision = Precision::kFloat32;
   bool subnormals_as_zero = false;  // In all arithmetic of loading and running, on whichever thread.
   bool training = false;  // Whether elementwise nodes are fused into loops, and all ordered for a low peak of memory.
+  HalfResults half_results = HalfResults::kWide;
   std::optional<Severity> log_severity;  // In place of the Env's.
 
   // In order of preference. The CPU's comes last unless it is named.

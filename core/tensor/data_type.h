@@ -58,6 +58,7 @@ constexpr bool IsSigned(DataType type) { return TraitsOf(type).kind == TypeTrait
 constexpr bool IsInteger(DataType type) { return IsSigned(type) || TraitsOf(type).kind == TypeTraits::kUnsigned; }
 constexpr bool IsNumber(DataType type) { return IsFloat(type) || IsInteger(type); }
 constexpr bool IsNarrowFloat(DataType type) { return IsFloat(type) && SizeOf(type) < 4; }
+constexpr bool IsHalfFloat(DataType type) { return IsFloat(type) && SizeOf(type) == 2; }
 
 // Throws unless ONNX has a type of that number.
 DataType ToDataType(int64_t number);

@@ -18,15 +18,12 @@ CANNOT_PASS = {
     ],
     "the formula from before opset 29 takes Log(1 + tiny), which is 0 in its type; onnx's evaluator fails it too": [
         f"test_logsoftmax_small_log_probability_float{bits}_axis_{axis}_expanded{version}"
-        for bits in (16, 32, 64)
+        for bits in (32, 64)
         for axis in (0, 1, -1)
         for version in ("", "_ver18")
     ],
     "counts what ceil_mode adds beyond the pads in the divisor; Ortolan leaves it out, as onnxruntime does": [
         "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-    ],
-    "expects the errors of a Softmax that rounds each step to float16; Ortolan's is correctly rounded": [
-        "test_attention_4d_causal_fp16_expanded"
     ],
 }
 # These toss ten coins without a seed, so now and then they come out as expected.

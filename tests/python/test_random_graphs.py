@@ -2,15 +2,17 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ortolan
 from formulas import Formula
-from support import assert_same, load, randn
+from support import as_dtype, assert_same, load, randn, retyped
 
 WIDTH = 4
+PLAIN = ortolan.GraphOptimizationLevel.ORT_DISABLE_ALL
 
 
 class Grower:
@@ -105,7 +107,7 @@ class Grower:
 @given(st.data())
 def test_optimising_changes_no_answer(data):
     model = Grower(data.draw).grow()
-    plain, optimised = load(model, ortolan.GraphOptimizationLevel.ORT_DISABLE_ALL), load(model)
+    plain, optimised = load(model, PLAIN), load(model)
     sizes = st.tuples(st.integers(0, 3), st.integers(1, 9), st.booleans())
     for batch, length, broadcasts in [(2, 5, False), *data.draw(st.lists(sizes, max_size=3))]:
         feeds = {"x0": randn(batch, length, WIDTH), "x1": randn(1 if broadcasts else batch, length, WIDTH, seed=1)}
@@ -114,3 +116,45 @@ def test_optimising_changes_no_answer(data):
         for got, wanted in zip(optimised.run(None, feeds), expected, strict=True):
             assert_same(got, wanted, atol=1e-4 * np.abs(wanted).max(initial=1))
         assert_same(list(feeds.values()), list(untouched.values()), rtol=0, atol=0)
+
+
+def awkward(draw, dtype, seed):
+    """An input with stretches of zeros, of one number or of huge ones, or with NaN."""
+    x = randn(2, 8, WIDTH, seed=seed)
+    huge = [3e2, 1e4] if dtype == np.float16 else [1e4, 1e9, 1e20]
+    changes = {"zero": lambda part: 0, "constant": lambda part: -0.7, "NaN": lambda part: np.nan}
+    changes["huge"] = lambda part: part * draw(st.sampled_from(huge))
+    stretches = st.sampled_from([np.s_[0], np.s_[1, :4], np.s_[0, 5:], np.s_[1, 3], np.s_[0, 2, 1], np.s_[:, :, 2]])
+    for kind, stretch in draw(st.lists(st.tuples(st.sampled_from(list(changes)), stretches), max_size=2)):
+        x[stretch] = np.clip(changes[kind](x[stretch]), -4 * huge[-1], 4 * huge[-1])
+    return x.astype(dtype)
+
+
+def largest_of_row(x, least):
+    """So that a huge value excuses no error in another item of the batch."""
+    return np.fmax.reduce(np.abs(x), axis=tuple(range(1, x.ndim)), keepdims=True, initial=least)
+
+
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(st.data())
+def test_optimising_loses_no_accuracy_on_awkward_values(data):
+    """The truth is the plain graph in float64. An error is excused as far as the plain graph has one too, or as far as
+    the truth moves when the inputs change by rounding."""
+    dtype = data.draw(st.sampled_from([np.float32, np.float32, np.float16, ml_dtypes.bfloat16]))
+    model = retyped(Grower(data.draw).grow(), np.float32, dtype)
+    feeds = {f"x{i}": awkward(data.draw, dtype, i) for i in range(2)}
+    exact, wide = load(retyped(model, dtype, np.float64), PLAIN), as_dtype(feeds, np.float64)
+    nudged = {name: x * (1 + 1e-7 * randn(*x.shape, seed=2, dtype=float)) for name, x in wide.items()}
+    plain = load(model, PLAIN).run(None, feeds)
+    single = load(retyped(model, dtype, np.float32), PLAIN).run(None, as_dtype(feeds, np.float32))
+    results = zip(load(model).run(None, feeds), plain, exact.run(None, wide), exact.run(None, nudged), strict=True)
+    with np.errstate(invalid="ignore", over="ignore"):
+        assert_same(plain, [each.astype(dtype) for each in single], rtol=0, atol=0)
+        for got, wanted, truth, moved in (map(np.float64, each) for each in results):
+            assert np.isnan(got[np.isnan(truth)]).all()
+            missing, lost = np.isnan(truth), ~np.isfinite(wanted)
+            doubt = np.where(missing, 0, np.where(lost, np.inf, np.abs(wanted - truth) + np.abs(moved - truth)))
+            allowed = max(1e-4, float(ml_dtypes.finfo(dtype).eps)) * largest_of_row(truth, 1) + 30 * largest_of_row(
+                doubt, 0
+            )
+            assert (missing | np.isinf(allowed) | (np.abs(got - truth) <= allowed)).all()

@@ -136,6 +136,8 @@ void ConstructRunner(Runner* self, nb::handle request, nb::handle given) {
   int threads = 1;
   Load(request, *references, [&](const auto& env, const auto& source, SessionOptions options, StopToken& stop) {
     options.memory = &Heap();
+    // A backward graph compares what it recomputes with what the forward one has saved, so both must round alike.
+    options.half_results = HalfResults::kRounded;
     options.custom_operators = {{"org.pytorch:ATen", call_back}, {"org.pytorch:PythonOp", call_back}};
     threads = std::max(options.threads, 1);
     loaded = std::make_shared<const Session>(env, source, options, stop);

@@ -46,8 +46,9 @@ struct Attention : AttentionPlaces {
   }
 
   void Infer(Shapes& io) const {
-    io.Out(kResult).type = io.Out(kPresentKey).type = io.Out(kScores).type = CommonFloatType(io, kQuery, kKey);
-    io.Out(kPresentValue).type = CommonFloatType(io, kValue, kValue);
+    const DataType type = io.Out(kResult).type = io.Out(kScores).type = CommonFloatType(io, kQuery, kKey);
+    io.Out(kPresentKey).type = CacheType(io, kPastKey, type);
+    io.Out(kPresentValue).type = CacheType(io, kPastValue, CommonFloatType(io, kValue, kValue));
     Require(io.Has(kPastKey) == io.Has(kPastValue), "past_key and past_value must be given together");
     Require(!io.Has(kPastKey) || !io.Has(kKeyCounts), "nonpad_kv_seqlen cannot be given together with a past");
     const Dims query = HeadsShape(io.Shape(kQuery), "Q", heads);
@@ -62,10 +63,6 @@ struct Attention : AttentionPlaces {
     io.Out(kPresentValue).shape = value;
     const Dims scores = {query[0], query[1], query[2], key[2]};
     io.Out(kScores).shape = scores;
-    if (io.Has(kPastKey)) {
-      Require(io.Type(kPastKey) == io.Type(kKey) && io.Type(kPastValue) == io.Type(kValue),
-              "past_key and past_value must have the types of K and V");
-    }
     if (io.Has(kMask)) CheckMask(io, scores);
     RequireShape(io, kKeyCounts, "nonpad_kv_seqlen", {query[0]});
   }
@@ -177,7 +174,7 @@ struct FlexAttention {
 
 Operators AttentionOps() {
   static constexpr Operator kOperators[] = {
-      Define<Attention>("Attention", {.inputs = {3, 7}, .outputs = {1, 4}, .strided = 0b111111}),
+      Define<Attention>("Attention", {.inputs = {3, 7}, .outputs = {1, 4}, .strided = 0b111111, .narrow = 0b110000}),
       Define<FlexAttention>("ai.onnx.preview:FlexAttention", {.inputs = 3, .strided = 0b111, .dynamic = true}),
   };
   return kOperators;

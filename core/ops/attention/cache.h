@@ -1,8 +1,13 @@
 #pragma once
 
 #include "graph/call.h"
+#include "graph/shapes.h"
 
 namespace ortolan {
+
+// For shape rules: the type of the optional input `past` and of its present, given that of the fresh tokens. It is the
+// same, but that a cache in 16 bits takes tokens in float32 too, and rounds them.
+DataType CacheType(const Shapes& io, size_t past, DataType fresh);
 
 // Gives the tokens of the optional input `past` followed by those of `fresh`, and sets output `present` to that.
 // Both are [batch, heads, tokens, size]. A past that an earlier call gave is extended in place: see cache_memory.h.

@@ -69,8 +69,8 @@ struct RotaryEmbedding {
 
 Operators RotaryOps() {
   static constexpr Operator kOperators[] = {
-      Define<RotaryEmbedding, false>("RotaryEmbedding", {.inputs = {3, 4}, .strided = 1}),
-      Define<RotaryEmbedding, true>("com.microsoft:RotaryEmbedding", {.inputs = 4, .strided = 1}),
+      Define<RotaryEmbedding, false>("RotaryEmbedding", {.inputs = {3, 4}, .strided = 1, .narrow = 0b110}),
+      Define<RotaryEmbedding, true>("com.microsoft:RotaryEmbedding", {.inputs = 4, .strided = 1, .narrow = 0b1100}),
   };
   return kOperators;
 }

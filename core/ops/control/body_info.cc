@@ -7,6 +7,7 @@ ValueInfo SeenFromOutside(const ValueInfo& inner) { return EitherOf(inner, inner
 ValueInfo EitherOf(const ValueInfo& a, const ValueInfo& b) {
   ValueInfo either;
   if (a.type == b.type) either.type = a.type;
+  if (a.item_type == b.item_type) either.item_type = a.item_type;
   if (!a.shape || !b.shape || a.shape->size() != b.shape->size()) return either;
   Dims& shape = either.shape.emplace(*a.shape);
   for (size_t axis = 0; axis < shape.size(); ++axis) {

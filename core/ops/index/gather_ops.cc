@@ -131,9 +131,9 @@ struct ReverseSequence {
 
 Operators GatherOps() {
   static constexpr Operator kOperators[] = {
-      Define<Gather>("Gather", {.inputs = 2, .strided = 1}),
-      Define<GatherElements>("GatherElements", {.inputs = 2, .strided = Traits::kAllInputs}),
-      Define<GatherND>("GatherND", {.inputs = 2}),
+      Define<Gather>("Gather", {.inputs = 2, .strided = 1, .halves = Halves::kMoves}),
+      Define<GatherElements>("GatherElements", {.inputs = 2, .strided = Traits::kAllInputs, .halves = Halves::kMoves}),
+      Define<GatherND>("GatherND", {.inputs = 2, .halves = Halves::kMoves}),
       Define<ReverseSequence>("ReverseSequence", {.inputs = 2}),
   };
   return kOperators;

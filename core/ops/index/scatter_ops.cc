@@ -117,10 +117,10 @@ struct TensorScatter {
 
 Operators ScatterOps() {
   static constexpr Operator kOperators[] = {
-      Define<ScatterElements>("ScatterElements", {.inputs = 3, .strided = 0b11}),
+      Define<ScatterElements>("ScatterElements", {.inputs = 3, .strided = 0b11, .halves = Halves::kMoves}),
       Decompose("Scatter", LowerScatter),
-      Define<ScatterND>("ScatterND", {.inputs = 3, .strided = 1}),
-      Define<TensorScatter>("TensorScatter", {.inputs = {2, 3}, .strided = 0b11}),
+      Define<ScatterND>("ScatterND", {.inputs = 3, .strided = 1, .halves = Halves::kMoves}),
+      Define<TensorScatter>("TensorScatter", {.inputs = {2, 3}, .strided = 0b11, .halves = Halves::kMoves}),
   };
   return kOperators;
 }

@@ -61,6 +61,8 @@ struct CastLike {
 
   static bool Lower(Patch& patch) {
     if (patch.In(1).type() == DataType::kUnknown) return false;
+    const std::optional<float> meant = patch.In(0).edge()->unrounded;
+    if (meant && IsHalfFloat(patch.In(1).type())) return patch.Replace(patch.Scalar(*meant, patch.In(1)));
     Attributes attributes = patch.attributes();
     attributes.Set({"to", patch.In(1).type()});
     return patch.Replace(patch.Op("Cast", {patch.In(0)}, std::move(attributes)));
@@ -100,7 +102,7 @@ Operators CastOps() {
   static constexpr Operator kOperators[] = {
       Define<Cast>("Cast", {.strided = 1}),
       Define<CastLike>("CastLike", {.inputs = 2, .strided = Traits::kAllInputs}),
-      Define<BitCast>("BitCast", {.strided = 1, .view = true}),
+      Define<BitCast>("BitCast", {.strided = 1, .view = true, .halves = Halves::kAsDeclared}),
   };
   return kOperators;
 }

@@ -166,8 +166,8 @@ Operators ComparisonOps() {
       Define<Comparison, Comparison::kLess, true>("Greater", kBinary),
       Define<Comparison, Comparison::kLessOrEqual, false>("LessOrEqual", kBinary),
       Define<Comparison, Comparison::kLessOrEqual, true>("GreaterOrEqual", kBinary),
-      Define<IsNaN>("IsNaN", {.strided = 1}),
-      Define<IsInf>("IsInf", {.strided = 1}),
+      Define<IsNaN>("IsNaN", {.strided = 1, .halves = Halves::kMoves}),
+      Define<IsInf>("IsInf", {.strided = 1, .halves = Halves::kAsDeclared}),
       Define<Where>("Where", {.inputs = 3, .strided = Traits::kAllInputs}),
   };
   return kOperators;

@@ -1,6 +1,7 @@
 #include "ops/microsoft/cache_coding.h"
 
 #include "base/error.h"
+#include "ops/attention/cache.h"
 #include "ops/common/tensors.h"
 #include "ops/quantize/quantize.h"
 
@@ -26,7 +27,7 @@ CacheCoding::CacheCoding(const Attributes& attributes, std::string_view mode_att
 
 Dims CacheCoding::Kept(const Shapes& io, size_t past, size_t scale, DataType type, Dims fresh) const {
   if (!quantized()) {
-    Require(!io.Has(past) || io.Type(past) == type, "a cache that is not quantised must be {}, like the query", type);
+    CacheType(io, past, type);
     return fresh;
   }
   Require(io.Has(past) && io.Has(scale), "a quantised cache needs a past and a scale");

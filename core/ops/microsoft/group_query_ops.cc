@@ -170,7 +170,10 @@ struct GroupQueryAttention : GroupQueryPlaces {
 
   static Tensor Store(Call& call, const RaggedCache& cache, const CacheCoding& coding, const Tensor& fresh, size_t past,
                       size_t scale, size_t present) {
-    if (!coding.quantized()) return cache.Store(call, past, fresh, present);
+    if (!coding.quantized()) {
+      const DataType type = call.Has(past) ? call.In(past).type() : fresh.type();
+      return cache.Store(call, past, Converted(call.context(), fresh, type), present);
+    }
     const Tensor encoded = coding.Encode(call.context(), fresh, call.In(scale), call.In(past).type());
     return coding.Decode(call.context(), cache.Store(call, past, encoded, present), call.In(scale));
   }
@@ -209,8 +212,9 @@ struct GroupQueryAttention : GroupQueryPlaces {
 
 Operators GroupQueryOps() {
   static constexpr Operator kOperators[] = {
-      Define<GroupQueryAttention>("com.microsoft:GroupQueryAttention",
-                                  {.inputs = {1, 17}, .outputs = {1, 4}, .strided = 0b100'0001'1111}),
+      Define<GroupQueryAttention>(
+          "com.microsoft:GroupQueryAttention",
+          {.inputs = {1, 17}, .outputs = {1, 4}, .strided = 0b100'0001'1111, .narrow = 0b1'1001'1000}),
   };
   return kOperators;
 }

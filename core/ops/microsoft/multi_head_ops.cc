@@ -104,6 +104,8 @@ struct MultiHeadAttention : AttentionOutputs {
   void Infer(Shapes& io) const {
     const DataType type = CommonFloatType(io, kQuery, kValue);
     for (size_t output = 0; output < io.OutputCount(); ++output) io.Out(output).type = type;
+    io.Out(kPresentKey).type = CacheType(io, kPastKey, type);
+    io.Out(kPresentValue).type = CacheType(io, kPastValue, type);
     Require(io.Has(kPastKey) == io.Has(kPastValue), "past_key and past_value must be given together");
     const Dims query = HeadsShape(io.Shape(kQuery, 3), "the query", heads);
     const Dims fresh_key = HeadsShape(io.Shape(kKey), "the key", heads),
@@ -116,10 +118,8 @@ struct MultiHeadAttention : AttentionOutputs {
     io.Out(kPresentValue).shape = value;
     const Dims scores = {query[0], heads, query[2], key[2]};
     io.Out(kScores).shape = scores;
-    for (const size_t input : {kScoreBias, kPastKey, kPastValue}) {
-      Require(!io.Has(input) || io.Type(input) == type, "input {} must be {}, like the query", input, type);
-    }
     if (io.Has(kScoreBias)) {
+      Require(io.Type(kScoreBias) == type, "attention_bias must be {}, like the query", type);
       Require(MayBroadcastTo(io.Shape(kScoreBias), scores), "attention_bias {} does not broadcast to the scores {}",
               io.Shape(kScoreBias), scores);
     }
@@ -243,7 +243,8 @@ bool LowerQuantizedAttention(Patch& patch) {
 
 Operators MultiHeadOps() {
   static constexpr Operator kOperators[] = {
-      Define<MultiHeadAttention>(kMultiHeadAttention, {.inputs = {3, 8}, .outputs = {1, 4}, .strided = 0b11100111}),
+      Define<MultiHeadAttention>(kMultiHeadAttention,
+                                 {.inputs = {3, 8}, .outputs = {1, 4}, .strided = 0b11100111, .narrow = 0b11000000}),
       Decompose("com.microsoft:Attention", LowerAttention),
       Decompose("com.microsoft:QAttention", LowerQuantizedAttention),
   };

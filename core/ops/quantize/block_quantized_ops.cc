@@ -191,7 +191,7 @@ struct GatherBlockQuantized {
 Operators BlockQuantizedOps() {
   static constexpr Operator kOperators[] = {
       Define<MatMulNBits>("com.microsoft:MatMulNBits", {.inputs = {3, 6}, .widen = Widen::kFloats}),
-      Define<GatherBlockQuantized>("com.microsoft:GatherBlockQuantized", {.inputs = {3, 4}}),
+      Define<GatherBlockQuantized>("com.microsoft:GatherBlockQuantized", {.inputs = {3, 4}, .narrow = 0b100}),
   };
   return kOperators;
 }

@@ -192,7 +192,7 @@ struct DequantizePacked {
 
 Operators PackingOps() {
   static constexpr Operator kOperators[] = {
-      Define<Pack>("Pack", {.strided = 1}),
+      Define<Pack>("Pack", {.strided = 1, .halves = Halves::kAsDeclared}),
       Define<Unpack>("Unpack", {.inputs = 2, .strided = 1}),
       Define<DequantizePacked>("DequantizePacked"),
   };

@@ -171,7 +171,7 @@ struct DynamicQuantizeLinear {
 
 Operators QuantizeOps() {
   static constexpr Operator kOperators[] = {
-      Define<QuantizeLinear>("QuantizeLinear", {.inputs = {2, 3}, .strided = 1}),
+      Define<QuantizeLinear>("QuantizeLinear", {.inputs = {2, 3}, .strided = 1, .halves = Halves::kAsDeclared}),
       Define<DequantizeLinear>("DequantizeLinear", {.inputs = {2, 3}, .strided = 1}),
       Define<DynamicQuantizeLinear>("DynamicQuantizeLinear", {.outputs = 3, .strided = 1}),
   };

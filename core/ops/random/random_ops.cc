@@ -197,7 +197,8 @@ struct Dropout {
 }  // namespace
 
 Operators RandomOps() {
-  static constexpr Traits kSource = {.inputs = 0, .impure = true}, kLike = {.strided = 1, .impure = true};
+  static constexpr Traits kSource = {.inputs = 0, .impure = true},
+                          kLike = {.strided = 1, .impure = true, .halves = Halves::kAsDeclared};
   static constexpr Operator kOperators[] = {
       Define<Random, Random::kUniform, Random::kFromAttribute>("RandomUniform", kSource),
       Define<Random, Random::kNormal, Random::kFromAttribute>("RandomNormal", kSource),

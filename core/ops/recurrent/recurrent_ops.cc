@@ -3,6 +3,7 @@
 #include "base/cpu.h"
 #include "kernels/index_range.h"
 #include "kernels/operations.h"
+#include "ops/common/conversions.h"
 #include "ops/common/family.h"
 #include "ops/common/weights.h"
 #include "ops/nn/images.h"
@@ -184,7 +185,8 @@ constexpr Operator kPacked = {"ortolan:PackedRecurrent",
 bool PackRecurrentWeights(Patch& patch, const Context& context) {
   const Recurrent* plain = patch.root().As<Recurrent>();
   if (plain == nullptr || plain->packed) return false;
-  const Tensor *w = patch.In(kW).constant(), *r = patch.In(kR).constant(), *b = patch.Optional(kB).constant();
+  const auto stored = [&](size_t input) { return patch.Use(StoredWeights(patch.root().In(input))).constant(); };
+  const Tensor *w = stored(kW), *r = stored(kR), *b = stored(kB);
   if (w == nullptr || r == nullptr || (b == nullptr && patch.Optional(kB))) return false;
   const DataType type = patch.In(kX).type();
   if (!IsFloat(type) || w->rank() != 3 || r->rank() != 3 || w->size() == 0 || r->size() == 0) return false;

@@ -10,9 +10,14 @@
 namespace ortolan {
 namespace {
 
-// At load, nothing is known of a sequence or of what comes out of one.
-struct Opaque {
-  void Infer(Shapes&) const {}
+// At load, all that is known of a sequence is the type of its items.
+template <size_t kInput>
+struct TakesItems {
+  void Infer(Shapes& io) const { io.Out(0).item_type = io.In(kInput).type; }
+};
+
+struct GivesItems {
+  void Infer(Shapes& io) const { io.Out(0).type = io.In(0).item_type; }
 };
 
 void RequireItemFor(const std::vector<Value>& items, const Tensor& item) {
@@ -21,11 +26,16 @@ void RequireItemFor(const std::vector<Value>& items, const Tensor& item) {
   Require(item.type() == type, "a sequence of {} cannot hold {}", type, item);
 }
 
-struct SequenceEmpty : Opaque {
+struct SequenceEmpty {
+  DataType type;
+
+  explicit SequenceEmpty(const Attributes& attributes) : type(attributes.Type("dtype", DataType::kFloat32)) {}
+
+  void Infer(Shapes& io) const { io.Out(0).item_type = type; }
   void Run(Call& call) const { call.Set(0, Value::Sequence({})); }
 };
 
-struct SequenceConstruct : Opaque {
+struct SequenceConstruct : TakesItems<0> {
   void Run(Call& call) const {
     std::vector<Value> items;
     for (size_t input = 0; input < call.InputCount(); ++input) {
@@ -41,14 +51,14 @@ struct SequenceLength {
   void Run(Call& call) const { call.Set(0, Tensor::Scalar<int64_t>(std::ssize(call.InValue(0).items()))); }
 };
 
-struct SequenceAt : Opaque {
+struct SequenceAt : GivesItems {
   void Run(Call& call) const {
     const std::vector<Value>& items = call.InValue(0).items();
     call.Set(0, items[Position(ToInteger(call.In(1)), std::ssize(items), call.Name(0))]);
   }
 };
 
-struct SequenceInsert : Opaque {
+struct SequenceInsert : TakesItems<1> {
   void Run(Call& call) const {
     const int64_t size = std::ssize(call.InValue(0).items());
     const int64_t index = call.Has(2) ? ToInteger(call.In(2)) : size;
@@ -61,7 +71,8 @@ struct SequenceInsert : Opaque {
   }
 };
 
-struct SequenceErase : Opaque {
+struct SequenceErase {
+  void Infer(Shapes& io) const { io.Out(0).item_type = io.In(0).item_type; }
   void Run(Call& call) const {
     const int64_t size = std::ssize(call.InValue(0).items());
     const int64_t position = Position(call.Has(1) ? ToInteger(call.In(1)) : -1, size, call.Name(0));
@@ -72,7 +83,7 @@ struct SequenceErase : Opaque {
   }
 };
 
-struct SplitToSequence : Opaque {
+struct SplitToSequence : TakesItems<0> {
   // Views cost no memory of the run's, so an empty or expanded tensor could else ask for any number of them.
   static constexpr int64_t kMostParts = 1 << 22;
 
@@ -114,7 +125,7 @@ struct SplitToSequence : Opaque {
   }
 };
 
-struct ConcatFromSequence : Opaque {
+struct ConcatFromSequence : GivesItems {
   int64_t axis;
   bool new_axis;
 

@@ -116,7 +116,7 @@ struct MoveBlocks {
 
 Operators AssemblyOps() {
   static constexpr Operator kOperators[] = {
-      Define<Concat>("Concat", {.inputs = {1, Arity::kAny}, .strided = Traits::kAllInputs}),
+      Define<Concat>("Concat", {.inputs = {1, Arity::kAny}, .strided = Traits::kAllInputs, .halves = Halves::kMoves}),
       Define<Tile>("Tile", {.inputs = 2, .strided = 1}),
       Define<MoveBlocks, MoveBlocks::Target::kSpace>("DepthToSpace", {.strided = 1}),
       Define<MoveBlocks, MoveBlocks::Target::kDepth>("SpaceToDepth", {.strided = 1}),

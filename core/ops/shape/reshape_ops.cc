@@ -204,8 +204,8 @@ struct Unsqueeze : Reshaping {
 Operators ReshapeOps() {
   static constexpr Operator kOperators[] = {
       Define<Identity>("Identity", {.strided = 1, .view = true, .dynamic = true}),
-      Define<ShapeOf>("Shape", {.strided = 1}),
-      Define<Size>("Size", {.strided = 1}),
+      Define<ShapeOf>("Shape", {.strided = 1, .halves = Halves::kMoves}),
+      Define<Size>("Size", {.strided = 1, .halves = Halves::kMoves}),
       Define<Reshape>("Reshape", {.inputs = 2, .strided = 1, .view = true}),
       Define<Flatten>("Flatten", {.strided = 1, .view = true}),
       Define<Squeeze>("Squeeze", {.inputs = {1, 2}, .strided = 1, .view = true}),

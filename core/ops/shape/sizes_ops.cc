@@ -66,7 +66,8 @@ struct Sizes {
 Operators SizesOps() {
   static constexpr Operator kOperators[] = {
       Decompose("Constant", LowerConstant),
-      Define<Sizes>("ortolan:Sizes", {.inputs = {1, Arity::kAny}, .strided = Traits::kAllInputs}),
+      Define<Sizes>("ortolan:Sizes",
+                    {.inputs = {1, Arity::kAny}, .strided = Traits::kAllInputs, .halves = Halves::kMoves}),
   };
   return kOperators;
 }

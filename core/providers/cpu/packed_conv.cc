@@ -2,6 +2,7 @@
 
 #include "kernels/convolution.h"
 #include "kernels/convolution_method.h"
+#include "ops/common/conversions.h"
 #include "ops/common/tensors.h"
 #include "ops/common/weights.h"
 #include "ops/nn/conv.h"
@@ -107,7 +108,7 @@ Shape ExpectedShape(const ValueInfo& x, int64_t rank) {
 }  // namespace
 
 bool PackConv(Patch& patch, const Context& context) {
-  const Wire x = patch.In(0), weights = patch.In(1), bias = patch.Optional(2);
+  const Wire x = patch.In(0), weights = patch.Use(StoredWeights(patch.In(1).edge())), bias = patch.Optional(2);
   if (!IsFloatConstant(weights) || (bias && !IsFloatConstant(bias))) return false;
   const Shape& shape = weights.constant()->shape();
   const int64_t rank = std::ssize(shape);
@@ -125,7 +126,7 @@ bool PackConv(Patch& patch, const Context& context) {
   const Tail tail{bias ? Converted(context, WithoutSubnormals(context, *bias.constant()), DataType::kFloat32)
                        : Tensor()};
   return patch.Replace(
-      patch.Op(kConvRecord, Share(new PackedConv(weights.type(), {{convolution, shape, filter, tail}})), {x}));
+      patch.Op(kConvRecord, Share(new PackedConv(patch.In(1).type(), {{convolution, shape, filter, tail}})), {x}));
 }
 
 bool ChainConvs(Patch& patch, const Context& /*context*/) {

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "kernels/panels.h"
+#include "ops/common/conversions.h"
 #include "ops/common/tensors.h"
 #include "ops/common/weights.h"
 #include "ops/linear/matmul.h"
@@ -77,7 +78,7 @@ PackedMatrix Pack(const Context& context, const Tensor& matrix, Precision precis
 }  // namespace
 
 bool PackLinear(Patch& patch, const Context& context) {
-  const Wire weights = patch.In(1), bias = patch.Optional(2);
+  const Wire weights = patch.Use(StoredWeights(patch.In(1).edge())), bias = patch.Optional(2);
   if (!IsFloatConstant(weights) || (bias && !IsFloatConstant(bias))) return false;
   const Tensor& matrix = *weights.constant();
   if (matrix.rank() != 2 || (bias && bias.constant()->shape() != Shape{matrix.dim(1)})) return false;
@@ -88,7 +89,7 @@ bool PackLinear(Patch& patch, const Context& context) {
   }
   Tail tail{bias ? Converted(context, WithoutSubnormals(context, *bias.constant()), DataType::kFloat32) : Tensor()};
   const auto* operation =
-      new PackedLinear(matrix.type(), *static_cast<const PackedMatrix*>(packed.get()), std::move(tail));
+      new PackedLinear(patch.In(1).type(), *static_cast<const PackedMatrix*>(packed.get()), std::move(tail));
   return patch.Replace(patch.Op(kLinearRecord, Share(operation), {patch.In(0)}));
 }
 

@@ -53,23 +53,25 @@ class LowBitGather final : public Operation {
   LowBitMatrix table_;
 };
 
-// Whether both are left out, or are constants with the same elements in any shape.
-bool AreTwins(const Edge* a, const Edge* b) {
+// Whether both are left out, or are constants with the same elements in any shape. Scales may have been widened.
+bool AreTwins(const Context& context, const Edge* a, const Edge* b) {
   if (a == nullptr || b == nullptr) return a == b;
   const Tensor &first = a->constant, &second = b->constant;
-  return first && second && first.size() == second.size() && Identical(first, second.ViewAs(first.shape()));
+  if (!first || !second || first.size() != second.size()) return false;
+  const bool widened = IsHalfFloat(first.type()) && second.type() == DataType::kFloat32;
+  return Identical(widened ? Converted(context, first, second.type()) : first, second.ViewAs(first.shape()));
 }
 
-bool HaveOneTable(const Node& gather, const Node& product) {
+bool HaveOneTable(const Context& context, const Node& gather, const Node& product) {
   const BlockFormat format(product.attributes);
   const Attributes& own = gather.attributes;
   const Tensor& table = gather.In(kTable)->constant;
   return table.shape() == Shape{format.columns, format.column_bytes()} && format.depth % format.block == 0 &&
          NormalizeAxis(own.Int("gather_axis", 0), 2) == 0 && NormalizeAxis(own.Int("quantize_axis", 1), 2) == 1 &&
          own.Int("bits", 4) == format.bits && own.Int("block_size", 128) == format.block &&
-         AreTwins(gather.In(kScales), product.In(BlockFormat::kScales)) &&
-         AreTwins(gather.In(kZeros), product.In(BlockFormat::kZeros)) &&
-         AreTwins(gather.In(kTable), product.In(BlockFormat::kCodes));
+         AreTwins(context, gather.In(kScales), product.In(BlockFormat::kScales)) &&
+         AreTwins(context, gather.In(kZeros), product.In(BlockFormat::kZeros)) &&
+         AreTwins(context, gather.In(kTable), product.In(BlockFormat::kCodes));
 }
 
 void ShareLowBitTable(Graph& graph, const Context& context, Node& gather, Node& product) {
@@ -100,7 +102,7 @@ void ShareLowBitTables(Graph& graph, const Provider& provider, const Context& co
     const auto found = table && table.rank() == 2 ? products.find(table.dim(0)) : products.end();
     if (found == products.end()) continue;
     Graph::FollowSuccessors(found->second->inputs);
-    if (!HaveOneTable(*gather, *found->second)) continue;
+    if (!HaveOneTable(context, *gather, *found->second)) continue;
     ShareLowBitTable(graph, context, *gather, *products.extract(found).mapped());
   }
 }
