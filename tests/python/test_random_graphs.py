@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import ortolan
 from formulas import Formula
-from support import as_dtype, assert_same, load, randn, retyped
+from support import as_dtype, assert_same, load, peer, randn, retyped
 
 WIDTH = 4
 PLAIN = ortolan.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -120,7 +120,7 @@ def test_optimising_changes_no_answer(data):
 
 def awkward(draw, dtype, seed):
     """An input with stretches of zeros, of one number or of huge ones, or with NaN."""
-    x = randn(2, 8, WIDTH, seed=seed)
+    x = randn(2, 8, WIDTH, seed=seed, dtype=float)
     huge = [3e2, 1e4] if dtype == np.float16 else [1e4, 1e9, 1e20]
     changes = {"zero": lambda part: 0, "constant": lambda part: -0.7, "NaN": lambda part: np.nan}
     changes["huge"] = lambda part: part * draw(st.sampled_from(huge))
@@ -130,31 +130,35 @@ def awkward(draw, dtype, seed):
     return x.astype(dtype)
 
 
-def largest_of_row(x, least):
+def largest_of_item(x, least):
     """So that a huge value excuses no error in another item of the batch."""
     return np.fmax.reduce(np.abs(x), axis=tuple(range(1, x.ndim)), keepdims=True, initial=least)
 
 
+def assert_accurate(result, truth, doubt, tolerance):
+    """NaN must spread as it truly does. Nothing is asked of an item that `doubt` leaves no digit of."""
+    missing, scale = np.isnan(truth), largest_of_item(truth, 1)
+    allowed = tolerance * scale + 30 * largest_of_item(np.where(missing, 0, np.nan_to_num(doubt, nan=np.inf)), 0)
+    assert np.isnan(result[missing]).all()
+    assert (missing | (allowed >= scale) | (np.abs(result - truth) <= allowed)).all()
+
+
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(st.data())
-def test_optimising_loses_no_accuracy_on_awkward_values(data):
-    """The truth is the plain graph in float64. An error is excused as far as the plain graph has one too, or as far as
-    the truth moves when the inputs change by rounding."""
+def test_awkward_values_cost_no_more_accuracy_than_they_must(data):
+    """The truth is the plain graph in float64. An error is excused as far as onnxruntime has one in float32, or as far
+    as the truth moves when the inputs change by rounding."""
     dtype = data.draw(st.sampled_from([np.float32, np.float32, np.float16, ml_dtypes.bfloat16]))
     model = retyped(Grower(data.draw).grow(), np.float32, dtype)
     feeds = {f"x{i}": awkward(data.draw, dtype, i) for i in range(2)}
+    single, single_feeds = retyped(model, dtype, np.float32), as_dtype(feeds, np.float32)
     exact, wide = load(retyped(model, dtype, np.float64), PLAIN), as_dtype(feeds, np.float64)
     nudged = {name: x * (1 + 1e-7 * randn(*x.shape, seed=2, dtype=float)) for name, x in wide.items()}
-    plain = load(model, PLAIN).run(None, feeds)
-    single = load(retyped(model, dtype, np.float32), PLAIN).run(None, as_dtype(feeds, np.float32))
-    results = zip(load(model).run(None, feeds), plain, exact.run(None, wide), exact.run(None, nudged), strict=True)
+    plain, optimised = load(model, PLAIN).run(None, feeds), load(model).run(None, feeds)
+    references = zip(exact.run(None, wide), exact.run(None, nudged), peer(single, single_feeds), strict=True)
     with np.errstate(invalid="ignore", over="ignore"):
-        assert_same(plain, [each.astype(dtype) for each in single], rtol=0, atol=0)
-        for got, wanted, truth, moved in (map(np.float64, each) for each in results):
-            assert np.isnan(got[np.isnan(truth)]).all()
-            missing, lost = np.isnan(truth), ~np.isfinite(wanted)
-            doubt = np.where(missing, 0, np.where(lost, np.inf, np.abs(wanted - truth) + np.abs(moved - truth)))
-            allowed = max(1e-4, float(ml_dtypes.finfo(dtype).eps)) * largest_of_row(truth, 1) + 30 * largest_of_row(
-                doubt, 0
-            )
-            assert (missing | np.isinf(allowed) | (np.abs(got - truth) <= allowed)).all()
+        assert_same(plain, [each.astype(dtype) for each in load(single, PLAIN).run(None, single_feeds)], rtol=0, atol=0)
+        for (truth, moved, theirs), *results in zip(references, plain, optimised, strict=True):
+            doubt = np.where(np.isfinite(theirs.astype(dtype)), np.abs(theirs - truth) + np.abs(moved - truth), np.inf)
+            for result in results:
+                assert_accurate(result.astype(float), truth, doubt, max(1e-4, float(ml_dtypes.finfo(dtype).eps)))
