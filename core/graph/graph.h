@@ -33,6 +33,8 @@ struct Edge {
   std::optional<float> unrounded;
   // Of a float32 constant that has been widened, its type in the model.
   std::optional<DataType> rounded_to;
+  // It is the result of a Cast that a decomposition has made for its own accuracy, and that the model did not ask for.
+  bool inner_cast = false;
 
   void SetConstant(Tensor tensor);
 };

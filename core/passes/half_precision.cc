@@ -25,6 +25,8 @@ Halves HalvesOf(const Node& node) {
   return traits.view ? Halves::kMoves : traits.dynamic ? Halves::kAsDeclared : Halves::kComputes;
 }
 
+bool IsInnerCast(const Node& node) { return node.op == "Cast" && node.outputs.front()->inner_cast; }
+
 // Where a type is unknown, there is no telling what to widen, or what to round to.
 bool HasKnownTypes(const Node& node) {
   const auto is_unknown = [](const Edge* edge) {
@@ -74,7 +76,9 @@ class HalfWidener {
     if (ReadsOnlyConstants(node)) from_constants_.insert(node.outputs.begin(), node.outputs.end());
 
     const bool gives_halves = std::ranges::any_of(node.outputs, IsHalf);
-    const bool takes_any_type = node.op == "Cast" || (halves == Halves::kMoves && !gives_halves);
+    if (IsInnerCast(node) && gives_halves) return TakeAsRounding(node);
+    const bool takes_any_type =
+        (node.op == "Cast" && !IsInnerCast(node)) || (halves == Halves::kMoves && !gives_halves);
     if (halves == Halves::kMoves && gives_halves && MovesNarrow(node)) return;
     if (halves == Halves::kReduces && ReducesNarrow(node)) {
       node.attributes.Set({"ortolan_widens", 1});
@@ -127,6 +131,12 @@ class HalfWidener {
       if ((narrow >> input & 1) != 0 && IsRounding(node.In(input))) return 0;
     }
     return narrow;
+  }
+
+  void TakeAsRounding(Node& cast) {
+    cast.op = ConvertOperator().name;
+    Bind(cast, ConvertOperator());
+    widened_[cast.outputs.front()] = cast.In(0);
   }
 
   void WidenOutputs(Node& node) {
@@ -238,6 +248,7 @@ class HalfWidener {
 }  // namespace
 
 bool ComputesHalves(const Node& node) {
+  if (IsInnerCast(node)) return true;
   return std::ranges::any_of(node.inputs, IsHalf) && std::ranges::any_of(node.outputs, IsHalf) &&
          (HalvesOf(node) == Halves::kComputes || HalvesOf(node) == Halves::kReduces);
 }

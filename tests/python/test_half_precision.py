@@ -4,10 +4,12 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, parser
+from onnx import TensorProto, helper, parser
 
 import ortolan
+from examples import as_python, standard_cases
 from formulas import Formula, steps_of
+from provider_support import Nested, load_on
 from support import Const, as_dtype, assert_same, load, peer, randn, retyped, single_node
 from test_generation import MODELS, decoder, empty_cache, growing
 
@@ -148,6 +150,49 @@ def test_what_one_operator_is_made_of_stays_wide(level):
     assert_same(load(model, level).run(None, feeds), [np.float16([[1]])], 0, 0)
 
 
+def cast_up(model, outputs):
+    """The model, with its outputs undeclared, and those that are float32 in `outputs` cast to that."""
+    for port, output in zip(model.graph.output, outputs, strict=True):
+        port.ClearField("type")
+        if isinstance(output, np.ndarray) and output.dtype == np.float32:
+            model.graph.node.append(helper.make_node("Cast", [port.name], [f"{port.name} cast"], to=TensorProto.FLOAT))
+            port.name += " cast"
+    return model
+
+
+# These depend on a type or take only float32, or their cases declare it where `retyped` does not look.
+BOUND_TO_TYPES = (
+    "Bernoulli",
+    "BitCast",
+    "CastLike",
+    "DynamicQuantize",
+    "QLinear",
+    "Loop",
+    "Scan",
+    "Optional",
+    "Sequence",
+)
+
+
+def test_no_operator_rounds_its_result():
+    """Each of the standard's cases in float32, with its inputs in float16 instead."""
+    compared = set()
+    for case in standard_cases("node"):
+        if len(nodes := case.model.graph.node) > 1 or any(part in nodes[0].op_type for part in BOUND_TO_TYPES):
+            continue
+        feeds = dict(zip((port.name for port in case.model.graph.input), as_python(case.data_sets[0][0]), strict=False))
+        singles = [name for name, x in feeds.items() if isinstance(x, np.ndarray) and x.dtype == np.float32]
+        if nodes[0].domain or not singles:
+            continue
+        with np.errstate(over="ignore"):
+            narrow = feeds | {name: feeds[name].astype(np.float16) for name in singles}
+        expected = load(case.model).run(None, feeds | {name: narrow[name].astype(np.float32) for name in singles})
+        model = cast_up(retyped(case.model, np.float32, np.float16), expected)
+        assert_same(load(model).run(None, narrow), expected, 1e-6, 1e-6)
+        compared.add(nodes[0].op_type)
+    assert len(compared) > 140
+
+
 def network(dtype):
     """Has weights that are large enough to stay narrow, in every kind of layer."""
     graph = Formula(dtype)
@@ -219,6 +264,23 @@ def test_a_cache_stays_narrow_and_grows_in_place(kind, dtype):
 def test_an_exported_decoder_is_fused_as_in_float32():
     steps = steps_of(retyped(decoder(), np.float32, np.float16))
     assert [step for step in steps if step != "cpu:Convert"] == steps_of(decoder())
+
+
+@pytest.mark.parametrize("op", ["ReduceSum", "ReduceL1", "ReduceSumSquare"])
+def test_a_reduction_reads_a_narrow_input_and_gives_a_wide_result(op):
+    graph = Formula(np.float16)
+    model = graph.model(graph.op(op, graph.input(np.ones(100_000, np.float16))) / 1000)
+    assert steps_of(model) == [op, "Div", "cpu:Convert"]
+    assert_same(load(model).run(None, graph.feeds), [np.float16([100])], 0, 0)
+
+
+def test_another_provider_sees_the_declared_types():
+    model = model_of("a = Neg(x) b = Abs(a) d = Mul(b, k) y = Div(d, k)")
+    session = load_on(model, provider := Nested(lambda node: node.op_type == "Abs"))
+    assert_same(session.run(None, FEEDS), [FEEDS["x"]], 0, 0)
+    (region,) = (each.graph for each in provider.regions)
+    assert {port.type.tensor_type.elem_type for port in [*region.input, *region.output]} == {TensorProto.FLOAT16}
+    assert [row.op for row in session.get_provider_report()] == ["Neg", "Abs", "Mul", "Div"]
 
 
 def test_a_model_that_mixes_types_is_still_refused():

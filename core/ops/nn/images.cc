@@ -6,6 +6,15 @@
 #include "ops/common/tensors.h"
 
 namespace ortolan {
+namespace {
+
+Wire InnerCast(Wire x, DataType to) {
+  const Wire result = x.patch().Op("Cast", {x}, {{"to", to}});
+  result.edge()->inner_cast = true;
+  return result;
+}
+
+}  // namespace
 
 Images Images::ChannelsLastOf(const Context& context, const Tensor& x) {
   const Shape order = ChannelsLast(x.rank());
@@ -42,8 +51,8 @@ void RequireShape(const Shapes& io, size_t input, std::string_view role, const D
   Require(MayEqual(io.Shape(input), wanted), "the shape of {} must be {}, got {}", role, wanted, io.Shape(input));
 }
 
-Wire AtLeastFloat32(Wire x) {
-  return IsNarrowFloat(x.type()) ? x.patch().Op("Cast", {x}, {{"to", DataType::kFloat32}}) : x;
-}
+Wire AtLeastFloat32(Wire x) { return IsNarrowFloat(x.type()) ? InnerCast(x, DataType::kFloat32) : x; }
+
+Wire InTypeOf(Wire result, Wire like) { return IsNarrowFloat(like.type()) ? InnerCast(result, like.type()) : result; }
 
 }  // namespace ortolan

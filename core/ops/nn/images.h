@@ -33,5 +33,7 @@ void RequireShape(const Shapes& io, size_t input, std::string_view role, const D
 
 // For decompositions whose inner values would overflow or round too much as half floats.
 Wire AtLeastFloat32(Wire x);
+// The way back, for a result that comes from AtLeastFloat32(like).
+Wire InTypeOf(Wire result, Wire like);
 
 }  // namespace ortolan

@@ -124,7 +124,7 @@ bool LowerMeanVarianceNormalization(Patch& patch) {
       attributes.Has("axes") ? patch.Constant(Tensor::Vector(attributes.Ints("axes"))) : patch.Ints({0, 2, 3});
   const Wire apart = x - patch.Op("ReduceMean", {x, axes});
   const Wire deviation = patch.Op("Sqrt", {patch.Op("ReduceMean", {apart * apart, axes})});
-  return patch.Replace(patch.Op("CastLike", {apart / (deviation + attributes.Float("epsilon", 1e-9F)), input}));
+  return patch.Replace(InTypeOf(apart / (deviation + attributes.Float("epsilon", 1e-9F)), input));
 }
 
 }  // namespace

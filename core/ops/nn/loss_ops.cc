@@ -63,8 +63,8 @@ bool LowerSoftmaxCrossEntropyLoss(Patch& patch) {
   const Wire logarithms = patch.Op("LogSoftmax", {AtLeastFloat32(scores)}, {{"axis", 1}});
   const Wire loss =
       patch.Op("NegativeLogLikelihoodLoss", {logarithms, patch.In(1), patch.Optional(2)}, patch.attributes());
-  Wires outputs = {patch.Op("CastLike", {loss, scores})};
-  if (patch.OutputCount() > 1) outputs.push_back(patch.Op("CastLike", {logarithms, scores}));
+  Wires outputs = {InTypeOf(loss, scores)};
+  if (patch.OutputCount() > 1) outputs.push_back(InTypeOf(logarithms, scores));
   return patch.Replace(outputs);
 }
 

@@ -138,7 +138,7 @@ bool LowerLpPool(Patch& patch, std::string_view sum) {
     return exponent == 0.5 ? patch.Op("Sqrt", {base}) : patch.Op("Pow", {base, patch.Scalar(exponent, x)});
   };
   const Wire sums = patch.Op(sum, {p == 2 ? x * x : power(patch.Op("Abs", {x}), p)}, patch.attributes());
-  return patch.Replace(patch.Op("CastLike", {power(sums, 1 / p), input}));
+  return patch.Replace(InTypeOf(power(sums, 1 / p), input));
 }
 
 struct MaxUnpool {

@@ -130,8 +130,8 @@ struct ArgExtreme {
 
 Operators ArgOps() {
   static constexpr Operator kOperators[] = {
-      Define<ArgExtreme, Fold::kMax>("ArgMax", {.strided = 1}),
-      Define<ArgExtreme, Fold::kMin>("ArgMin", {.strided = 1}),
+      Define<ArgExtreme, Fold::kMax>("ArgMax", {.strided = 1, .halves = Halves::kMoves}),
+      Define<ArgExtreme, Fold::kMin>("ArgMin", {.strided = 1, .halves = Halves::kMoves}),
   };
   return kOperators;
 }

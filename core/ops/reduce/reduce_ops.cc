@@ -13,20 +13,21 @@ struct Reduce {
 
   Fold fold;
   Finish finish;
-  bool keeps_axes, no_axes_means_none;
+  bool keeps_axes, no_axes_means_none, widens;
 
   Reduce(const Attributes& attributes, Fold fold, Finish finish = kAsItIs)
       : fold(fold),
         finish(finish),
         keeps_axes(attributes.Flag("keepdims", true)),
-        no_axes_means_none(attributes.Flag("noop_with_empty_axes")) {}
+        no_axes_means_none(attributes.Flag("noop_with_empty_axes")),
+        widens(attributes.Flag("ortolan_widens")) {}
 
   static bool Lower(Patch& patch) {
     return patch.UpgradeAttributesToInputs(patch.root().op == "ReduceSum" ? 13 : 18, {"axes"});
   }
 
   void Infer(Shapes& io) const {
-    io.Out(0).type = io.Type(0);
+    io.Out(0).type = widens && IsHalfFloat(io.Type(0)) ? DataType::kFloat32 : io.Type(0);
     if (io.Type(0) != DataType::kBool || (fold != Fold::kMax && fold != Fold::kMin)) Numbers(io.Type(0));
     const Dims& shape = io.Shape(0);
     if (keeps_axes && io.Has(1) && !(io.HasContents(1) && ToShape(io.Contents(1)))) {
@@ -90,7 +91,7 @@ struct Reduce {
 }  // namespace
 
 Operators ReduceOps() {
-  static constexpr Traits kTraits = {.inputs = {1, 2}, .strided = 1};
+  static constexpr Traits kTraits = {.inputs = {1, 2}, .strided = 1, .halves = Halves::kReduces};
   static constexpr Operator kOperators[] = {
       Define<Reduce, Fold::kSum>("ReduceSum", kTraits),
       Define<Reduce, Fold::kSum, Reduction::kMean>("ReduceMean", kTraits),

@@ -189,7 +189,8 @@ struct TopK {
 }  // namespace
 
 Operators TopKOps() {
-  static constexpr Operator kOperators[] = {Define<TopK>("TopK", {.inputs = 2, .outputs = 2, .strided = 1})};
+  static constexpr Operator kOperators[] = {
+      Define<TopK>("TopK", {.inputs = 2, .outputs = 2, .strided = 1, .halves = Halves::kMoves})};
   return kOperators;
 }
 

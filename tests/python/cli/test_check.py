@@ -15,7 +15,7 @@ from ortolan.cli.comparison import detail, difference
 from processes import python
 from provider_support import SAMPLE, SAMPLE_LIBRARY
 from small_models import loop, tensor
-from support import build_model
+from support import build_model, retyped
 
 FAILED = 3
 
@@ -70,6 +70,15 @@ def test_values_of_every_kind(against):
     assert (report["agree"], list(report["nonfinite_outputs"])) == (True, ["nans"])
     np.save("trips.npy", 3)
     assert report_of("check", saved(loop()), "--against", against, "--input", "trips=trips.npy")["agree"]
+
+
+@pytest.mark.parametrize("against", ["unoptimised", "onnxruntime"])
+def test_the_inner_values_of_a_float16_model_are_compared(against):
+    nodes = [node("Sin", ["x"], ["a"]), node("Cos", ["a"], ["b"]), node("Neg", ["b"], ["y"])]
+    model = retyped(build_model(nodes, [tensor("x", [3, 4])], ["y"], opset=17), np.float32, np.float16)
+    report = report_of("check", saved(model), "--against", against)
+    assert (report["agree"], report["first_parting"]) == (True, None)
+    assert report["values_compared"] >= 3
 
 
 def check_of(text, x, *options, status=FAILED):

@@ -54,6 +54,18 @@ def test_checkpointing_and_autocast():
     assert training.report().fallbacks == []
 
 
+def test_halves_are_rounded_after_each_operator_as_in_eager_mode():
+    """The gradient of a maximum finds it by comparing saved and recomputed values, which must be rounded alike."""
+
+    def function(x):
+        return ((x / 3 + 1) * x).amax(1)
+
+    x = rand(64, 5, dtype=torch.bfloat16)
+    ours, eager = compiled(function)(x), function(x)
+    assert torch.equal(ours, eager)
+    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), x) for each in (ours, eager)))
+
+
 def test_dropout_follows_the_seed():
     ours, x = compiled(nn.Dropout(0.25)), torch.ones(4000, requires_grad=True)
     torch.manual_seed(1)
