@@ -7,7 +7,7 @@ namespace ortolan {
 // A shared library, loaded for as long as this lives. Its symbols stay its own. Paths are as File takes them.
 class SharedLibrary {
  public:
-  // Throws with the system's reason.
+  // A name without a folder is looked for where the system keeps libraries. Throws with the system's reason.
   explicit SharedLibrary(const std::string& path);
   SharedLibrary(const SharedLibrary&) = delete;
   SharedLibrary& operator=(const SharedLibrary&) = delete;

@@ -31,7 +31,7 @@ void RequireWhole([[maybe_unused]] const std::string& path) {
 
 void* Load(const std::string& path) {
   try {
-    RequireWhole(path);
+    if (path.find('/') != std::string::npos) RequireWhole(path);
   } catch (const Error& error) {
     Fail(ErrorCode::kFail, "cannot load {}: {}", Quoted{path}, error.message());
   }
