@@ -1,10 +1,9 @@
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "ops/common/family.h"
 #include "ops/image/resample.h"
-#include "ops/image/resize_filter.h"
+#include "ops/image/resizing.h"
 #include "ops/image/sampling.h"
 
 namespace ortolan {
@@ -35,41 +34,10 @@ Dim ScaledSize(const Dim& size, double scale) {
   return size.known() ? ToSize(static_cast<float>(size.value()) * static_cast<float>(scale)) : Dim::UnknownSize();
 }
 
-struct Resize {
-  enum Input : uint8_t { kX, kRegion, kScales, kSizes };
-  enum Aspect : uint8_t { kStretch, kNotLarger, kNotSmaller };
-
-  ResizeFilter filter;
-  std::vector<int64_t> axes;
-  Aspect aspect;
-  float extrapolation;
-
-  explicit Resize(const Attributes& attributes)
-      : filter(attributes),
-        axes(attributes.Ints("axes")),
-        aspect(
-            attributes.Choice<Aspect>("keep_aspect_ratio_policy", "stretch", {"stretch", "not_larger", "not_smaller"})),
-        extrapolation(attributes.Float("extrapolation_value", 0)) {}
+struct Resize : Resizing {
+  using Resizing::Resizing;
 
   static bool Lower(Patch& patch) { return patch.opset() < 11 && LowerUpsample(patch); }
-
-  Shape AxesOf(int64_t rank) const {
-    if (!axes.empty()) return NormalizeAxes(axes, rank);
-    Shape all(rank);
-    std::iota(all.begin(), all.end(), 0);
-    return all;
-  }
-
-  // The one scale that keeps the aspect ratio.
-  double CommonScale(const Shape& shape, const Shape& resized, std::span<const int64_t> sizes) const {
-    double common = 1;
-    for (size_t i = 0; i < resized.size(); ++i) {
-      Require(shape[resized[i]] > 0 && sizes[i] >= 0, "cannot keep the aspect ratio from {} to {}", shape, sizes);
-      const double scale = static_cast<double>(sizes[i]) / static_cast<double>(shape[resized[i]]);
-      common = i == 0 ? scale : aspect == kNotLarger ? std::min(common, scale) : std::max(common, scale);
-    }
-    return common;
-  }
 
   void Infer(Shapes& io) const {
     io.Out(0).type = io.Type(kX);
@@ -106,32 +74,11 @@ struct Resize {
     }
   }
 
-  SmallVector<AxisChange> Changes(const Call& call) const {
-    const Shape &x = call.In(kX).shape(), &y = call.OutShape(0), resized = AxesOf(call.In(kX).rank());
-    const auto values = [&](size_t input) {
-      return call.Has(input) ? ToDoubles(call.In(input)) : std::vector<double>();
-    };
-    std::vector<double> scales = values(kScales);
-    if (scales.empty() && aspect != kStretch && !resized.empty()) {
-      scales.assign(resized.size(), CommonScale(x, resized, ToIntegers(call.In(kSizes))));
-    }
-    const std::vector<double> region = filter.crops() ? values(kRegion) : std::vector<double>();
-    SmallVector<AxisChange> changes;
-    for (size_t axis = 0; axis < x.size(); ++axis) changes.push_back({x[axis], y[axis]});
-    for (size_t i = 0; i < resized.size(); ++i) {
-      AxisChange& change = changes[resized[i]];
-      change.scale =
-          scales.empty() ? static_cast<double>(change.output) / static_cast<double>(change.input) : scales[i];
-      if (region.empty()) continue;
-      change.start = region[i];
-      change.end = region[resized.size() + i];
-    }
-    return changes;
-  }
-
   void Run(Call& call) const {
     const Context& context = call.context();
-    const SmallVector<AxisChange> changes = Changes(call);
+    const SmallVector<AxisChange> changes = Changes(call.In(kX).shape(), call.OutShape(0), [&](size_t input) {
+      return call.Has(input) ? call.In(input) : Tensor();
+    });
     const Tensor& input = call.In(kX);
     // As in onnxruntime and PyTorch, scales that are too near to 1 to change any size leave the image as it is.
     const bool idle =

@@ -6,6 +6,7 @@
 #include "kernels/index_range.h"
 #include "ops/common/tensors.h"
 #include "ops/linear/matmul.h"
+#include "ops/nn/conv.h"
 #include "ops/nn/fold.h"
 
 namespace ortolan {
@@ -37,6 +38,34 @@ int64_t Narrow(WindowAxis& axis, IndexRange windows) {
 }
 
 }  // namespace
+
+TransposedSliding::TransposedSliding(const Attributes& attributes)
+    : sliding(attributes),
+      groups(GroupCount(attributes, "group")),
+      output_padding(BoundedInts(attributes, "output_padding", 0)),
+      output_shape(BoundedInts(attributes, "output_shape", 0)) {}
+
+Dim TransposedSliding::Unpadded(size_t axis, const Dim& input, const Dim& kernel) const {
+  const WindowAxis along = sliding.Declared(axis);
+  return (input - 1) * along.stride + (kernel - 1) * along.dilation + 1 +
+         (output_padding.empty() ? 0 : output_padding[axis]);
+}
+
+WindowAxes TransposedSliding::WindowsOn(const Shape& y, const Shape& x, const Shape& weights) const {
+  WindowAxes axes;
+  for (size_t axis = 0; axis + 2 < x.size(); ++axis) {
+    WindowAxis along = sliding.Declared(axis);
+    along.kernel = weights[axis + 2];
+    along.input = y[axis + 2];
+    along.output = x[axis + 2];
+    if (sliding.same() || !output_shape.empty()) {
+      const int64_t total = std::max<int64_t>(0, Unpadded(axis, along.output, along.kernel).value() - along.input);
+      along.pad_before = sliding.auto_pad() == Sliding::kSameUpper ? total / 2 : total - total / 2;
+    }
+    axes.push_back(along);
+  }
+  return axes;
+}
 
 void ConvolveTransposed(const Context& context, const Images& x, const Tensor& weights, const PackedMatrix* packed,
                         const Tensor& bias, int64_t groups, const WindowAxes& axes, Tensor y) {

@@ -9,6 +9,19 @@
 
 namespace ortolan {
 
+// The attributes of ConvTranspose, and where they put the window of each input pixel.
+struct TransposedSliding {
+  Sliding sliding;
+  int64_t groups;
+  Shape output_padding, output_shape;
+
+  explicit TransposedSliding(const Attributes& attributes);
+
+  // The size of a spatial axis of the output before its pads are taken off.
+  Dim Unpadded(size_t axis, const Dim& input, const Dim& kernel) const;
+  WindowAxes WindowsOn(const Shape& y, const Shape& x, const Shape& weights) const;
+};
+
 // Each pixel of `x` is a window on `y`, as `axes` say. One matrix product gives the values of all its taps, and Fold
 // adds them. Both are channels-last, in float32 or float64, and `bias` may be no tensor. The weights are a tensor,
 // or else the matrix of one group, with a row for each input channel and the output channels last.

@@ -14,18 +14,11 @@ namespace {
 
 constexpr Operator kPacked = {"ortolan:PackedConvTranspose", {.inputs = {1, 3}, .strided = Traits::kAllInputs}};
 
-struct ConvTranspose {
-  Sliding sliding;
-  int64_t groups;
-  Shape output_padding, output_shape;
+struct ConvTranspose : TransposedSliding {
   std::optional<PackedMatrix> packed;  // In the place of the weights.
   Shape packed_shape;
 
-  explicit ConvTranspose(const Attributes& attributes)
-      : sliding(attributes),
-        groups(GroupCount(attributes, "group")),
-        output_padding(BoundedInts(attributes, "output_padding", 0)),
-        output_shape(BoundedInts(attributes, "output_shape", 0)) {}
+  explicit ConvTranspose(const Attributes& attributes) : TransposedSliding(attributes) {}
 
   void Infer(Shapes& io) const {
     io.Out(0).type = CommonFloatType(io);
@@ -56,28 +49,6 @@ struct ConvTranspose {
     }
     io.Out(0).shape = shape;
     RequireShape(io, 2, "the bias", {shape[1]});
-  }
-
-  Dim Unpadded(size_t axis, const Dim& input, const Dim& kernel) const {
-    const WindowAxis along = sliding.Declared(axis);
-    return (input - 1) * along.stride + (kernel - 1) * along.dilation + 1 +
-           (output_padding.empty() ? 0 : output_padding[axis]);
-  }
-
-  WindowAxes WindowsOn(const Shape& y, const Shape& x, const Shape& weights) const {
-    WindowAxes axes;
-    for (size_t axis = 0; axis + 2 < x.size(); ++axis) {
-      WindowAxis along = sliding.Declared(axis);
-      along.kernel = weights[axis + 2];
-      along.input = y[axis + 2];
-      along.output = x[axis + 2];
-      if (sliding.same() || !output_shape.empty()) {
-        const int64_t total = std::max<int64_t>(0, Unpadded(axis, along.output, along.kernel).value() - along.input);
-        along.pad_before = sliding.auto_pad() == Sliding::kSameUpper ? total / 2 : total - total / 2;
-      }
-      axes.push_back(along);
-    }
-    return axes;
   }
 
   void Run(Call& call) const {

@@ -1,97 +1,22 @@
-#include <algorithm>
-
 #include "ops/common/family.h"
 #include "ops/shape/layout.h"
+#include "ops/shape/padding.h"
 #include "ops/shape/rules.h"
 
 namespace ortolan {
 namespace {
 
-enum class Mode : uint8_t { kConstant, kReflect, kEdge, kWrap };
-
-// One axis of a tensor, whose indices `begin` to `end` - 1 have their elements while the rest wait for theirs.
-struct Borders {
-  const Context& context;
-  Tensor tensor;
-  int64_t axis, begin, end;
-
-  Tensor Before() const { return tensor.Sliced(axis, 0, begin); }
-  Tensor After() const { return tensor.Sliced(axis, end, tensor.dim(axis) - end); }
-
-  // Fills with zeros where there is no value.
-  void Fill(const Tensor& value) const {
-    for (const Tensor& border : {Before(), After()}) value ? Copy(context, value, border) : Zero(context, border);
-  }
-
-  void RepeatEdges() const {
-    Copy(context, tensor.Sliced(axis, begin, 1), Before());
-    Copy(context, tensor.Sliced(axis, end - 1, 1), After());
-  }
-
-  // Each copy takes whole periods of what is there already, so a wide border needs few of them.
-  void Continue(bool mirrored) {
-    const int64_t shared = mirrored ? 1 : 0, period = end - begin - shared;
-    const auto reach = [&] { return (end - begin - shared) / period * period; };
-    while (end < tensor.dim(axis)) {
-      const int64_t count = std::min(reach(), tensor.dim(axis) - end);
-      Copy(context, mirrored ? tensor.Sliced(axis, end - 2, count, -1) : tensor.Sliced(axis, end - reach(), count),
-           tensor.Sliced(axis, end, count));
-      end += count;
-    }
-    while (begin > 0) {
-      const int64_t count = std::min(reach(), begin);
-      Copy(context,
-           mirrored ? tensor.Sliced(axis, begin + count, count, -1)
-                    : tensor.Sliced(axis, begin + reach() - count, count),
-           tensor.Sliced(axis, begin - count, count));
-      begin -= count;
-    }
-  }
-};
-
-// Makes the output from input 0, moved by `shifts` along each axis. What falls outside is cut off.
-void RunPadding(Call& call, const Shape& shifts, Mode mode, const Tensor& value) {
-  const Context& context = call.context();
-  Tensor kept = call.In(0);
-  const Shape order = MemoryOrder(kept);
-  const Tensor y = call.OutInOrder(0, order);
-  Shape begins;
-  for (int64_t axis = 0; axis < y.rank(); ++axis) {
-    const int64_t begin = std::clamp<int64_t>(shifts[axis], 0, y.dim(axis));
-    const int64_t end = std::clamp(shifts[axis] + kept.dim(axis), begin, y.dim(axis));
-    kept = kept.Sliced(axis, begin - shifts[axis], end - begin);
-    begins.push_back(begin);
-  }
-  Require(kept.size() > 0 || mode == Mode::kConstant, "no element of {} is left to pad with", call.Name(0));
-
-  const auto middle = [&](const Shape& sizes) {
-    int64_t offset = 0;
-    for (int64_t axis = 0; axis < y.rank(); ++axis)
-      offset += sizes[axis] < y.dim(axis) ? begins[axis] * y.stride(axis) : 0;
-    return y.Strided(sizes, y.strides(), offset);
+void RunPadding(Call& call, const Shape& shifts, PadMode mode, const Tensor& value) {
+  const auto copy = [&](const Tensor& from, const Tensor& to) {
+    from ? Copy(call.context(), from, to) : Zero(call.context(), to);
   };
-  Shape filled = kept.shape();
-  Copy(context, kept, middle(filled));
-  // From the innermost axis out, so that the borders with short runs are the smallest.
-  for (size_t place = order.size(); place-- > 0;) {
-    const int64_t axis = order[place], size = std::exchange(filled[axis], y.dim(axis));
-    if (size == y.dim(axis)) continue;
-    Borders borders{context, middle(filled), axis, begins[axis], begins[axis] + size};
-    if (mode == Mode::kConstant) {
-      borders.Fill(value);
-    } else if (mode == Mode::kEdge || size == 1) {
-      borders.RepeatEdges();
-    } else {
-      borders.Continue(mode == Mode::kReflect);
-    }
-  }
+  PadInto(copy, call.In(0), call.Name(0), shifts, mode, value, call.OutInOrder(0, MemoryOrder(call.In(0))));
 }
 
 struct Pad {
-  Mode mode;
+  PadMode mode;
 
-  explicit Pad(const Attributes& attributes)
-      : mode(attributes.Choice<Mode>("mode", "constant", {"constant", "reflect", "edge", "wrap"})) {}
+  explicit Pad(const Attributes& attributes) : mode(PadModeOf(attributes)) {}
 
   static bool Lower(Patch& patch) {
     if (patch.opset() >= 11) return false;
@@ -125,11 +50,7 @@ struct Pad {
   }
 
   void Run(Call& call) const {
-    const int64_t rank = call.In(0).rank();
-    const std::vector<int64_t> pads = ToIntegers(call.In(1));
-    const Shape axes = call.Has(3) ? NormalizeAxes(ToIntegers(call.In(3)), rank) : Shape();
-    Shape shifts(rank, 0);
-    for (size_t i = 0; i < pads.size() / 2; ++i) shifts[call.Has(3) ? axes[i] : i] = pads[i];
+    const Shape shifts = PadShifts(call.In(0).rank(), call.In(1), call.Has(3) ? call.In(3) : Tensor());
     RunPadding(call, shifts, mode, call.Has(2) && call.In(2).size() == 1 ? call.In(2).ViewAs({}) : Tensor());
   }
 };
@@ -153,7 +74,7 @@ struct CenterCropPad {
   void Run(Call& call) const {
     Shape shifts = call.OutShape(0);
     for (size_t axis = 0; axis < shifts.size(); ++axis) shifts[axis] = (shifts[axis] - call.In(0).shape()[axis]) / 2;
-    RunPadding(call, shifts, Mode::kConstant, Tensor());
+    RunPadding(call, shifts, PadMode::kConstant, Tensor());
   }
 };
 
