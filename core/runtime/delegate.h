@@ -51,6 +51,8 @@ class Delegate : public Provider {
  public:
   // Null if it works in the host's memory.
   virtual const Device* device() const { return nullptr; }
+  // Waits for the work that the caller has queued on its device: in the queues that it knows of, or in `all`.
+  virtual void Synchronize(bool /*all*/) const {}
   // For each node, nothing if it takes it, and else why not.
   virtual std::vector<std::optional<std::string>> Claim(const Excerpt& offer) const = 0;
   // `placement` arrives with its defaults.

@@ -129,6 +129,7 @@ std::vector<Value> Session::Run(std::vector<Value> inputs, StopToken& stop, Prof
   Allocator& memory = profile != nullptr && profile->wants_blocks ? WatchArena(*profile, loan.arena()) : loan.arena();
   const Context context(&env_->pool(), state_->loaded.threads, &stop, state_->memory ? *state_->memory : memory);
   if (state_->has_device) {
+    for (const Delegate* delegate : state_->loaded.providers.delegates) delegate->Synchronize(/*all=*/false);
     AppendTargets(state_->loaded.direct_outputs, device_outputs, inputs);
   } else {
     BringInputsToHost(inputs);
@@ -151,6 +152,10 @@ std::vector<Value> Session::Run(std::vector<Value> inputs, StopToken& stop, Prof
   }
   ExpectTurnover(heap_bytes);
   return outputs;
+}
+
+void Session::Synchronize() const {
+  for (const Delegate* delegate : state_->loaded.providers.delegates) delegate->Synchronize(/*all=*/true);
 }
 
 std::string DescribeGraph(Env& env, const ModelSource& source, const SessionOptions& options, StopToken& stop) {

@@ -17,7 +17,7 @@ namespace ortolan {
 
 struct Assignment;
 
-// The providers that can run, the CPU's last. Asking starts their drivers.
+// The providers that can run, the CPU's last.
 std::vector<std::string> AvailableProviders(Env& env);
 
 // What the caller wants of an output, should it be computed on a device.
@@ -66,6 +66,9 @@ class Session {
   std::vector<Value> Run(std::vector<Value> inputs, StopToken& stop, Profile* profile = nullptr,
                          CacheOutputs caches = CacheOutputs::kDense,
                          std::span<const DeviceOutput> device_outputs = {}) const;
+
+  // Waits for all the work that anyone in this process has queued on the session's devices.
+  void Synchronize() const;
 
  private:
   struct State;

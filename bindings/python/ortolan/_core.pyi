@@ -37,6 +37,7 @@ class DeviceTensor:
 
 class Session:
     def __init__(self, request: Request, /) -> None: ...
+    def synchronize(self) -> None: ...
     def run(
         self,
         names: Iterable[str] | None,

@@ -86,10 +86,12 @@ class IOBinding:
         self._places.clear()
 
     def synchronize_inputs(self) -> None:
-        """Every copy and every run has finished when it returns."""
+        """Waits for the work on every stream of the session's devices, such as that which writes the inputs."""
+        self._session._sess.synchronize()
 
     def synchronize_outputs(self) -> None:
-        """Every copy and every run has finished when it returns."""
+        """The same. A run has finished when it returns, so only the caller's own work can be left."""
+        self._session._sess.synchronize()
 
     def __repr__(self) -> str:
         return f"IOBinding(inputs={list(self._inputs)}, outputs={list(self._outputs)})"

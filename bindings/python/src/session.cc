@@ -87,6 +87,12 @@ nb::list Run(const Handle& handle, nb::handle names, nb::handle feed, const Stop
   return results;
 }
 
+void Synchronize(const Handle& handle) {
+  Crossing crossing(nullptr);
+  const std::shared_ptr<const Session> session = handle.Get();
+  crossing.InCore([&](StopToken& /*stop*/) { session->Synchronize(); });
+}
+
 int Traverse(PyObject* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
   return nb::inst_ready(self) ? nb::inst_ptr<Handle>(self)->references->Traverse(visit, arg) : 0;
@@ -114,6 +120,7 @@ void BindSession(nb::module_& module) {
       .def("__init__", Construct)
       .def("run", Run, nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg(),
            nb::arg().none())
+      .def("synchronize", Synchronize)
       .def("inputs", [](const Handle& self) { return DescribePorts(self.Get()->inputs()); })
       .def("outputs", [](const Handle& self) { return DescribePorts(self.Get()->outputs()); })
       .def("metadata", [](const Handle& self) { return DescribeMetadata(self.Get()->metadata()); })

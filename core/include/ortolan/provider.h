@@ -4,7 +4,7 @@
 // nothing of Ortolan but this header. docs/providers.md tells how to write one.
 //
 // The order of calls:  open, (create, claim..., compile..., run..., release..., destroy)..., close.
-// allocate, free and copy come at any time between open and close.
+// allocate, free and copy come at any time between open and close, and probe before open.
 //
 // - Any thread may make any call, and calls may overlap, even runs of one region. A process may open a library more
 //   than once, so keep its state in an OrtolanLibrary.
@@ -158,6 +158,7 @@ typedef struct OrtolanProvider {
   // For every tensor that enters or leaves a region, so keep a pool. `bytes` is never 0. Align to 64 bytes or more.
   OrtolanStatus (*allocate)(OrtolanLibrary* library, int32_t device, size_t bytes, void** data,
                             OrtolanMessage* message);
+  // Another library, such as PyTorch, may have been lent the block, and may have queued work that still reads it.
   void (*free)(OrtolanLibrary* library, int32_t device, void* data, size_t bytes);
   // One side may be ORTOLAN_HOST. Device memory may be another library's, such as a PyTorch tensor's.
   OrtolanStatus (*copy)(OrtolanLibrary* library, void* to, int32_t to_device, const void* from, int32_t from_device,
@@ -175,6 +176,15 @@ typedef struct OrtolanProvider {
                            OrtolanRegion** region, OrtolanMessage* message);
   OrtolanStatus (*run)(OrtolanRegion* region, const OrtolanRun* run, OrtolanMessage* message);
   void (*release)(OrtolanRegion* region);
+
+  // The rest may be null.
+
+  // Answers as open would, but starts no driver, so that a process which only lists providers can still fork. With
+  // ORTOLAN_NOT_IMPLEMENTED, or without this function, the library is opened instead.
+  OrtolanStatus (*probe)(int32_t* device_count, OrtolanMessage* message);
+  // Waits for work that the caller has queued on the session's device. With `all` 0, it starts each run of a model, and
+  // waits for the queues that the session is known to share. With 1, the user has asked to wait for every queue.
+  OrtolanStatus (*synchronize)(OrtolanSession* session, int32_t all, OrtolanMessage* message);
 } OrtolanProvider;
 
 // Returns a table that lasts as long as the library is loaded. It must not touch a driver: open does that.

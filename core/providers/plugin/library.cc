@@ -1,5 +1,6 @@
 #include "providers/plugin/library.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/error.h"
@@ -13,7 +14,8 @@ namespace {
 constexpr std::string_view kForked =
     "it was started before this process was forked, and cannot work in a child: start children with \"spawn\"";
 
-const OrtolanProvider* TableOf(const SharedLibrary& file, const std::string& path) {
+// With null for the members that were added after the library was built.
+OrtolanProvider TableOf(const SharedLibrary& file, const std::string& path) {
   const auto entry = reinterpret_cast<decltype(&OrtolanGetProvider)>(file.Find("OrtolanGetProvider"));
   if (entry == nullptr && file.Find("CreateEpFactories") != nullptr) {
     Refuse("{} is a provider for onnxruntime, whose interface Ortolan does not have", Quoted{path});
@@ -22,13 +24,15 @@ const OrtolanProvider* TableOf(const SharedLibrary& file, const std::string& pat
   const OrtolanProvider* table = entry();
   Require(table != nullptr && table->size >= offsetof(OrtolanProvider, vendor) && table->name != nullptr,
           "{} is no provider library: OrtolanGetProvider gave no table with a name", Quoted{path});
-  return table;
+  OrtolanProvider whole{};
+  std::memcpy(&whole, table, std::min(table->size, sizeof whole));
+  return whole;
 }
 
 }  // namespace
 
 Library::Library(const std::string& path, Severity log_threshold)
-    : path_(path), logger_(log_threshold), file_(path), table_(TableOf(file_, path)), name_(table_->name) {
+    : path_(path), logger_(log_threshold), file_(path), table_(TableOf(file_, path)), name_(table_.name) {
   logger_.Log(Severity::kVerbose, "{} loaded from {}", name_, Quoted{path_});
 }
 
@@ -37,8 +41,18 @@ Library::~Library() {
     file_.Abandon();
     return;
   }
-  if (open_) table_->close(state_);
+  if (open_) table_.close(state_);
   logger_.Log(Severity::kVerbose, "{} unloaded", name_);
+}
+
+int Library::CountDevices() {
+  if (forks_at_opening_ == kNever && table_.version == ORTOLAN_PROVIDER_VERSION && table_.probe != nullptr) {
+    int32_t count = 0;
+    OrtolanMessage message{};
+    const OrtolanStatus status = table_.probe(&count, &message);
+    if (status != ORTOLAN_NOT_IMPLEMENTED) return status == ORTOLAN_OK ? count : 0;
+  }
+  return Open() ? 0 : device_count_;
 }
 
 std::optional<std::string> Library::Open() {
@@ -51,10 +65,10 @@ std::optional<std::string> Library::Open() {
   if (settled_) return failure_;
   try {
     CheckTable();
-    Call([&](OrtolanMessage* message) { return table_->open(&state_, &device_count_, message); });
+    Call([&](OrtolanMessage* message) { return table_.open(&state_, &device_count_, message); });
     open_ = true;
     Require(device_count_ > 0, "it found no device");
-    for (int id = 0; id < device_count_ && table_->memory != nullptr; ++id) devices_.push_back(MakeDevice(*this, id));
+    for (int id = 0; id < device_count_ && table_.memory != nullptr; ++id) devices_.push_back(MakeDevice(*this, id));
   } catch (const Error& error) {
     failure_ = error.message();
   }
@@ -63,14 +77,13 @@ std::optional<std::string> Library::Open() {
 }
 
 void Library::CheckTable() const {
-  const OrtolanProvider& table = *table_;
+  const OrtolanProvider& table = table_;
   Require(table.version == ORTOLAN_PROVIDER_VERSION,
           "{} was built for version {} of the provider interface, but this Ortolan has version {}: {}", Quoted{path_},
           table.version, ORTOLAN_PROVIDER_VERSION,
           table.version > ORTOLAN_PROVIDER_VERSION ? "upgrade Ortolan" : "build the library again");
-  Require(table.size >= sizeof(OrtolanProvider) && table.open && table.close && table.create && table.destroy &&
-              table.claim && table.compile && table.run && table.release &&
-              (table.memory == nullptr || (table.allocate && table.free && table.copy)),
+  Require(table.open && table.close && table.create && table.destroy && table.claim && table.compile && table.run &&
+              table.release && (table.memory == nullptr || (table.allocate && table.free && table.copy)),
           "the table of {} lacks functions that every provider needs", Quoted{path_});
 }
 
@@ -89,7 +102,7 @@ void Library::Call(PluginCall call) const {
   }
 }
 
-bool Library::Callable() const { return !Forked() || (settled_ && table_->survives_fork != 0); }
+bool Library::Callable() const { return !Forked() || (settled_ && table_.survives_fork != 0); }
 
 bool Library::Forked() const {
   const int64_t forks = forks_at_opening_;

@@ -28,10 +28,12 @@ class Library : public std::enable_shared_from_this<Library> {
 
   const std::string& name() const { return name_; }
 
+  // How many devices it would have, or 0 if it cannot run. It is opened for this only if it has no other way to tell.
+  int CountDevices();
   // Opens it the first time. Returns why it cannot run, if it cannot. The rest is for one that can.
   std::optional<std::string> Open();
 
-  const OrtolanProvider& table() const { return *table_; }
+  const OrtolanProvider& table() const { return table_; }
   OrtolanLibrary* state() const { return state_; }
   int device_count() const { return device_count_; }
   // Null for a provider that works in the host's memory.
@@ -51,7 +53,7 @@ class Library : public std::enable_shared_from_this<Library> {
   std::string path_;
   Logger logger_;
   SharedLibrary file_;
-  const OrtolanProvider* table_;
+  OrtolanProvider table_;
   std::string name_;
 
   std::mutex opening_;

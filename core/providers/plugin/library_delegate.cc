@@ -95,6 +95,12 @@ class LibraryDelegate final : public Delegate, public std::enable_shared_from_th
   std::string_view name() const override { return library_->name(); }
   const Device* device() const override { return library_->device(device_id_); }
 
+  void Synchronize(bool all) const override {
+    const auto synchronize = library_->table().synchronize;
+    if (synchronize == nullptr) return;
+    library_->Call([&](OrtolanMessage* message) { return synchronize(session_, all, message); });
+  }
+
   Reasons Claim(const Excerpt& offer) const override {
     Reasons reasons(offer.nodes, "it gave no reason");
     const auto take = [](void* host, size_t node) noexcept {

@@ -51,11 +51,11 @@ class LoadedPlugins final : public Plugins {
   std::vector<Available> List() override {
     std::vector<Available> available;
     for (const auto& library : All()) {
-      if (library->Open()) continue;
+      const int devices = library->CountDevices();
+      if (devices <= 0) continue;
       const OrtolanProvider& table = library->table();
       available.push_back({library->name(), table.vendor != nullptr ? table.vendor : "",
-                           table.memory != nullptr ? table.memory : "", table.dlpack_device_type,
-                           library->device_count()});
+                           table.memory != nullptr ? table.memory : "", table.dlpack_device_type, devices});
     }
     return available;
   }
