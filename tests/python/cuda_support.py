@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 import ortolan
 from support import assert_same, load, single_node
@@ -14,7 +15,9 @@ BUILD = Path(os.environ.get("ORTOLAN_BUILD", Path(ortolan.__file__).parents[2]))
 LIBRARY = Path(os.environ.get("ORTOLAN_CUDA_LIBRARY", BUILD / "tests/cuda/ortolan/libortolan_cuda.so")).resolve()
 MATH, FLASH, LEAN = 16, 1, 256
 
-each_float = pytest.mark.parametrize("dtype", [np.float32, np.float16])
+each_float = pytest.mark.parametrize("dtype", [np.float32, np.float16, bfloat16])
+# A few roundings of each type.
+TOLERANCES = {"float16": 3e-3, "bfloat16": 2.4e-2}
 
 
 def on_cuda(model, level=None, whole=True, **options):
@@ -28,8 +31,7 @@ def on_cuda(model, level=None, whole=True, **options):
 
 def assert_close(actual, expected, slack=1):
     """To a few roundings of the narrowest type among the results."""
-    halves = any(getattr(result, "dtype", None) == np.float16 for result in expected)
-    tolerance = slack * (3e-3 if halves else 2e-5)
+    tolerance = slack * max(TOLERANCES.get(str(getattr(result, "dtype", None)), 2e-5) for result in expected)
     assert_same(actual, expected, rtol=tolerance, atol=tolerance)
 
 
@@ -38,6 +40,20 @@ def check_model(model, feeds, slack=1, **options):
     session, expected = on_cuda(model, **options), load(model).run(None, feeds)
     for _ in range(2):
         assert_close(session.run(None, feeds), expected, slack=slack)
+
+
+def on_device(array):
+    return ortolan.OrtValue.ortvalue_from_numpy(array, "cuda")
+
+
+def bind(session, inputs, outputs):
+    """Each is a list of OrtValues, in the model's order."""
+    binding = session.io_binding()
+    for port, value in zip(session.get_inputs(), inputs, strict=True):
+        binding.bind_ortvalue_input(port.name, value)
+    for port, value in zip(session.get_outputs(), outputs, strict=True):
+        binding.bind_ortvalue_output(port.name, value)
+    return binding
 
 
 def check_op(op, *inputs, **attributes):

@@ -36,8 +36,10 @@ function(ortolan_add_cuda_library name folder)
   target_link_options(${name} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map)
 endfunction()
 
-# Machine code for Ampere and Hopper, and PTX that the driver compiles for what is newer.
-set(architectures -gencode=arch=compute_80,code=sm_80 "-gencode=arch=compute_90,code=[sm_90,compute_90]")
+# Machine code for Turing, Ampere and Hopper, and PTX that the driver compiles for what is newer.
+set(ORTOLAN_CUDA_CODE "arch=compute_75,code=sm_75;arch=compute_80,code=sm_80;arch=compute_90,code=[sm_90,compute_90]"
+    CACHE STRING "What nvcc generates, as values of -gencode")
+list(TRANSFORM ORTOLAN_CUDA_CODE PREPEND -gencode= OUTPUT_VARIABLE architectures)
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cu)
 foreach(kernel IN LISTS kernels)
   cmake_path(GET kernel FILENAME name)

@@ -8,7 +8,9 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "providers/cuda/claims.h"
 #include "providers/cuda/region.h"
+#include "providers/cuda/runtime/discovery.h"
 
 using namespace ortolan;
 using namespace ortolan::cuda;
@@ -20,7 +22,6 @@ struct OrtolanLibrary {
   Gpu& GpuAt(int id) {
     const std::scoped_lock lock(mutex);
     if (gpus.at(id) == nullptr) {
-      Gpu::RequireUsable(id);
       const DeviceScope scope(id);
       gpus[id] = std::make_unique<Gpu>(id, blas);
     }
@@ -62,7 +63,7 @@ OrtolanStatus Guarded(OrtolanMessage* message, FunctionRef<void()> body) noexcep
   try {
     body();
     return ORTOLAN_OK;
-  } catch (const Region::CallerFailed& failure) {
+  } catch (const CallerFailed& failure) {
     return failure.status;
   } catch (const Error& error) {
     return fail(StatusOf(error.code()), error.what());
@@ -88,34 +89,18 @@ void Releasing(int device, FunctionRef<void()> body) noexcept {
   }
 }
 
-int CountDevices() {
-  int count = 0;
-  const cudaError_t status = cudaGetDeviceCount(&count);
-  if (status == cudaErrorInsufficientDriver) {
-    Fail(ErrorCode::kFail, "it needs an NVIDIA driver for CUDA {} or newer, and this machine has none",
-         CUDART_VERSION / 1000);
-  }
-  if (status == cudaErrorNoDevice || (status == cudaSuccess && count == 0)) {
-    Fail(ErrorCode::kFail, "the NVIDIA driver shows no GPU: see nvidia-smi and CUDA_VISIBLE_DEVICES");
-  }
-  Check(status, "count the devices");
-  return count;
-}
-
-void RequireOneUsable(int count) {
-  for (int id = 0;; ++id) {
-    try {
-      return Gpu::RequireUsable(id);
-    } catch (const Error&) {
-      if (id + 1 == count) throw;
-    }
-  }
+OrtolanStatus Probe(int32_t* device_count, OrtolanMessage* message) {
+  return Guarded(message, [&] {
+    const std::optional<int> count = CountDevicesWithoutDriver();
+    if (!count) Fail(ErrorCode::kNotImplemented, "only the driver can tell");
+    [[maybe_unused]] const Blas installed;
+    *device_count = *count;
+  });
 }
 
 OrtolanStatus Open(OrtolanLibrary** library, int32_t* device_count, OrtolanMessage* message) {
   return Guarded(message, [&] {
     *device_count = CountDevices();
-    RequireOneUsable(*device_count);
     *library = new OrtolanLibrary(*device_count);
   });
 }
@@ -152,10 +137,21 @@ void Destroy(OrtolanSession* session) {
   delete session;
 }
 
-OrtolanStatus Claim(OrtolanSession* /*session*/, const OrtolanGraph* offer, const OrtolanClaims* claims,
+OrtolanStatus Synchronize(OrtolanSession* session, int32_t all, OrtolanMessage* message) {
+  return OnDevice(session->gpu.id(), message, [&] {
+    if (all != 0) return session->gpu.Synchronize();
+    Check(cudaStreamSynchronize(cudaStreamLegacy), "wait for the default stream");
+    if (cudaStream_t stream = session->settings.callers_stream) {
+      Check(cudaStreamSynchronize(stream), "wait for user_compute_stream");
+    }
+    session->gpu.ReclaimIfDue();
+  });
+}
+
+OrtolanStatus Claim(OrtolanSession* session, const OrtolanGraph* offer, const OrtolanClaims* claims,
                     OrtolanMessage* message) {
   return Guarded(message, [&] {
-    const std::vector<std::optional<std::string>> reasons = ReasonsToDecline(*offer);
+    const std::vector<std::optional<std::string>> reasons = ReasonsToDecline(*offer, session->gpu);
     for (size_t node = 0; node < reasons.size(); ++node) {
       reasons[node] ? claims->decline(claims->host, node, reasons[node]->c_str()) : claims->take(claims->host, node);
     }
@@ -198,7 +194,9 @@ constexpr OrtolanProvider kProvider = {.size = sizeof(OrtolanProvider),
                                        .claim = Claim,
                                        .compile = Compile,
                                        .run = Run,
-                                       .release = Release};
+                                       .release = Release,
+                                       .probe = Probe,
+                                       .synchronize = Synchronize};
 
 }  // namespace
 

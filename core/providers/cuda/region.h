@@ -1,29 +1,20 @@
 #pragma once
 
-#include <memory>
 #include <optional>
-#include <string>
-#include <vector>
+#include <span>
 
 #include "base/shelf.h"
 #include "ortolan/provider.h"
 #include "providers/cuda/placement.h"
+#include "providers/cuda/replayer.h"
 #include "providers/cuda/settings.h"
 #include "runtime/frame.h"
 
 namespace ortolan::cuda {
 
-// For each node of an offer, why it is declined, or nothing.
-std::vector<std::optional<std::string>> ReasonsToDecline(const OrtolanGraph& offer);
-
 // A compiled part of a model. The core's passes, memory plan and executor serve it, over the device's memory.
 class Region {
  public:
-  // Thrown where the caller's own callback has failed, and so knows why.
-  struct CallerFailed {
-    OrtolanStatus status;
-  };
-
   Region(Gpu& gpu, const Settings& settings, const OrtolanGraph& excerpt);
 
   const Borders& borders() const { return borders_; }
@@ -32,13 +23,14 @@ class Region {
   void Run(const OrtolanRun& run);
 
  private:
-  class Results;
+  void Enqueue(Stream& stream, const OrtolanRun& run, std::span<const Tensor> inputs, Results& results);
 
   Gpu& gpu_;
   Settings settings_;
   Borders borders_;
   std::optional<Program> program_;
   Shelf<Frame> idle_frames_;
+  Replayer replayer_{gpu_};
 };
 
 }  // namespace ortolan::cuda

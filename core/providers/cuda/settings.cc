@@ -1,5 +1,6 @@
 #include "providers/cuda/settings.h"
 
+#include <bit>
 #include <charconv>
 #include <optional>
 #include <span>
@@ -24,11 +25,11 @@ std::optional<int64_t> Number(std::string_view name, std::string_view text) {
   return number;
 }
 
-int64_t Option(const OrtolanSettings& given, std::string_view name) {
+int64_t Option(const OrtolanSettings& given, std::string_view name, int64_t usual = 0) {
   for (const auto& [key, value] : std::span(given.options, given.option_count)) {
-    if (name == key) return Number(name, value).value_or(0);
+    if (name == key) return Number(name, value).value_or(usual);
   }
-  return 0;
+  return usual;
 }
 
 std::optional<int64_t> Variable(const char* name) { return Number(name, os::Variable(name)); }
@@ -39,6 +40,9 @@ Settings::Settings(const OrtolanSettings& given)
     : simplify(given.optimization >= 1),
       fuse(given.optimization >= 2),
       tensor_float32(Option(given, "use_tf32") != 0),
+      cudnn(Option(given, "use_cudnn", 1) != 0),
+      replays(Option(given, "enable_cuda_graph") != 0),
+      callers_stream(std::bit_cast<cudaStream_t>(Option(given, "user_compute_stream"))),
       names_attention_kernels(Variable("ORT_ENABLE_ATTENTION_KERNEL_DEBUG_INFO").value_or(0) != 0) {
   if (const int64_t bits = Option(given, "sdpa_kernel"); bits > 0) {
     flash = (bits & kFusedBits) != 0;

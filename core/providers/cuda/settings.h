@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cuda_runtime_api.h>
+
 #include <cstdint>
 
 #include "ortolan/provider.h"
@@ -15,6 +17,9 @@ struct Settings {
 
   bool simplify, fuse;
   bool tensor_float32;
+  bool cudnn;
+  bool replays;
+  cudaStream_t callers_stream;  // Null for none.
   bool flash;
   Lean lean;
   bool names_attention_kernels;

@@ -1,11 +1,10 @@
 // The calls of cuBLAS that the provider makes, with the checks that its manual lists.
 
-#include <cuda_fp16.h>
-
 #include <algorithm>
 #include <type_traits>
 #include <vector>
 
+#include "elements.h"
 #include "machine.h"
 #include "providers/cuda/runtime/blas_interface.h"
 
@@ -33,7 +32,7 @@ struct Matrices {
   bool HasValidLeading() const { return leading >= std::max(1, operation == kAsItIs ? rows : columns); }
 
   bool LiesOnDevice(int count) const {
-    const size_t size = type == CUDA_R_16F ? 2 : 4;
+    const size_t size = emulation::SizeOf(type);
     return stride >= 0 && emulation::OnCurrentDevice(data, (Place(count - 1, rows - 1, columns - 1) + 1) * size);
   }
 
@@ -41,9 +40,7 @@ struct Matrices {
     std::vector<float> values;
     for (int column = 0; column < columns; ++column) {
       for (int row = 0; row < rows; ++row) {
-        const long long at = Place(matrix, row, column);
-        values.push_back(type == CUDA_R_16F ? __half2float(static_cast<const __half*>(data)[at])
-                                            : static_cast<const float*>(data)[at]);
+        values.push_back(emulation::ReadElement(type, data, Place(matrix, row, column)));
       }
     }
     return values;
@@ -56,11 +53,7 @@ void MultiplyOne(const Matrices& a, const Matrices& b, const Matrices& c, void* 
     for (int row = 0; row < c.rows; ++row) {
       float sum = 0;
       for (int k = 0; k < a.columns; ++k) sum += left[row + k * a.rows] * right[k + column * b.rows];
-      if (c.type == CUDA_R_16F) {
-        static_cast<__half*>(results)[c.Place(matrix, row, column)] = __float2half(alpha * sum);
-      } else {
-        static_cast<float*>(results)[c.Place(matrix, row, column)] = alpha * sum;
-      }
+      emulation::WriteElement(c.type, results, c.Place(matrix, row, column), alpha * sum);
     }
   }
 }
@@ -112,7 +105,7 @@ Status cublasGemmStridedBatchedEx(Handle handle, Operation a_operation, Operatio
       !result.HasValidLeading()) {
     return kInvalidValue;
   }
-  const bool halves = a_type == CUDA_R_16F && compute == kFloat32,
+  const bool halves = a_type != CUDA_R_32F && compute == kFloat32 && (c_type == a_type || c_type == CUDA_R_32F),
              floats = a_type == CUDA_R_32F && c_type == CUDA_R_32F;
   if (emulation::Sabotaged("cublasGemmStridedBatchedEx") || a_type != b_type || !(halves || floats))
     return kNotSupported;

@@ -3,6 +3,7 @@
 // What nvcc gives a kernel, for the host's compiler. It is included before each of the provider's .cu files. Types,
 // constants and the runtime's declarations are NVIDIA's own headers.
 
+#include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_runtime_api.h>
 

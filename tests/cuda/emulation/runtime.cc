@@ -1,7 +1,9 @@
-// The calls of the CUDA runtime that the provider makes, as NVIDIA's header declares them, on a machine of two GPUs.
+// The runtime's calls for devices and memory, as NVIDIA's header declares them, on a machine of two GPUs.
 
 #include <sanitizer/asan_interface.h>
+#include <unistd.h>
 
+#include <bit>
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
@@ -13,11 +15,6 @@
 #include "device.h"
 #include "machine.h"
 
-struct CUstream_st {
-  int device;
-  std::vector<std::function<void()>> work;
-};
-
 struct CUmemPoolHandle_st {
   int device;
   long long blocks = 0;
@@ -26,7 +23,6 @@ struct CUmemPoolHandle_st {
 namespace emulation {
 namespace {
 
-constexpr int kDevices = 2;
 // Few, so that small problems are divided as large ones are on a GPU.
 constexpr int kMultiprocessors = 3;
 constexpr size_t kAlignment = 256, kLargestBlock = size_t{1} << 32;
@@ -44,6 +40,7 @@ struct Machine {
   std::map<std::string, long long> counts;
   std::string sabotaged;
   long long calls_to_spare = 0;
+  pid_t driver_process = 0;
 };
 
 Machine& State() {
@@ -51,13 +48,7 @@ Machine& State() {
   return *machine;
 }
 
-thread_local int current_device = 0;
-
-// A test describes another machine in variables of the environment.
-int Setting(const char* name, int usual) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::stoi(text) : usual;
-}
+thread_local int current_device = -1;
 
 // The device whose block holds these bytes, or -1.
 int DeviceOf(const void* start, size_t bytes) {
@@ -69,20 +60,15 @@ int DeviceOf(const void* start, size_t bytes) {
   return !block.freed && first + bytes <= base + block.bytes ? block.pool->device : -1;
 }
 
-// Under ASan, the host can touch a device's memory only while the device is at work.
-void Expose(bool exposed) {
-  for ([[maybe_unused]] const auto& [base, block] : State().blocks) {
-    if (exposed) ASAN_UNPOISON_MEMORY_REGION(base, block.bytes);
-    if (!exposed) ASAN_POISON_MEMORY_REGION(base, block.bytes);
-  }
+// A context is the number of its device, plus one.
+int GetContext(void** context) {
+  *context = std::bit_cast<void*>(intptr_t{current_device + 1});
+  return cudaSuccess;
 }
 
-void Drain(cudaStream_t stream) {
-  const std::scoped_lock lock(State().mutex);
-  if (stream->work.empty()) return;
-  Expose(true);
-  for (const std::function<void()>& work : std::exchange(stream->work, {})) work();
-  Expose(false);
+int SetContext(void* context) {
+  current_device = static_cast<int>(std::bit_cast<intptr_t>(context)) - 1;
+  return cudaSuccess;
 }
 
 }  // namespace
@@ -92,12 +78,15 @@ void Abort(const char* reason) {
   std::abort();
 }
 
-cudaError_t Enqueue(cudaStream_t stream, std::function<void()> work) {
-  const std::scoped_lock lock(State().mutex);
-  if (stream == nullptr) Abort("the default stream was used");
-  if (stream->device != current_device) return cudaErrorInvalidResourceHandle;
-  stream->work.push_back(std::move(work));
-  return cudaSuccess;
+std::recursive_mutex& Mutex() { return State().mutex; }
+
+int CurrentDevice() { return current_device; }
+
+void Expose(bool exposed) {
+  for ([[maybe_unused]] const auto& [base, block] : State().blocks) {
+    if (exposed) ASAN_UNPOISON_MEMORY_REGION(base, block.bytes);
+    if (!exposed) ASAN_POISON_MEMORY_REGION(base, block.bytes);
+  }
 }
 
 bool OnCurrentDevice(const void* start, size_t bytes) { return DeviceOf(start, bytes) == current_device; }
@@ -152,19 +141,30 @@ const char* cudaGetErrorString(cudaError_t error) {
   return error == cudaErrorMemoryAllocation ? "out of memory" : "the emulation refused";
 }
 
+// It starts the driver, which does not work in a child of fork.
 cudaError_t cudaGetDeviceCount(int* count) {
+  const std::scoped_lock lock(State().mutex);
+  if (State().driver_process == 0) State().driver_process = getpid();
+  if (State().driver_process != getpid()) return cudaErrorInitializationError;
   *count = Setting("EMULATED_DEVICES", kDevices);
   return *count == 0 ? cudaErrorNoDevice : cudaSuccess;
 }
 
-cudaError_t cudaGetDevice(int* device) {
-  *device = current_device;
-  return cudaSuccess;
-}
-
+// Since CUDA 12 this creates the device's context, which takes hundreds of megabytes there.
 cudaError_t cudaSetDevice(int device) {
   if (device < 0 || device >= kDevices) return cudaErrorInvalidDevice;
   current_device = device;
+  Count(("uses of device " + std::to_string(device)).c_str());
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** function, unsigned /*version*/,
+                                             unsigned long long /*flags*/,
+                                             cudaDriverEntryPointQueryResult* /*result*/) {
+  const std::string_view name = symbol;
+  *function = name == "cuCtxGetCurrent"   ? reinterpret_cast<void*>(GetContext)
+              : name == "cuCtxSetCurrent" ? reinterpret_cast<void*>(SetContext)
+                                          : nullptr;
   return cudaSuccess;
 }
 
@@ -184,25 +184,6 @@ cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute
   const std::scoped_lock lock(State().mutex);
   if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize || value > kMostShared) return cudaErrorInvalidValue;
   State().shared_limits[kernel] = value;
-  return cudaSuccess;
-}
-
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
-  if (Sabotaged("cudaStreamCreateWithFlags")) return cudaErrorMemoryAllocation;
-  *stream = new CUstream_st{current_device};
-  Count("streams");
-  return cudaSuccess;
-}
-
-cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  Drain(stream);
-  return Sabotaged("cudaStreamSynchronize") ? cudaErrorLaunchFailure : cudaSuccess;
-}
-
-cudaError_t cudaStreamDestroy(cudaStream_t stream) {
-  Drain(stream);
-  delete stream;
-  Count("streams", -1);
   return cudaSuccess;
 }
 
@@ -228,7 +209,8 @@ cudaError_t cudaMemPoolDestroy(cudaMemPool_t pool) {
 
 cudaError_t cudaMallocFromPoolAsync(void** data, size_t bytes, cudaMemPool_t pool, cudaStream_t stream) {
   const std::scoped_lock lock(State().mutex);
-  if (pool->device != stream->device) Abort("a pool was used on the stream of another device");
+  if (pool->device != current_device) Abort("the pool of another device was used");
+  RequireUncaptured(stream);
   if (Sabotaged("cudaMallocFromPoolAsync") || bytes > kLargestBlock || posix_memalign(data, kAlignment, bytes) != 0) {
     return cudaErrorMemoryAllocation;
   }
@@ -242,11 +224,13 @@ cudaError_t cudaMallocFromPoolAsync(void** data, size_t bytes, cudaMemPool_t poo
 
 cudaError_t cudaFreeAsync(void* data, cudaStream_t stream) {
   const std::scoped_lock lock(State().mutex);
+  RequireUncaptured(stream);
   const auto found = State().blocks.find(static_cast<char*>(data));
   if (found == State().blocks.end() || std::exchange(found->second.freed, true)) return cudaErrorInvalidValue;
   Count("bytes in use", -static_cast<long long>(found->second.bytes));
   return Enqueue(stream, [found, data] {
     --found->second.pool->blocks;
+    std::memset(data, 0xFF, found->second.bytes);  // As if it had been reused.
     State().blocks.erase(found);
     std::free(data);
   });
@@ -263,6 +247,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   if (Sabotaged("cudaMemcpyAsync") || DeviceOf(to, bytes) != to_place || DeviceOf(from, bytes) != from_place) {
     return cudaErrorInvalidValue;
   }
+  if (to_place < 0 || from_place < 0) RequireUncaptured(stream);
   Count(to_place < 0     ? "bytes to the host"
         : from_place < 0 ? "bytes to the device"
                          : "bytes copied",

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 import ortolan
 from cuda_support import CUDA, LIBRARY, assert_close, on_cuda
@@ -18,7 +19,8 @@ from support import Const, load, randn, single_node
 def lookup():
     graph = Formula()
     rows = graph.op("Gather", randn(20, 16), graph.input(np.array([3, 19]), [None]))
-    return graph.model((rows @ randn(16, 16) + randn(16)).Relu().Softmax()), graph.feeds
+    mixed = rows.Reshape([-1, 2, 8]).Conv(randn(2, 2, 3), pads=[1, 1]).Flatten()
+    return graph.model((mixed @ (randn(16, 16) / 8) + randn(16)).Relu().Softmax()), graph.feeds
 
 
 def check_lookup(session, ids=(3, 19)):
@@ -31,6 +33,11 @@ def check_lookup(session, ids=(3, 19)):
     [
         ("Gather", [Const(randn(20, 16)), np.array([0, 20])], 'index 20 is outside 0..19 of "in0"'),
         ("GatherND", [randn(2, 3), np.array([[1, -4]])], 'index -4 is outside -3..2 of "in0"'),
+        ("GatherElements", [randn(2, 3), np.array([[2]])], 'index 2 is outside 0..1 of "in0"'),
+        ("ScatterElements", [randn(2), np.array([-3]), randn(1)], 'index -3 is outside -2..1 of "in0"'),
+        ("ScatterND", [randn(2, 3), np.array([[0, 3]]), randn(1)], 'index 3 is outside 0..2 of "in0"'),
+        ("NegativeLogLikelihoodLoss", [randn(2, 3), np.array([0, -1])], "target -1 is outside the classes 0..2"),
+        ("Mod", [np.array([1, 2]), np.array([1, 0])], "cannot divide an integer by zero"),
         ("Div", [np.array([1, 2]), np.array([1, 0])], "cannot divide an integer by zero"),
         ("RotaryEmbedding", [randn(1, 1, 1, 4), *[randn(3, 2)] * 2, np.array([[3]])], "position 3 is outside the 3"),
         ("TensorScatter", [randn(1, 4, 2), randn(1, 2, 2), np.array([3])], "2 steps from index 3 are outside 0..3"),
@@ -87,7 +94,7 @@ def test_each_device_runs_and_takes_the_values_of_another():
 
 
 def test_tf32_is_used_only_if_asked_for(emulation):
-    for options, products in (({}, 0), ({"use_tf32": 1}, 1)):
+    for options, products in (({}, 0), ({"use_tf32": 1}, 2)):
         before = emulation.count("TF32 products")
         check_lookup(on_cuda(lookup()[0], **options))
         assert emulation.count("TF32 products") - before == products
@@ -98,6 +105,7 @@ def test_tf32_is_used_only_if_asked_for(emulation):
     [
         *("cudaMallocFromPoolAsync", "cudaMemcpyAsync", "cudaMemsetAsync", "cudaLaunchKernelEx"),
         *("cudaStreamCreateWithFlags", "cudaStreamSynchronize", "cublasCreate", "cublasGemmStridedBatchedEx"),
+        "cudnnCreate",
     ],
 )
 def test_every_failure_is_reported_and_leaks_nothing(call, emulation):
@@ -106,7 +114,7 @@ def test_every_failure_is_reported_and_leaks_nothing(call, emulation):
 
     def held():
         gc.collect()
-        return [emulation.count(what) for what in ("bytes in use", "streams", "cuBLAS handles")]
+        return [emulation.count(what) for what in ("bytes in use", "streams", "cuBLAS handles", "cuDNN objects")]
 
     attempt()
     at_rest, before = held(), emulation.count(call)
@@ -118,7 +126,7 @@ def test_every_failure_is_reported_and_leaks_nothing(call, emulation):
         try:
             attempt()
         except Exception as error:
-            reported += bool(re.search("(CUDA|cuBLAS) failed to", str(error)))
+            reported += bool(re.search("(CUDA|cuBLAS|cuDNN) failed to", str(error)))
         attempt()
         assert held() == at_rest
     # A run can do without an arena, and two waits come as the session ends, where a failure can only be logged.
@@ -130,7 +138,7 @@ def test_every_failure_is_reported_and_leaks_nothing(call, emulation):
     ("variables", "reason"),
     [
         ({"EMULATED_DEVICES": "0"}, "the NVIDIA driver shows no GPU"),
-        ({"EMULATED_CAPABILITY": "75"}, "compute capability 7.5, but 8.0 (Ampere) or newer is needed"),
+        ({"EMULATED_CAPABILITY": "70"}, "compute capability 7.0, but 7.5 (Turing) or newer is needed"),
     ],
 )
 def test_machine_without_a_usable_gpu_is_explained(variables, reason):
@@ -143,13 +151,95 @@ def test_machine_without_a_usable_gpu_is_explained(variables, reason):
     assert reason in output_of(code, **variables)
 
 
-def test_process_exits_with_a_session_and_a_value_alive(tmp_path):
+def in_new_process(tmp_path, code, **variables):
+    """The code finds `load`, which makes a session of the lookup model, and `run`, which tries one."""
     (path := tmp_path / "model.onnx").write_bytes(lookup()[0].SerializeToString())
-    code = f"""
-        import numpy, ortolan
+    start = f"""
+        import ctypes, os, numpy, ortolan
         ortolan.register_execution_provider_library("cuda", {str(LIBRARY)!r})
-        session = ortolan.InferenceSession({str(path)!r}, providers=[{CUDA!r}], enable_fallback=0)
-        value = ortolan.OrtValue.ortvalue_from_numpy(session.run(None, {{"x0": numpy.array([1])}})[0], "cuda")
+        library = ctypes.CDLL({str(LIBRARY)!r})
+        def load(**options):
+            return ortolan.InferenceSession({str(path)!r}, providers=[({CUDA!r}, options)], enable_fallback=0)
+        def run(session):
+            return session.run(None, {{"x0": numpy.array([1])}})[0]"""
+    return output_of(start + code, **variables)
+
+
+def test_workers_can_be_forked_after_listing_the_providers(tmp_path):
+    code = """
+        assert ortolan.get_available_providers()[0] == ortolan.get_ep_devices()[1].ep_name
+        assert ortolan.get_device() == "GPU"
+        if os.fork() == 0:
+            print(run(load()).shape, flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert in_new_process(tmp_path, code) == "(1, 16)"
+
+
+@pytest.mark.usefixtures("emulation")
+@pytest.mark.parametrize(
+    ("variables", "count"),
+    [
+        *[
+            ({"CUDA_VISIBLE_DEVICES": listed}, count)
+            for listed, count in (("", 0), ("-1", 0), ("1, 0", 2), ("1,2,0", 1))
+        ],
+        ({"CUDA_VISIBLE_DEVICES": "GPU-8932f937"}, 1),
+        ({"EMULATED_NVML_STATUS": "9"}, 2),
+    ],
+)
+def test_listing_counts_the_visible_devices(variables, count, tmp_path):
+    assert in_new_process(tmp_path, "\n        print(len(ortolan.get_ep_devices()) - 1)", **variables) == str(count)
+
+
+@pytest.mark.usefixtures("emulation")
+def test_a_session_leaves_the_other_devices_alone(tmp_path):
+    code = """
+        run(load(device_id=1))
+        print(*(library.EmulationCount(b"uses of device %d" % device) > 0 for device in (0, 1)))
+    """
+    assert in_new_process(tmp_path, code) == "False True"
+
+
+@pytest.mark.usefixtures("emulation")
+def test_turing_runs_all_but_bfloat16(tmp_path):
+    (narrow := tmp_path / "narrow.onnx").write_bytes(
+        single_node("Neg", [randn(2, dtype=bfloat16)])[0].SerializeToString()
+    )
+    code = f"""
+        (row,) = ortolan.InferenceSession({str(narrow)!r}, providers=[{CUDA!r}]).get_provider_report()
+        print(run(load()).shape, *row.declined.values())
+    """
+    printed = in_new_process(tmp_path, code, EMULATED_CAPABILITY="75")
+    assert printed == "(1, 16) bfloat16 needs compute capability 8.0 or more"
+
+
+@pytest.mark.usefixtures("emulation")
+@pytest.mark.parametrize(("runtime", "calls"), [("13000", "1"), ("12080", "0")])
+def test_cudnn_is_used_if_it_is_for_this_cuda(runtime, calls, tmp_path):
+    code = """
+        run(load())
+        run(load(use_cudnn=0))
+        print(library.EmulationCount(b"cudnnConvolutionForward"))
+    """
+    assert in_new_process(tmp_path, code, EMULATED_CUDNN_RUNTIME=runtime) == calls
+
+
+@pytest.mark.parametrize("call", ["cudnnGetConvolutionForwardWorkspaceSize", "cudnnConvolutionForward"])
+def test_what_cudnn_declines_is_unfolded(call, emulation):
+    gc.collect()
+    session, before = on_cuda(lookup()[0]), emulation.count(call)
+    emulation.sabotage(call)
+    for _ in range(2):
+        check_lookup(session, range(7))
+    assert emulation.count(call) == before + 1
+
+
+def test_process_exits_with_a_session_and_a_value_alive(tmp_path):
+    code = """
+        session = load()
+        value = ortolan.OrtValue.ortvalue_from_numpy(run(session), "cuda")
         print(value.shape())
     """
-    assert output_of(code) == "[1, 16]"
+    assert in_new_process(tmp_path, code) == "[1, 16]"

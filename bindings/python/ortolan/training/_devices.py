@@ -23,6 +23,11 @@ def _unsupported(reason: str) -> Unsupported:
     return Unsupported(reason, FallbackPolicy.FALLBACK_UNSUPPORTED_DEVICE)
 
 
+def has_provider(device: torch.device) -> bool:
+    provider = PROVIDERS.get(device.type)
+    return provider is not None and (provider == CPU or _core.why_unavailable(provider)[0] is None)
+
+
 def place(devices: Iterable[torch.device]) -> tuple[torch.device, str]:
     """Where a graph runs whose tensors lie on these devices. Beside a GPU's, the CPU's tensors are only scalars."""
     device, *more = sorted({each for each in devices if each.type != "cpu"}, key=str) or [torch.device("cpu")]

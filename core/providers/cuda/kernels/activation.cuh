@@ -18,7 +18,7 @@ __device__ inline float Clamp(float x, float low, float high) { return Smaller(L
     case Activation::kSigmoid: return Sigmoid(x);
     case Activation::kSwish: return x * Sigmoid(alpha * x);
     case Activation::kTanh: return tanhf(x);
-    case Activation::kGelu: return 0.5F * x * erfcf(-0.70710678F * x);
+    case Activation::kGelu: return 0.5F * Larger(x, -FLT_MAX) * erfcf(-0.70710678F * x);
     case Activation::kGeluTanh: return x * Sigmoid(1.59576912F * (x + 0.044715F * x * x * x));
     case Activation::kErf: return erff(x);
     case Activation::kExp: return expf(x);

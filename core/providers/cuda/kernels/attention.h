@@ -17,7 +17,7 @@ struct Heads {
 
 // output = softmax(cap(scale query key^T) + mask) value. The members mean what they do in the CPU's problem.
 struct AttentionProblem {
-  DataType type, mask_type;  // A mask is float32, float16, or boolean with false for a hidden key.
+  DataType type, mask_type;  // A mask is of floats, or boolean with false for a hidden key.
   int64_t batch, heads, key_heads, queries, keys, head_size, value_size;
   Heads query, key, value, mask, output;
   float scale, softcap;

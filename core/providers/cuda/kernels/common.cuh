@@ -2,6 +2,7 @@
 
 // What all kernels use. Grids and blocks have one axis, and all shared memory is dynamic.
 
+#include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
 #include <cfloat>
@@ -20,7 +21,10 @@ inline constexpr int kMostThreads = 256;
 
 // The type in which elements of type T are computed.
 template <class T>
-using Wide = std::conditional_t<std::is_same_v<T, __half>, float, T>;
+using Wide = std::conditional_t<sizeof(T) == 2, float, T>;
+
+// Booleans are bytes here.
+using Boolean = uint8_t;
 
 // One load or store.
 template <class T, int kCount>
@@ -112,7 +116,7 @@ struct Highest {
 };
 
 __device__ inline void Report(const FaultSite& site, int64_t value, int64_t limit) {
-  if (atomicCAS(&site.fault->site, 0, site.number) != 0) return;
+  if (site.fault == nullptr || atomicCAS(&site.fault->site, 0, site.number) != 0) return;
   site.fault->value = value;
   site.fault->limit = limit;
 }
@@ -154,15 +158,25 @@ cudaError_t Start(void (*kernel)(Problem), const Grid& grid, const Problem& prob
 
 // These call `launch` with a value of the C++ type.
 template <class Launcher>
-cudaError_t ForFloats(DataType type, Launcher launch) {
-  if (type == DataType::kFloat32) return launch(float{});
+cudaError_t ForHalves(DataType type, Launcher launch) {
+  if (type == DataType::kBfloat16) return launch(__nv_bfloat16{});
   return type == DataType::kFloat16 ? launch(__half{}) : cudaErrorInvalidValue;
+}
+
+template <class Launcher>
+cudaError_t ForFloats(DataType type, Launcher launch) {
+  return type == DataType::kFloat32 ? launch(float{}) : ForHalves(type, launch);
 }
 
 template <class Launcher>
 cudaError_t ForNumbers(DataType type, Launcher launch) {
   if (type == DataType::kInt32) return launch(int32_t{});
   return type == DataType::kInt64 ? launch(int64_t{}) : ForFloats(type, launch);
+}
+
+template <class Launcher>
+cudaError_t ForAllTypes(DataType type, Launcher launch) {
+  return type == DataType::kBool ? launch(Boolean{}) : ForNumbers(type, launch);
 }
 
 }  // namespace ortolan::cuda

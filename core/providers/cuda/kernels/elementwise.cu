@@ -6,9 +6,7 @@
 namespace ortolan::cuda {
 namespace {
 
-// Booleans are bytes here. Which function of a family runs is the same for all threads, so its switch costs little
-// beside the memory traffic.
-using Boolean = uint8_t;
+// Which function of a family runs is the same for all threads, so its switch costs little beside the memory traffic.
 
 template <class To>
 struct Convert {
@@ -58,6 +56,31 @@ struct Arithmetic {
   }
 
   template <class T>
+  __device__ static T Remainder(bool floored, T a, T b) {
+    T remainder;
+    if constexpr (std::is_integral_v<T>) {
+      remainder = b == 0 || b == static_cast<T>(-1) ? 0 : a % b;
+    } else {
+      remainder = fmodf(a, b);
+      if (floored && remainder == 0) return copysignf(0, b);
+    }
+    return floored && remainder != 0 && (remainder > 0) != (b > 0) ? remainder + b : remainder;
+  }
+
+  // Out of line, since it is long and seldom needed.
+  [[gnu::noinline]] __device__ static float ComputeSlowly(MapProblem::Function function, float a, float b) {
+    switch (function) {
+      case MapProblem::kPower: return powf(a, b);
+      case MapProblem::kFloor: return floorf(a);
+      case MapProblem::kCeiling: return ceilf(a);
+      case MapProblem::kRound: return rintf(a);
+      case MapProblem::kLog1p: return log1pf(a);
+      case MapProblem::kExpm1: return expm1f(a);
+      default: return Remainder(function == MapProblem::kFlooredRemainder, a, b);
+    }
+  }
+
+  template <class T>
   __device__ static T Compute(const MapProblem& problem, T a, T b) {
     const auto x = static_cast<Wrapping<T>>(a), y = static_cast<Wrapping<T>>(b);
     switch (problem.function) {
@@ -68,10 +91,16 @@ struct Arithmetic {
       case MapProblem::kMax: return Larger(a, b);
       case MapProblem::kMin: return Smaller(a, b);
       case MapProblem::kAbs: return a > 0 ? a : static_cast<T>(0 - x);
+      case MapProblem::kSign: return a > 0 ? 1 : a != a || a == 0 ? a : static_cast<T>(-1);
+      case MapProblem::kLeak: return a > 0 || a == 0 ? a : static_cast<T>(x * y);
       default: break;
     }
-    if constexpr (std::is_same_v<T, float>) return b == 2 ? a * a : powf(a, b);
-    return a;
+    if constexpr (std::is_integral_v<T>) {
+      if (b == 0) Report(problem.division_by_zero, a, 0);
+      return Remainder(problem.function == MapProblem::kFlooredRemainder, a, b);
+    } else {
+      return problem.function == MapProblem::kPower && b == 2 ? a * a : ComputeSlowly(problem.function, a, b);
+    }
   }
 
   template <class T>
@@ -144,11 +173,6 @@ cudaError_t StartMap(const MapProblem& problem, cudaStream_t stream) {
   for (int axis = 0; axis < problem.rank; ++axis) items *= problem.sizes[axis];
   const auto kernel = problem.packed ? Map<Family, T, Third, kPack> : Map<Family, T, Third, 1>;
   return Start(kernel, GridForItems(items), problem, stream);
-}
-
-template <class Launcher>
-cudaError_t ForAllTypes(DataType type, Launcher launch) {
-  return type == DataType::kBool ? launch(Boolean{}) : ForNumbers(type, launch);
 }
 
 }  // namespace

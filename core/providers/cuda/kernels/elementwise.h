@@ -22,6 +22,15 @@ struct MapProblem {
     kMax,
     kMin,
     kAbs,
+    kSign,
+    kFloor,
+    kCeiling,
+    kRound,
+    kLog1p,
+    kExpm1,
+    kTruncatedRemainder,  // With the sign of a.
+    kFlooredRemainder,    // With the sign of b.
+    kLeak,                // a < 0 ? a b : a
     kEqual,
     kNotEqual,
     kLess,

@@ -11,11 +11,11 @@ namespace {
 
 constexpr int kWarps = 4, kWarpQueries = 16, kQueries = kWarps * kWarpQueries;
 
-// Heads are padded with zeros to kSize. The largest of these takes 75 KB; every GPU from sm_80 on allows 99.
+// Heads are padded with zeros to kSize. The largest of these takes 55 KB, and Turing allows 64.
 template <class T, int kSize>
 struct Tile {
-  static constexpr bool kHalves = std::is_same_v<T, __half>;
-  static constexpr int kKeys = kHalves ? 64 : 32;
+  static constexpr bool kHalves = sizeof(T) == 2;
+  static constexpr int kKeys = kHalves ? 64 : kSize <= 64 ? 32 : 16;
   // The extra piece puts the rows that a warp reads together into different banks.
   static constexpr int kPitch = kSize + kPieceSize<T>, kWeightPitch = kKeys + kPieceSize<float>;
 
@@ -43,43 +43,46 @@ __device__ void Stage(T (&to)[kRows][kPitch], const Heads& heads, const T* first
   }
 }
 
-__device__ uint32_t PairAt(const __half* first) { return *reinterpret_cast<const uint32_t*>(first); }
+__device__ uint32_t PairAt(const void* first) { return *reinterpret_cast<const uint32_t*>(first); }
 
+template <class T>
 __device__ uint32_t PairOf(const float* first) {
-  const Pack<__half, 2> pair = {{static_cast<__half>(first[0]), static_cast<__half>(first[1])}};
+  const Pack<T, 2> pair = {{static_cast<T>(first[0]), static_cast<T>(first[1])}};
   uint32_t bits;
   memcpy(&bits, &pair, sizeof bits);
   return bits;
 }
 
-template <int kSize>
-__device__ void MultiplyKeys(const Tile<__half, kSize>& tile, Lane lane, typename Tile<__half, kSize>::Scores& scores) {
+template <class T, int kSize>
+  requires(sizeof(T) == 2)
+__device__ void MultiplyKeys(const Tile<T, kSize>& tile, Lane lane, typename Tile<T, kSize>::Scores& scores) {
 #pragma unroll
   for (int depth = 0; depth < kSize; depth += 16) {
     const int column = depth + 2 * lane.member;
-    const __half *const upper = &tile.queries[lane.row][column], *const lower = &tile.queries[lane.row + 8][column];
+    const T *const upper = &tile.queries[lane.row][column], *const lower = &tile.queries[lane.row + 8][column];
     const uint32_t a[4] = {PairAt(upper), PairAt(lower), PairAt(upper + 8), PairAt(lower + 8)};
 #pragma unroll
-    for (int n = 0; n < Tile<__half, kSize>::kKeys / 8; ++n) {
-      const __half* const key = &tile.keys[8 * n + lane.group][column];
+    for (int n = 0; n < Tile<T, kSize>::kKeys / 8; ++n) {
+      const T* const key = &tile.keys[8 * n + lane.group][column];
       const uint32_t b[2] = {PairAt(key), PairAt(key + 8)};
-      MultiplyTiles(a, b, scores[n]);
+      MultiplyTiles<T>(a, b, scores[n]);
     }
   }
 }
 
-template <int kSize>
-__device__ void AddValues(Tile<__half, kSize>& tile, Lane /*lane*/, const typename Tile<__half, kSize>::Scores& weights,
-                          typename Tile<__half, kSize>::Outputs& outputs) {
+template <class T, int kSize>
+  requires(sizeof(T) == 2)
+__device__ void AddValues(Tile<T, kSize>& tile, Lane /*lane*/, const typename Tile<T, kSize>::Scores& weights,
+                          typename Tile<T, kSize>::Outputs& outputs) {
 #pragma unroll
-  for (int key = 0; key < Tile<__half, kSize>::kKeys; key += 16) {
+  for (int key = 0; key < Tile<T, kSize>::kKeys; key += 16) {
     const float *const left = weights[key / 8], *const right = weights[key / 8 + 1];
-    const uint32_t a[4] = {PairOf(left), PairOf(left + 2), PairOf(right), PairOf(right + 2)};
+    const uint32_t a[4] = {PairOf<T>(left), PairOf<T>(left + 2), PairOf<T>(right), PairOf<T>(right + 2)};
 #pragma unroll
     for (int n = 0; n < kSize / 8; ++n) {
       uint32_t b[2];
       LoadRightTile(&tile.values[key + threadIdx.x % 16][8 * n], b);
-      MultiplyTiles(a, b, outputs[n]);
+      MultiplyTiles<T>(a, b, outputs[n]);
     }
   }
 }

@@ -62,6 +62,8 @@ class Scorer {
     if (problem.mask_type == DataType::kFloat32) return score + static_cast<const float*>(mask)[at];
     if (problem.mask_type == DataType::kFloat16)
       return score + static_cast<float>(static_cast<const __half*>(mask)[at]);
+    if (problem.mask_type == DataType::kBfloat16)
+      return score + static_cast<float>(static_cast<const __nv_bfloat16*>(mask)[at]);
     return static_cast<const uint8_t*>(mask)[at] != 0 ? score : score - INFINITY;
   }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 // What the host code and the kernels share. A problem is plain data, and an overload of Launch puts it on a stream.
-// Its pointers are to device memory, its strides count elements, and float16 is computed in float32.
+// Its pointers are to device memory, its strides count elements, and 16-bit floats are computed in float32.
 
 #include <cuda_runtime_api.h>
 

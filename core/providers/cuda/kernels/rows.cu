@@ -59,7 +59,10 @@ __global__ void Normalize(const NormProblem problem) {
     const Row<T, kCount> row(problem.rows, number);
     const float mean = problem.centered ? row.Fold(0, [](float x) { return x; }, Plus()) / length : 0;
     const float variance = row.Fold(0, [=](float x) { return (x - mean) * (x - mean); }, Plus()) / length;
-    row.Write([=, factor = 1 / sqrtf(variance + problem.epsilon)](float x, int64_t column) {
+    const float factor = 1 / sqrtf(variance + problem.epsilon);
+    if (threadIdx.x == 0 && problem.means != nullptr) problem.means[number] = mean;
+    if (threadIdx.x == 0 && problem.inverse_deviations != nullptr) problem.inverse_deviations[number] = factor;
+    row.Write([=](float x, int64_t column) {
       const float scaled = (x - mean) * factor * static_cast<float>(scale[column]);
       return bias != nullptr ? scaled + static_cast<float>(bias[column]) : scaled;
     });
@@ -81,18 +84,18 @@ struct Reduction {
 };
 
 template <class T>
-__device__ T Combine(ReduceProblem::Kind kind, T a, T b) {
-  return kind == ReduceProblem::kMax ? Larger(a, b) : kind == ReduceProblem::kMin ? Smaller(a, b) : Sum(a, b);
+__device__ T Combine(ReduceProblem::Fold fold, T a, T b) {
+  return fold == ReduceProblem::kMax ? Larger(a, b) : fold == ReduceProblem::kMin ? Smaller(a, b) : Sum(a, b);
 }
 
 template <class T>
-__device__ T Neutral(ReduceProblem::Kind kind) {
-  if (kind != ReduceProblem::kMax && kind != ReduceProblem::kMin) return 0;
+__device__ T Neutral(ReduceProblem::Fold fold) {
+  if (fold == ReduceProblem::kSum) return 0;
   if constexpr (std::is_integral_v<T>) {
     const auto highest = static_cast<T>(~Wrapping<T>{} >> 1);
-    return kind == ReduceProblem::kMin ? highest : -highest - 1;
+    return fold == ReduceProblem::kMin ? highest : -highest - 1;
   } else {
-    return kind == ReduceProblem::kMin ? INFINITY : -INFINITY;
+    return fold == ReduceProblem::kMin ? INFINITY : -INFINITY;
   }
 }
 
@@ -100,29 +103,57 @@ template <class T>
 __global__ void Reduce(const Reduction reduction) {
   // The mean of int32 must not overflow on the way.
   using Total = std::conditional_t<std::is_integral_v<T>, int64_t, float>;
-  const Lines& lines = reduction.problem.lines;
-  const ReduceProblem::Kind kind = reduction.problem.kind;
+  const ReduceProblem& problem = reduction.problem;
+  const Lines& lines = problem.lines;
   const int width = reduction.width, slices = blockDim.x / width, slice = threadIdx.x / width;
-  const int64_t bundles = Tiles(lines.inner, width);
+  const int64_t bundles = Tiles(lines.inner, width), stretch = Tiles(lines.length, problem.parts);
   Total* const totals = Shared<Total>();
-  for (int64_t bundle = blockIdx.x; bundle < lines.outer * bundles; bundle += gridDim.x) {
-    const int64_t outer = bundle / bundles, inner = bundle % bundles * width + threadIdx.x % width;
-    Total total = Neutral<Wide<T>>(kind);
-    for (int64_t i = slice; i < lines.length && inner < lines.inner; i += slices) {
-      auto x = static_cast<Total>(static_cast<const T*>(lines.x)[(outer * lines.length + i) * lines.inner + inner]);
-      if constexpr (!std::is_integral_v<T>) x = kind == ReduceProblem::kL2 ? x * x : x;
-      total = Combine(kind, total, x);
+  for (int64_t bundle = blockIdx.x; bundle < lines.outer * problem.parts * bundles; bundle += gridDim.x) {
+    const int64_t part = bundle / bundles, outer = part / problem.parts, begin = part % problem.parts * stretch;
+    const int64_t inner = bundle % bundles * width + threadIdx.x % width;
+    Total total = Neutral<Wide<T>>(problem.fold);
+    if (inner < lines.inner) {
+      const float center = problem.centers != nullptr ? problem.centers[outer * lines.inner + inner] : 0;
+      const T* const line = static_cast<const T*>(lines.x) + outer * lines.length * lines.inner + inner;
+      const int64_t end = Smaller(begin + stretch, lines.length);
+#pragma unroll 4
+      for (int64_t i = begin + slice; i < end; i += slices) {
+        auto x = static_cast<Total>(line[i * lines.inner]);
+        if constexpr (!std::is_integral_v<T>) x = problem.squares ? (x - center) * (x - center) : x;
+        total = Combine(problem.fold, total, x);
+      }
     }
     totals[threadIdx.x] = total;
     for (int half = slices / 2; half > 0; half /= 2) {
       __syncthreads();
-      if (slice < half) totals[threadIdx.x] = total = Combine(kind, total, totals[threadIdx.x + half * width]);
+      if (slice < half) totals[threadIdx.x] = total = Combine(problem.fold, total, totals[threadIdx.x + half * width]);
     }
-    if (kind == ReduceProblem::kMean) total /= static_cast<Total>(Larger<int64_t>(lines.length, 1));
-    if constexpr (!std::is_integral_v<T>) total = kind == ReduceProblem::kL2 ? sqrtf(total) : total;
-    if (slice == 0 && inner < lines.inner)
-      static_cast<T*>(lines.y)[outer * lines.inner + inner] = static_cast<T>(total);
+    if (slice == 0 && inner < lines.inner) {
+      total /= static_cast<Total>(problem.divisor);
+      if constexpr (!std::is_integral_v<T>) total = problem.root ? sqrtf(total) : total;
+      if (problem.wide) {
+        static_cast<Total*>(lines.y)[part * lines.inner + inner] = total;
+      } else {
+        static_cast<T*>(lines.y)[part * lines.inner + inner] = static_cast<T>(total);
+      }
+    }
     __syncthreads();
+  }
+}
+
+// Index is as narrow as the size allows, since most of the work is its divisions.
+template <class T, class Index>
+__global__ void NormalizeChannels(const ChannelNormProblem problem) {
+  const auto after = static_cast<Index>(problem.after), channels = static_cast<Index>(problem.channels);
+  const int64_t items = problem.images * problem.before * problem.channels * problem.after;
+  for (int64_t item = FirstItem(); item < items; item += ItemStep()) {
+    const Index run = static_cast<Index>(item) / after, channel = run % channels;
+    const Index image = run / channels / static_cast<Index>(problem.before);
+    const int64_t group = image * problem.image_stride + channel / static_cast<Index>(problem.channels_per_group);
+    const Index parameter = channel / static_cast<Index>(problem.channels_per_scale);
+    const float apart = static_cast<float>(static_cast<const T*>(problem.x)[item]) - problem.means[group];
+    const float factor = problem.scales[parameter] / sqrtf(problem.variances[group] + problem.epsilon);
+    static_cast<T*>(problem.y)[item] = static_cast<T>(apart * factor + problem.biases[parameter]);
   }
 }
 
@@ -168,10 +199,19 @@ cudaError_t Launch(const NormProblem& problem, cudaStream_t stream) {
 
 cudaError_t Launch(const ReduceProblem& problem, cudaStream_t stream) {
   const Lines& lines = problem.lines;
-  const int width = PowerOfTwo(lines.inner, kWarp), threads = width * PowerOfTwo(lines.length, kMostThreads / width);
-  const Grid grid = {Smaller(lines.outer * Tiles(lines.inner, width), kMostLoopingBlocks), threads,
+  const int width = PowerOfTwo(lines.inner, kWarp),
+            threads = width * PowerOfTwo(lines.length / problem.parts, kMostThreads / width);
+  const Grid grid = {Smaller(lines.outer * problem.parts * Tiles(lines.inner, width), kMostLoopingBlocks), threads,
                      threads * sizeof(int64_t)};
   return ForNumbers(lines.type, [&]<class T>(T) { return Start(Reduce<T>, grid, Reduction{problem, width}, stream); });
+}
+
+cudaError_t Launch(const ChannelNormProblem& problem, cudaStream_t stream) {
+  const int64_t items = problem.images * problem.before * problem.channels * problem.after;
+  return ForFloats(problem.type, [&]<class T>(T) {
+    const auto kernel = items <= UINT_MAX ? NormalizeChannels<T, uint32_t> : NormalizeChannels<T, int64_t>;
+    return Start(kernel, GridForItems(items), problem, stream);
+  });
 }
 
 cudaError_t Launch(const CumulativeSumProblem& problem, cudaStream_t stream) {

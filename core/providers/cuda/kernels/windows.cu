@@ -52,6 +52,43 @@ __global__ void Unfold(const UnfoldProblem problem) {
   }
 }
 
+// Calls `visit` with each tap that falls on a position, and the window that it belongs to.
+template <class Visit>
+__device__ void ForTapsOn(const WindowAxis& axis, int64_t position, Visit visit) {
+  const int64_t padded = position + axis.pad_before, reach = (axis.kernel - 1) * axis.dilation;
+  const int64_t end = Smaller(padded / axis.stride + 1, axis.output);
+  for (int64_t window = Tiles(Larger<int64_t>(padded - reach, 0), axis.stride); window < end; ++window) {
+    const int64_t distance = padded - window * axis.stride;
+    if (axis.dilation == 1) {
+      visit(distance, window);
+    } else if (distance % axis.dilation == 0) {
+      visit(distance / axis.dilation, window);
+    }
+  }
+}
+
+template <class T>
+__global__ void Fold(const FoldProblem problem) {
+  const auto& axes = problem.window.axes;
+  const int64_t taps = Taps(problem.window), members = problem.channels / problem.groups;
+  for (int64_t item = FirstItem(); item < problem.pixels * problem.channels; item += ItemStep()) {
+    const int64_t channel = item % problem.channels, pixel = item / problem.channels;
+    const int64_t line = pixel / axes[2].input, plane = line / axes[1].input, image = plane / axes[0].input;
+    const float* const own = problem.rows + channel / members * taps * members + channel % members;
+    float total = problem.bias != nullptr ? static_cast<float>(static_cast<const T*>(problem.bias)[channel]) : 0;
+    ForTapsOn(axes[0], plane % axes[0].input, [&](int64_t layer_tap, int64_t layer) {
+      ForTapsOn(axes[1], line % axes[1].input, [&](int64_t row_tap, int64_t row) {
+        ForTapsOn(axes[2], pixel % axes[2].input, [&](int64_t column_tap, int64_t column) {
+          const int64_t window = ((image * axes[0].output + layer) * axes[1].output + row) * axes[2].output + column;
+          const int64_t tap = (layer_tap * axes[1].kernel + row_tap) * axes[2].kernel + column_tap;
+          total += own[window * taps * problem.channels + tap * members];
+        });
+      });
+    });
+    static_cast<T*>(problem.y)[item] = static_cast<T>(total);
+  }
+}
+
 template <class T, int kCount>
 __global__ void Slide(const SlideProblem problem) {
   const Images& x = problem.x;
@@ -118,6 +155,11 @@ cudaError_t Launch(const UnfoldProblem& problem, cudaStream_t stream) {
   const Grid grid = GridForItems(problem.pixels * Taps(x.window) * x.channels / (x.packed ? kPack : 1));
   return ForFloats(
       x.type, [&]<class T>(T) { return Start(x.packed ? Unfold<T, kPack> : Unfold<T, 1>, grid, problem, stream); });
+}
+
+cudaError_t Launch(const FoldProblem& problem, cudaStream_t stream) {
+  const Grid grid = GridForItems(problem.pixels * problem.channels);
+  return ForFloats(problem.type, [&]<class T>(T) { return Start(Fold<T>, grid, problem, stream); });
 }
 
 cudaError_t Launch(const SlideProblem& problem, cudaStream_t stream) {

@@ -39,6 +39,17 @@ struct SlideProblem {
   Activation activation;
 };
 
+// The reverse of unfolding: each row [groups, taps, channels of a group] is a window on y, whose taps are added up.
+struct FoldProblem {
+  DataType type;
+  const float* rows;
+  const void* bias;  // May be null.
+  void* y;
+  int64_t pixels, groups, channels;  // Of y.
+  Window window;                     // Its inputs are the pixels of y, and its outputs the rows.
+};
+
+cudaError_t Launch(const FoldProblem& problem, cudaStream_t stream);
 cudaError_t Launch(const UnfoldProblem& problem, cudaStream_t stream);
 cudaError_t Launch(const SlideProblem& problem, cudaStream_t stream);
 

@@ -9,7 +9,7 @@
 #include "base/os.h"
 #include "ops/attention/heads.h"
 #include "ops/shape/layout.h"
-#include "providers/cuda/ops/gather.h"
+#include "providers/cuda/ops/indexing.h"
 #include "providers/cuda/ops/multiply.h"
 #include "providers/cuda/ops/tensors.h"
 
@@ -35,21 +35,6 @@ Kernel Choose(const Settings& settings, const AttentionProblem& problem) {
   return settings.flash && LargerSize(problem) <= FlashProblem::kLargestHead ? Kernel::kFlash : Kernel::kMath;
 }
 
-// Splits the axis of heads in two: the key heads, and the heads that share each.
-Tensor InGroups(const Tensor& x, int64_t key_heads) {
-  return x.ViewAs({x.dim(0), key_heads, x.dim(1) / key_heads, x.dim(2), x.dim(3)});
-}
-
-void AttendPlainly(const Step& step, const AttentionTask& task, const AttentionProblem& problem, const Tensor& output) {
-  const auto grouped = [&](const Tensor& x) { return InGroups(x, problem.key_heads); };
-  const Shape shape = {problem.batch, problem.heads, problem.queries, problem.keys};
-  const Tensor products = step.Temporary(DataType::kFloat32, shape);
-  Tensor weights = step.Temporary(problem.type, shape);
-  Multiply(step, grouped(task.query), grouped(task.key.Permuted(Shape{0, 1, 3, 2})), grouped(products));
-  step.stream().Start(WeightsProblem{problem, products.data<float>(), weights.raw()});
-  Multiply(step, grouped(weights), grouped(task.value), grouped(output));
-}
-
 template <class T>
 Tensor UploadList(Stream& stream, const std::vector<T>& list) {
   Tensor bytes(DataType::kUint8, {static_cast<int64_t>(list.size() * sizeof(T))});
@@ -68,8 +53,7 @@ const Stream::Division& Divide(Stream& stream, int64_t tasks, int64_t tiles, int
     std::ranges::copy(division.PartsOf(worker), std::back_inserter(parts));
     first_parts.push_back(std::ssize(parts));
   }
-  const Tensor arrivals(DataType::kInt64, {division.slots()}, stream.lasting_memory());
-  Fill(stream, 0, arrivals);
+  const Tensor arrivals = UploadList(stream, std::vector<int64_t>(division.slots() + 1));
   return kept = {tasks,   tiles, workers, division.slots(), UploadList(stream, parts), UploadList(stream, first_parts),
                  arrivals};
 }
@@ -97,23 +81,23 @@ void AttendLeanly(const Step& step, const AttentionProblem& problem) {
   step.stream().Start(lean);
 }
 
-AttentionProblem ProblemOf(const AttentionTask& task, const Tensor& output) {
-  const int64_t size = task.query.dim(3), keys = task.key.dim(2);
-  const Shape scores = {output.dim(0), output.dim(1), output.dim(2), keys};
-  return {.type = output.type(),
+AttentionProblem ProblemOf(const AttentionTask& task) {
+  const Tensor& query = task.query;
+  const int64_t size = query.dim(3), keys = task.key.dim(2);
+  const Shape scores = {query.dim(0), query.dim(1), query.dim(2), keys};
+  return {.type = query.type(),
           .mask_type = task.mask.type(),
-          .batch = output.dim(0),
-          .heads = output.dim(1),
+          .batch = query.dim(0),
+          .heads = query.dim(1),
           .key_heads = task.key.dim(1),
-          .queries = output.dim(2),
+          .queries = query.dim(2),
           .keys = keys,
           .head_size = size,
-          .value_size = output.dim(3),
+          .value_size = task.value.dim(3),
           .query = HeadsOf(task.query),
           .key = HeadsOf(task.key),
           .value = HeadsOf(task.value),
           .mask = task.mask ? HeadsOf(task.mask.BroadcastTo(scores)) : Heads(),
-          .output = HeadsOf(output),
           .scale = task.scale.value_or(1 / std::sqrt(static_cast<float>(std::max<int64_t>(size, 1)))),
           .softcap = task.softcap,
           .keys_before = std::min(task.keys_before, kWidestWindow),
@@ -133,20 +117,39 @@ Heads HeadsOf(const Tensor& tensor) {
           LiesInPacks(tensor, 3, piece)};
 }
 
+Tensor InGroups(const Tensor& x, int64_t key_heads) {
+  return x.ViewAs({x.dim(0), key_heads, x.dim(1) / key_heads, x.dim(2), x.dim(3)});
+}
+
+Tensor AttentionWeights(const Step& step, const AttentionTask& task) {
+  const AttentionProblem problem = ProblemOf(task);
+  const auto grouped = [&](const Tensor& x) { return InGroups(x, problem.key_heads); };
+  const Shape shape = {problem.batch, problem.heads, problem.queries, problem.keys};
+  const Tensor products = step.Temporary(DataType::kFloat32, shape);
+  Tensor weights = step.Temporary(problem.type, shape);
+  Multiply(step, grouped(task.query), grouped(task.key.Permuted(Shape{0, 1, 3, 2})), grouped(products));
+  step.stream().Start(WeightsProblem{problem, products.data<float>(), weights.raw()});
+  return weights;
+}
+
 Tensor Attend(const Step& step, AttentionTask task) {
   const Tensor& query = task.query;
   Tensor output =
       step.Temporary(query.type(), {query.dim(0), query.dim(1), query.dim(2), task.value.dim(3)}, kTokensOutermost);
   if (output.size() == 0) return output;
   if (task.mask && IsInteger(task.mask.type())) task.mask = Converted(step.stream(), task.mask, DataType::kFloat32);
-  const AttentionProblem problem = ProblemOf(task, output);
+  AttentionProblem problem = ProblemOf(task);
+  problem.output = HeadsOf(output);
+  const auto grouped = [&](const Tensor& x) { return InGroups(x, problem.key_heads); };
   const Kernel kernel = Choose(step.settings(), problem);
   if (step.settings().names_attention_kernels) {
     constexpr std::string_view kNames[] = {"MATH", "FLASH_ATTENTION", "LEAN_ATTENTION"};
     os::WriteToStandardError(Format("{}: SdpaKernel={}\n", step.label(), kNames[static_cast<int>(kernel)]));
   }
   switch (kernel) {
-    case Kernel::kMath: AttendPlainly(step, task, problem, output); break;
+    case Kernel::kMath:
+      Multiply(step, grouped(AttentionWeights(step, task)), grouped(task.value), grouped(output));
+      break;
     case Kernel::kFlash: step.stream().Start(FlashProblem{problem}); break;
     case Kernel::kLean: AttendLeanly(step, problem); break;
   }

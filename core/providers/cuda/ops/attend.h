@@ -24,6 +24,12 @@ struct AttentionTask {
 // Gives the query's type, with the heads of a token side by side.
 Tensor Attend(const Step& step, AttentionTask task);
 
+// The softmax of the scores, dense and of the query's type.
+Tensor AttentionWeights(const Step& step, const AttentionTask& task);
+
+// Splits the axis of heads in two: the key heads, and the heads that share each.
+Tensor InGroups(const Tensor& x, int64_t key_heads);
+
 // Of a tensor [batch, heads, tokens, size].
 Heads HeadsOf(const Tensor& tensor);
 

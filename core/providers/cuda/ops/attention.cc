@@ -140,8 +140,8 @@ struct RotaryEmbedding : DeviceCode {
 DeviceOperators AttentionOperators() {
   constexpr Needs kFloats = {.floats = true};
   static constexpr DeviceOperator kOperators[] = {
-      Implement<Attention>("Attention", {.floats = true, .on_host = 1 << Attention::kKeyCounts}),
-      Implement<FusedAttention, false>("ortolan:Attention", kFloats),
+      Implement<Attention>("Attention", {.floats = true, .heavy = true, .on_host = 1 << Attention::kKeyCounts}),
+      Implement<FusedAttention, false>("ortolan:Attention", kHeavy),
       Implement<FusedAttention, true>("ortolan:GroupedAttention", {.floats = true, .on_host = ~0b1111U}),
       Implement<RotateHalves>("ortolan:RotateHalves", kFloats),
       Implement<RotaryEmbedding, false>("RotaryEmbedding", kFloats),

@@ -4,6 +4,7 @@
 
 #include "ops/common/tensors.h"
 #include "ops/nn/conv.h"
+#include "ops/nn/transposed_conv.h"
 #include "ops/shape/layout.h"
 #include "providers/cuda/fusions.h"
 #include "providers/cuda/kernels/windows.h"
@@ -18,6 +19,17 @@ constexpr int64_t kMostUnfoldedBytes = int64_t{64} << 20;
 
 void RequireFewAxes(size_t axes) {
   Require(axes >= 1 && axes <= Window::kAxes, "its CUDA kernel needs from 1 to {} spatial axes", Window::kAxes);
+}
+
+void RequireFewAxesOfWeights(const Node& node) {
+  const std::optional<Dims>& weights = node.In(1)->info.shape;
+  RequireFewAxes(weights ? weights->size() - 2 : node.attributes.Ints("kernel_shape").size());
+}
+
+bool IsPointwise(const Window& window) {
+  return std::ranges::all_of(window.axes, [](const WindowAxis& axis) {
+    return axis.kernel == 1 && axis.stride == 1 && axis.pad_before == 0 && axis.output == axis.input;
+  });
 }
 
 // `packed_channels` must be a multiple of the pack for channels to move in packs.
@@ -39,8 +51,7 @@ struct Conv : DeviceCode {
 
   explicit Conv(const Node& node)
       : convolution(node.attributes), activation(node.op == "Conv" ? Activation() : ActivationIn(node.attributes)) {
-    const std::optional<Dims>& weights = node.In(1)->info.shape;
-    RequireFewAxes(weights ? weights->size() - 2 : node.attributes.Ints("kernel_shape").size());
+    RequireFewAxesOfWeights(node);
   }
 
   bool IsDepthwise(const Shape& weights) const { return convolution.groups() > 1 && weights[1] == 1; }
@@ -59,15 +70,25 @@ struct Conv : DeviceCode {
     const Tensor weights = DenseInOrder(stream, step.In(1), OrderOf(1, step.In(1).shape()));
     const Tensor bias = step.Has(2) ? Dense(stream, step.In(2)) : Tensor();
     const Window window = convolution.WindowFor(x.shape(), weights.shape());
-    Tensor y = AsPixels(step.OutInOrder(0, ChannelsLast(x.rank())));
+    const Tensor output = step.OutInOrder(0, ChannelsLast(x.rank()));
+    Tensor y = AsPixels(output);
     if (IsDepthwise(weights.shape())) {
       SlideProblem problem{ImagesOf(x, window, x.dim(1)), SlideProblem::kConvolve, y.raw(),    y.dim(0) * y.dim(1),
                            y.dim(2) / x.dim(1),           weights.raw(),           bias.raw(), activation};
       problem.x.packed &= problem.outputs_per_channel == 1 && Aligned(weights, kPack) && Aligned(y, kPack);
       return stream.Start(problem);
     }
-    MultiplyRows(step, window, weights, y);
+    if (IsPointwise(window) || !ConvolveByCudnn(step, weights, output)) MultiplyRows(step, window, weights, y);
     if (bias || activation.kind != Activation::kNone) MapInto(stream, {MapProblem::kFinish, activation}, {y, bias}, y);
+  }
+
+  bool ConvolveByCudnn(Step& step, const Tensor& weights, const Tensor& y) const {
+    DnnStream* const dnn = step.settings().cudnn ? step.stream().dnn() : nullptr;
+    if (dnn == nullptr) return false;
+    const Tensor x = DenseInOrder(step.stream(), step.In(0), ChannelsLast(y.rank()));
+    const bool tensor_cores = x.type() != DataType::kFloat32 || step.settings().tensor_float32;
+    return dnn->Convolve({x, weights, y, convolution.AxesFor(x.shape(), weights.shape()), tensor_cores},
+                         step.stream().arena());
   }
 
   void MultiplyRows(Step& step, const Window& window, const Tensor& weights, const Tensor& y) const {
@@ -76,10 +97,7 @@ struct Conv : DeviceCode {
     const int64_t depth = weights.SizeOfAxes(1, weights.rank()), pixels = y.dim(0) * y.dim(1);
     const Tensor columns =
         weights.Permuted(ChannelsLast(weights.rank())).ViewAs({groups, outputs, depth}).Permuted(Shape{0, 2, 1});
-    const bool pointwise = std::ranges::all_of(window.axes, [](const WindowAxis& axis) {
-      return axis.kernel == 1 && axis.stride == 1 && axis.pad_before == 0 && axis.output == axis.input;
-    });
-    if (const Tensor rows = pointwise && groups == 1 ? AsPixels(x) : Tensor()) {
+    if (const Tensor rows = IsPointwise(window) && groups == 1 ? AsPixels(x) : Tensor()) {
       return Multiply(step, rows, Selected(columns, 0, 0), y);
     }
     const int64_t row_bytes = std::max<int64_t>(groups * depth * static_cast<int64_t>(SizeOf(x.type())), 1);
@@ -93,6 +111,39 @@ struct Conv : DeviceCode {
       };
       step.stream().Start(UnfoldProblem{ImagesOf(x, window, weights.dim(1)), rows.raw(), groups, first, count});
       Multiply(step, by_group(rows, 0), columns, by_group(results, first));
+    }
+  }
+};
+
+// One product gives what each pixel adds under each tap, and a kernel then folds those windows together.
+struct ConvTranspose : DeviceCode {
+  TransposedSliding geometry;
+
+  explicit ConvTranspose(const Node& node) : geometry(node.attributes) { RequireFewAxesOfWeights(node); }
+
+  // [inputs, taps, outputs of a group]
+  Shape OrderOf(size_t input, const Shape& shape) const override {
+    return input == 1 ? ChannelsLast(std::ssize(shape)) : Shape();
+  }
+
+  void Run(Step& step) const override {
+    Stream& stream = step.stream();
+    const Shape order = ChannelsLast(step.In(0).rank());
+    const Tensor x = DenseInOrder(stream, step.In(0), order), &weights = step.In(1), y = step.OutInOrder(0, order);
+    const Tensor bias = step.Has(2) ? Dense(stream, step.In(2)) : Tensor();
+    const Window window = ToWindow(geometry.WindowsOn(y.shape(), x.shape(), weights.shape()));
+    const int64_t groups = geometry.groups, inputs = x.dim(1) / groups, width = weights.SizeOfAxes(1, x.rank());
+    const Tensor matrices = Dense(stream, weights.Permuted(order)).ViewAs({groups, inputs, width});
+    const int64_t pixels = x.SizeOfAxes(2, x.rank()), image_bytes = pixels * groups * width * int64_t{sizeof(float)};
+    const int64_t most = std::max<int64_t>(kMostUnfoldedBytes / std::max<int64_t>(image_bytes, 1), 1);
+    for (int64_t first = 0; first < x.dim(0); first += most) {
+      const int64_t count = std::min(most, x.dim(0) - first);
+      const Tensor rows = x.Sliced(0, first, count).Permuted(order).ViewAs({count * pixels, groups, inputs});
+      const Tensor products = step.Temporary(DataType::kFloat32, {count * pixels, groups, width});
+      Multiply(step, rows.Permuted(Shape{1, 0, 2}), matrices, products.Permuted(Shape{1, 0, 2}));
+      Tensor part = y.Sliced(0, first, count);
+      stream.Start(FoldProblem{y.type(), products.data<float>(), bias.raw(), part.raw(), part.size() / y.dim(1), groups,
+                               y.dim(1), window});
     }
   }
 };
@@ -124,8 +175,9 @@ struct Pool : DeviceCode {
 DeviceOperators ConvolutionOperators() {
   constexpr Needs kFloats = {.floats = true};
   static constexpr DeviceOperator kOperators[] = {
-      Implement<Conv>("Conv", kFloats),
-      Implement<Conv>(kActivatedConv, kFloats),
+      Implement<Conv>("Conv", kHeavy),
+      Implement<Conv>(kActivatedConv, kHeavy),
+      Implement<ConvTranspose>("ConvTranspose", kHeavy),
       Implement<Pool, SlideProblem::kMax>("MaxPool", kFloats),
       Implement<Pool, SlideProblem::kAverage>("AveragePool", kFloats),
   };

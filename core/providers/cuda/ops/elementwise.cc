@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "ops/math/activation.h"
 #include "ops/shape/layout.h"
@@ -44,13 +45,20 @@ struct Plain : DeviceCode {
 
   void Run(Step& step) const override {
     MapProblem problem{function};
-    if (function == MapProblem::kDivide && !IsFloat(step.OutType(0))) {
+    const bool divides = function == MapProblem::kDivide || function == MapProblem::kTruncatedRemainder ||
+                         function == MapProblem::kFlooredRemainder;
+    if (divides && !IsFloat(step.OutType(0))) {
       problem.division_by_zero = step.Watch([](const Fault&, Quoted) { Refuse("cannot divide an integer by zero"); });
     }
     Inputs inputs = TakeInputs(step);
     if (swapped) std::swap(inputs[0], inputs[1]);
     MapToOutput(step, problem, inputs);
   }
+};
+
+struct Mod : Plain {
+  explicit Mod(const Node& node)
+      : Plain(node, node.attributes.Flag("fmod") ? MapProblem::kTruncatedRemainder : MapProblem::kFlooredRemainder) {}
 };
 
 // function(number, x)
@@ -69,6 +77,21 @@ struct WithNumber : DeviceCode {
 
 struct IsNaN : DeviceCode {
   void Run(Step& step) const override { MapToOutput(step, {MapProblem::kNotEqual}, Inputs(2, step.In(0))); }
+};
+
+struct IsInf : DeviceCode {
+  bool positive, negative;
+
+  explicit IsInf(const Node& node)
+      : positive(node.attributes.Flag("detect_positive", true)),
+        negative(node.attributes.Flag("detect_negative", true)) {}
+
+  void Run(Step& step) const override {
+    const Tensor x = positive && negative ? Map(step.stream(), MapProblem::kAbs, {step.In(0)}) : step.In(0);
+    const double sought = positive ? INFINITY : negative ? -INFINITY : NAN;
+    const Tensor inputs[] = {x, ScalarOfType(x.type(), sought)};
+    MapToOutput(step, {MapProblem::kEqual}, inputs);
+  }
 };
 
 struct Cast : DeviceCode {
@@ -126,34 +149,6 @@ struct Clip : DeviceCode {
   }
 };
 
-// Seen only where it could not be folded into a convolution.
-struct BatchNormalization : DeviceCode {
-  float epsilon;
-
-  explicit BatchNormalization(const Node& node) : epsilon(node.attributes.Float("epsilon", 1e-5F)) {
-    Require(!node.attributes.Flag("training_mode") && node.outputs.size() == 1, "its CUDA kernel does not train");
-  }
-
-  void Run(Step& step) const override {
-    enum Input : uint8_t { kX, kScale, kBias, kMean, kVariance };
-    Stream& stream = step.stream();
-    const Tensor& x = step.In(kX);
-    Shape column(std::max<int64_t>(x.rank() - 1, 1), 1);
-    column[0] = step.In(kScale).size();
-    const auto of = [&](size_t input) {
-      return Reshaped(stream, Converted(stream, step.In(input), DataType::kFloat32), column);
-    };
-    const Tensor factor = step.Temporary(DataType::kFloat32, column);
-    MapInto(stream, {MapProblem::kFinish, {Activation::kSqrt}}, {of(kVariance), Tensor::Scalar(epsilon)}, factor);
-    MapInto(stream, {MapProblem::kDivide}, {of(kScale), factor}, factor);
-    const Tensor y = step.Temporary(DataType::kFloat32, x.shape(), MemoryOrder(x));
-    MapInto(stream, {MapProblem::kSubtract}, {Converted(stream, x, y.type()), of(kMean)}, y);
-    MapInto(stream, {MapProblem::kMultiply}, {y, factor}, y);
-    MapInto(stream, {MapProblem::kAdd}, {y, of(kBias)}, y);
-    step.Set(0, Converted(stream, y, x.type()));
-  }
-};
-
 }  // namespace
 
 DeviceOperators ElementwiseOperators() {
@@ -166,6 +161,14 @@ DeviceOperators ElementwiseOperators() {
       Implement<Plain, MapProblem::kMax>("Max", kAny),
       Implement<Plain, MapProblem::kMin>("Min", kAny),
       Implement<Plain, MapProblem::kAbs>("Abs", kAny),
+      Implement<Plain, MapProblem::kSign>("Sign", kAny),
+      Implement<Plain, MapProblem::kFloor>("Floor", kFloats),
+      Implement<Plain, MapProblem::kCeiling>("Ceil", kFloats),
+      Implement<Plain, MapProblem::kRound>("Round", kFloats),
+      Implement<Plain, MapProblem::kLog1p>("Log1p", kFloats),
+      Implement<Plain, MapProblem::kExpm1>("Expm1", kFloats),
+      Implement<Plain, MapProblem::kLeak>("PRelu", kFloats),
+      Implement<Mod>("Mod", kAny),
       Implement<Plain, MapProblem::kEqual>("Equal", kAny),
       Implement<Plain, MapProblem::kLess>("Less", kAny),
       Implement<Plain, MapProblem::kLess, true>("Greater", kAny),
@@ -178,6 +181,7 @@ DeviceOperators ElementwiseOperators() {
       Implement<WithNumber, MapProblem::kMultiply, -1>("Neg", kAny),
       Implement<WithNumber, MapProblem::kDivide, 1>("Reciprocal", kFloats),
       Implement<IsNaN>("IsNaN", kFloats),
+      Implement<IsInf>("IsInf", kFloats),
       Implement<Cast>("Cast", kAny),
       Implement<Cast>("CastLike", kAny),
       Implement<Where>("Where", kAny),
@@ -200,7 +204,6 @@ DeviceOperators ElementwiseOperators() {
       Implement<Activate>("Cos", kFloats),
       Implement<Activated, MapProblem::kGate>("ortolan:Gate", kFloats),
       Implement<Activated, MapProblem::kFinish>(kActivatedSum, kFloats),
-      Implement<BatchNormalization>("BatchNormalization", {.floats = true}),
   };
   return kOperators;
 }

@@ -26,8 +26,10 @@ class DeviceCode {
 struct Needs {
   static constexpr uint32_t kAll = UINT32_MAX;
 
-  bool floats = false;   // Its first input must be float32 or float16. Otherwise int32, int64 and bool will do too.
-  uint32_t on_host = 0;  // The inputs that the host reads, such as shapes and axes.
+  bool floats = false;        // Its first input must be of floats. Otherwise int32, int64 and bool will do too.
+  bool heavy = false;         // It does so much for each element that it is worth any copies.
+  uint32_t codes = 0;         // The inputs that may hold quantised weights. No kernel makes those, so they are dense.
+  uint32_t on_host = 0;       // The inputs that the host reads, such as shapes and axes.
   uint32_t as_arguments = 0;  // Those that may stay on the host if they have one element.
   // Those that it can update in place. Their new values are, in order, the outputs from `first_cache_output` on.
   uint32_t caches = 0;
@@ -35,6 +37,8 @@ struct Needs {
 
   static constexpr bool Has(uint32_t inputs, size_t input) { return (inputs >> std::min<size_t>(input, 31) & 1) != 0; }
 };
+
+inline constexpr Needs kHeavy = {.floats = true, .heavy = true};
 
 struct DeviceOperator {
   std::string_view name;
@@ -60,9 +64,14 @@ constexpr DeviceOperator Implement(std::string_view name, Needs needs = {}) {
 DeviceOperators AttentionOperators();
 DeviceOperators ConvolutionOperators();
 DeviceOperators ElementwiseOperators();
+DeviceOperators GradientOperators();
+DeviceOperators IndexingOperators();
+DeviceOperators LowBitOperators();
 DeviceOperators MicrosoftOperators();
 DeviceOperators MovementOperators();
 DeviceOperators ProductOperators();
+DeviceOperators ReductionOperators();
+DeviceOperators ResizeOperators();
 DeviceOperators RowOperators();
 
 }  // namespace ortolan::cuda

@@ -188,12 +188,13 @@ struct GroupQueryAttention : DeviceCode, GroupQueryPlaces {
 
 DeviceOperators MicrosoftOperators() {
   static constexpr DeviceOperator kOperators[] = {
-      Implement<MultiHeadAttention>("com.microsoft:MultiHeadAttention", {.floats = true}),
+      Implement<MultiHeadAttention>("com.microsoft:MultiHeadAttention", kHeavy),
       Implement<MultiHeadAttention>(
           kBufferedAttention,
           {.floats = true, .caches = 0b11 << MultiHeadAttention::kKeyBuffer, .first_cache_output = 1}),
       Implement<GroupQueryAttention>("com.microsoft:GroupQueryAttention",
                                      {.floats = true,
+                                      .heavy = true,
                                       .on_host = 1 << GroupQueryAttention::kTotalLength,
                                       .caches = 0b11 << GroupQueryAttention::kPastKey,
                                       .first_cache_output = 1}),

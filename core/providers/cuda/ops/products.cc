@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <climits>
 
+#include "ops/linear/contraction.h"
 #include "ops/shape/layout.h"
 #include "providers/cuda/ops/family.h"
 #include "providers/cuda/ops/multiply.h"
+#include "providers/cuda/ops/reduce.h"
 
 namespace ortolan::cuda {
 namespace {
@@ -34,7 +36,11 @@ Tensor Operand(Stream& stream, const Tensor& stack, const Tensor& c) {
   return (readable ? stack : Dense(stream, stack)).BroadcastTo(shape);
 }
 
-cudaDataType TypeOf(const Tensor& tensor) { return tensor.type() == DataType::kFloat16 ? CUDA_R_16F : CUDA_R_32F; }
+cudaDataType TypeOf(const Tensor& tensor) {
+  return tensor.type() == DataType::kFloat16    ? CUDA_R_16F
+         : tensor.type() == DataType::kBfloat16 ? CUDA_R_16BF
+                                                : CUDA_R_32F;
+}
 
 // Each is [count, rows, columns].
 void MultiplyLists(const Step& step, const Tensor& a, const Tensor& b, Tensor c) {
@@ -80,6 +86,44 @@ struct MatMul : DeviceCode {
   }
 };
 
+class DeviceArithmetic final : public TensorArithmetic {
+ public:
+  explicit DeviceArithmetic(const Step& step) : step_(step), stream_(step.stream()) {}
+
+  Tensor Sum(const Tensor& x, const Shape& axes) const override {
+    return Converted(stream_, Reduced(stream_, x, axes, Statistic::kSum), x.type());
+  }
+  Tensor Reshape(const Tensor& x, const Shape& shape) const override { return Reshaped(stream_, x, shape); }
+
+  Tensor MatrixProduct(const Tensor& a, const Tensor& b, const Shape& shape) const override {
+    Tensor product = step_.Temporary(a.type(), shape);
+    Multiply(step_, a, b, product);
+    return product;
+  }
+
+  Tensor ElementProduct(const Tensor& a, const Tensor& b, const Shape& /*shape*/) const override {
+    return Map(stream_, MapProblem::kMultiply, {a, b});
+  }
+
+ private:
+  const Step& step_;
+  Stream& stream_;
+};
+
+struct Einsum : DeviceCode {
+  EinsumEquation equation;
+
+  explicit Einsum(const Node& node) : equation(node.attributes.String("equation")) {}
+
+  void Run(Step& step) const override {
+    std::vector<Tensor> operands;
+    for (size_t input = 0; input < step.InputCount(); ++input) {
+      if (operands.emplace_back(step.In(input)).size() == 0) return Fill(step.stream(), 0, step.Out(0));
+    }
+    step.Set(0, Contract(DeviceArithmetic(step), equation, operands));
+  }
+};
+
 }  // namespace
 
 void Multiply(const Step& step, const Tensor& a, const Tensor& b, Tensor c) {
@@ -98,8 +142,9 @@ void Multiply(const Step& step, const Tensor& a, const Tensor& b, Tensor c) {
 
 DeviceOperators ProductOperators() {
   static constexpr DeviceOperator kOperators[] = {
-      Implement<MatMul>("MatMul", {.floats = true}),
-      Implement<MatMul>("ortolan:Linear", {.floats = true}),
+      Implement<MatMul>("MatMul", kHeavy),
+      Implement<MatMul>("ortolan:Linear", kHeavy),
+      Implement<Einsum>("Einsum", kHeavy),
   };
   return kOperators;
 }

@@ -1,13 +1,13 @@
-// Operators that need whole lines: norms, softmax, reductions and running sums.
+// Softmax and the norms.
 
 #include "providers/cuda/kernels/rows.h"
 
 #include <algorithm>
-#include <numeric>
 
+#include "ops/common/tensors.h"
 #include "ops/shape/layout.h"
 #include "providers/cuda/ops/family.h"
-#include "tensor/convert.h"
+#include "providers/cuda/ops/reduce.h"
 
 namespace ortolan::cuda {
 namespace {
@@ -35,7 +35,8 @@ struct Norm : DeviceCode {
 
   Norm(const Node& node, bool centered)
       : axis(node.attributes.Int("axis", -1)), epsilon(node.attributes.Float("epsilon", 1e-5F)), centered(centered) {
-    Require(!node.Wants(1) && !node.Wants(2), "its CUDA kernel gives no statistics");
+    Require((!node.Wants(1) && !node.Wants(2)) || node.attributes.Int("stash_type", 1) == 1,
+            "its CUDA kernel gives statistics only in float32");
     const std::optional<Dims>& shape = node.In(0)->info.shape;
     const int64_t row_axes = axis < 0 ? -axis : shape ? std::ssize(*shape) - axis : 0;
     for (size_t input = 1; input < node.InputCount(); ++input) {
@@ -57,90 +58,84 @@ struct Norm : DeviceCode {
     };
     const Tensor scale = spread(1), bias = spread(2);
     Tensor y = type == step.OutType(0) ? step.Out(0) : step.Temporary(type, x.shape());
-    stream.Start(
-        NormProblem{{type, x.raw(), y.raw(), x.size() / length, length}, centered, epsilon, scale.raw(), bias.raw()});
+    const auto statistic = [&](size_t output) { return step.Wants(output) ? step.Out(output).data<float>() : nullptr; };
+    const Rows rows = {type, x.raw(), y.raw(), x.SizeOfAxes(0, first), length};
+    stream.Start(NormProblem{rows, centered, epsilon, scale.raw(), bias.raw(), statistic(1), statistic(2)});
     step.Set(0, Converted(stream, y, step.OutType(0)));
   }
 };
 
-// `reduced` has a flag for each axis. Where those axes lie side by side in memory, nothing is copied.
-void ReduceAxes(Step& step, ReduceProblem::Kind kind, const Shape& reduced) {
-  const Tensor& given = step.In(0);
-  const auto is_reduced = [&](int64_t axis) { return reduced[axis] != 0 && given.dim(axis) != 1; };
-  Shape order = MemoryOrder(given), kept = given.shape();
-  const auto first = std::ranges::find_if(order, is_reduced);
-  const auto rest = std::stable_partition(first, order.end(), is_reduced);
-  const Tensor x = DenseInOrder(step.stream(), given, order), lines = x.Permuted(order);
-  for (int64_t axis = 0; axis < x.rank(); ++axis) kept[axis] = reduced[axis] != 0 ? 1 : kept[axis];
-  Tensor y = step.Temporary(x.type(), kept, order);
-  const int64_t begin = first - order.begin(), end = rest - order.begin();
-  step.stream().Start(ReduceProblem{{x.type(), x.raw(), y.raw(), lines.SizeOfAxes(0, begin),
-                                     lines.SizeOfAxes(begin, end), lines.SizeOfAxes(end, x.rank())},
-                                    kind});
-  step.Set(0, Reshaped(step.stream(), y, step.OutShape(0)));
+Tensor AsFloat32(Stream& stream, const Tensor& tensor) {
+  return Dense(stream, Converted(stream, tensor, DataType::kFloat32));
 }
 
-struct Reduce : DeviceCode {
-  ReduceProblem::Kind kind;
-  bool no_axes_means_none;
+// Input 0, dense with its channels first or last.
+struct ChannelInput {
+  bool channels_last;
+  Shape order;
+  Tensor x;
 
-  Reduce(const Node& node, ReduceProblem::Kind kind)
-      : kind(kind), no_axes_means_none(node.attributes.Flag("noop_with_empty_axes")) {
-    Require(node.In(0)->info.type != DataType::kBool, "it has no CUDA kernel for bool");
+  explicit ChannelInput(Step& step) : x(step.In(0).rank() == 1 ? WithNewAxis(step.In(0), 1) : step.In(0)) {
+    order = ChannelsLast(x.rank());
+    channels_last = x.Permuted(order).dense();
+    if (!channels_last) x = Dense(step.stream(), x);
   }
 
-  void Run(Step& step) const override {
-    const std::vector<int64_t> axes = step.Has(1) ? ToIntegers(step.In(1)) : std::vector<int64_t>();
-    Shape reduced(step.In(0).rank(), axes.empty() && !no_axes_means_none);
-    for (const int64_t axis : axes) reduced[NormalizeAxis(axis, step.In(0).rank())] = 1;
-    ReduceAxes(step, kind, reduced);
-  }
-};
-
-struct GlobalPool : DeviceCode {
-  ReduceProblem::Kind kind;
-
-  GlobalPool(const Node& /*node*/, ReduceProblem::Kind kind) : kind(kind) {}
-
-  void Run(Step& step) const override {
-    Shape reduced(step.In(0).rank(), 1);
-    reduced[0] = reduced[1] = 0;
-    ReduceAxes(step, kind, reduced);
+  // Inputs 1 and 2 are the scale and the bias. The moments are [images, groups], or [groups] for all images.
+  void Normalize(Step& step, const Moments& moments, int64_t groups, bool each_image, float epsilon) const {
+    const Tensor scales = AsFloat32(step.stream(), step.In(1)), biases = AsFloat32(step.stream(), step.In(2));
+    Tensor y = channels_last && x.rank() > 2 ? step.OutInOrder(0, order) : step.Out(0);
+    const int64_t channels = x.dim(1), pixels = x.SizeOfAxes(2, x.rank());
+    step.stream().Start(ChannelNormProblem{x.type(), x.raw(), y.raw(), x.dim(0), channels_last ? pixels : 1, channels,
+                                           channels_last ? 1 : pixels, epsilon, moments.mean.data<float>(),
+                                           moments.variance.data<float>(), each_image ? groups : 0, channels / groups,
+                                           scales.data<float>(), biases.data<float>(), channels / scales.size()});
   }
 };
 
-struct CumSum : DeviceCode {
-  bool exclusive, reverse;
+// Seen only where it could not be folded into a convolution.
+struct BatchNormalization : DeviceCode {
+  float epsilon;
 
-  explicit CumSum(const Node& node)
-      : exclusive(node.attributes.Flag("exclusive")), reverse(node.attributes.Flag("reverse")) {}
+  explicit BatchNormalization(const Node& node) : epsilon(node.attributes.Float("epsilon", 1e-5F)) {
+    Require(!node.attributes.Flag("training_mode") && node.outputs.size() == 1, "its CUDA kernel does not train");
+  }
 
   void Run(Step& step) const override {
-    const Tensor x = Dense(step.stream(), step.In(0));
-    const int64_t axis = NormalizeAxis(ToInteger(step.In(1)), x.rank());
-    const Lines lines = {
-        x.type(), x.raw(), step.Out(0).raw(), x.SizeOfAxes(0, axis), x.dim(axis), x.SizeOfAxes(axis + 1, x.rank())};
-    step.stream().Start(CumulativeSumProblem{lines, exclusive, reverse});
+    const Moments moments = {AsFloat32(step.stream(), step.In(3)), AsFloat32(step.stream(), step.In(4))};
+    ChannelInput(step).Normalize(step, moments, step.In(1).size(), /*each_image=*/false, epsilon);
+  }
+};
+
+// InstanceNormalization is this with a group for each channel.
+struct GroupNormalization : DeviceCode {
+  int64_t given_groups;
+  float epsilon;
+
+  explicit GroupNormalization(const Node& node)
+      : given_groups(node.attributes.Int("num_groups", 0)), epsilon(node.attributes.Float("epsilon", 1e-5F)) {}
+
+  void Run(Step& step) const override {
+    const ChannelInput input(step);
+    const Tensor& x = input.x;
+    const int64_t groups = given_groups > 0 ? given_groups : x.dim(1);
+    const Tensor grouped = x.ViewAs({x.dim(0), groups, x.dim(1) / groups, x.SizeOfAxes(2, x.rank())});
+    input.Normalize(step, MomentsOf(step.stream(), grouped, {2, 3}), groups, /*each_image=*/true, epsilon);
   }
 };
 
 }  // namespace
 
 DeviceOperators RowOperators() {
-  constexpr Needs kFloats = {.floats = true}, kAxes = {.on_host = 0b10};
+  constexpr Needs kFloats = {.floats = true};
   static constexpr DeviceOperator kOperators[] = {
       Implement<Softmax, false>("Softmax", kFloats),
       Implement<Softmax, true>("LogSoftmax", kFloats),
       Implement<Norm, true>("LayerNormalization", kFloats),
       Implement<Norm, false>("RMSNormalization", kFloats),
-      Implement<Reduce, ReduceProblem::kSum>("ReduceSum", kAxes),
-      Implement<Reduce, ReduceProblem::kMean>("ReduceMean", kAxes),
-      Implement<Reduce, ReduceProblem::kMax>("ReduceMax", kAxes),
-      Implement<Reduce, ReduceProblem::kMin>("ReduceMin", kAxes),
-      Implement<Reduce, ReduceProblem::kL2>("ReduceL2", {.floats = true, .on_host = 0b10}),
-      Implement<GlobalPool, ReduceProblem::kMean>("GlobalAveragePool", kFloats),
-      Implement<GlobalPool, ReduceProblem::kMax>("GlobalMaxPool", kFloats),
-      Implement<CumSum>("CumSum", kAxes),
+      Implement<BatchNormalization>("BatchNormalization", kFloats),
+      Implement<GroupNormalization>("GroupNormalization", kFloats),
+      Implement<GroupNormalization>("InstanceNormalization", kFloats),
   };
   return kOperators;
 }

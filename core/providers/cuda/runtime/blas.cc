@@ -1,46 +1,24 @@
 #include "providers/cuda/runtime/blas.h"
 
-#include <memory>
-
 #include "base/error.h"
-#include "base/shared_library.h"
+#include "providers/cuda/runtime/nvidia_library.h"
 
 namespace ortolan::cuda {
-namespace {
-
-constexpr int kMajorVersion = CUDART_VERSION / 1000;
-
-std::unique_ptr<SharedLibrary> Open() {
-  const std::string file = Format("libcublas.so.{}", kMajorVersion), self = SharedLibrary::PathBesideSelf("");
-  const std::string packages = self.substr(0, self.rfind('/') + 1) + "..";
-  const std::string wheel = kMajorVersion < 13 ? "cublas" : Format("cu{}", kMajorVersion);
-  std::string reason;
-  for (const std::string& path : {self.empty() ? file : Format("{}/nvidia/{}/lib/{}", packages, wheel, file), file}) {
-    try {
-      return std::make_unique<SharedLibrary>(path);
-    } catch (const Error& error) {
-      reason = error.message();
-    }
-  }
-  Fail(ErrorCode::kFail, "it needs cuBLAS {}: install \"ortolan[cuda]\", or put its folder on LD_LIBRARY_PATH ({})",
-       kMajorVersion, reason);
-}
-
-}  // namespace
 
 Blas::Blas() {
-  const std::unique_ptr<SharedLibrary> library = Open();
-  const auto find = [&]<class Function>(Function*& function, const char* name) {
-    function = reinterpret_cast<Function*>(library->Find(name));
-    if (function == nullptr) Fail(ErrorCode::kFail, "this cuBLAS lacks {}", std::string_view(name));
-  };
-  find(create, "cublasCreate_v2");
-  find(destroy, "cublasDestroy_v2");
-  find(set_stream, "cublasSetStream_v2");
-  find(set_math_mode, "cublasSetMathMode");
-  find(status_name, "cublasGetStatusName");
-  find(multiply, "cublasGemmStridedBatchedEx");
-  library->Abandon();
+  constexpr int kVersion = CUDART_VERSION / 1000;
+  try {
+    const NvidiaLibrary library(Format("libcublas.so.{}", kVersion), Format("cu{}", kVersion));
+    library.Find(create, "cublasCreate_v2");
+    library.Find(destroy, "cublasDestroy_v2");
+    library.Find(set_stream, "cublasSetStream_v2");
+    library.Find(set_math_mode, "cublasSetMathMode");
+    library.Find(status_name, "cublasGetStatusName");
+    library.Find(multiply, "cublasGemmStridedBatchedEx");
+  } catch (const Error& error) {
+    Fail(ErrorCode::kFail, "it needs cuBLAS {}: install \"ortolan[cuda]\", or put its folder on LD_LIBRARY_PATH ({})",
+         kVersion, error.message());
+  }
 }
 
 void Blas::Check(blas::Status status, std::string_view doing) const {

@@ -6,7 +6,7 @@
 
 namespace ortolan::cuda {
 
-// cuBLAS, from NVIDIA's wheel beside the package or else from the system. It stays loaded, as others may share it.
+// The functions of cuBLAS.
 struct Blas {
   // Throws, saying what to install.
   Blas();

@@ -25,4 +25,10 @@ void Warn(cudaError_t status, std::string_view doing) noexcept {
   Logger(Severity::kWarning).Log(Severity::kWarning, "{}", Describe(status, doing));
 }
 
+int AttributeOf(int device, cudaDeviceAttr attribute) {
+  int value = 0;
+  Check(cudaDeviceGetAttribute(&value, attribute, device), "describe a device");
+  return value;
+}
+
 }  // namespace ortolan::cuda

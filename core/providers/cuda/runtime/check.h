@@ -12,4 +12,6 @@ void Check(cudaError_t status, std::string_view doing);
 // For calls that release something, where nothing may be thrown: logs a failure.
 void Warn(cudaError_t status, std::string_view doing) noexcept;
 
+int AttributeOf(int device, cudaDeviceAttr attribute);
+
 }  // namespace ortolan::cuda

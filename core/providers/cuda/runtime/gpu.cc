@@ -1,15 +1,37 @@
 #include "providers/cuda/runtime/gpu.h"
 
 #include "base/error.h"
+#include "providers/cuda/runtime/discovery.h"
 #include "providers/cuda/runtime/stream.h"
 
 namespace ortolan::cuda {
 namespace {
 
-int AttributeOf(int device, cudaDeviceAttr attribute) {
-  int value = 0;
-  Check(cudaDeviceGetAttribute(&value, attribute, device), "describe a device");
-  return value;
+// Retired blocks are reclaimed from this total on, so the wait for the device is rare beside the work on that much
+// memory. Each counts for at least the second size, which bounds the length of the list.
+constexpr size_t kMostRetiredBytes = size_t{64} << 20, kLeastCountedBytes = size_t{64} << 10;
+
+// The runtime can only choose a device, which creates a context there. The driver can also choose none.
+struct ContextCalls {
+  int (*get)(void** context);
+  int (*set)(void* context);
+};
+
+const ContextCalls& Contexts() {
+  const auto find = []<class Function>(Function*& function, const char* name) {
+    void* found = nullptr;
+    Check(cudaGetDriverEntryPointByVersion(name, &found, CUDART_VERSION / 1000 * 1000, cudaEnableDefault, nullptr),
+          "reach its driver");
+    if (found == nullptr) Fail(ErrorCode::kFail, "the NVIDIA driver lacks {}", std::string_view(name));
+    function = reinterpret_cast<Function*>(found);
+  };
+  static const ContextCalls kCalls = [&] {
+    ContextCalls calls{};
+    find(calls.get, "cuCtxGetCurrent");
+    find(calls.set, "cuCtxSetCurrent");
+    return calls;
+  }();
+  return kCalls;
 }
 
 // A pool of its own, since the default one's settings belong to the whole process.
@@ -31,20 +53,19 @@ int PlaceOf(const Tensor& tensor) { return tensor.device() != nullptr ? tensor.d
 
 }  // namespace
 
-DeviceScope::DeviceScope(int id) : id_(id) {
-  Check(cudaGetDevice(&previous_), "find the current device");
-  // Even for the same device, since this also gives a new thread the context that cuBLAS expects.
+// The driver numbers its errors as the runtime does.
+DeviceScope::DeviceScope(int id) {
+  Check(static_cast<cudaError_t>(Contexts().get(&previous_)), "find the current context");
   Check(cudaSetDevice(id), "choose a device");
 }
 
 DeviceScope::~DeviceScope() {
-  if (previous_ != id_) Warn(cudaSetDevice(previous_), "restore the current device");
+  Warn(static_cast<cudaError_t>(Contexts().set(previous_)), "restore the current context");
 }
 
-Queue::Queue(const Device& device, cudaMemPool_t pool) : device_(device), pool_(pool) {
-  // Such a stream waits for the default one, on which PyTorch and others may still be writing its inputs.
+Queue::Queue(const Device& device, cudaMemPool_t pool, unsigned flags) : device_(device), pool_(pool) {
   cudaStream_t made = nullptr;
-  Check(cudaStreamCreateWithFlags(&made, cudaStreamDefault), "make a stream");
+  Check(cudaStreamCreateWithFlags(&made, flags), "make a stream");
   stream_.reset(made);
 }
 
@@ -59,39 +80,61 @@ void* Queue::Allocate(size_t bytes) {
 
 void Queue::Free(void* block, size_t /*bytes*/) noexcept { Warn(cudaFreeAsync(block, get()), "free memory"); }
 
-void Gpu::RequireUsable(int id) {
-  const int major = AttributeOf(id, cudaDevAttrComputeCapabilityMajor);
-  if (major < 8) {
-    Fail(ErrorCode::kFail, "device {} has compute capability {}.{}, but 8.0 (Ampere) or newer is needed", id, major,
-         AttributeOf(id, cudaDevAttrComputeCapabilityMinor));
-  }
-  if (AttributeOf(id, cudaDevAttrMemoryPoolsSupported) == 0) {
-    Fail(ErrorCode::kFail, "the driver has no memory pools for device {}", id);
-  }
-}
-
 Gpu::Gpu(int id, const Blas& blas)
     : Device("cuda", id, kDlpackType),
       blas_(blas),
+      capability_(UsableCapability(id)),
       multiprocessors_(AttributeOf(id, cudaDevAttrMultiProcessorCount)),
       pool_(MakePool(id)),
-      queue_(std::make_unique<Queue>(*this, pool())),
+      // Such a stream waits for the default one, on which PyTorch may still be writing what is to be copied.
+      queue_(std::make_unique<Queue>(*this, pool(), cudaStreamDefault)),
       idle_streams_(std::make_unique<Shelf<Stream>>()) {}
 
 Gpu::~Gpu() {
   idle_streams_.reset();
+  if (!retired_.empty()) Warn(cudaDeviceSynchronize(), "finish its work");
+  for (void* block : retired_) queue_->Free(block, 0);
   Warn(cudaStreamSynchronize(queue_->get()), "finish its work");
 }
 
-void* Gpu::AllocateBytes(size_t bytes) const {
+void* Gpu::AllocateBytes(size_t bytes) {
+  ReclaimIfDue();
   void* const block = queue_->Allocate(bytes);
   try {
     queue_->Wait();
   } catch (...) {
-    FreeBytes(block, bytes);
+    queue_->Free(block, bytes);
     throw;
   }
   return block;
+}
+
+void Gpu::FreeBytes(void* block, size_t bytes) {
+  const std::scoped_lock lock(retired_mutex_);
+  retired_.push_back(block);
+  retired_bytes_ += std::max(bytes, kLeastCountedBytes);
+}
+
+void Gpu::ReclaimIfDue() { Reclaim(kMostRetiredBytes); }
+
+void Gpu::Reclaim(size_t least_bytes) {
+  std::unique_lock lock(retired_mutex_);
+  if (retired_bytes_ < least_bytes) return;
+  const std::vector<void*> blocks = std::exchange(retired_, {});
+  retired_bytes_ = 0;
+  lock.unlock();
+  try {
+    Synchronize();
+  } catch (...) {
+    for (void* block : blocks) FreeBytes(block, 0);
+    throw;
+  }
+  for (void* block : blocks) queue_->Free(block, 0);
+}
+
+void Gpu::Synchronize() {
+  const std::scoped_lock lock(capture_mutex_);
+  Check(cudaDeviceSynchronize(), "finish its work");
 }
 
 void Gpu::CopyBytes(void* to, int to_place, const void* from, int from_place, size_t bytes) const {
@@ -123,6 +166,7 @@ void Gpu::Copy(const Tensor& from, Tensor to) const {
 void Gpu::Trim() {
   while (idle_streams_->Take() != nullptr) {
   }
+  Reclaim(1);
   // A pool keeps what it does not yet know to be free.
   queue_->Wait();
   Check(cudaMemPoolTrimTo(pool(), 0), "give memory back");

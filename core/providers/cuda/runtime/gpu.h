@@ -3,6 +3,8 @@
 #include <cuda_runtime_api.h>
 
 #include <memory>
+#include <mutex>
+#include <vector>
 
 #include "base/shelf.h"
 #include "providers/cuda/runtime/blas.h"
@@ -13,7 +15,7 @@ namespace ortolan::cuda {
 
 class Stream;
 
-// Makes a device the thread's current one, and then restores the choice that other libraries may have made.
+// Makes a device the thread's current one, and then restores the context that other libraries may have chosen, or none.
 class DeviceScope {
  public:
   explicit DeviceScope(int id);
@@ -22,7 +24,7 @@ class DeviceScope {
   ~DeviceScope();
 
  private:
-  int id_, previous_ = 0;
+  void* previous_ = nullptr;
 };
 
 // Owns something that the runtime made.
@@ -30,7 +32,7 @@ template <auto kDestroy>
 struct Destroyer {
   template <class T>
   void operator()(T* handle) const {
-    Warn(kDestroy(handle), "release a stream or a pool");
+    Warn(kDestroy(handle), "release a stream, a pool or a graph");
   }
 };
 using StreamHandle = std::unique_ptr<CUstream_st, Destroyer<cudaStreamDestroy>>;
@@ -40,7 +42,8 @@ using PoolHandle = std::unique_ptr<CUmemPoolHandle_st, Destroyer<cudaMemPoolDest
 // it.
 class Queue final : public Allocator {
  public:
-  Queue(const Device& device, cudaMemPool_t pool);
+  // `flags` are those of cudaStreamCreateWithFlags.
+  Queue(const Device& device, cudaMemPool_t pool, unsigned flags);
 
   cudaStream_t get() const { return stream_.get(); }
   void Wait() const;
@@ -60,20 +63,27 @@ class Gpu final : public Device {
  public:
   static constexpr int kDlpackType = 2;
 
-  // Throws unless the kernels can run on that device.
-  static void RequireUsable(int id);
-
   Gpu(int id, const Blas& blas);
   ~Gpu() override;
 
   const Blas& blas() const { return blas_; }
   cudaMemPool_t pool() const { return pool_.get(); }
+  // As 75 for compute capability 7.5.
+  int capability() const { return capability_; }
   int multiprocessors() const { return multiprocessors_; }
   Shelf<Stream>& idle_streams() { return *idle_streams_; }
 
-  // Any stream may use these at once. A block is freed only when none does any more.
-  void* AllocateBytes(size_t bytes) const;
-  void FreeBytes(void* block, size_t bytes) const noexcept { queue_->Free(block, bytes); }
+  // Blocks for the caller, which any stream may use at once. The caller may lend one to a library that frees it while
+  // its own streams have yet to read it, so a freed block is only retired, until the whole device has been awaited.
+  void* AllocateBytes(size_t bytes);
+  void FreeBytes(void* block, size_t bytes);
+  // Does that if the retired blocks have come to much.
+  void ReclaimIfDue();
+  // Waits for every stream of the process on this device.
+  void Synchronize();
+  // Waiting for the device would spoil the capture of a graph, so whoever captures one holds this.
+  std::mutex& capture_mutex() { return capture_mutex_; }
+
   // A place is a device's id, or negative for the host.
   void CopyBytes(void* to, int to_place, const void* from, int from_place, size_t bytes) const;
 
@@ -85,11 +95,18 @@ class Gpu final : public Device {
   void Trim();
 
  private:
+  void Reclaim(size_t least_bytes);
+
   const Blas& blas_;
-  int multiprocessors_;
+  int capability_, multiprocessors_;
   PoolHandle pool_;
   std::unique_ptr<Queue> queue_;
   std::unique_ptr<Shelf<Stream>> idle_streams_;
+  std::mutex capture_mutex_;
+
+  std::mutex retired_mutex_;
+  std::vector<void*> retired_;
+  size_t retired_bytes_ = 0;
 };
 
 }  // namespace ortolan::cuda

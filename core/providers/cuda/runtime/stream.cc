@@ -6,7 +6,11 @@
 namespace ortolan::cuda {
 
 Stream::Stream(Gpu& gpu)
-    : gpu_(gpu), queue_(gpu, gpu.pool()), arena_(queue_), fault_(DataType::kUint8, {sizeof(Fault)}, queue_) {
+    : gpu_(gpu),
+      // While a blocking stream is captured, nobody in the process may use the default one.
+      queue_(gpu, gpu.pool(), cudaStreamNonBlocking),
+      arena_(queue_),
+      fault_(DataType::kUint8, {sizeof(Fault)}, queue_) {
   Check(cudaMemsetAsync(fault_.raw(), 0, sizeof(Fault), get()), "clear memory");
 }
 
@@ -31,12 +35,19 @@ blas::Handle Stream::blas() {
   return blas_;
 }
 
+DnnStream* Stream::dnn() {
+  const Dnn* const library = Dnn::IfInstalled();
+  if (library == nullptr) return nullptr;
+  return dnn_ ? &*dnn_ : &dnn_.emplace(*library, get());
+}
+
 FaultSite Stream::Watch(Complaint complaint) {
   complaints_.push_back(complaint);
   return {reinterpret_cast<Fault*>(fault_.raw()), static_cast<int>(complaints_.size())};
 }
 
 Tensor Stream::Upload(const Tensor& tensor, Allocator& memory) {
+  if (recording_ != nullptr) return recording_->memory.Constant(tensor);
   Tensor copy(tensor.type(), tensor.shape(), memory);
   if (copy.size() == 0) return copy;
   in_transit_.push_back(tensor);
@@ -45,6 +56,7 @@ Tensor Stream::Upload(const Tensor& tensor, Allocator& memory) {
 }
 
 Tensor Stream::Download(const Tensor& tensor) {
+  ++downloads_;
   Tensor copy(tensor.type(), tensor.shape());
   if (copy.size() == 0) return copy;
   in_transit_.push_back(copy);
@@ -68,6 +80,37 @@ void Stream::Finish() {
     }
   }
   complaints_.clear();
+}
+
+void Stream::Record(Recording& recording, FunctionRef<void()> work) {
+  const std::scoped_lock lock(gpu_.capture_mutex());
+  // In this mode the thread may still allocate and copy on other streams.
+  Check(cudaStreamBeginCapture(get(), cudaStreamCaptureModeRelaxed), "start a graph");
+  recording_ = &recording;
+  // The graph needs a division of its own, since the stream's is replaced when sizes change.
+  Division usual = std::exchange(division_, {});
+  std::exception_ptr failure;
+  try {
+    work();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  division_ = std::move(usual);
+  recording_ = nullptr;
+  recording.complaints = std::exchange(complaints_, {});
+  cudaGraph_t captured = nullptr;
+  const cudaError_t ended = cudaStreamEndCapture(get(), &captured);
+  const std::unique_ptr<CUgraph_st, Destroyer<cudaGraphDestroy>> graph(captured);
+  if (failure) std::rethrow_exception(failure);
+  Check(ended, "end a graph");
+  cudaGraphExec_t made = nullptr;
+  Check(cudaGraphInstantiate(&made, captured, 0), "prepare a graph");
+  recording.graph.reset(made);
+}
+
+void Stream::Replay(const Recording& recording) {
+  Check(cudaGraphLaunch(recording.graph.get(), get()), "start a graph");
+  complaints_ = recording.complaints;
 }
 
 }  // namespace ortolan::cuda

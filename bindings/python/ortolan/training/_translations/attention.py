@@ -14,6 +14,7 @@ from torch.fx import GraphModule
 from torch.nn.functional import multi_head_attention_forward, scaled_dot_product_attention
 
 from .._builder import Builder, Value
+from .._devices import has_provider
 from .._internals import multi_head_attention_with
 from .._nodes import order_of
 from .._registry import before_autograd, translates
@@ -80,7 +81,7 @@ attention.register_autograd(_differentiate, setup_context=_save)
 def _suits(query: Tensor, key: Tensor, value: Tensor) -> bool:
     return (
         query.dtype in SINGLE_OR_LESS
-        and query.is_cpu
+        and has_provider(query.device)
         and not query.is_nested
         and query.dim() == key.dim() == value.dim() == 4
         and query.shape[0] == key.shape[0]

@@ -47,7 +47,7 @@ class PlainAttention:
         self._factors: Tensor | float = 1.0
         if ratio > 0:
             kept = _survivors(int(seed), math.prod(scores.shape[:3]), scores.shape[3], ratio)
-            self._factors = kept.reshape(scores.shape) * (0 if ratio == 1 else 1 / (1 - ratio))
+            self._factors = kept.to(scores.device).reshape(scores.shape) * (0 if ratio == 1 else 1 / (1 - ratio))
 
     def result(self) -> Tensor:
         return self._finished((self._weights * self._factors) @ self._value)
