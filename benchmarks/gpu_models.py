@@ -3,8 +3,9 @@
     python benchmarks/gpu_models.py [NETWORK ...] [--library libortolan_cuda.so] [--small]
 
 Inputs and outputs stay on the device, nobody uses TF32, and a time is the median of whole calls, each of which waits
-for the GPU. "graph" columns replay a CUDA graph. The error is the relative L2 distance of Ortolan's result from
-PyTorch's in float32. A peer that is not installed with CUDA is left out.
+for the GPU. "narrow" is Ortolan with float16 between nodes, as the peers have it, and "graph" replays a CUDA graph. The
+error is the relative L2 distance of Ortolan's default result from PyTorch's in float32. A peer that is not installed
+with CUDA is left out.
 """
 
 import argparse
@@ -44,8 +45,8 @@ class Contender(NamedTuple):
     result: Callable[[], Any]
 
 
-def with_runtime(engine: Any, replays: bool, case: Case) -> Contender:
-    providers = [(CUDA, {"use_tf32": 0, "enable_cuda_graph": int(replays)})]
+def with_runtime(engine: Any, options: dict[str, int], case: Case) -> Contender:
+    providers = [(CUDA, {"use_tf32": 0, **options})]
     session = engine.InferenceSession(case.path, providers=providers, enable_fallback=0)
     binding, x = session.io_binding(), engine.OrtValue.ortvalue_from_numpy(case.x.numpy(), "cuda")
     dtype = np.float16 if "float16" in session.get_outputs()[0].type else np.float32
@@ -75,8 +76,9 @@ def with_torch(replays: bool, case: Case) -> Contender:
 
 def contenders() -> dict[str, Callable[[Case], Contender]]:
     found: dict[str, Callable[[Case], Contender]] = {
-        "Ortolan": partial(with_runtime, ortolan, False),
-        "Ortolan, graph": partial(with_runtime, ortolan, True),
+        "Ortolan": partial(with_runtime, ortolan, {}),
+        "narrow": partial(with_runtime, ortolan, {"narrow_activations": 1}),
+        "narrow, graph": partial(with_runtime, ortolan, {"narrow_activations": 1, "enable_cuda_graph": 1}),
     }
     if torch.cuda.is_available():
         torch.backends.cudnn.allow_tf32 = False
@@ -85,7 +87,7 @@ def contenders() -> dict[str, Callable[[Case], Contender]]:
         import onnxruntime
 
         if CUDA in onnxruntime.get_available_providers():
-            found["onnxruntime"] = partial(with_runtime, onnxruntime, False)
+            found["onnxruntime"] = partial(with_runtime, onnxruntime, {})
     return found
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
+from onnx import TensorProto
 
 import ortolan
 from support import assert_same, load, single_node
@@ -35,11 +36,23 @@ def assert_close(actual, expected, slack=1):
     assert_same(actual, expected, rtol=tolerance, atol=tolerance)
 
 
+def ways_to_run(model):
+    """A 16-bit model's values are float32 between nodes, unless the kernels for its own type are asked for."""
+    types = {port.type.tensor_type.elem_type for port in model.graph.input}
+    narrow = (types | {each.data_type for each in model.graph.initializer}) & {
+        TensorProto.FLOAT16,
+        TensorProto.BFLOAT16,
+    }
+    return [{}, {"narrow_activations": 1}] if narrow else [{}]
+
+
 def check_model(model, feeds, slack=1, **options):
     """Twice, since the second run has its values at planned places."""
-    session, expected = on_cuda(model, **options), load(model).run(None, feeds)
-    for _ in range(2):
-        assert_close(session.run(None, feeds), expected, slack=slack)
+    expected = load(model).run(None, feeds)
+    for way in ways_to_run(model):
+        session = on_cuda(model, **options, **way)
+        for _ in range(2):
+            assert_close(session.run(None, feeds), expected, slack=slack)
 
 
 def on_device(array):
@@ -58,4 +71,6 @@ def bind(session, inputs, outputs):
 
 def check_op(op, *inputs, **attributes):
     model, feeds = single_node(op, inputs, free=True, **attributes)
-    assert_close(on_cuda(model).run(None, feeds), load(model).run(None, feeds))
+    expected = load(model).run(None, feeds)
+    for way in ways_to_run(model):
+        assert_close(on_cuda(model, **way).run(None, feeds), expected)

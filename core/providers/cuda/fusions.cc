@@ -4,6 +4,8 @@
 #include <map>
 
 #include "graph/shapes.h"
+#include "ops/common/conversions.h"
+#include "ops/linear/matmul.h"
 #include "ops/math/activation.h"
 #include "ops/nn/conv.h"
 #include "ops/nn/images.h"
@@ -42,6 +44,16 @@ struct ActivatedConv : OnlyOnDevice {
   }
 };
 
+struct NarrowWeights : OnlyOnDevice {
+  explicit NarrowWeights(const Attributes& /*attributes*/) {}
+
+  void Infer(Shapes& io) const {
+    io.Out(0).type = io.Type(0);
+    io.Out(0).shape = MatMulShape(io.Shape(0), io.Shape(1));
+    RequireShape(io, 2, "the bias", {io.Shape(1)[1]});
+  }
+};
+
 struct BufferedAttention : OnlyOnDevice {
   static constexpr size_t kFirstPast = 6, kFirstBuffer = 8;
 
@@ -59,7 +71,8 @@ struct BufferedAttention : OnlyOnDevice {
 
 constexpr Traits kFusedTraits = {.inputs = {1, 3}, .strided = Traits::kAllInputs, .impure = true};
 constexpr Operator kFusedOperators[] = {Define<ActivatedSum>(kActivatedSum, kFusedTraits),
-                                        Define<ActivatedConv>(kActivatedConv, kFusedTraits)};
+                                        Define<ActivatedConv>(kActivatedConv, kFusedTraits),
+                                        Define<NarrowWeights>(kNarrowLinear, kFusedTraits)};
 constexpr Operator kBufferedRecord = {kBufferedAttention, {.strided = Traits::kAllInputs, .impure = true}};
 
 Attributes With(Attributes attributes, const Activation& activation) {
@@ -80,6 +93,12 @@ Wires InputsOf(Patch& patch, const Node& node) {
   Wires inputs;
   for (size_t input = 0; input < node.InputCount(); ++input) inputs.push_back(patch.Use(node.In(input)));
   return inputs;
+}
+
+bool KeepWeightsNarrow(Patch& patch, const Context& /*context*/) {
+  Wires inputs = patch.Inputs();
+  inputs[1] = patch.Use(StoredWeights(inputs[1].edge()));
+  return inputs[1].edge() != patch.In(1).edge() && patch.Replace(patch.Op(kNarrowLinear, inputs));
 }
 
 // cuBLAS adds no bias, so that becomes the start of a sum which the next nodes can join.
@@ -165,8 +184,11 @@ void AddFusedOperators(Registry& registry) {
 }
 
 void FuseForDevice(Graph& graph, Sweeper& sweeper) {
-  static constexpr Rule kRules[] = {
-      {"Conv", TakeOutBias}, {"ortolan:Linear", TakeOutBias}, {"Add", JoinSums}, {"", AbsorbActivation}};
+  static constexpr Rule kRules[] = {{"Conv", TakeOutBias},
+                                    {"ortolan:Linear", KeepWeightsNarrow},
+                                    {"ortolan:Linear", TakeOutBias},
+                                    {"Add", JoinSums},
+                                    {"", AbsorbActivation}};
   sweeper.Sweep(graph, kRules);
 }
 

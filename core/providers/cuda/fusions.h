@@ -13,6 +13,8 @@ namespace ortolan::cuda {
 inline constexpr std::string_view kActivatedSum = "cuda:ActivatedSum";
 // A depthwise Conv, whose kernel applies the activation itself.
 inline constexpr std::string_view kActivatedConv = "cuda:ActivatedConv";
+// ortolan:Linear in float32, but with weights that stay in 16 bits.
+inline constexpr std::string_view kNarrowLinear = "cuda:NarrowLinear";
 // MultiHeadAttention with two more inputs: the buffers that its pasts are the start of. It gives those, updated.
 inline constexpr std::string_view kBufferedAttention = "cuda:BufferedAttention";
 

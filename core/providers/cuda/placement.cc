@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "graph/shapes.h"
+#include "ops/common/conversions.h"
 #include "ops/common/tensors.h"
 #include "providers/cuda/fusions.h"
 #include "providers/cuda/ops/catalog.h"
@@ -78,6 +79,7 @@ class Placer {
   Placer(Graph& graph, const Gpu& gpu) : graph_(graph), gpu_(gpu) {
     for (const Node& node : graph.nodes) implementations_.emplace(&node, node);
     FindWantedOnHost();
+    FindWeightOrders();
   }
 
   Borders PlaceRegion() {
@@ -110,6 +112,19 @@ class Placer {
         if (node->In(input) != nullptr && (wholly || Needs::Has(implementation.record->needs.on_host, input))) {
           wanted_on_host_.insert(node->In(input));
         }
+      }
+    }
+  }
+
+  // Widening keeps the layout, so narrow weights are uploaded in the order that their reader wants of the wide ones.
+  void FindWeightOrders() {
+    for (const Node& node : graph_.nodes) {
+      const std::shared_ptr<const DeviceCode>& code = implementations_.at(&node).code;
+      for (size_t input = 0; input < node.InputCount() && code != nullptr; ++input) {
+        const Edge* const weights = StoredWeights(node.In(input));
+        if (weights == nullptr || !weights->constant) continue;
+        const Shape order = code->OrderOf(input, weights->constant.shape());
+        if (!order.empty()) orders_.emplace(weights, order);
       }
     }
   }
@@ -179,9 +194,7 @@ class Placer {
       if (is_argument || Needs::Has(needs.on_host, input)) {
         edge = Route(*edge, Side::kHost, node);
       } else {
-        const bool arranged = edge->constant && implementation.code != nullptr;
-        edge = Route(*edge, Side::kDevice, node,
-                     arranged ? implementation.code->OrderOf(input, edge->constant.shape()) : Shape());
+        edge = Route(*edge, Side::kDevice, node);
       }
     }
     if (node.fallback != nullptr) PlaceFallback(node);
@@ -219,19 +232,17 @@ class Placer {
     return edge;
   }
 
-  Edge* Route(Edge& edge, Side side, const Node& reader, const Shape& order = {}) {
-    return Route(edge, side, reader.place, order);
-  }
+  Edge* Route(Edge& edge, Side side, const Node& reader) { return Route(edge, side, reader.place); }
 
   // Moves one reader from `edge` to the result.
-  Edge* Route(Edge& edge, Side side, Graph::Place before, const Shape& order = {}) {
+  Edge* Route(Edge& edge, Side side, Graph::Place before) {
     if (SideOf(edge) == side) return &Own(edge);
     Edge*& copy = copies_[&edge];
     if (copy == nullptr) {
       copy = graph_.AddEdge(edge.name);
       copy->info = edge.info;
       if (edge.constant) {
-        copy->constant = Uploaded(edge.constant, order);
+        copy->constant = Uploaded(edge.constant, orders_[&edge]);
       } else {
         AddTransfer(edge, *copy, side, before);
       }
@@ -264,6 +275,7 @@ class Placer {
   const Gpu& gpu_;
   std::unordered_map<const Node*, Implementation> implementations_;
   std::unordered_set<const Edge*> wanted_on_host_;
+  std::unordered_map<const Edge*, Shape> orders_;
   ShapeArithmetic on_host_;
   std::unordered_map<const Edge*, Edge*> copies_;  // On the other side.
   std::unordered_map<const Edge*, int64_t> results_;

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/stop_token.h"
+#include "passes/half_precision.h"
 #include "passes/pipeline.h"
 #include "providers/cuda/excerpt.h"
 #include "providers/cuda/fusions.h"
@@ -14,12 +15,13 @@ Region::Region(Gpu& gpu, const Settings& settings, const OrtolanGraph& excerpt) 
   Registry registry;
   AddFusedOperators(registry);
   const Context context;
-  Sweeper sweeper(registry, context, {.fold = settings.simplify, .fuse_sizes = settings.fuse}, weight_bytes);
-  if (settings.simplify) {
-    Simplify(graph, sweeper);
-  } else {
-    sweeper.Sweep(graph, {});
-  }
+  const bool widens = !settings.narrow_activations;
+  Sweeper sweeper(registry, context, {.fold = settings.simplify, .fuse_sizes = settings.fuse, .spare_halves = widens},
+                  weight_bytes);
+  const auto normalize = [&] { settings.simplify ? Simplify(graph, sweeper) : sweeper.Sweep(graph, {}); };
+  normalize();
+  sweeper.FoldHalves();
+  if (widens && WidenHalves(graph, context)) normalize();
   FuseBufferedAttention(graph);
   if (settings.fuse) {
     Fuse(graph, sweeper);

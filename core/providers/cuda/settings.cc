@@ -40,6 +40,7 @@ Settings::Settings(const OrtolanSettings& given)
     : simplify(given.optimization >= 1),
       fuse(given.optimization >= 2),
       tensor_float32(Option(given, "use_tf32") != 0),
+      narrow_activations(Option(given, "narrow_activations") != 0),
       cudnn(Option(given, "use_cudnn", 1) != 0),
       replays(Option(given, "enable_cuda_graph") != 0),
       callers_stream(std::bit_cast<cudaStream_t>(Option(given, "user_compute_stream"))),

@@ -17,6 +17,7 @@ struct Settings {
 
   bool simplify, fuse;
   bool tensor_float32;
+  bool narrow_activations;
   bool cudnn;
   bool replays;
   cudaStream_t callers_stream;  // Null for none.

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ortolan
-from cuda_support import FLASH, LEAN, LIBRARY, MATH, assert_close, each_float, on_cuda
+from cuda_support import FLASH, LEAN, LIBRARY, MATH, assert_close, each_float, on_cuda, ways_to_run
 from processes import python
 from support import Const, load, randn, single_node
 
@@ -27,8 +27,11 @@ def check(kernels_run):
         model, feeds = single_node(op, inputs, free=True, **attributes)
         expected = load(model).run(None, feeds)
         for kernel in kernels:
-            assert_close(on_cuda(model, sdpa_kernel=kernel).run(None, feeds), expected)
+            assert_close(on_cuda(model, sdpa_kernel=kernel, narrow_activations=1).run(None, feeds), expected)
             assert kernels_run() == [NAMES[kernel]]
+        if len(ways_to_run(model)) > 1:
+            assert_close(on_cuda(model).run(None, feeds), expected)
+            assert len(kernels_run()) == 1
 
     return run
 

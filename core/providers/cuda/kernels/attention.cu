@@ -16,9 +16,10 @@ __global__ void Weigh(const WeightsProblem weighing) {
     for (int64_t key = threadIdx.x; key < problem.keys; key += blockDim.x) maximum = fmaxf(maximum, score(key));
     maximum = AcrossBlock(maximum, Highest());
     for (int64_t key = threadIdx.x; key < problem.keys; key += blockDim.x) sum += expf(score(key) - maximum);
-    const float factor = Normalizer(problem, AcrossBlock(sum, Plus()));
+    const Normalizer normalize(problem, AcrossBlock(sum, Plus()));
     for (int64_t key = threadIdx.x; key < problem.keys; key += blockDim.x) {
-      static_cast<T*>(weighing.weights)[row * problem.keys + key] = static_cast<T>(expf(score(key) - maximum) * factor);
+      static_cast<T*>(weighing.weights)[row * problem.keys + key] =
+          static_cast<T>(normalize(expf(score(key) - maximum)));
     }
   }
 }

@@ -24,7 +24,7 @@ struct AttentionProblem {
   int64_t keys_before, keys_after;
   int64_t offset;                       // For every batch entry, unless there are `offsets`.
   const int64_t *offsets, *key_counts;  // Either may be null.
-  bool zero_when_all_masked;
+  bool zero_when_all_masked, zero_when_nan;
 };
 
 // The middle of plain attention: from the products of queries and keys to the weights, both dense.

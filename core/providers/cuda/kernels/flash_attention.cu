@@ -184,13 +184,13 @@ __global__ void Flash(const AttentionProblem problem) {
 
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
-    const float factor = Normalizer(problem, AcrossLanes(sums[row], 4, Plus()));
+    const Normalizer normalize(problem, AcrossLanes(sums[row], 4, Plus()));
     if (lane.row + 8 * row >= queries) continue;
     T* const output = RowOf<T>(problem.output, batch, head, first_query + lane.row + 8 * row);
 #pragma unroll
     for (int i = 0; i < kSize / 4; ++i) {
       const int column = i / 2 * 8 + 2 * lane.member + i % 2;
-      if (column < problem.value_size) output[column] = static_cast<T>(outputs[i / 2][2 * row + i % 2] * factor);
+      if (column < problem.value_size) output[column] = static_cast<T>(normalize(outputs[i / 2][2 * row + i % 2]));
     }
   }
 }

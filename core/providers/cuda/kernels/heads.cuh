@@ -75,9 +75,17 @@ class Scorer {
 // A running maximum starts here and not at minus infinity, so that a masked score less the maximum is never NaN.
 inline constexpr float kLowestMaximum = -FLT_MAX;
 
-// What turns a query's weighted sum into its output.
-__device__ inline float Normalizer(const AttentionProblem& problem, float sum_of_weights) {
-  return sum_of_weights == 0 && problem.zero_when_all_masked ? 0 : 1 / sum_of_weights;
-}
+// Divides a query's weights, or their sum over the values, by the sum of the weights.
+class Normalizer {
+ public:
+  __device__ Normalizer(const AttentionProblem& problem, float sum)
+      : zero_(problem.zero_when_nan ? !(sum > 0) : sum == 0 && problem.zero_when_all_masked), factor_(1 / sum) {}
+
+  __device__ float operator()(float total) const { return zero_ ? 0 : total * factor_; }
+
+ private:
+  bool zero_;
+  float factor_;
+};
 
 }  // namespace ortolan::cuda

@@ -116,7 +116,7 @@ __device__ void Merge(const LeanProblem& lean, const Task& task, Float* partials
     const Partials<Float> parts(partials + head * pitch, count, lean.heads_per_task * pitch, size);
     if (slot == nullptr) {
       RowOf<T>(problem.output, task.batch, task.first_head + head, 0)[column] =
-          static_cast<T>(parts.Total(column) * Normalizer(problem, parts.sum()));
+          static_cast<T>(Normalizer(problem, parts.sum())(parts.Total(column)));
       continue;
     }
     slot[head * pitch + column] = parts.Total(column);

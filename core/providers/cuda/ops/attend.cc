@@ -105,7 +105,8 @@ AttentionProblem ProblemOf(const AttentionTask& task) {
           .offset = task.offset,
           .offsets = task.offsets ? task.offsets.data<int64_t>() : nullptr,
           .key_counts = task.key_counts ? task.key_counts.data<int64_t>() : nullptr,
-          .zero_when_all_masked = task.zero_when_all_masked};
+          .zero_when_all_masked = task.zero_when_all_masked,
+          .zero_when_nan = task.zero_when_nan};
 }
 
 }  // namespace
@@ -134,6 +135,11 @@ Tensor AttentionWeights(const Step& step, const AttentionTask& task) {
 
 Tensor Attend(const Step& step, AttentionTask task) {
   const Tensor& query = task.query;
+  // The query is rounded as the keys have been, since widening a cache would cost more than all the rest.
+  if (const DataType type = query.type(); type != task.key.type()) {
+    task.query = Converted(step.stream(), query, task.key.type());
+    return Converted(step.stream(), Attend(step, task), type);
+  }
   Tensor output =
       step.Temporary(query.type(), {query.dim(0), query.dim(1), query.dim(2), task.value.dim(3)}, kTokensOutermost);
   if (output.size() == 0) return output;
@@ -162,9 +168,9 @@ Tensor ExtendCache(Step& step, size_t past, const Tensor& fresh, size_t present)
     return fresh;
   }
   const int64_t before = step.In(past).dim(2), count = fresh.dim(2);
-  const Tensor whole = step.Wants(present)
-                           ? step.Out(present)
-                           : step.Temporary(fresh.type(), {fresh.dim(0), fresh.dim(1), before + count, fresh.dim(3)});
+  const Tensor whole = step.Wants(present) ? step.Out(present)
+                                           : step.Temporary(step.In(past).type(),
+                                                            {fresh.dim(0), fresh.dim(1), before + count, fresh.dim(3)});
   Copy(step.stream(), step.In(past), whole.Sliced(2, 0, before));
   Copy(step.stream(), fresh, whole.Sliced(2, before, count));
   return whole;

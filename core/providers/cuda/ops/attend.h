@@ -11,14 +11,14 @@ namespace ortolan::cuda {
 
 // As on the CPU. Tensors have any strides.
 struct AttentionTask {
-  Tensor query, key, value;  // As [batch, heads, tokens, size], and of one type.
+  Tensor query, key, value;  // As [batch, heads, tokens, size]. Keys and values may be a 16-bit cache beside float32.
   Tensor mask;               // Broadcasts to the scores. Numbers are added, and false hides a key.
   std::optional<float> scale;
   float softcap = 0;
   int64_t keys_before = -1, keys_after = -1;
   int64_t offset = 0;
   Tensor offsets, key_counts;  // Each is missing, or a dense int64 for each batch entry.
-  bool zero_when_all_masked = true;
+  bool zero_when_all_masked = true, zero_when_nan = false;
 };
 
 // Gives the query's type, with the heads of a token side by side.

@@ -78,6 +78,7 @@ struct FusedAttention : DeviceCode {
 
   FusedAttention(const Node& node, bool grouped) : settings(SettingsOf(node.attributes)), grouped(grouped) {
     settings.zero_when_all_masked = node.attributes.Flag("zero_when_all_masked");
+    settings.zero_when_nan = node.attributes.Flag("zero_when_nan");
   }
 
   static void Broadcast(AttentionTask& task) {

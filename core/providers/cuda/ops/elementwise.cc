@@ -184,6 +184,8 @@ DeviceOperators ElementwiseOperators() {
       Implement<IsInf>("IsInf", kFloats),
       Implement<Cast>("Cast", kAny),
       Implement<Cast>("CastLike", kAny),
+      Implement<Cast>("cpu:Convert", kAny),
+      Implement<Cast>("cpu:WidenWeights"),
       Implement<Where>("Where", kAny),
       Implement<Pow>("Pow", kFloats),
       Implement<Clip>("Clip", kAny),

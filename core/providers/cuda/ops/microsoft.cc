@@ -148,8 +148,9 @@ struct GroupQueryAttention : DeviceCode, GroupQueryPlaces {
     for (Tensor* x : {&task.query, &task.key}) *x = Rotate(step, *x, cosines.dim(-1), interleaved, cosines, sines);
   }
 
-  static Tensor Store(Step& step, const AttentionTask& task, const Tensor& fresh, int64_t length, size_t past,
+  static Tensor Store(Step& step, const AttentionTask& task, const Tensor& given, int64_t length, size_t past,
                       size_t present) {
+    const Tensor fresh = Converted(step.stream(), given, step.Has(past) ? step.In(past).type() : given.type());
     const bool has_past = step.Has(past) && step.In(past).size() > 0;
     const int64_t rows = std::max(length, step.Has(past) ? step.In(past).dim(2) : 0);
     const Tensor whole = step.Wants(present)

@@ -5,6 +5,8 @@
 
 #include "ops/linear/contraction.h"
 #include "ops/shape/layout.h"
+#include "providers/cuda/fusions.h"
+#include "providers/cuda/kernels/split.h"
 #include "providers/cuda/ops/family.h"
 #include "providers/cuda/ops/multiply.h"
 #include "providers/cuda/ops/reduce.h"
@@ -86,6 +88,22 @@ struct MatMul : DeviceCode {
   }
 };
 
+// See kernels/split.h.
+struct NarrowLinear : DeviceCode {
+  void Run(Step& step) const override {
+    Stream& stream = step.stream();
+    const Tensor x = Dense(stream, step.In(0)), &weights = step.In(1);
+    const Tensor bias = step.Has(2) ? Dense(stream, step.In(2)) : Tensor();
+    const int64_t rows = x.SizeOfAxes(0, x.rank() - 1), depth = weights.dim(0), columns = weights.dim(1);
+    Tensor parts = step.Temporary(weights.type(), {2 * rows, depth}), scales = step.Temporary(x.type(), {rows});
+    const Tensor products = step.Temporary(x.type(), {2 * rows, columns});
+    stream.Start(SplitProblem{parts.type(), x.data<float>(), parts.raw(), scales.data<float>(), rows, depth});
+    Multiply(step, parts, weights, products);
+    stream.Start(JoinProblem{products.data<float>(), scales.data<float>(), bias ? bias.data<float>() : nullptr,
+                             step.Out(0).data<float>(), rows, columns});
+  }
+};
+
 class DeviceArithmetic final : public TensorArithmetic {
  public:
   explicit DeviceArithmetic(const Step& step) : step_(step), stream_(step.stream()) {}
@@ -144,6 +162,7 @@ DeviceOperators ProductOperators() {
   static constexpr DeviceOperator kOperators[] = {
       Implement<MatMul>("MatMul", kHeavy),
       Implement<MatMul>("ortolan:Linear", kHeavy),
+      Implement<NarrowLinear>(kNarrowLinear, kHeavy),
       Implement<Einsum>("Einsum", kHeavy),
   };
   return kOperators;
