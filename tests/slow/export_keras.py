@@ -44,9 +44,19 @@ def export(folder, function, shape, free):
     np.savez(path, x=x, y=network(x))
 
 
+def export_angle(folder):
+    values = np.float32([-np.inf, -2, -0.0, 0, 3, np.inf])
+    y, x = np.meshgrid(values, values)
+    signature = [tf.TensorSpec((None, None), name=name) for name in "yx"]
+    angle = tf.function(lambda y, x: tf.atan2(y, x))
+    tf2onnx.convert.from_function(angle, signature, output_path=str(folder / "angle.onnx"))
+    np.savez(folder / "angle", y=y, x=x, angle=angle(y, x))
+
+
 if __name__ == "__main__":
     keras.utils.set_random_seed(0)
     folder = Path(sys.argv[1])
     export(folder, transformer, (2, 7, 24), free=2)
     export(folder, convolutional, (2, 15, 14, 3), free=1)
     export(folder, recurrent, (3, 6, 4), free=2)
+    export_angle(folder)

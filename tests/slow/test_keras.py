@@ -33,3 +33,9 @@ def test_convolutional_network_is_fused(exported):
     steps = fused_steps_of(onnx.load(exported / "convolutional.onnx"))
     assert (steps["Conv"], steps["Swish"]) == (3, 1), steps
     assert not steps.keys() & {"BatchNormalization", "Pad", "Mul", "Add"}
+
+
+def test_atan2_is_tensorflows(exported):
+    model, arrays = onnx.load(exported / "angle.onnx"), np.load(exported / "angle.npz")
+    assert fused_steps_of(model) == {"Atan2": 1}
+    assert_same(load(model).run(None, {"y": arrays["y"], "x": arrays["x"]}), [arrays["angle"]])
