@@ -48,7 +48,11 @@ def export_angle(folder):
     values = np.float32([-np.inf, -2, -0.0, 0, 3, np.inf])
     y, x = np.meshgrid(values, values)
     signature = [tf.TensorSpec((None, None), name=name) for name in "yx"]
-    angle = tf.function(lambda y, x: tf.atan2(y, x))
+
+    @tf.function
+    def angle(y, x):
+        return tf.atan2(y, x)
+
     tf2onnx.convert.from_function(angle, signature, output_path=str(folder / "angle.onnx"))
     np.savez(folder / "angle", y=y, x=x, angle=angle(y, x))
 
