@@ -63,15 +63,13 @@ build-cuda: build-tests .venv/cuda.installed
 test-nvcc: build-cuda
 	$(PYTEST) tests/cuda/nvcc
 
-# The tests that test-asan runs under emulation, on this machine's GPU.
-test-gpu: build-cuda .venv/cublas.installed
-	ORTOLAN_CUDA_LIBRARY=build/release/cuda/libortolan_cuda.so \
-	  LD_LIBRARY_PATH="$$(echo $(VENV)/lib/*/site-packages/nvidia/cu13/lib):$$LD_LIBRARY_PATH" $(PYTEST) $(CUDA_TESTS)
+# Builds, tests and races on this machine's GPU. A host without a network runs the script itself.
+test-gpu: .venv/test.installed .venv/cuda.installed .venv/nvidia.installed
+	env -u PYTHONPATH python tools/gpu_report.py
 
-# Without ASan, a run's values lie side by side in the arena, as they do on a GPU.
-test-emulated: build-cuda
-	$(call build,release,,ortolan_cuda_emulated)
-	$(PYTEST) -n $(JOBS) $(CUDA_TESTS)
+# The same on the emulated device. Without ASan, a run's values lie side by side in the arena, as they do on a GPU.
+test-emulated: .venv/test.installed .venv/cuda.installed
+	env -u PYTHONPATH python tools/gpu_report.py --emulated
 
 test-minimal: build-tests
 	$(PYTEST) tests/minimal
@@ -120,7 +118,7 @@ test-cross: build-tests
 	$(call build,mingw,--toolchain cmake/mingw.toolchain.cmake -DCMAKE_BUILD_TYPE=None,ortolan_core)
 
 # Packages, minimal builds, heavy clients and heavy exporters.
-test-slow: build-tests dist .venv/test.installed .venv/tvm.installed .venv/cuda.installed .venv/cublas.installed
+test-slow: build-tests dist .venv/test.installed .venv/tvm.installed .venv/cuda.installed .venv/nvidia.installed
 	$(PYTEST) tests/slow
 	npm run test:packages
 
