@@ -42,8 +42,8 @@ bool IsWholeView(const Edge& edge) {
          node->outputs.size() == 1 && node->op != "Slice" && IsHalf(node->In(0));
 }
 
-// Every edge of the model keeps its type. A node that now computes in float32 gets a new output edge, and
-// a conversion after it makes the old one, for as long as anything reads that.
+// Every edge of the model keeps its type. A node that now computes in float32 gets a new output edge, and a conversion
+// after it makes the old one, for as long as anything reads that.
 class HalfWidener {
  public:
   HalfWidener(Graph& graph, const Context& context)
@@ -77,25 +77,28 @@ class HalfWidener {
 
     const bool gives_halves = std::ranges::any_of(node.outputs, IsHalf);
     if (IsInnerCast(node) && gives_halves) return TakeAsRounding(node);
-    const bool takes_any_type =
-        (node.op == "Cast" && !IsInnerCast(node)) || (halves == Halves::kMoves && !gives_halves);
     if (halves == Halves::kMoves && gives_halves && MovesNarrow(node)) return;
     if (halves == Halves::kReduces && ReducesNarrow(node)) {
       node.attributes.Set({"ortolan_widens", 1});
       Bind(node, *node.record);
-      return WidenOutputs(node);
+    } else {
+      WidenInputs(node, (node.op == "Cast" && !IsInnerCast(node)) || (halves == Halves::kMoves && !gives_halves));
     }
+    WidenOutputs(node);
+  }
+
+  // A node that takes any type, as Cast and Shape do, gets each value in the form in which it was made.
+  void WidenInputs(Node& node, bool takes_any_type) {
     const uint32_t narrow = NarrowInputs(node);
     for (size_t input = 0; input < node.inputs.size(); ++input) {
       Edge* edge = node.inputs[input];
-      if (!IsHalf(edge) || (input < 32 && (narrow >> input & 1) != 0) || (takes_any_type && !IsRounding(edge)))
-        continue;
+      const bool stays = (input < 32 && (narrow >> input & 1) != 0) || (takes_any_type && !IsRounding(edge));
+      if (stays || !IsHalf(edge)) continue;
       Edge* wide = Unrounded(edge, node);
       ++wide->readers;
       replaced_inputs_.push_back(std::exchange(node.inputs[input], wide));
       changed_ = true;
     }
-    WidenOutputs(node);
   }
 
   // Whether a value is only the rounded form of one that has been computed in float32.

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")  # The exporters' own.
 INT8 = [form for form in FORMS if form != "float16"]
 # Its norms subtract sums that are nearly equal, so that onnxruntime is itself 2e-4 from the result in float64.
 TOLERANCES = {"magika": 1e-3}
-# onnxruntime's tool fails on these, or writes a model that onnxruntime cannot run.
+# onnxruntime's tool fails on these, or writes a model that onnxruntime cannot run, or in which it overflows.
 BEYOND_ONNXRUNTIME = {
     "basic_pitch": ["qdq", "qdq_products"],
     "digits_network": ["qdq_products"],
@@ -28,6 +28,7 @@ BEYOND_ONNXRUNTIME = {
     "flan_t5_encoder": ["qdq", "qoperator"],
     "iris_logistic_regression": INT8,
     "magika": ["qdq_products"],
+    "openwakeword_spectrogram": ["float16"],
     "picodet_layout": ["dynamic_int8"],
     "piper": ["qoperator"],
 }
@@ -91,6 +92,13 @@ def test_converted(name, form):
     for key, value in ours.items():
         assert np.isfinite(value).all(), key
         assert distance(value, theirs[key]) <= 1.5 * cost + 2e-3, key
+
+
+def test_float16_where_onnxruntime_overflows():
+    """It rounds a spectrum between an Unsqueeze and a Transpose, and gives NaN for loud sound."""
+    name = "openwakeword_spectrogram"
+    for key, value in outputs_of(ortolan, *converted(name, "float16")).items():
+        assert distance(value, original(name)[2][key]) <= 1e-2, key
 
 
 @pytest.mark.parametrize(("name", "form"), cases(INT8))
