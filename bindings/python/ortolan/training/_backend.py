@@ -8,6 +8,7 @@ from typing import Any
 from torch.fx import GraphModule
 
 from . import _internals
+from ._checkpoints import repeat_no_draw
 from ._compiled import CompiledGraph, left_to_pytorch
 from ._decompositions import decompositions
 from ._python_op.tracing import intercept
@@ -29,6 +30,7 @@ def compile_graph(module: GraphModule, examples: Sequence[Any], fallbacks: Fallb
     def partition(joint: GraphModule, inputs: Any, **options: Any) -> Any:
         nonlocal forward_outputs
         forward_outputs = options["num_fwd_outputs"]
+        repeat_no_draw(joint)
         return _internals.default_partition(joint, inputs, **options)
 
     def forward(graph: GraphModule, _: object) -> CompiledGraph:
@@ -38,9 +40,11 @@ def compile_graph(module: GraphModule, examples: Sequence[Any], fallbacks: Fallb
     def all_visible(kind: str) -> Callable[[GraphModule, object], CompiledGraph]:
         return lambda graph, _: CompiledGraph(graph, kind, len(graph.graph.output_node().args[0]), fallbacks)
 
-    for rewrite in PASSES:
-        rewrite(module)
-    module.recompile()
+    for part in module.modules():  # A checkpointed block, for one, is a graph of its own.
+        if isinstance(part, GraphModule):
+            for rewrite in PASSES:
+                rewrite(part)
+            part.recompile()
     # DistributedDataParallel splits a graph, and calls each part once on stand-ins. AOTAutograd's own answer to that
     # call is wrong where the part has side effects.
     rehearsals = [module] if _internals.take_over_rehearsal() else []

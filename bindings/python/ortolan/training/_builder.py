@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -110,6 +111,7 @@ class Builder:
         self.out: Any = None
         self.wanted: set[int] = set()
         self.seed_input: Value | None = None
+        self._draws = itertools.count()
         self._inputs: dict[str, onnx.ValueInfoProto] = {}
         self._nodes: list[onnx.NodeProto] = []
         self._constants: dict[str, TensorProto] = {}
@@ -173,7 +175,8 @@ class Builder:
     def seed(self) -> Value:
         """An int64 that differs for each caller. Each run draws one for the whole graph from PyTorch's generator."""
         self.seed_input = self.seed_input or self.input("seed", torch.int64, ())
-        return self.seed_input + len(self._nodes)
+        # By the callers' order alone, since a checkpoint may run a block in one graph and repeat it in another.
+        return self.seed_input + next(self._draws)
 
     def where(self, condition: Value, chosen: Operand, other: Operand) -> Value:
         dtype = next(each.dtype for each in (chosen, other) if isinstance(each, Value))

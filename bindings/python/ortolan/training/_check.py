@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Interpreter, Node
 
-from ._nodes import arranged, fake_of, is_python_op, operator_name, order_of, source_of
+from ._nodes import arranged, fake_of, is_python_op, is_random, operator_name, order_of, source_of
 from ._sessions import Session
 
 # Sums are taken in another order, so an element may be off by this share of the tensor's largest, and by the floor.
@@ -29,9 +29,8 @@ def _producer(node: Node) -> Node:
 
 def _is_unrepeatable(node: Node) -> bool:
     """PyTorch would draw other numbers, find other garbage, or call the user's function again."""
-    target = _producer(node).target
-    is_random = torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
-    return is_random or "empty" in getattr(target, "__name__", "") or is_python_op(_producer(node))
+    producer = _producer(node)
+    return is_random(producer) or "empty" in getattr(producer.target, "__name__", "") or is_python_op(producer)
 
 
 def _difference(ours: torch.Tensor, theirs: torch.Tensor) -> str | None:

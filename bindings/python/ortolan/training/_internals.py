@@ -6,11 +6,13 @@ falls back, with one warning.
 
 import contextlib
 import pkgutil
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
+from torch.utils.checkpoint import CheckpointPolicy
 
 from ._support import FallbackWarning, Unsupported
 
@@ -111,6 +113,15 @@ def expression_of(number: Any) -> Any:
 
 def promoted_type(*operands: Any) -> Any:
     return _elementwise_dtypes(*operands, type_promotion_kind=_DEFAULT_PROMOTION)[1]
+
+
+def is_recomputed(node: Any) -> bool:
+    """Whether a checkpoint has the backward graph compute the node again."""
+    return node.meta.get("recompute") in (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)
+
+
+def save_for_backward(node: Any) -> None:
+    node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
 
 
 def donate_nothing() -> None:
@@ -245,13 +256,20 @@ PYTHON_OPS.find_class(
     "as_proxy as_python_constant is_python_constant is_realized is_tensor python_type realize",
 )
 PYTHON_OPS.find_class("torch._guards:Source", "get_value make_guard")
-PYTHON_OPS.find_class("torch._dynamo.output_graph:OutputGraph", "create_proxy synthetic_graph_input")
+PYTHON_OPS.find_class(
+    "torch._dynamo.output_graph:OutputGraph", "add_graph_finalizer create_proxy guards synthetic_graph_input"
+)
 PYTHON_OPS.find_class("torch._dynamo.side_effects:SideEffects", "is_modified")
 _PyCodegen = PYTHON_OPS.find_class(
     "torch._dynamo.codegen:PyCodegen",
     "add_push_null append_output call_function create_load_const_unchecked foreach get_instructions pop_top",
 )
 _GuardBuilder = PYTHON_OPS.find_class("torch._dynamo.guards:GuardBuilder", "EQUALS_MATCH ID_MATCH TYPE_MATCH")
+_Restart = PYTHON_OPS.find("torch._dynamo.exc:UnspecializeRestartAnalysis")
+_unimplemented = PYTHON_OPS.find("torch._dynamo.exc:unimplemented")
+_set_strategy = PYTHON_OPS.find("torch._dynamo.eval_frame:set_code_exec_strategy")
+_Strategy = PYTHON_OPS.find("torch._dynamo.types:FrameExecStrategy")
+_SKIP = PYTHON_OPS.find("torch._dynamo.types:FrameAction.SKIP")
 _install_guard = PYTHON_OPS.find("torch._dynamo.guards:install_guard")
 _wrap_fx_proxy = PYTHON_OPS.find(f"{_VARIABLES}.builder:wrap_fx_proxy")
 # Where Dynamo's wrappers keep the backend: the debugger, torch.compile, and DistributedDataParallel's optimiser.
@@ -292,6 +310,43 @@ class Frame:
     def value_of(self, source: Any) -> Any:
         root = self._output.root_tx
         return source.get_value({"G": self._output.global_scope, "L": root.f_locals}, {}, {})
+
+    @property
+    def notes(self) -> set[Any]:
+        """Ortolan's own, which outlast a restart."""
+        notes: set[Any] = vars(self._translator.speculation_log).setdefault("ortolan", set())
+        return notes
+
+    def restart_if(self, condition: Callable[[], bool]) -> None:
+        """Once the graph is complete, has the frame traced anew if the condition holds."""
+
+        def finish(_: object) -> None:
+            if condition():
+                raise _Restart
+
+        self._output.add_graph_finalizer(finish)
+
+    def break_graph(self, reason: str, callee: Any) -> None:
+        """Has the call that is being traced run between two graphs, unless the user has asked for one graph.
+
+        Dynamo then compiles neither the code `callee` nor what that calls. In 2.11 it would lose changes to a class.
+        """
+        if not self._translator.one_graph:
+            _set_strategy(callee, _Strategy(_SKIP, _SKIP))
+            _unimplemented(gb_type="Left to PyTorch by Ortolan", context="", explanation=reason, hints=[])
+
+    @property
+    def traced_code(self) -> list[Any]:
+        return list(self._output.traced_code)
+
+    @property
+    def guarded_names(self) -> set[str]:
+        """The words in the guards, which name what the traced code has read, even through getattr."""
+        return {word for guard in self._output.guards for word in re.findall(r"\w+", guard.name)}
+
+    def has_used(self, identity: int) -> bool:
+        """Whether the traced code has done more with the object with this id than pass it on."""
+        return identity in self._output.side_effects.id_to_variable
 
     def has_changed(self, identity: int) -> bool:
         """Whether the traced code has changed the object with this id."""

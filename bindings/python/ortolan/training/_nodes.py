@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import Node, map_arg
 
 from ._builder import ELEMENT_TYPES, SYMBOLS
 from ._internals import OpOverload, is_zero_tensor, size_hint
@@ -53,6 +53,10 @@ def is_view(node: Node) -> bool:
     return node.target is torch.ops.aten.copy_.default or getattr(node.target, "is_view", False)
 
 
+def is_random(node: Node) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
 def is_python_op(node: Node) -> bool:
     return getattr(node.target, "namespace", "") == NAMESPACE
 
@@ -60,6 +64,15 @@ def is_python_op(node: Node) -> bool:
 def base_of(node: Node) -> Node:
     while is_view(node):
         node = node.args[0]
+    return node
+
+
+def add_call(before: Node, target: Any, *arguments: Any) -> Node:
+    """Adds a node, which has the source line of the one that follows it and belongs to the same pass and block."""
+    with before.graph.inserting_before(before):
+        node = before.graph.call_function(target, arguments)
+    node.meta = {key: value for key, value in before.meta.items() if key != "tensor_meta"}
+    node.meta["val"] = target(*map_arg(arguments, fake_of))
     return node
 
 

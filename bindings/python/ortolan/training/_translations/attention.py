@@ -18,13 +18,9 @@ from .._devices import has_provider
 from .._internals import multi_head_attention_with
 from .._nodes import order_of
 from .._registry import before_autograd, translates
+from .dropout import draw_seed
 from .plain_attention import PlainAttention
 from .tuned import SINGLE_OR_LESS, single
-
-
-@torch.library.custom_op("ortolan::seed", mutates_args=(), tags=[torch.Tag.nondeterministic_seeded])
-def draw_seed(beside: Tensor) -> Tensor:
-    return torch.randint(2**62, (), device=beside.device)
 
 
 @torch.library.custom_op("ortolan::attention", mutates_args=())
@@ -72,7 +68,6 @@ def _differentiate(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     return *gradients, of_mask, None, None, None, None
 
 
-draw_seed.register_fake(lambda beside: beside.new_empty((), dtype=torch.int64))
 attention.register_fake(lambda query, key, value, *_: query.new_empty((*query.shape[:3], value.shape[3])))
 attention_backward.register_fake(_fake_gradients)
 attention.register_autograd(_differentiate, setup_context=_save)
@@ -134,21 +129,12 @@ def attend_with_heads(*arguments: Any, **keywords: Any) -> Any:
 
 @before_autograd
 def use_own_attention(module: GraphModule) -> None:
-    for each in module.modules():
-        if not isinstance(each, GraphModule):
-            continue
-        for node in each.graph.nodes:
-            example = node.meta.get("example_value")
-            if node.target is multi_head_attention_forward:
-                node.target = attend_with_heads
-            elif node.target is scaled_dot_product_attention and example is not None and not example.is_nested:
-                node.target, node.args = attend, (example.dtype, order_of(example), *node.args)
-        each.recompile()
-
-
-@translates(torch.ops.ortolan.seed.default)
-def _seed(b: Builder, _: Value) -> Value:
-    return b.seed()
+    for node in module.graph.nodes:
+        example = node.meta.get("example_value")
+        if node.target is multi_head_attention_forward:
+            node.target = attend_with_heads
+        elif node.target is scaled_dot_product_attention and example is not None and not example.is_nested:
+            node.target, node.args = attend, (example.dtype, order_of(example), *node.args)
 
 
 def _inputs(b: Builder, tensors: Sequence[Value | None], seed: Value | None) -> list[Value | None]:

@@ -4,28 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from .._internals import aten
 from .._registry import decomposes
+from .dropout import survivors
 from .promotion import computed_as
-
-
-def _survivors(seed: int, rows: int, columns: int, ratio: float) -> Tensor:
-    """As core/kernels/dropout_kernels.h defines them."""
-    low, high = seed & 0xFFFFFFFF, seed >> 32 & 0xFFFFFFFF
-    keys, rotations = (low, high, low ^ high ^ 0x1BD11BDA), (13, 15, 26, 6, 17, 29, 16, 24)
-    a, b = np.meshgrid(np.arange(-(-columns // 32) * 16, dtype=np.uint32), np.arange(rows, dtype=np.uint32))
-    for step in range(13):
-        if step % 4 == 0:
-            a += np.uint32(keys[step // 4 % 3])
-            b += np.uint32((keys[(step // 4 + 1) % 3] + step // 4) & 0xFFFFFFFF)
-        a += b
-        b[:] = (b << rotations[step % 8] | b >> (32 - rotations[step % 8])) ^ a
-    words = np.stack([each.reshape(rows, a.shape[1] // 16, 16) for each in (a, b)], 2).reshape(rows, 2 * a.shape[1])
-    return torch.from_numpy(words[:, :columns].astype(np.int64) >= int(float(np.float32(ratio)) * 2**32))
 
 
 class PlainAttention:
@@ -46,7 +31,7 @@ class PlainAttention:
         self._weights: Tensor = scores.softmax(-1).masked_fill((scores == -math.inf).all(-1, keepdim=True), 0)
         self._factors: Tensor | float = 1.0
         if ratio > 0:
-            kept = _survivors(int(seed), math.prod(scores.shape[:3]), scores.shape[3], ratio)
+            kept = survivors(int(seed), math.prod(scores.shape[:3]), scores.shape[3], ratio)
             self._factors = kept.to(scores.device).reshape(scores.shape) * (0 if ratio == 1 else 1 / (1 - ratio))
 
     def result(self) -> Tensor:
