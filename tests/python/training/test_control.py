@@ -86,6 +86,7 @@ def test_unregister_returns_compiled_code_to_pytorch_even_within_a_step():
     gradient()
     report = training.report()
     assert ([(graph.runs, graph.runs_in_pytorch) for graph in report.graphs], report.sessions) == ([(2, 1), (2, 1)], 2)
+    assert [each.split(" at ")[0] for each in report.fallbacks] == [f"the whole {k}ward graph" for k in ("back", "for")]
 
 
 SCRIPT = """

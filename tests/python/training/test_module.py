@@ -103,7 +103,7 @@ class Square(nn.Module):
 @pytest.mark.parametrize(
     ("flag", "expected"),
     [
-        (FallbackPolicy.FALLBACK_FORCE_TORCH_FORWARD, []),
+        (FallbackPolicy.FALLBACK_FORCE_TORCH_FORWARD, [("model", 0, 2)]),
         (FallbackPolicy.FALLBACK_FORCE_TORCH_BACKWARD, [("forward", 2, 0), ("backward", 0, 2)]),
     ],
 )
@@ -112,6 +112,7 @@ def test_a_forced_fallback_warns_once(flag, expected):
     with pytest.warns(FallbackWarning, match=flag.name) as caught:
         [assert_like_eager(model, rand(2, 3)) for _ in range(2)]
     assert (len(caught), runs()) == (1, expected)
+    assert training.report().fallbacks[0].startswith(f"the whole {expected[-1][0]} ")
 
 
 def scripted():
@@ -135,6 +136,9 @@ def test_what_is_unsupported_falls_back_only_where_the_policy_allows(flag, make,
         results = model(x), model(x)
     assert len(caught) == 1
     torch.testing.assert_close(results[1], model.module(x))
+    report = training.report()
+    assert report.fallbacks[0].startswith("the whole ") == (flag != FallbackPolicy.FALLBACK_UNSUPPORTED_DATA)
+    assert str(report).endswith("In PyTorch: " + ", ".join(report.fallbacks))
     others = (training.FALLBACK_UNSUPPORTED_DATA | training.FALLBACK_UNSUPPORTED_DEVICE) & ~flag
     for policy in (flag | training.FALLBACK_DISABLE, others):
         with pytest.raises(UnsupportedError, match=f"{reason}.*{flag.name}"):

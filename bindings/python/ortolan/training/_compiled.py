@@ -17,6 +17,7 @@ from ._effects import unwrap_effects
 from ._internals import OperatorBase
 from ._lowering import Lowering
 from ._nodes import arranged, can_cross, fake_of, is_activation, is_python_op, operator_name, order_of, source_of
+from ._python_op.absence import AbsentGradients
 from ._report import GRAPHS, GraphReport
 from ._support import FORCED, FallbackPolicy, Fallbacks, Unsupported
 
@@ -54,6 +55,7 @@ def left_to_pytorch(module: GraphModule, reason: str, fallbacks: Fallbacks) -> C
 class CompiledGraph:
     def __init__(self, module: GraphModule, kind: str, visible: int, fallbacks: Fallbacks) -> None:
         unwrap_effects(module)
+        self._absent = AbsentGradients(module) if kind == "backward" else None
         self._module, self._kind, self._visible, self._fallbacks = module, kind, visible, fallbacks
         self._boxed_call = True  # It takes its arguments as one list, which it may empty.
         self._report = GraphReport(kind, _first_line(module))
@@ -65,6 +67,10 @@ class CompiledGraph:
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
         CALLS.count += 1
+        outputs = self._run(arguments)
+        return self._absent.dropped_from(outputs) if self._absent else outputs
+
+    def _run(self, arguments: list[Any]) -> list[Any]:
         if not self._prepared and _sessions.registered:
             self._prepare()
         if self._engine is None or not _sessions.registered:

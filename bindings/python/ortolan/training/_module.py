@@ -15,7 +15,8 @@ from . import _sessions
 from ._backend import CALLERS_FALLBACKS, backend_for
 from ._compiled import CALLS
 from ._internals import backend_error
-from ._support import DEFAULT_POLICY, FallbackPolicy, Fallbacks, UnsupportedError
+from ._report import GRAPHS, GraphReport
+from ._support import DEFAULT_POLICY, FORCED, FallbackPolicy, Fallbacks, UnsupportedError
 
 _PICKLE_FORMAT = 1
 _UNTRACEABLE = (torch.jit.ScriptModule, nn.DataParallel)
@@ -36,6 +37,7 @@ class _Forward:
 
     def __init__(self, model: nn.Module, fallbacks: Fallbacks) -> None:
         self.model, self.fallbacks = model, fallbacks
+        self._reports: dict[str, GraphReport] = {}  # Of the calls that ran no graph, by their reason.
         # Dynamo keeps what it compiles with the code and in its globals, so each module has its own of both.
         name = f"{type(model).__name__}_{next(_serial_numbers)}"
         entry = types.FunctionType(_enter.__code__.replace(co_name=name), {"__builtins__": __builtins__})
@@ -51,9 +53,11 @@ class _Forward:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         fallbacks, model_flag = self.fallbacks, FallbackPolicy.FALLBACK_UNSUPPORTED_TORCH_MODEL
         if not _sessions.registered or fallbacks.forces(FallbackPolicy.FALLBACK_FORCE_TORCH_FORWARD):
+            self._count_in_pytorch(FORCED if _sessions.registered else "Ortolan is unregistered")
             return self.model(*args, **kwargs)
         if isinstance(self.model, _UNTRACEABLE):
-            fallbacks.take(model_flag, f"PyTorch cannot trace a {type(self.model).__name__}")
+            fallbacks.take(model_flag, reason := f"PyTorch cannot trace a {type(self.model).__name__}")
+            self._count_in_pytorch(reason)
             return self.model(*args, **kwargs)
         fallbacks.forces(FallbackPolicy.FALLBACK_FORCE_TORCH_BACKWARD)
         calls, outer = CALLS.count, CALLERS_FALLBACKS.set(fallbacks)
@@ -66,8 +70,16 @@ class _Forward:
         finally:
             CALLERS_FALLBACKS.reset(outer)
         if CALLS.count == calls:
-            fallbacks.take(model_flag, f"PyTorch has traced no graph in {type(self.model).__name__}")
+            fallbacks.take(model_flag, reason := f"PyTorch has traced no graph in {type(self.model).__name__}")
+            self._count_in_pytorch(reason)
         return result
+
+    @torch.compiler.disable
+    def _count_in_pytorch(self, reason: str) -> None:
+        if reason not in self._reports:
+            GRAPHS.append(GraphReport("model", type(self.model).__name__, reason=reason))
+            self._reports[reason] = GRAPHS[-1]
+        self._reports[reason].runs_in_pytorch += 1
 
 
 class ORTModule(nn.Module):

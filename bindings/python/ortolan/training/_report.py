@@ -11,8 +11,8 @@ from . import _sessions
 class GraphReport:
     """One graph that PyTorch has handed to Ortolan."""
 
-    kind: str  # "forward", "backward" or "inference".
-    source: str  # Its first line of the user's code.
+    kind: str  # "forward", "backward" or "inference", or "model" for an ORTModule that ran no graph.
+    source: str  # Its first line of the user's code, or the model's class.
     provider: str | None = None  # None where the whole graph runs in PyTorch, for `reason`.
     reason: str = ""
     # How many nodes of each operator run on Ortolan, and how many in PyTorch.
@@ -25,6 +25,8 @@ class GraphReport:
 
     @property
     def title(self) -> str:
+        if self.kind == "model":
+            return f"model {self.source}"
         return f"{self.kind} graph" + (f" at {self.source}" if self.source else "")
 
     def __str__(self) -> str:
@@ -55,6 +57,7 @@ class Report:
         lines = [
             f"{graph}\n  runs: {graph.runs} on Ortolan, {graph.runs_in_pytorch} in PyTorch" for graph in self.graphs
         ]
+        lines += [f"In PyTorch: {', '.join(self.fallbacks)}"] if self.fallbacks else []
         return "\n".join(lines) or "Ortolan has compiled nothing"
 
 

@@ -102,7 +102,12 @@ def as_tuple(results: Any) -> tuple[Any, ...]:
     return results if isinstance(results, tuple) else (results,)
 
 
-def _forward(call: _Call, tensors: list[torch.Tensor], numbers: list[int], _: list[torch.Tensor]) -> list[Any]:
+def is_absent(gradient: Any, flag: torch.Tensor) -> bool:
+    """The flag cannot know of a function that Dynamo has traced, and that makes a gradient of nothing incoming."""
+    return bool(flag) and not gradient.nan_to_num().any()
+
+
+def _forward(call: _Call, tensors: list[torch.Tensor], numbers: list[int], *_: object) -> list[Any]:
     returned, tensors = call.site.apply(Given(call.objects, tensors, numbers), call.found)
     results = [each for each in as_tuple(returned) if isinstance(each, torch.Tensor)]
     with torch.enable_grad():
@@ -110,16 +115,25 @@ def _forward(call: _Call, tensors: list[torch.Tensor], numbers: list[int], _: li
     return [each.detach() for each in (*results, *(tensors[index] for index in call.site.written))]
 
 
-def _backward(call: _Call, gradients: list[torch.Tensor], places: list[int], expected: list[torch.Tensor]) -> list[Any]:
-    """`places` says which result each gradient belongs to. Autograd does the rest, just as it does in eager mode."""
-    # A collective, for one, writes over its gradient.
-    call.incoming.update((place, gradient.clone()) for place, gradient in zip(places, gradients, strict=True))
+def _backward(
+    call: _Call, tensors: list[torch.Tensor], places: list[int], expected: list[torch.Tensor], device: torch.device
+) -> list[Any]:
+    """`places` says which result each tensor belongs to: a gradient, or after those a flag that it is absent.
+
+    Autograd does the rest, just as in eager mode. The last result has the flags of the others.
+    """
+    for place, tensor in zip(places, tensors, strict=True):
+        if tensor.dtype != torch.bool:
+            call.incoming[place] = tensor.clone()  # A collective, for one, writes over its gradient.
+        elif is_absent(call.incoming[place], tensor):
+            call.incoming[place] = None
     call.root.backward(retain_graph=True)
     found = [call.found.pop(index, None) for index in call.site.differentiable]
-    return [
-        torch.zeros_like(like, device=gradients[0].device) if each is None else each.detach()
-        for each, like in zip(found, expected, strict=True)
+    gradients = [
+        torch.zeros_like(like, device=device) if each is None else each.detach()
+        for each, like in zip(found, expected[:-1], strict=True)
     ]
+    return [*gradients, torch.tensor([each is None for each in found], device=device)]
 
 
 def _described(sizes: Sequence[Any], ranks: Sequence[int], dtypes: str, device: Any) -> list[torch.Tensor]:
@@ -138,9 +152,9 @@ def describe(tensors: Sequence[torch.Tensor]) -> tuple[Any, ...]:
 
 
 def _run(work: Callable[..., list[Any]], name: str, ticket: Any, tensors: Any, numbers: Any, *description: Any) -> Any:
-    sizes, ranks, dtypes, _ = description
+    sizes, ranks, dtypes, device = description
     expected = _described(sizes, ranks, dtypes, "meta")
-    results = work(ticket.untyped_storage().call, tensors, numbers, expected)
+    results = work(ticket.untyped_storage().call, tensors, numbers, expected, device)
     gave, promised = ([f"{each.dtype}{list(each.shape)}" for each in group] for group in (results, expected))
     if gave != promised:
         raise Fail(

@@ -48,8 +48,11 @@ class _MadeUpData(TorchFunctionMode):
     def __init__(self, mixed: bool) -> None:
         super().__init__()
         self._mixed, self.was_read = mixed, False
+        self.real_tensors: set[int] = set()  # The ids of those that it finds elsewhere than in its arguments.
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        tensors = (each for each in tree_leaves((arguments, keywords)) if isinstance(each, torch.Tensor))
+        self.real_tensors.update(id(each) for each in tensors if not isinstance(each, FakeTensor))
         if getattr(function, "__name__", "") not in _READERS or not isinstance(arguments[0], torch.Tensor):
             return function(*arguments, **keywords or {})
         tensor, *rest = arguments
@@ -109,6 +112,8 @@ def probe(site: Site, given: Given, shapes: Any, state: Snapshot) -> Findings:
             raise Unsupported(f"it cannot be called on stand-ins: {error}") from None
         finally:
             state.restore()
+            # An operator need not say that it writes to one, and the graph's own writes come only at its end.
+            state.changed_identities |= data.real_tensors & state.reached.keys()
 
     found = attempt(data := _MadeUpData(mixed=False))
     fixed = _symbols(found.tensors) <= _symbols([*given.tensors, *given.numbers])

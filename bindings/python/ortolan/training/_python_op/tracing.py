@@ -1,6 +1,8 @@
 """Makes Dynamo write a PythonOp where it would trace into a custom autograd function, or break the graph."""
 
+import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,7 +15,8 @@ from .._internals import COMPILING, PYTHON_OPS, Frame
 from .._support import Unsupported, require
 from .operators import NAMESPACE, Given, Site, blank_ticket, describe, fill_ticket
 from .probe import Findings, alike, probe
-from .snapshot import Snapshot
+from .snapshot import Snapshot, names_in
+from .writes import Writes, possible_writes
 
 _OPERATORS = getattr(torch.ops, NAMESPACE)
 
@@ -72,7 +75,8 @@ class _Bridge(torch.autograd.Function):
         expected = [*found.tensors, *(tensors[index] for index in site.written)]
         results = _OPERATORS.forward(traced.name, ticket, tensors, numbers, *describe(expected))
         ctx.traced, ctx.count = traced, len(tensors)
-        ctx.gradients = site.differentiable and describe([tensors[index] for index in site.differentiable])
+        flags = results[0].new_empty(len(site.differentiable), dtype=torch.bool)
+        ctx.gradients = describe([*(tensors[index] for index in site.differentiable), flags])
         ctx.save_for_backward(ticket)
         ctx.set_materialize_grads(False)
         plain = [each for each, like in zip(results, found.tensors, strict=False) if not like.requires_grad]
@@ -83,12 +87,10 @@ class _Bridge(torch.autograd.Function):
     def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
         traced = ctx.traced
         incoming = {place: each for place, each in enumerate(gradients) if each is not None}
-        if not incoming:
-            return (None,) * (3 + ctx.count)
         results = _OPERATORS.backward(
             traced.name, *ctx.saved_tensors, [*incoming.values()], [*incoming], *ctx.gradients
         )
-        found = dict(zip(traced.site.differentiable, results, strict=True))
+        found = dict(zip(traced.site.differentiable, results[:-1], strict=True))
         return None, None, None, *map(found.get, range(ctx.count))
 
 
@@ -116,9 +118,24 @@ def _is_behind(frame: Frame, state: Snapshot) -> bool:
     return any(map(frame.has_changed, state.reached)) or any(map(frame.has_set_global, state.global_names))
 
 
+def _gives_way(frame: Frame, function: type, writes: Writes) -> bool:
+    """Whether the frame, now traced to its end, uses what the function may change. Then it must not be a PythonOp."""
+    with contextlib.suppress(Unsupported), PYTHON_OPS.in_use():
+        names = writes.names and frame.guarded_names.union(*map(names_in, frame.traced_code))
+        if writes.names.isdisjoint(names) and not any(map(frame.has_used, writes.identities)):
+            return False
+        frame.notes.add(function)
+    return True
+
+
 def _write_node(function: Any, frame: Frame, given_in_order: Sequence[Any], keywords: dict[str, Any]) -> Any:
     positional = _internals.positional_arguments(function, given_in_order, keywords)
     require(positional is not None, "it takes keywords")
+    if function.fn_cls in frame.notes:
+        reason = "it may change an object that the compiled code uses"
+        _core.log_verbose(f"{function.fn_cls.__qualname__} is no PythonOp, since {reason}")
+        frame.break_graph(reason, inspect.unwrap(function.fn_cls.forward).__code__)
+        raise Unsupported("the graph must not break")
     require(not frame.in_subgraph, "it is inside a checkpoint, or another subgraph")
     require(not _internals.in_functorch_transform(), "it is inside a transform of torch.func")
     require(function.source is not None, "it is called on an instance")
@@ -143,6 +160,8 @@ def _write_node(function: Any, frame: Frame, given_in_order: Sequence[Any], keyw
     require(not _is_behind(frame, state), "it can see an object that the compiled code changes")
     findings = probe(site, given, frame.shape_env, state)
     site = replace(site, written=findings.written)
+    writes = possible_writes(function.fn_cls, given.objects[1:], state)
+    frame.restart_if(functools.partial(_gives_way, frame, function.fn_cls, writes))
 
     # Where the results are not simply like the inputs, another object may mean other shapes.
     is_plain = all(any(alike(result, tensor) for tensor in given.tensors) for result in findings.tensors)
