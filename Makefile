@@ -118,7 +118,7 @@ test-cross: build-tests
 	$(call build,mingw,--toolchain cmake/mingw.toolchain.cmake -DCMAKE_BUILD_TYPE=None,ortolan_core)
 
 # Packages, minimal builds, heavy clients and heavy exporters.
-test-slow: build-tests dist .venv/test.installed .venv/tvm.installed .venv/cuda.installed .venv/nvidia.installed
+test-slow: build-tests dist .venv/test.installed .venv/lora.installed .venv/tvm.installed .venv/cuda.installed .venv/nvidia.installed
 	$(PYTEST) tests/slow
 	npm run test:packages
 
