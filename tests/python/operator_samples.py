@@ -26,10 +26,11 @@ VARIANTS = {
     "float64-symbolic": (torch.float64, 2, True),
 }
 # Eager mode is itself further from the truth than the tolerance, so the reference is float64. It leaves noise in the
-# gradient of a normalised row of one element, and sums convolutions in bfloat16 on processors that oneDNN declines.
+# gradient of a normalised row of one element, sums convolutions in bfloat16 on processors that oneDNN declines, and
+# rounds inside attention.
 NOISY_IN_EAGER = {
     "float32": re.compile(r"native_layer_norm|nn\.functional\.layer_norm"),
-    "bfloat16": re.compile(r"nn\.functional\.conv(_transpose)?\dd"),
+    "bfloat16": re.compile(r"nn\.functional\.conv(_transpose)?\dd|.*flash_attention_for_cpu"),
 }
 # Which of equal elements they choose is not defined, and small types have many.
 WITH_TIES = {("topk", "int64"), ("topk", "bfloat16")}
