@@ -1,4 +1,4 @@
-// Serves the classifier that train.py exported. Usage: node serve.mjs FOLDER [PORT] (needs @huggingface/tokenizers).
+// Serves the classifier that finetune.py exported. Usage: node serve.mjs FOLDER [PORT] (needs @huggingface/tokenizers).
 //   curl -d '{"text": "Where is my package?"}' http://127.0.0.1:8080/classify
 
 import { readFile } from "node:fs/promises";

@@ -26,7 +26,7 @@ REQUESTS = {
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("lora")
-    return folder, subprocess.check_output([sys.executable, SAMPLE / "train.py", folder], text=True)
+    return folder, subprocess.check_output([sys.executable, SAMPLE / "finetune.py", folder], text=True)
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """Teaches MiniLM to route support requests, with LoRA, and exports it for serve.mjs.
 
-Usage: python train.py FOLDER (needs torch, transformers, peft and accelerate).
+Usage: python finetune.py FOLDER (needs torch, transformers, peft and accelerate).
 """
 
 import itertools
