@@ -91,7 +91,7 @@ def test_indices_of_any_rank_stay_in_the_graph(shape):
         return picked, torch.nn.functional.one_hot(indices, 5)
 
     x = torch.randn(4, 3, requires_grad=True)
-    checks_range = ["aten._assert_async.msg"] if torch.__version__ >= "2.13" else []  # PyTorch traces it for one_hot.
+    checks_range = ["aten._assert_async.msg"] if torch.__version__ >= "2.12" else []  # PyTorch traces it for one_hot.
     check(function, x, torch.full(shape, 2), fallbacks=[*checks_range, "aten.put.default"])
 
 
