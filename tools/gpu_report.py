@@ -40,10 +40,11 @@ def commands_of(part: str, emulated: bool) -> list[Command]:
         "-DORTOLAN_CUDA=ON",
         f"-DORTOLAN_TESTS={emulated}",
     ]
+    card: Command = ["nvidia-smi", "--query-gpu=name,driver_version,memory.total", "--format=csv"]
     table: dict[str, list[Command]] = {
         "machine": [
             ["sh", "-c", "lscpu | grep -E '^(Model name|CPU.s.|Thread)'"],
-            *[["nvidia-smi", "--query-gpu=name,driver_version,memory.total", "--format=csv"]] * (not emulated),
+            *([] if emulated else [card]),
             [python, "-c", "import torch; print('torch', torch.__version__, 'cuDNN', torch.backends.cudnn.version())"],
         ],
         "build": [
