@@ -81,6 +81,7 @@ void Transform(const SessionOptions& options, const Context& context, Loaded& lo
   Sweeper::Settings settings{.fold = level >= Optimization::kBasic,
                              .fuse_sizes = false,
                              .spare_quantized = level >= Optimization::kLayout,
+                             .spare_halves = options.half_results != HalfResults::kRounded,
                              .log = options.fusion_log};
   SeedRandomNodes(graph);
   Sweeper unfolding(registry, context, {.fold = false, .log = options.fusion_log}, weight_bytes);
@@ -97,7 +98,6 @@ void Transform(const SessionOptions& options, const Context& context, Loaded& lo
     Partition(graph, providers.delegates, context, loaded.assignments);
   }
   settings.fuse_sizes = level >= Optimization::kExtended;
-  settings.spare_halves = options.half_results != HalfResults::kRounded;
   Sweeper sweeper(registry, context, settings, weight_bytes);
   Normalize(graph, sweeper, level);
   if (providers.delegates.empty()) ListNodes(graph, *providers.cpu, loaded.assignments);

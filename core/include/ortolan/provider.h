@@ -65,11 +65,11 @@ typedef struct OrtolanWeight {
 // A part of a model, as a model of its own.
 //
 // Functions are inlined, each node is in the form of the newest opset, constants are folded, and BatchNormalization is
-// folded into Conv. Nothing is fused yet, since what pays differs among devices. Nodes are in an order that can run.
-// Every value has a unique name and, if anything reads it, a declared element type. A declared size is a fact, and so
-// is that two axes of one name are equal; only a rank may be missing. Never shown are control flow, the user's custom
-// operators, and nodes with a value that is no OrtolanTensor (a sequence, strings, 4-bit elements) unless that is a
-// constant.
+// folded into Conv. Arithmetic on 16-bit constants is left, since its results must not be rounded. Nothing is fused
+// yet, since what pays differs among devices. Nodes are in an order that can run. Every value has a unique name and, if
+// anything reads it, a declared element type. A declared size is a fact, and so is that two axes of one name are equal;
+// only a rank may be missing. Never shown are control flow, the user's custom operators, and nodes with a value that is
+// no OrtolanTensor (a sequence, strings, 4-bit elements) unless that is a constant.
 //
 // Shape arithmetic is shown like all else. A provider that claims it, and computes it on the host inside its region,
 // gets a model as one region. Otherwise the CPU does it, and reads a device tensor's shape without a copy.

@@ -26,6 +26,13 @@ def test_float16_does_not_overflow_between_nodes(level):
     assert not np.isfinite(on_cuda(model, level, narrow_activations=1).run(None, graph.feeds)[0]).all()
 
 
+def test_arithmetic_on_float16_constants_is_not_rounded():
+    graph = Formula(np.float16)
+    large = np.full((8, 40), 300, np.float16)
+    model = graph.model(graph.input(large) / graph.op("Mul", large, large))
+    assert_same(on_cuda(model).run(None, graph.feeds), [np.full_like(large, 1 / 300)], rtol=0, atol=0)
+
+
 @pytest.mark.parametrize(("dtype", "digits"), [(np.float16, 1e-5), (bfloat16, 1e-4)])
 def test_product_with_16_bit_weights_keeps_each_rows_range_and_digits(dtype, digits, monkeypatch, capfd):
     graph = Formula(dtype)
