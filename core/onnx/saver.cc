@@ -54,10 +54,10 @@ void RequireOriginalSpared(const Signature& signature, const std::string& model_
 
 }  // namespace
 
-void SaveModel(const Signature& signature, const Graph& graph, const Destination& destination, StopToken& stop) {
-  const std::string& path = destination.path;
+void SaveModel(const Signature& signature, const Graph& graph, const SaveTarget& target, StopToken& stop) {
+  const std::string& path = target.path;
   RequireOriginalSpared(signature, path, path);
-  std::string location = destination.data_location;
+  std::string location = target.data_location;
   if (location.empty() && SizeAsOneFile(signature, graph) > kLargestMessage) {
     location = path.substr(StartOfName(path)) + ".data";
   }
@@ -72,7 +72,7 @@ void SaveModel(const Signature& signature, const Graph& graph, const Destination
   std::optional<AtomicFile> data_file;
   uint64_t end = 0;
   const std::string model = WriteModel(signature, graph, [&](std::string_view bytes) -> std::optional<Place> {
-    if (location.empty() || bytes.empty() || bytes.size() < destination.min_external_bytes) return std::nullopt;
+    if (location.empty() || bytes.empty() || bytes.size() < target.min_external_bytes) return std::nullopt;
     if (!data_file) data_file.emplace(data_path, path);
     // Readers map large tensors, which should therefore start on a page.
     const int64_t alignment = bytes.size() >= 1 << 20 ? 4096 : 64;

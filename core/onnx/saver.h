@@ -10,7 +10,7 @@
 namespace ortolan {
 
 // The files that a model is saved to.
-struct Destination {
+struct SaveTarget {
   std::string path;
   // The file for external data, from the model's folder. Without one the weights stay in the model, unless it would
   // pass the 2 GiB of Protocol Buffers: they then go to the model's own name with ".data" added.
@@ -20,6 +20,6 @@ struct Destination {
 
 // Takes what WriteModel does. No file is replaced until all are written, and it refuses to overwrite only a part of the
 // files that the model was read from.
-void SaveModel(const Signature& signature, const Graph& graph, const Destination& destination, StopToken& stop);
+void SaveModel(const Signature& signature, const Graph& graph, const SaveTarget& target, StopToken& stop);
 
 }  // namespace ortolan

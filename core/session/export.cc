@@ -134,15 +134,15 @@ void AdoptConstants(const Constants& constants, Graph& graph) {
   graph.FollowSuccessorsOfOutputs();
 }
 
-Destination DestinationOf(const ExportOptions& wanted) {
-  Destination destination{wanted.path, wanted.data_file};
+SaveTarget TargetOf(const ExportOptions& wanted) {
+  SaveTarget target{wanted.path, wanted.data_file};
   if (const std::string& text = wanted.min_external_bytes; !text.empty()) {
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), destination.min_external_bytes);
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), target.min_external_bytes);
     Require(error == std::errc() && end == text.data() + text.size(),
             "session.optimized_model_external_initializers_min_size_in_bytes must be a number of bytes, but is {}",
             Quoted{text});
   }
-  return destination;
+  return target;
 }
 
 }  // namespace
@@ -150,14 +150,14 @@ Destination DestinationOf(const ExportOptions& wanted) {
 void ExportModel(Env& env, const ModelSource& source, const SessionOptions& options, const ExportOptions& wanted,
                  StopToken& stop) {
   try {
-    const Destination destination = DestinationOf(wanted);
+    const SaveTarget target = TargetOf(wanted);
     Signature signature;
     const Constants constants = FoldConstants(env, source, options, stop, signature);
     Graph graph;
     ReadModel(source, graph, Context(nullptr, 1, &stop, Heap()));
     MakeNamesUnique(graph);
     AdoptConstants(constants, graph);
-    SaveModel(signature, graph, destination, stop);
+    SaveModel(signature, graph, target, stop);
   } catch (...) {
     RethrowWithContext("cannot save the optimised model");
   }

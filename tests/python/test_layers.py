@@ -1,6 +1,7 @@
 """The folders of core/ are those of docs/architecture.md, and each includes only what it may."""
 
 import re
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -54,3 +55,16 @@ def test_no_header_depends_on_which_operators_are_built():
     """CMake hands the list only to the sources that include graph/built.h themselves."""
     headers = {source for source, name in includes('"') if name == "graph/built.h" and source.endswith(".h")}
     assert headers == {"ops/common/partial_family.h"}
+
+
+def test_no_two_headers_define_a_type_of_one_name():
+    """The linker would silently give both the same constructors and destructor."""
+    places = defaultdict(list)
+    for path in CORE.rglob("*.h"):
+        namespace = ""
+        for word, name in re.findall(
+            r"^(namespace|struct|class) ([\w:]+)(?: final)?(?: : .*)? \{", path.read_text(), re.MULTILINE
+        ):
+            namespace = name if word == "namespace" else namespace
+            places[namespace, name] += [path.name] * (word != "namespace")
+    assert {name: files for name, files in places.items() if len(files) > 1} == {}
