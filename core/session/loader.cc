@@ -137,7 +137,7 @@ Loaded Load(Env& env, const ModelSource& source, const SessionOptions& options, 
   const Isa isa = ActiveIsa();
   Loaded loaded;
   loaded.threads = std::min(options.threads > 0 ? options.threads : os::UsableCores(), ThreadPool::kMaxThreads);
-  loaded.subnormals_as_zero = options.subnormals_as_zero;
+  loaded.subnormals_as_zero = options.HasEntry("session.set_denormal_as_zero");
   loaded.providers = ChooseProviders(env, options, loaded.threads, logger);
   const Context context(&env.pool(), loaded.threads, &stop, LastingHeap());
   try {
@@ -147,7 +147,7 @@ Loaded Load(Env& env, const ModelSource& source, const SessionOptions& options, 
       Signature& signature = loaded.signature = ReadModel(to_read, graph, context);
       for (size_t i = 0; i < graph.inputs.size(); ++i) FixFreeAxes(options, signature.inputs[i], *graph.inputs[i]);
       if (after_reading) after_reading(graph);
-      const SubnormalScope as_in_a_run(SubnormalMode::For(options.subnormals_as_zero));
+      const SubnormalScope as_in_a_run(SubnormalMode::For(loaded.subnormals_as_zero));
       Transform(options, context, loaded, graph);
       CompleteOutputTypes(graph, signature);
     } catch (const Error& error) {

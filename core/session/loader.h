@@ -23,7 +23,7 @@ struct Loaded {
   std::vector<Assignment> assignments;
   std::vector<DirectOutput> direct_outputs;
   int threads = 1;
-  bool subnormals_as_zero = false;
+  bool subnormals_as_zero = false;  // In all arithmetic of loading and running, on whichever thread.
   size_t weight_bytes = 0;
 };
 

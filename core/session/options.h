@@ -52,7 +52,6 @@ struct SessionOptions {
   int threads = 0;  // 0 follows the CPU affinity and the cgroup's quota.
   Optimization optimization = Optimization::kAll;
   Precision precision = Precision::kFloat32;
-  bool subnormals_as_zero = false;  // In all arithmetic of loading and running, on whichever thread.
   bool training = false;  // Whether elementwise nodes are fused into loops, and all ordered for a low peak of memory.
   HalfResults half_results = HalfResults::kWide;
   std::optional<Severity> log_severity;  // In place of the Env's.

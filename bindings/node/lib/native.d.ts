@@ -34,7 +34,6 @@ export interface LoadRequest {
   /** Whether the CPU may run what the other providers decline, or fail to load. */
   fallBack: boolean;
   precision: string;
-  subnormalsAsZero: boolean;
   config: [key: string, value: string][];
   logSeverity?: number;
   sizes: [name: string, size: number][];

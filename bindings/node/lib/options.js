@@ -105,7 +105,6 @@ function readSessionOptions(given = {}) {
       threads: count(options.intraOpNumThreads ?? 0, "intraOpNumThreads", MAX_INT32),
       optimization: optimization(options.graphOptimizationLevel ?? "all"),
       precision,
-      subnormalsAsZero: Number(config.get("session.set_denormal_as_zero")) === 1,
       config: [...config].map(asText),
       ...readProviders(options.executionProviders ?? [], config),
       export: options.optimizedModelFilePath ? readExport(options.optimizedModelFilePath, config) : undefined,

@@ -45,7 +45,6 @@ SessionOptions ReadOptions(const Napi::Object& request) {
   options.threads = static_cast<int>(ReadInteger(request.Get("threads")));
   options.optimization = static_cast<Optimization>(ReadInteger(request.Get("optimization")));
   options.precision = PrecisionNamed(ReadString(request.Get("precision")));
-  options.subnormals_as_zero = request.Get("subnormalsAsZero").ToBoolean();
   for (const auto& [key, value] : ReadEntries(request.Get("config"))) options.config[key] = ReadString(value);
   for (const auto& [name, given] : ReadEntries(request.Get("providers"))) {
     options.providers.push_back(name);

@@ -73,7 +73,6 @@ class Request:
         self.threads = max(0, require_int(options.intra_op_num_threads, "intra_op_num_threads", -(2**31), 2**31 - 1))
         self.optimization = int(options.graph_optimization_level)
         self.precision = str(options._config.get("ortolan.precision", "f32"))
-        self.subnormals_as_zero = str(options._config.get("session.set_denormal_as_zero")) == "1"
         self.training = options._config.get("ortolan.training") == "1"
         self.config = {key: str(value) for key, value in options._config.items()}
         self.log_severity = require_int(options.log_severity_level, "log_severity_level", -1, 4)

@@ -44,7 +44,6 @@ SessionOptions ReadOptions(nb::handle request, References& references) {
   options.threads = nb::cast<int>(request.attr("threads"));
   options.optimization = static_cast<Optimization>(nb::cast<uint8_t>(request.attr("optimization")));
   options.precision = PrecisionNamed(ToText(request.attr("precision")));
-  options.subnormals_as_zero = nb::cast<bool>(request.attr("subnormals_as_zero"));
   options.training = nb::cast<bool>(request.attr("training"));
   if (const int severity = nb::cast<int>(request.attr("log_severity")); severity >= 0) {
     options.log_severity = static_cast<Severity>(severity);
