@@ -104,6 +104,7 @@ def test_one_cpu_means_no_pool(measure):
         ("ReduceL2", "float16", [1 << 12, 1 << 11], [1]),
         ("ReduceLogSumExp", "float16", [1 << 12, 1 << 11], [1]),
         ("ArgMax", "uint8", [1 << 24], None),
+        ("GlobalAveragePool", "float16", (2, 64, 256, 256), None),
         ("TopK", "uint8", [1 << 24], [3]),
     ],
 )

@@ -81,7 +81,7 @@ void FoldLine(const FoldProblem<T>& problem, const T* values, const T* factors, 
 }  // namespace
 
 template <class T>
-void Fold(const Context& context, const FoldProblem<T>& problem) {
+void FoldWindows(const Context& context, const FoldProblem<T>& problem) {
   if (Volume(problem.axes, &WindowAxis::input) == 0 || Volume(problem.axes, &WindowAxis::output) == 0) return;
   const std::span<const WindowAxis> outer(problem.axes.data(), problem.axes.size() - 1);
   const WindowAxis& last = problem.axes.back();
@@ -105,8 +105,8 @@ void Fold(const Context& context, const FoldProblem<T>& problem) {
   });
 }
 
-template void Fold(const Context&, const FoldProblem<float>&);
-template void Fold(const Context&, const FoldProblem<double>&);
+template void FoldWindows(const Context&, const FoldProblem<float>&);
+template void FoldWindows(const Context&, const FoldProblem<double>&);
 
 template <class T>
 void FoldPlanes(const Context& context, const WindowAxes& axes, int64_t planes, const T* values, T* y) {

@@ -22,7 +22,7 @@ struct FoldProblem {
 
 // For float and double.
 template <class T>
-void Fold(const Context& context, const FoldProblem<T>& problem);
+void FoldWindows(const Context& context, const FoldProblem<T>& problem);
 
 // The same for channels-first images: dense [planes, taps, windows] values give all of dense [planes, pixels]. For
 // float, double and uint64_t.

@@ -1,10 +1,12 @@
 #include <algorithm>
+#include <numeric>
 
 #include "kernels/byte_convolution.h"
 #include "ops/common/family.h"
 #include "ops/nn/images.h"
 #include "ops/nn/pool.h"
 #include "ops/nn/sliding.h"
+#include "ops/reduce/fold.h"
 
 namespace ortolan {
 namespace {
@@ -112,17 +114,28 @@ struct MaxPool {
 
 struct GlobalPool {
   PoolProblem::Kind kind;
+  bool widens;
+
+  GlobalPool(const Attributes& attributes, PoolProblem::Kind kind)
+      : kind(kind), widens(attributes.Flag("ortolan_widens")) {}
 
   void Infer(Shapes& io) const {
-    io.Out(0).type = CommonFloatType(io);
+    io.Out(0).type = widens && IsHalfFloat(io.Type(0)) ? DataType::kFloat32 : CommonFloatType(io);
     Dims shape = BatchAndChannels(io);
     std::fill(shape.begin() + 2, shape.end(), 1);
     io.Out(0).shape = std::move(shape);
   }
 
   void Run(Call& call) const {
-    const Images x = Images::Of(call.context(), call.In(0));
-    PoolWholeImages(call.context(), kind, x, call.Out(0));
+    const Tensor& x = call.In(0);
+    if (!IsNarrowFloat(x.type()))
+      return PoolWholeImages(call.context(), kind, Images::Of(call.context(), x), call.Out(0));
+    Shape axes(x.rank() - 2);
+    std::iota(axes.begin(), axes.end(), 2);
+    const Reduction reduction = {kind == PoolProblem::kMax ? Fold::kMax : Fold::kSum,
+                                 kind == PoolProblem::kAverage ? Reduction::kMean : Reduction::kAsItIs,
+                                 DataType::kFloat32, call.OutType(0)};
+    call.Set(0, Reduced(call.context(), x, axes, reduction));
   }
 };
 
@@ -188,13 +201,14 @@ struct MaxUnpool {
 
 Operators PoolingOps() {
   constexpr Traits kPool = {.strided = 1, .widen = Widen::kFloats};
+  constexpr Traits kGlobal = {.strided = 1, .halves = Halves::kReduces};
   static constexpr Operator kOperators[] = {
       Define<AveragePool, PoolProblem::kAverage>("AveragePool", kPool),
       Define<AveragePool, PoolProblem::kSum>("ortolan:SumPool", kPool),
       Define<MaxPool>("MaxPool", {.outputs = {1, 2}, .strided = 1, .widen = Widen::kFloats}),
-      Define<GlobalPool, PoolProblem::kAverage>("GlobalAveragePool", kPool),
-      Define<GlobalPool, PoolProblem::kMax>("GlobalMaxPool", kPool),
-      Define<GlobalPool, PoolProblem::kSum>("ortolan:GlobalSumPool", kPool),
+      Define<GlobalPool, PoolProblem::kAverage>("GlobalAveragePool", kGlobal),
+      Define<GlobalPool, PoolProblem::kMax>("GlobalMaxPool", kGlobal),
+      Define<GlobalPool, PoolProblem::kSum>("ortolan:GlobalSumPool", kGlobal),
       Decompose("LpPool", [](Patch& patch) { return LowerLpPool(patch, "ortolan:SumPool"); }),
       Decompose("GlobalLpPool", [](Patch& patch) { return LowerLpPool(patch, "ortolan:GlobalSumPool"); }),
       Define<MaxUnpool>("MaxUnpool", {.inputs = {2, 3}, .widen = Widen::kFloats}),

@@ -110,13 +110,13 @@ void ConvolveTransposed(const Context& context, const Images& x, const Tensor& w
         Dispatch<float, double>(y.type(), [&]<class T> {
           T* sums = y.data<T>() + first_pixel * channels;
           if (depthwise) {
-            return Fold<T>(context, {part, images.size(), channels, values.data<T>(), windows * channels, channels, 0,
-                                     matrices.data<T>(), sums, channels});
+            return FoldWindows<T>(context, {part, images.size(), channels, values.data<T>(), windows * channels,
+                                            channels, 0, matrices.data<T>(), sums, channels});
           }
           for (int64_t group = 0; group < groups; ++group) {
-            Fold<T>(context,
-                    {part, images.size(), outputs, values.data<T>() + group * values.stride(0),
-                     windows * taps * outputs, taps * outputs, outputs, nullptr, sums + group * outputs, channels});
+            FoldWindows<T>(context, {part, images.size(), outputs, values.data<T>() + group * values.stride(0),
+                                     windows * taps * outputs, taps * outputs, outputs, nullptr, sums + group * outputs,
+                                     channels});
           }
         });
       });

@@ -22,9 +22,9 @@ struct TransposedSliding {
   WindowAxes WindowsOn(const Shape& y, const Shape& x, const Shape& weights) const;
 };
 
-// Each pixel of `x` is a window on `y`, as `axes` say. One matrix product gives the values of all its taps, and Fold
-// adds them. Both are channels-last, in float32 or float64, and `bias` may be no tensor. The weights are a tensor,
-// or else the matrix of one group, with a row for each input channel and the output channels last.
+// Each pixel of `x` is a window on `y`, as `axes` say. One matrix product gives the values of all its taps, and
+// FoldWindows adds them. Both are channels-last, in float32 or float64, and `bias` may be no tensor. The weights are a
+// tensor, or else the matrix of one group, with a row for each input channel and the output channels last.
 void ConvolveTransposed(const Context& context, const Images& x, const Tensor& weights, const PackedMatrix* packed,
                         const Tensor& bias, int64_t groups, const WindowAxes& axes, Tensor y);
 
