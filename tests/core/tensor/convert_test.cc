@@ -96,7 +96,8 @@ TEST_CASE("every number has a defined integer") {
   CHECK(AsInteger(kInt32, std::nan("")) == 0);
   CHECK(AsInteger(kInt64, 1e30) == INT64_MAX);
   CHECK(AsInteger(kInt64, -kInfinity) == INT64_MIN);
-  CHECK(AsInteger(kInt4, -8.5) == -8);
+  CHECK(AsInteger(kInt4, -8.4) == -8);
+  CHECK(AsInteger(kInt4, -8.5) == 7);  // Rounded and then wrapped, as in onnxruntime.
   CHECK(AsInteger(kInt4, 8.0) == 0);
   CHECK(AsInteger(kBool, std::nan("")) == 1);
 }

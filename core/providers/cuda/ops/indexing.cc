@@ -136,7 +136,7 @@ ScatterProblem::Merge MergeOf(const Node& node) {
 
 // A dense output with the elements of input 0, in that input's own memory where nothing else needs it.
 Tensor OutputToUpdate(Step& step) {
-  const Tensor x = step.Take(0);
+  Tensor x = step.Take(0);
   if (!step.IsResult(0) && x.dense() && Writable(x)) {
     step.Set(0, x);
     return x;
