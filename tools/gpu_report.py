@@ -3,7 +3,7 @@
     python tools/gpu_report.py [PART ...] [--out FOLDER] [--emulated]
 
 It uses what is installed: nvcc, CMake, Ninja, nanobind, pytest with xdist, onnx, PyTorch and transformers. Each part
-builds first if need be, ends within ten minutes, and replaces its own section of FOLDER/report.md.
+builds first if need be, is stopped after eight minutes, and replaces its own section of FOLDER/report.md.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 BUILD = ROOT / "build/gpu"
 PARTS = ("machine", "build", "tests", "sanitizer", "models", "attention", "training", "scaling")
-SECONDS_PER_COMMAND = 540
+SECONDS_PER_PART = 480
 LINES_PER_SECTION = 60
 
 Command = list[str | Path]
@@ -77,9 +77,9 @@ def environment(emulated: bool) -> dict[str, str]:
     }
 
 
-def run(command: Command, emulated: bool) -> tuple[bool, list[str]]:
+def run(command: Command, emulated: bool, seconds: float) -> tuple[bool, list[str]]:
     """Whether it succeeded, and its lines. Those of standard error count only after a failure."""
-    limited: Command = ["timeout", str(SECONDS_PER_COMMAND), *command]
+    limited: Command = ["timeout", f"{max(seconds, 1):.0f}", *command]
     done = subprocess.run(limited, cwd=ROOT, env=environment(emulated), capture_output=True, text=True, check=False)
     if done.returncode == 0:
         return True, done.stdout.splitlines()
@@ -89,7 +89,7 @@ def run(command: Command, emulated: bool) -> tuple[bool, list[str]]:
 def do_part(part: str, emulated: bool, folder: Path) -> bool:
     start, passed, lines = time.monotonic(), True, []
     for command in commands_of(part, emulated):
-        passed, output = run(command, emulated)
+        passed, output = run(command, emulated, start + SECONDS_PER_PART - time.monotonic())
         lines += output
         if not passed:
             break
