@@ -170,7 +170,7 @@ endfunction()
 
 function(ortolan_build_for_size target)
   set(generated "${CMAKE_CURRENT_BINARY_DIR}/for_size")
-  file(CONFIGURE OUTPUT "${generated}/base/avx512.h"
+  file(CONFIGURE OUTPUT "${generated}/base/cpu/avx512.h"
        CONTENT "#pragma once\nnamespace ortolan { inline constexpr bool kAvx512IsBuilt = false; }\n")
   target_include_directories(${target} BEFORE PUBLIC "$<BUILD_INTERFACE:${generated}>")
   target_compile_options(${target} PRIVATE -Os)

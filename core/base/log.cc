@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "base/os.h"
+#include "base/os/os.h"
 
 namespace ortolan {
 namespace {

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "base/context.h"
 #include "base/format.h"
+#include "base/threads/context.h"
 #include "tensor/value.h"
 
 namespace ortolan {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/memory_guard.h"
+#include "base/memory/memory_guard.h"
 #include "graph/dim_algebra.h"
 
 namespace ortolan {

@@ -40,7 +40,8 @@ enum class Widen : uint8_t {
   kNumbers,  // So do they, and integers under 32 bits become int32, and uint32 becomes int64.
 };
 
-// What an operator does with float16 and bfloat16 values, which are float32 between nodes. See passes/half_precision.h.
+// What an operator does with float16 and bfloat16 values, which are float32 between nodes. See
+// passes/canonical/half_precision.h.
 enum class Halves : uint8_t {
   kComputes,  // It takes and gives float32 in their place.
   kMoves,     // It only moves or picks elements, so what is narrow can stay so. Implied by `view`.

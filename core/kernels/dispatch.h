@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/avx512.h"
-#include "base/cpu.h"
+#include "base/cpu/avx512.h"
+#include "base/cpu/cpu.h"
 
 namespace ortolan {
 

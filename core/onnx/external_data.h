@@ -7,7 +7,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "onnx/model.h"
 #include "onnx/wire.h"
 

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "tensor/tensor.h"
 
 namespace ortolan {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "base/context.h"
+#include "base/threads/context.h"
 #include "graph/attributes.h"
 #include "onnx/model.h"
 #include "onnx/tensor_reader.h"

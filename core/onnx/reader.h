@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "base/context.h"
+#include "base/threads/context.h"
 #include "graph/graph.h"
 #include "onnx/model.h"
 

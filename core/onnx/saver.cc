@@ -2,9 +2,9 @@
 
 #include <optional>
 
-#include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/integer.h"
+#include "base/os/atomic_file.h"
 #include "onnx/external_data.h"
 #include "onnx/writer.h"
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "base/stop_token.h"
+#include "base/threads/stop_token.h"
 #include "graph/graph.h"
 #include "onnx/reader.h"
 

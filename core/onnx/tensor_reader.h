@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "base/context.h"
+#include "base/threads/context.h"
 #include "onnx/external_data.h"
 #include "onnx/wire.h"
 #include "tensor/tensor.h"

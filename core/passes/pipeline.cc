@@ -1,8 +1,8 @@
 #include "passes/pipeline.h"
 
 #include "graph/built.h"
+#include "passes/canonical/common_subexpressions.h"
 #include "passes/rules.h"
-#include "passes/twins.h"
 
 namespace ortolan {
 namespace {

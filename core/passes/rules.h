@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/sweep.h"
+#include "passes/engine/sweep.h"
 
 namespace ortolan {
 

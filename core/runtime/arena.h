@@ -5,8 +5,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "base/allocator.h"
-#include "base/lasting_heap.h"
+#include "base/memory/allocator.h"
+#include "base/memory/lasting_heap.h"
 
 namespace ortolan {
 

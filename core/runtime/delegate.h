@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/context.h"
+#include "base/threads/context.h"
 #include "ortolan/error.h"
 #include "runtime/device.h"
 #include "runtime/provider.h"

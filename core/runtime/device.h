@@ -3,7 +3,7 @@
 #include <string>
 #include <utility>
 
-#include "base/context.h"
+#include "base/threads/context.h"
 #include "tensor/tensor.h"
 
 namespace ortolan {

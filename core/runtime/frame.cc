@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/cpu/prefetch.h"
 #include "base/error.h"
-#include "base/prefetch.h"
 #include "ops/common/invoker.h"
 #include "ops/common/tensors.h"
 #include "runtime/profiler/profiler.h"

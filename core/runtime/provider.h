@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "passes/sweep.h"
+#include "passes/engine/sweep.h"
 
 namespace ortolan {
 

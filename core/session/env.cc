@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "base/os.h"
+#include "base/os/os.h"
 #include "providers/plugin/plugins.h"
 #include "runtime/arena.h"
 

@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "base/log.h"
-#include "base/shelf.h"
-#include "base/thread_pool.h"
+#include "base/memory/object_pool.h"
+#include "base/threads/thread_pool.h"
 
 namespace ortolan {
 

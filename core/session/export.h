@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "base/stop_token.h"
+#include "base/threads/stop_token.h"
 #include "onnx/model.h"
 #include "session/env.h"
 #include "session/options.h"

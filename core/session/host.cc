@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/os.h"
+#include "base/os/os.h"
 
 namespace ortolan {
 

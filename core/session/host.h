@@ -6,7 +6,7 @@
 #include <thread>
 #include <unordered_set>
 
-#include "base/stop_token.h"
+#include "base/threads/stop_token.h"
 #include "session/session.h"
 
 namespace ortolan {

@@ -3,21 +3,21 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "base/cpu.h"
+#include "base/cpu/cpu.h"
+#include "base/cpu/subnormals.h"
 #include "base/error.h"
-#include "base/lasting_heap.h"
-#include "base/os.h"
-#include "base/subnormals.h"
+#include "base/memory/lasting_heap.h"
+#include "base/os/os.h"
 #include "graph/built.h"
-#include "passes/atan2.h"
-#include "passes/gradients.h"
-#include "passes/half_precision.h"
+#include "passes/autodiff/gradients.h"
+#include "passes/canonical/atan2.h"
+#include "passes/canonical/half_precision.h"
+#include "passes/canonical/seeds.h"
+#include "passes/engine/support.h"
 #include "passes/memory_order.h"
 #include "passes/pipeline.h"
 #include "passes/rules.h"
-#include "passes/seeds.h"
-#include "passes/support.h"
-#include "providers/cpu/element_fusion.h"
+#include "providers/cpu/rules/element_fusion.h"
 #include "session/declared_shapes.h"
 
 namespace ortolan {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "base/stop_token.h"
+#include "base/threads/stop_token.h"
 #include "onnx/reader.h"
 #include "providers/plugin/plugins.h"
 #include "session/custom_operators.h"

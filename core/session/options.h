@@ -29,7 +29,7 @@ enum class Optimization : uint8_t {
 
 // What becomes of the results of arithmetic in float16 and bfloat16.
 enum class HalfResults : uint8_t {
-  kWide,      // They stay float32, as in onnxruntime. See passes/half_precision.h.
+  kWide,      // They stay float32, as in onnxruntime. See passes/canonical/half_precision.h.
   kRounded,   // Each is rounded, as in PyTorch.
   kUnfolded,  // None is computed at load. For a model that is saved, whose constants could hold them only rounded.
 };

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "base/cpu/subnormals.h"
 #include "base/error.h"
-#include "base/subnormals.h"
 #include "providers/cpu/cpu_provider.h"
 #include "runtime/arena.h"
 #include "runtime/detach.h"

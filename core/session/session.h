@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/stop_token.h"
+#include "base/threads/stop_token.h"
 #include "onnx/model.h"
 #include "runtime/profile.h"
 #include "session/env.h"

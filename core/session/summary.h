@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "base/stop_token.h"
+#include "base/threads/stop_token.h"
 #include "onnx/reader.h"
 
 namespace ortolan {

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <memory>
 
-#include "base/allocator.h"
+#include "base/memory/allocator.h"
 
 namespace ortolan {
 

@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "base/error.h"
-#include "base/memory_guard.h"
+#include "base/memory/memory_guard.h"
 #include "tensor/narrow_float.h"
 
 namespace ortolan {

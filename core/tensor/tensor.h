@@ -7,7 +7,7 @@
 #include <span>
 #include <string>
 
-#include "base/allocator.h"
+#include "base/memory/allocator.h"
 #include "tensor/buffer.h"
 #include "tensor/data_type.h"
 #include "tensor/shape.h"

@@ -1,7 +1,7 @@
 #include "tensor/value.h"
 
 #include "base/error.h"
-#include "base/memory_guard.h"
+#include "base/memory/memory_guard.h"
 
 namespace ortolan {
 

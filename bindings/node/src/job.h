@@ -4,7 +4,7 @@
 
 #include <exception>
 
-#include "base/stop_token.h"
+#include "base/threads/stop_token.h"
 
 namespace ortolan::node {
 

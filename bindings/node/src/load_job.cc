@@ -7,7 +7,7 @@
 #include <string>
 #include <utility>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "runtime/delegate.h"
 #include "session/export.h"
 #include "session_ref.h"

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/os.h"
+#include "base/os/os.h"
 
 namespace ortolan::node {
 namespace {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/os.h"
+#include "base/os/os.h"
 
 namespace ortolan::node {
 namespace {

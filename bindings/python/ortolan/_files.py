@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all. core/base/atomic_file.h does the same for what the core saves."""
+"""Writes a file whole or not at all. core/base/os/atomic_file.h does the same for what the core saves."""
 
 import os
 import shutil

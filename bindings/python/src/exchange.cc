@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "base/os.h"
+#include "base/os/os.h"
 #include "text.h"
 
 namespace ortolan::python {

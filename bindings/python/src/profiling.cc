@@ -1,7 +1,7 @@
 #include "profiling.h"
 
-#include "base/cpu.h"
-#include "base/os.h"
+#include "base/cpu/cpu.h"
+#include "base/os/os.h"
 #include "loading.h"
 #include "runtime/profiler/profiler.h"
 #include "text.h"

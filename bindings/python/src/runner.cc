@@ -5,7 +5,7 @@
 #include <numeric>
 #include <utility>
 
-#include "base/host_threads.h"
+#include "base/threads/host_threads.h"
 #include "exchange.h"
 #include "loading.h"
 #include "ops/common/tensors.h"

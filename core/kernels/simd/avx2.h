@@ -2,7 +2,7 @@
 
 #include <immintrin.h>
 
-#include "base/cpu.h"
+#include "base/cpu/cpu.h"
 
 namespace ortolan::avx2 {
 

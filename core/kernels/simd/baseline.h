@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/cpu.h"
+#include "base/cpu/cpu.h"
 #include "kernels/simd/unmasked.h"
 
 // Whatever the compiler makes of 128-bit vectors: SSE2 on x86-64.

@@ -2,8 +2,8 @@
 
 // Vectors from and for 16-bit floats.
 
+#include "kernels/gemm/storage.h"
 #include "kernels/simd/vec.h"
-#include "kernels/storage.h"
 
 namespace ortolan::ORTOLAN_ISA {
 

@@ -3,7 +3,7 @@
 // Functions of each lane of a vector, good to a few units in the last place unless they say otherwise. The
 // polynomials are minimax fits over the interval named beside each.
 
-#include "kernels/activation.h"
+#include "kernels/elementwise/activation.h"
 #include "kernels/simd/lanes.h"
 #include "kernels/simd/vec.h"
 

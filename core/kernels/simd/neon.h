@@ -2,7 +2,7 @@
 
 #include <arm_neon.h>
 
-#include "base/cpu.h"
+#include "base/cpu/cpu.h"
 #include "kernels/simd/unmasked.h"
 
 #define ORTOLAN_NEON

@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "kernels/finish.h"
+#include "kernels/gemm/finish.h"
 #include "kernels/simd/vec.h"
 
 #define ORTOLAN_UNROLL _Pragma("GCC unroll 16")

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/attention.h"
+#include "kernels/attention/attention.h"
 #include "ops/attention/heads.h"
 #include "ops/common/tensors.h"
 

@@ -1,6 +1,6 @@
 // The middle of a gated MLP: activation(gate) * value.
 
-#include "kernels/vector_math.h"
+#include "kernels/elementwise/vector_math.h"
 #include "ops/common/family.h"
 #include "ops/linear/matmul.h"
 #include "ops/nn/images.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/vector_math.h"
+#include "kernels/elementwise/vector_math.h"
 #include "ops/attention/heads.h"
 #include "ops/common/family.h"
 #include "ops/nn/images.h"

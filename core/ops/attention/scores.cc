@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/vector_math.h"
+#include "kernels/elementwise/vector_math.h"
 #include "ops/attention/attend.h"
 #include "ops/attention/heads.h"
 #include "ops/common/tensors.h"

@@ -1,7 +1,7 @@
 #pragma once
 
-// The conversions between 16-bit floats and float32 that passes/half_precision.h puts into a graph. They are not in the
-// registry, so a minimal build needs no Cast for them.
+// The conversions between 16-bit floats and float32 that passes/canonical/half_precision.h puts into a graph. They are
+// not in the registry, so a minimal build needs no Cast for them.
 
 #include "graph/graph.h"
 

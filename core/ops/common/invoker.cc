@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/cpu/prefetch.h"
 #include "base/integer.h"
-#include "base/prefetch.h"
 #include "graph/shapes.h"
 #include "ops/common/tensors.h"
 

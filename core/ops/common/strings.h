@@ -3,8 +3,8 @@
 #include <string>
 #include <string_view>
 
-#include "base/context.h"
-#include "base/memory_guard.h"
+#include "base/memory/memory_guard.h"
+#include "base/threads/context.h"
 
 namespace ortolan {
 

@@ -4,8 +4,8 @@
 #include <string>
 
 #include "base/error.h"
-#include "kernels/convert.h"
-#include "kernels/copy.h"
+#include "kernels/elementwise/convert.h"
+#include "kernels/elementwise/copy.h"
 #include "ops/common/strings.h"
 
 namespace ortolan {

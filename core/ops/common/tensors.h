@@ -2,7 +2,7 @@
 
 // What operators do with whole tensors of any type and any strides. New tensors take the context's memory.
 
-#include "base/context.h"
+#include "base/threads/context.h"
 #include "tensor/convert.h"
 #include "tensor/tensor.h"
 

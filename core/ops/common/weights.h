@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/context.h"
+#include "base/threads/context.h"
 #include "tensor/tensor.h"
 
 namespace ortolan {

@@ -1,6 +1,6 @@
 // Operators that decide whether, and how often, a graph runs.
 
-#include "base/memory_guard.h"
+#include "base/memory/memory_guard.h"
 #include "ops/common/family.h"
 #include "ops/control/body_info.h"
 #include "ops/control/stack.h"

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "kernels/channel_kernels.h"
 #include "kernels/index_range.h"
+#include "kernels/norm/channel_kernels.h"
 #include "ops/common/tensors.h"
 #include "ops/image/sampling.h"
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-#include "base/context.h"
+#include "base/threads/context.h"
 #include "tensor/tensor.h"
 
 namespace ortolan {

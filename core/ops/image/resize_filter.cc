@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/pacer.h"
+#include "base/threads/pacer.h"
 #include "ops/common/tensors.h"
 #include "ops/image/sampling.h"
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "base/context.h"
+#include "base/threads/context.h"
 #include "graph/attributes.h"
 #include "ops/image/resample.h"
 #include "ops/image/sampling.h"

@@ -5,10 +5,10 @@
 #include <cmath>
 #include <cstdint>
 
-#include "base/context.h"
 #include "base/function_ref.h"
+#include "base/threads/context.h"
 #include "graph/dim.h"
-#include "kernels/channel_kernels.h"
+#include "kernels/norm/channel_kernels.h"
 #include "tensor/tensor.h"
 
 namespace ortolan {

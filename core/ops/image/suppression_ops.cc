@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/pacer.h"
+#include "base/threads/pacer.h"
 #include "ops/common/family.h"
 #include "ops/nn/images.h"
 

@@ -6,7 +6,7 @@
 #include <compare>
 #include <string>
 
-#include "base/pacer.h"
+#include "base/threads/pacer.h"
 #include "ops/common/tensors.h"
 
 namespace ortolan {

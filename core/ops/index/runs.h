@@ -4,8 +4,8 @@
 
 #include <span>
 
-#include "base/context.h"
 #include "base/function_ref.h"
+#include "base/threads/context.h"
 #include "tensor/tensor.h"
 
 namespace ortolan {

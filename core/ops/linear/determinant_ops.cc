@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/pacer.h"
+#include "base/threads/pacer.h"
 #include "ops/math/elementwise.h"
 
 namespace ortolan {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/pacer.h"
+#include "base/threads/pacer.h"
 #include "ops/linear/matmul.h"
 #include "ops/math/combine.h"
 #include "ops/math/elementwise.h"

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "kernels/double_gemm.h"
+#include "kernels/gemm/double_gemm.h"
 #include "kernels/operations.h"
 #include "ops/common/tensors.h"
 

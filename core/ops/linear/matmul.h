@@ -1,8 +1,8 @@
 #pragma once
 
-#include "base/context.h"
+#include "base/threads/context.h"
 #include "graph/dim.h"
-#include "kernels/gemm.h"
+#include "kernels/gemm/gemm.h"
 #include "tensor/tensor.h"
 
 namespace ortolan {

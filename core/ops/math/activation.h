@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "graph/graph.h"
-#include "kernels/activation.h"
+#include "kernels/elementwise/activation.h"
 
 namespace ortolan {
 

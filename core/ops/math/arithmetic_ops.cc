@@ -138,7 +138,7 @@ struct Pow {
   }
 };
 
-// The angle of the point (input 1, input 0). The standard has no such operator: see passes/atan2.h.
+// The angle of the point (input 1, input 0). The standard has no such operator: see passes/canonical/atan2.h.
 struct Atan2 {
   void Infer(Shapes& io) const {
     io.Out(0).type = Floats(io.CommonType());

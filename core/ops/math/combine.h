@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/context.h"
-#include "kernels/vector_math.h"
+#include "base/threads/context.h"
+#include "kernels/elementwise/vector_math.h"
 #include "tensor/tensor.h"
 
 namespace ortolan {

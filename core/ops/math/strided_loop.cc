@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "kernels/convert.h"
+#include "kernels/elementwise/convert.h"
 #include "ops/math/elementwise.h"
 
 namespace ortolan {

@@ -4,8 +4,8 @@
 #include <string_view>
 #include <variant>
 
-#include "kernels/activation.h"
-#include "kernels/element_kernels.h"
+#include "kernels/elementwise/activation.h"
+#include "kernels/elementwise/element_kernels.h"
 #include "ops/common/family.h"
 
 namespace ortolan {

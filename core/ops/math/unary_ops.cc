@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "kernels/vector_math.h"
+#include "kernels/elementwise/vector_math.h"
 #include "ops/math/elementwise.h"
 #include "ops/math/unary.h"
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "base/context.h"
+#include "base/threads/context.h"
 #include "graph/attributes.h"
 #include "graph/shapes.h"
 #include "tensor/tensor.h"

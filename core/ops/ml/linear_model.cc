@@ -1,7 +1,7 @@
 #include "ops/ml/linear_model.h"
 
 #include "base/error.h"
-#include "kernels/vector_math.h"
+#include "kernels/elementwise/vector_math.h"
 
 namespace ortolan {
 

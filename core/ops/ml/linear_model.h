@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "kernels/gemm.h"
+#include "kernels/gemm/gemm.h"
 #include "tensor/tensor.h"
 
 namespace ortolan {

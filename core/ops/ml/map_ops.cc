@@ -3,8 +3,8 @@
 #include <numeric>
 #include <vector>
 
-#include "base/memory_guard.h"
-#include "base/pacer.h"
+#include "base/memory/memory_guard.h"
+#include "base/threads/pacer.h"
 #include "ops/common/family.h"
 #include "ops/ml/dictionary.h"
 #include "ops/ml/scores.h"

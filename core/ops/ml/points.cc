@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/distances.h"
+#include "kernels/gemm/distances.h"
 #include "ops/common/tensors.h"
 
 namespace ortolan {

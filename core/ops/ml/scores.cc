@@ -5,8 +5,8 @@
 #include <numbers>
 
 #include "base/error.h"
-#include "kernels/normalize.h"
-#include "kernels/vector_math.h"
+#include "kernels/elementwise/vector_math.h"
+#include "kernels/norm/normalize.h"
 #include "ops/ml/tables.h"
 
 namespace ortolan {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "kernels/vector_math.h"
+#include "kernels/elementwise/vector_math.h"
 #include "ops/common/family.h"
 #include "ops/ml/linear_model.h"
 #include "ops/ml/points.h"

@@ -6,7 +6,7 @@
 #include <span>
 #include <string_view>
 
-#include "base/context.h"
+#include "base/threads/context.h"
 #include "graph/attributes.h"
 #include "graph/shapes.h"
 

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "graph/attributes.h"
-#include "kernels/trees.h"
+#include "kernels/trees/trees.h"
 
 namespace ortolan {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "kernels/forest.h"
+#include "kernels/trees/forest.h"
 #include "ops/common/family.h"
 #include "ops/ml/scores.h"
 #include "ops/ml/tables.h"

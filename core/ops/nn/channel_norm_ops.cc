@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/pacer.h"
-#include "kernels/vector_math.h"
+#include "base/threads/pacer.h"
+#include "kernels/elementwise/vector_math.h"
 #include "ops/common/family.h"
 #include "ops/nn/channel_statistics.h"
 #include "ops/nn/images.h"

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "kernels/channel_kernels.h"
 #include "kernels/index_range.h"
-#include "kernels/normalize_kernels.h"
+#include "kernels/norm/channel_kernels.h"
+#include "kernels/norm/normalize_kernels.h"
 
 namespace ortolan {
 namespace {

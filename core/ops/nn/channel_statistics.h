@@ -4,8 +4,8 @@
 
 #include <cstdint>
 
-#include "base/context.h"
 #include "base/function_ref.h"
+#include "base/threads/context.h"
 #include "ops/nn/images.h"
 
 namespace ortolan {

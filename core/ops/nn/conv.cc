@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "kernels/convolution.h"
+#include "kernels/conv/convolution.h"
 #include "ops/common/tensors.h"
 #include "ops/linear/matmul.h"
 #include "ops/nn/images.h"

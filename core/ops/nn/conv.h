@@ -4,10 +4,10 @@
 #include <span>
 #include <string_view>
 
-#include "base/context.h"
+#include "base/threads/context.h"
 #include "graph/attributes.h"
 #include "graph/dim.h"
-#include "kernels/window.h"
+#include "kernels/conv/window.h"
 #include "ops/nn/sliding.h"
 #include "tensor/tensor.h"
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "kernels/channel_kernels.h"
-#include "kernels/vector_math.h"
-#include "kernels/window_geometry.h"
+#include "kernels/conv/window_geometry.h"
+#include "kernels/elementwise/vector_math.h"
+#include "kernels/norm/channel_kernels.h"
 #include "ops/common/family.h"
 #include "ops/image/sampling.h"
 #include "ops/nn/conv.h"

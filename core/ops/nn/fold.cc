@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "kernels/vector_math.h"
-#include "kernels/window_geometry.h"
+#include "kernels/conv/window_geometry.h"
+#include "kernels/elementwise/vector_math.h"
 
 namespace ortolan {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "base/context.h"
+#include "base/threads/context.h"
 #include "ops/nn/sliding.h"
 
 namespace ortolan {

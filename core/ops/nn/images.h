@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "base/context.h"
+#include "base/threads/context.h"
 #include "graph/patch.h"
 #include "graph/shapes.h"
 #include "tensor/tensor.h"

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/normalize.h"
+#include "kernels/norm/normalize.h"
 #include "ops/common/family.h"
 #include "ops/nn/images.h"
 

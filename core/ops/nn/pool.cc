@@ -4,8 +4,8 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/vector_math.h"
-#include "kernels/window_geometry.h"
+#include "kernels/conv/window_geometry.h"
+#include "kernels/elementwise/vector_math.h"
 
 namespace ortolan {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/context.h"
-#include "kernels/pooling.h"
+#include "base/threads/context.h"
+#include "kernels/pool/pooling.h"
 #include "ops/nn/images.h"
 #include "ops/nn/sliding.h"
 

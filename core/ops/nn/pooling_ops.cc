@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "kernels/byte_convolution.h"
+#include "kernels/conv/int8_convolution.h"
 #include "ops/common/family.h"
 #include "ops/nn/images.h"
 #include "ops/nn/pool.h"

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/convolution_method.h"
+#include "kernels/conv/convolution_method.h"
+#include "kernels/conv/window_geometry.h"
 #include "kernels/index_range.h"
-#include "kernels/window_geometry.h"
 #include "ops/common/family.h"
 #include "ops/nn/conv.h"
 #include "ops/nn/images.h"

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/integer.h"
-#include "kernels/window_geometry.h"
+#include "kernels/conv/window_geometry.h"
 
 namespace ortolan {
 

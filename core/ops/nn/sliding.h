@@ -9,7 +9,7 @@
 #include "base/function_ref.h"
 #include "graph/attributes.h"
 #include "graph/dim.h"
-#include "kernels/window.h"
+#include "kernels/conv/window.h"
 
 namespace ortolan {
 

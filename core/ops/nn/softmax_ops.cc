@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/pacer.h"
-#include "kernels/normalize.h"
-#include "kernels/vector_math.h"
+#include "base/threads/pacer.h"
+#include "kernels/elementwise/vector_math.h"
+#include "kernels/norm/normalize.h"
 #include "ops/common/family.h"
 #include "ops/nn/images.h"
 

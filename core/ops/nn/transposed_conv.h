@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "graph/patch.h"
-#include "kernels/gemm.h"
+#include "kernels/gemm/gemm.h"
 #include "ops/nn/images.h"
 #include "ops/nn/sliding.h"
 

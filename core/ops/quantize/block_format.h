@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "base/context.h"
 #include "base/integer.h"
+#include "base/threads/context.h"
 #include "graph/attributes.h"
 #include "tensor/tensor.h"
 

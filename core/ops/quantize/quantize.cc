@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "kernels/byte_convolution.h"
-#include "kernels/element_kernels.h"
+#include "kernels/conv/int8_convolution.h"
+#include "kernels/elementwise/element_kernels.h"
 #include "ops/math/elementwise.h"
 #include "tensor/convert.h"
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "base/context.h"
+#include "base/threads/context.h"
 #include "graph/attributes.h"
 #include "ops/recurrent/gate_function.h"
 #include "ops/recurrent/projection.h"

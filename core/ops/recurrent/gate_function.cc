@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "kernels/vector_math.h"
+#include "kernels/elementwise/vector_math.h"
 
 namespace ortolan {
 namespace {

@@ -1,6 +1,6 @@
 #include "ops/recurrent/projection.h"
 
-#include "kernels/double_gemm.h"
+#include "kernels/gemm/double_gemm.h"
 #include "ops/common/tensors.h"
 
 namespace ortolan {

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <optional>
 
-#include "base/context.h"
-#include "kernels/gemm.h"
+#include "base/threads/context.h"
+#include "kernels/gemm/gemm.h"
 #include "tensor/tensor.h"
 
 namespace ortolan {

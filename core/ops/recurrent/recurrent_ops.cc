@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "base/cpu.h"
+#include "base/cpu/cpu.h"
 #include "kernels/index_range.h"
 #include "kernels/operations.h"
 #include "ops/common/conversions.h"

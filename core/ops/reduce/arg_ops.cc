@@ -2,7 +2,7 @@
 #include <bit>
 #include <cmath>
 
-#include "kernels/convert.h"
+#include "kernels/elementwise/convert.h"
 #include "ops/math/elementwise.h"
 #include "ops/reduce/fold.h"
 #include "ops/reduce/lines.h"

@@ -5,8 +5,8 @@
 #include <limits>
 #include <numeric>
 
-#include "kernels/convert.h"
-#include "kernels/vector_math.h"
+#include "kernels/elementwise/convert.h"
+#include "kernels/elementwise/vector_math.h"
 #include "ops/math/elementwise.h"
 
 namespace ortolan {

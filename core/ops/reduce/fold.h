@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/context.h"
-#include "kernels/fold_kernels.h"
+#include "base/threads/context.h"
+#include "kernels/norm/fold_kernels.h"
 #include "tensor/tensor.h"
 
 namespace ortolan {

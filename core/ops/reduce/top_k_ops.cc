@@ -5,8 +5,8 @@
 #include <functional>
 #include <limits>
 
-#include "base/pacer.h"
-#include "kernels/convert.h"
+#include "base/threads/pacer.h"
+#include "kernels/elementwise/convert.h"
 #include "ops/math/elementwise.h"
 #include "ops/reduce/lines.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/memory_guard.h"
+#include "base/memory/memory_guard.h"
 #include "ops/common/family.h"
 #include "ops/index/locators.h"
 #include "ops/shape/layout.h"

@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "base/context.h"
+#include "base/threads/context.h"
 #include "tensor/tensor.h"
 
 namespace ortolan {

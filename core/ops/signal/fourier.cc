@@ -5,8 +5,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "base/pacer.h"
-#include "kernels/fourier_kernels.h"
+#include "base/threads/pacer.h"
+#include "kernels/signal/fourier_kernels.h"
 
 namespace ortolan {
 namespace {

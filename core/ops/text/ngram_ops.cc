@@ -2,7 +2,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "base/pacer.h"
+#include "base/threads/pacer.h"
 #include "ops/common/family.h"
 #include "ops/ml/dictionary.h"
 #include "ops/ml/tables.h"

@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "base/context.h"
-#include "base/pacer.h"
+#include "base/threads/context.h"
+#include "base/threads/pacer.h"
 #include "ops/text/character_set.h"
 
 namespace ortolan {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/filter_gradient.h"
+#include "kernels/training/filter_gradient.h"
 #include "ops/common/family.h"
 #include "ops/nn/conv.h"
 #include "ops/nn/transposed_conv.h"

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "kernels/convert.h"
-#include "kernels/dropout_kernels.h"
+#include "kernels/elementwise/convert.h"
+#include "kernels/training/dropout_kernels.h"
 #include "ops/common/family.h"
 #include "ops/training/checks.h"
 

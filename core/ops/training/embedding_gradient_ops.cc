@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "kernels/elementwise/vector_math.h"
 #include "kernels/index_range.h"
-#include "kernels/vector_math.h"
 #include "ops/common/family.h"
 #include "ops/training/checks.h"
 

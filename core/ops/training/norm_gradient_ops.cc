@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "kernels/gradient_kernels.h"
+#include "kernels/elementwise/vector_math.h"
 #include "kernels/index_range.h"
-#include "kernels/vector_math.h"
+#include "kernels/training/gradient_kernels.h"
 #include "ops/common/family.h"
 #include "ops/nn/channel_statistics.h"
 #include "ops/training/checks.h"

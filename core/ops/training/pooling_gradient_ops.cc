@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/gradient_kernels.h"
+#include "kernels/training/gradient_kernels.h"
 #include "ops/common/family.h"
 #include "ops/nn/pool.h"
 #include "ops/training/checks.h"

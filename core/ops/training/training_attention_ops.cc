@@ -1,4 +1,4 @@
-#include "kernels/training_attention.h"
+#include "kernels/training/training_attention.h"
 #include "ops/attention/heads.h"
 #include "ops/common/family.h"
 #include "ops/reduce/fold.h"

@@ -4,14 +4,14 @@
 #include "ops/nn/conv.h"
 #include "ops/nn/transposed_conv.h"
 #include "ops/recurrent/recurrent.h"
-#include "passes/projections.h"
-#include "providers/cpu/linking.h"
-#include "providers/cpu/packed_conv.h"
-#include "providers/cpu/packed_linear.h"
-#include "providers/cpu/quantized.h"
-#include "providers/cpu/shallow_conv.h"
-#include "providers/cpu/shared_tables.h"
-#include "providers/cpu/tail.h"
+#include "passes/fusions/projections.h"
+#include "providers/cpu/ops/fused_epilogue.h"
+#include "providers/cpu/ops/packed_conv.h"
+#include "providers/cpu/ops/packed_linear.h"
+#include "providers/cpu/rules/quantized.h"
+#include "providers/cpu/rules/shallow_conv.h"
+#include "providers/cpu/weights/linking.h"
+#include "providers/cpu/weights/shared_tables.h"
 
 namespace ortolan {
 namespace {

@@ -6,7 +6,7 @@
 #include <unordered_set>
 
 #include "ops/common/registry.h"
-#include "passes/inference.h"
+#include "passes/engine/inference.h"
 #include "providers/cuda/excerpt.h"
 #include "providers/cuda/ops/catalog.h"
 #include "providers/cuda/placement.h"

@@ -9,7 +9,7 @@
 #include "ops/math/activation.h"
 #include "ops/nn/conv.h"
 #include "ops/nn/images.h"
-#include "passes/pattern.h"
+#include "passes/engine/pattern.h"
 #include "providers/cuda/ops/catalog.h"
 #include "tensor/convert.h"
 

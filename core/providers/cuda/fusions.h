@@ -4,8 +4,8 @@
 
 #include <string_view>
 
-#include "kernels/activation.h"
-#include "passes/sweep.h"
+#include "kernels/elementwise/activation.h"
+#include "passes/engine/sweep.h"
 
 namespace ortolan::cuda {
 

@@ -1,8 +1,8 @@
 #include "providers/cuda/region.h"
 
 #include "base/log.h"
-#include "base/stop_token.h"
-#include "passes/half_precision.h"
+#include "base/threads/stop_token.h"
+#include "passes/canonical/half_precision.h"
 #include "passes/pipeline.h"
 #include "providers/cuda/excerpt.h"
 #include "providers/cuda/fusions.h"

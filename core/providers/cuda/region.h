@@ -3,7 +3,7 @@
 #include <optional>
 #include <span>
 
-#include "base/shelf.h"
+#include "base/memory/object_pool.h"
 #include "ortolan/provider.h"
 #include "providers/cuda/placement.h"
 #include "providers/cuda/replayer.h"

@@ -7,7 +7,7 @@
 #include "base/format.h"
 #include "onnx/message.h"
 #include "onnx/reader.h"
-#include "passes/support.h"
+#include "passes/engine/support.h"
 
 namespace ortolan {
 namespace {

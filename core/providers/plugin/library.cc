@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "base/os.h"
+#include "base/os/os.h"
 #include "providers/plugin/library_device.h"
 #include "runtime/delegate.h"
 

@@ -9,7 +9,7 @@
 
 #include "base/function_ref.h"
 #include "base/log.h"
-#include "base/shared_library.h"
+#include "base/os/shared_library.h"
 #include "ortolan/provider.h"
 #include "runtime/device.h"
 

@@ -4,8 +4,8 @@
 #include <mutex>
 
 #include "base/error.h"
-#include "base/file.h"
-#include "base/os.h"
+#include "base/os/file.h"
+#include "base/os/os.h"
 #include "providers/plugin/library_delegate.h"
 
 namespace ortolan {

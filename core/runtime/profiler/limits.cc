@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <atomic>
 
-#include "base/os.h"
-#include "kernels/limit_kernels.h"
+#include "base/os/os.h"
+#include "kernels/simd/limit_kernels.h"
 #include "runtime/profiler/clock.h"
 #include "runtime/profiler/profiler.h"
 

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "base/context.h"
+#include "base/threads/context.h"
 #include "graph/call.h"
 #include "runtime/profile.h"
 #include "runtime/program.h"

@@ -8,7 +8,7 @@
 
 #include "base/function_ref.h"
 #include "graph/call.h"
-#include "passes/fusion_log.h"
+#include "passes/engine/fusion_log.h"
 #include "runtime/profile.h"
 #include "runtime/program.h"
 

@@ -1,4 +1,4 @@
-#include "base/posix/linux_limits.h"
+#include "base/os/posix/linux_limits.h"
 
 #include "base/support.h"
 

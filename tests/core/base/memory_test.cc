@@ -4,12 +4,12 @@
 #include <span>
 #include <vector>
 
-#include "base/allocator.h"
-#include "base/context.h"
-#include "base/lasting_heap.h"
-#include "base/shelf.h"
+#include "base/memory/allocator.h"
+#include "base/memory/lasting_heap.h"
+#include "base/memory/object_pool.h"
 #include "base/small_vector.h"
 #include "base/support.h"
+#include "base/threads/context.h"
 #include "kernels/support.h"
 
 namespace ortolan::testing {

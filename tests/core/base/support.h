@@ -14,7 +14,7 @@
 #include <thread>
 
 #include "base/error.h"
-#include "base/os.h"
+#include "base/os/os.h"
 
 namespace ortolan::testing {
 

@@ -10,10 +10,10 @@
 #include <stdexcept>
 #include <vector>
 
-#include "base/context.h"
-#include "base/stop_token.h"
 #include "base/support.h"
-#include "base/thread_pool.h"
+#include "base/threads/context.h"
+#include "base/threads/stop_token.h"
+#include "base/threads/thread_pool.h"
 
 namespace ortolan::testing {
 namespace {

@@ -1,11 +1,11 @@
-#include "kernels/attention.h"
+#include "kernels/attention/attention.h"
 
 #include <algorithm>
 #include <array>
 #include <limits>
 
-#include "base/stop_token.h"
-#include "kernels/lean_attention.h"
+#include "base/threads/stop_token.h"
+#include "kernels/attention/lean_attention.h"
 #include "kernels/support.h"
 
 namespace ortolan::testing {

@@ -1,4 +1,4 @@
-#include "kernels/convolution.h"
+#include "kernels/conv/convolution.h"
 
 #include "kernels/epilogue_support.h"
 #include "kernels/window_support.h"

@@ -1,4 +1,4 @@
-#include "kernels/double_gemm.h"
+#include "kernels/gemm/double_gemm.h"
 
 #include "kernels/epilogue_support.h"
 

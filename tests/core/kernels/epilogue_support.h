@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "base/stop_token.h"
-#include "kernels/gemm.h"
+#include "base/threads/stop_token.h"
+#include "kernels/gemm/gemm.h"
 #include "kernels/support.h"
 
 namespace ortolan::testing {

@@ -1,4 +1,4 @@
-#include "kernels/filter_gradient.h"
+#include "kernels/training/filter_gradient.h"
 
 #include "kernels/epilogue_support.h"
 #include "kernels/window_support.h"

@@ -1,9 +1,9 @@
-#include "kernels/forest.h"
+#include "kernels/trees/forest.h"
 
 #include <algorithm>
 #include <limits>
 
-#include "kernels/distances.h"
+#include "kernels/gemm/distances.h"
 #include "kernels/support.h"
 
 namespace ortolan::testing {

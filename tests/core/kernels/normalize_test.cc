@@ -1,4 +1,4 @@
-#include "kernels/normalize.h"
+#include "kernels/norm/normalize.h"
 
 #include <algorithm>
 #include <limits>

@@ -1,4 +1,4 @@
-#include "kernels/pooling.h"
+#include "kernels/pool/pooling.h"
 
 #include "kernels/epilogue_support.h"
 #include "kernels/window_support.h"

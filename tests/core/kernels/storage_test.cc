@@ -1,8 +1,8 @@
-#include "kernels/storage.h"
+#include "kernels/gemm/storage.h"
 
 #include <utility>
 
-#include "kernels/convolution.h"
+#include "kernels/conv/convolution.h"
 #include "kernels/epilogue_support.h"
 #include "kernels/window_support.h"
 #include "tensor/convert.h"

@@ -10,10 +10,10 @@
 #include <string>
 #include <vector>
 
-#include "base/context.h"
-#include "base/cpu.h"
+#include "base/cpu/cpu.h"
 #include "base/format.h"
-#include "base/thread_pool.h"
+#include "base/threads/context.h"
+#include "base/threads/thread_pool.h"
 
 namespace ortolan::testing {
 

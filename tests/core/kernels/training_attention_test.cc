@@ -1,4 +1,4 @@
-#include "kernels/training_attention.h"
+#include "kernels/training/training_attention.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,4 +1,4 @@
-#include "kernels/vector_math.h"
+#include "kernels/elementwise/vector_math.h"
 
 #include <algorithm>
 #include <bit>

@@ -2,8 +2,8 @@
 
 // What the tests of convolutions and pooling share.
 
+#include "kernels/conv/window.h"
 #include "kernels/support.h"
-#include "kernels/window.h"
 
 namespace ortolan::testing {
 

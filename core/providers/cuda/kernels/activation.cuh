@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/activation.h"
+#include "kernels/elementwise/activation.h"
 #include "providers/cuda/kernels/common.cuh"
 
 namespace ortolan::cuda {

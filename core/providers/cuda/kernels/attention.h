@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/lean_attention.h"
+#include "kernels/attention/lean_attention.h"
 #include "providers/cuda/kernels/problems.h"
 
 namespace ortolan::cuda {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/activation.h"
+#include "kernels/elementwise/activation.h"
 #include "providers/cuda/kernels/problems.h"
 
 namespace ortolan::cuda {

@@ -21,8 +21,8 @@ struct NormGradientProblem {
   int64_t rows, length;
 };
 
-// Draws what the CPU does: see kernels/dropout_kernels.h. With `x`, y is a float that is x / (1 - ratio) or 0, and may
-// be x. Otherwise it is a boolean that says whether the element is kept.
+// Draws what the CPU does: see kernels/training/dropout_kernels.h. With `x`, y is a float that is x / (1 - ratio) or 0,
+// and may be x. Otherwise it is a boolean that says whether the element is kept.
 struct DropoutProblem {
   const int64_t* seed;
   float ratio;

@@ -1,5 +1,6 @@
-// Lean Attention, divided and merged as kernels/lean_attention.h says. One query does little arithmetic for each byte
-// of the cache, so keys and values go straight to registers, with several loads of each thread under way at once.
+// Lean Attention, divided and merged as kernels/attention/lean_attention.h says. One query does little arithmetic for
+// each byte of the cache, so keys and values go straight to registers, with several loads of each thread under way at
+// once.
 
 #include "providers/cuda/kernels/heads.cuh"
 

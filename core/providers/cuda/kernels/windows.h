@@ -2,8 +2,8 @@
 
 // Kernels that slide a window over images. They read any layout, and write channels last.
 
-#include "kernels/activation.h"
-#include "kernels/window.h"
+#include "kernels/conv/window.h"
+#include "kernels/elementwise/activation.h"
 #include "providers/cuda/kernels/problems.h"
 
 namespace ortolan::cuda {

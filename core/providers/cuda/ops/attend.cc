@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "base/os.h"
+#include "base/os/os.h"
 #include "ops/attention/heads.h"
 #include "ops/shape/layout.h"
 #include "providers/cuda/ops/indexing.h"

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/allocator.h"
+#include "base/memory/allocator.h"
 #include "ops/nn/sliding.h"
 #include "providers/cuda/runtime/dnn_interface.h"
 #include "tensor/tensor.h"

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <vector>
 
-#include "base/shelf.h"
+#include "base/memory/object_pool.h"
 #include "providers/cuda/runtime/blas.h"
 #include "providers/cuda/runtime/check.h"
 #include "runtime/device.h"

@@ -17,7 +17,7 @@ _ROW = 1024  # The core's DropoutMask cuts the elements into rows of this length
 
 
 def survivors(seed: int, rows: int, columns: int, ratio: float) -> Tensor:
-    """As core/kernels/dropout_kernels.h defines them."""
+    """As core/kernels/training/dropout_kernels.h defines them."""
     low, high = seed & 0xFFFFFFFF, seed >> 32 & 0xFFFFFFFF
     keys, rotations = (low, high, low ^ high ^ 0x1BD11BDA), (13, 15, 26, 6, 17, 29, 16, 24)
     a, b = np.meshgrid(np.arange(-(-columns // 32) * 16, dtype=np.uint32), np.arange(rows, dtype=np.uint32))

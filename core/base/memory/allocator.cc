@@ -1,0 +1,77 @@
+#include "base/memory/allocator.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <new>
+
+#include "base/error.h"
+#include "base/memory/memory_guard.h"
+#include "base/os/os.h"
+
+namespace ortolan {
+namespace {
+
+// malloc recycles smaller blocks without new page faults, but might keep larger ones for good.
+constexpr size_t kMappedFrom = size_t{32} << 20;
+
+// glibc's aligned allocation wants more room than the block that it has just freed, and so takes fresh pages for each
+// of many runs. From this size on, where that matters, a plain block is aligned by hand.
+constexpr size_t kAlignedByHandFrom = size_t{64} << 10;
+
+// The byte before the block says how far it is from the start.
+void* AllocateAndAlign(size_t bytes) {
+  auto* const start = static_cast<uint8_t*>(::operator new(bytes + kAlignment, std::nothrow));
+  if (start == nullptr) return nullptr;
+  const size_t gap = kAlignment - reinterpret_cast<uintptr_t>(start) % kAlignment;
+  start[gap - 1] = static_cast<uint8_t>(gap);
+  return start + gap;
+}
+
+class HeapAllocator final : public Allocator {
+ public:
+  void* Allocate(size_t bytes) override {
+    ClaimMemory(bytes);
+    void* block = nullptr;
+    if (bytes < kAlignedByHandFrom) {
+      block = ::operator new(bytes, std::align_val_t{kAlignment}, std::nothrow);
+    } else if (bytes < kMappedFrom) {
+      block = AllocateAndAlign(bytes);
+    } else {
+      block = os::MapPages(bytes);
+    }
+    if (block == nullptr) Fail(ErrorCode::kOutOfMemory, "cannot allocate {}: out of memory", ByteCount{bytes});
+    return block;
+  }
+
+  void Free(void* block, size_t bytes) noexcept override {
+    if (bytes < kAlignedByHandFrom) {
+      ::operator delete(block, std::align_val_t{kAlignment});
+    } else if (bytes < kMappedFrom) {
+      auto* const aligned = static_cast<uint8_t*>(block);
+      ::operator delete(aligned - aligned[-1]);
+    } else {
+      os::UnmapPages(block, bytes);
+    }
+  }
+};
+
+constinit HeapAllocator heap;
+
+}  // namespace
+
+Allocator& Heap() { return heap; }
+
+// glibc keeps at most twice the largest block that it has seen freed. It would return the rest to the system, only to
+// fault it in again, so it is shown a block that is large enough.
+void ExpectTurnover(size_t bytes) noexcept {
+  constexpr size_t kLargestNoticed = size_t{30} << 20;
+  static constinit std::atomic<size_t> covered = kAlignedByHandFrom;
+  if (bytes <= covered.load(std::memory_order_relaxed)) return;
+  const size_t shown = 2 * std::min(bytes, kLargestNoticed / 2);
+  covered.store(shown < kLargestNoticed ? bytes : SIZE_MAX, std::memory_order_relaxed);
+  void* volatile block = ::operator new(shown, std::nothrow);
+  ::operator delete(block);
+}
+
+}  // namespace ortolan

@@ -1,0 +1,69 @@
+#include "base/memory/lasting_heap.h"
+
+#include <algorithm>
+#include <mutex>
+#include <utility>
+
+#include "base/error.h"
+#include "base/integer.h"
+#include "base/memory/memory_guard.h"
+#include "base/os/os.h"
+
+namespace ortolan {
+namespace {
+
+// Each block has small pages of its own, so that it goes back to the system by itself. From here on, that wastes
+// little.
+constexpr size_t kLeastBytes = size_t{64} << 10;
+constexpr size_t kSmallPage = size_t{4} << 10;
+// Addresses are reserved in lots of this size. Larger blocks get huge pages from the heap as well.
+constexpr size_t kLotBytes = size_t{32} << 20;
+
+bool Suits(size_t bytes) {
+  static const bool kAvailable = !kAddressSanitizer && os::HasHugePages();
+  return bytes >= kLeastBytes && bytes < kLotBytes && kAvailable;
+}
+
+class LastingAllocator final : public Allocator {
+ public:
+  void* Allocate(size_t bytes) override {
+    if (!Suits(bytes)) return Heap().Allocate(bytes);
+    ClaimMemory(bytes);
+    const size_t size = RoundUp(bytes, kSmallPage);
+    const std::scoped_lock lock(os::ProcessMutex());
+    if (size > left_) {
+      ReturnRest();
+      next_ = static_cast<std::byte*>(os::MapPages(kLotBytes));
+      if (next_ == nullptr) Fail(ErrorCode::kOutOfMemory, "cannot allocate {}: out of memory", ByteCount{bytes});
+      left_ = kLotBytes;
+    }
+    ++blocks_;
+    left_ -= size;
+    return std::exchange(next_, next_ + size);
+  }
+
+  void Free(void* block, size_t bytes) noexcept override {
+    if (!Suits(bytes)) return Heap().Free(block, bytes);
+    os::UnmapPages(block, bytes);
+    const std::scoped_lock lock(os::ProcessMutex());
+    if (--blocks_ == 0) ReturnRest();
+  }
+
+ private:
+  void ReturnRest() {
+    if (left_ > 0) os::UnmapPages(next_, std::exchange(left_, 0));
+  }
+
+  std::byte* next_ = nullptr;
+  size_t left_ = 0, blocks_ = 0;
+};
+
+constinit LastingAllocator lasting_heap;
+
+}  // namespace
+
+Allocator& LastingHeap() { return lasting_heap; }
+
+Context Outliving(const Context& context) { return &context.memory() == &lasting_heap ? context : Context(); }
+
+}  // namespace ortolan

@@ -1,0 +1,92 @@
+#include "base/os/atomic_file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#ifdef __linux__
+#include <linux/limits.h>
+#include <sys/xattr.h>
+#endif
+
+#include <cerrno>
+#include <cstdio>
+#include <random>
+#include <system_error>
+#include <vector>
+
+#include "base/error.h"
+#include "base/os/file.h"
+
+namespace ortolan {
+namespace {
+
+// With an access control list, the group's bits of the mode are only the list's mask, and alone would grant too much.
+void CopyAccessList([[maybe_unused]] const std::string& from, [[maybe_unused]] int to) {
+#ifdef __linux__
+  constexpr const char* kName = "system.posix_acl_access";
+  std::vector<char> list(XATTR_SIZE_MAX);
+  const ssize_t size = getxattr(from.c_str(), kName, list.data(), list.size());
+  if (size > 0) {
+    fsetxattr(to, kName, list.data(), size, 0);
+  } else {
+    fremovexattr(to, kName);  // The draft may have inherited its folder's.
+  }
+#endif
+}
+
+// Failures are passed over: some file systems have no permissions, and elsewhere the draft just stays private.
+void CopyPermissions(const std::string& from, const struct stat& status, int to) {
+  const bool same_group =
+      fchown(to, status.st_uid, status.st_gid) == 0 || fchown(to, static_cast<uid_t>(-1), status.st_gid) == 0;
+  if (same_group) CopyAccessList(from, to);
+  fchmod(to, status.st_mode & (same_group ? 0777 : 0707));
+}
+
+}  // namespace
+
+AtomicFile::AtomicFile(const std::string& path, const std::string& like)
+    : path_(path), target_(ResolvePath(path).value_or(path)) {
+  Require(path.find('\0') == std::string::npos, "the path {} holds a null character", Quoted{path});
+  struct stat status{};
+  const bool exists = stat(path.c_str(), &status) == 0;
+  if (exists && !S_ISREG(status.st_mode)) {
+    handle_ = open(path.c_str(), O_WRONLY | O_CLOEXEC);
+    if (handle_ < 0) FailWithLastError();
+    return;
+  }
+  const bool inherits = exists || (stat(like.c_str(), &status) == 0 && S_ISREG(status.st_mode));
+  draft_ = Format("{}.ortolan-{}.part", target_.substr(0, target_.rfind('/') + 1), std::random_device()());
+  handle_ = open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, inherits ? 0600 : 0666);
+  if (handle_ < 0) FailWithLastError();
+  if (inherits) CopyPermissions(exists ? path : like, status, static_cast<int>(handle_));
+}
+
+AtomicFile::~AtomicFile() {
+  close(static_cast<int>(handle_));
+  if (!draft_.empty()) unlink(draft_.c_str());
+}
+
+void AtomicFile::Write(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(static_cast<int>(handle_), bytes.data(), bytes.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) FailWithLastError();
+    bytes.remove_prefix(count);
+  }
+}
+
+void AtomicFile::Flush() {
+  if (!draft_.empty() && fsync(static_cast<int>(handle_)) != 0) FailWithLastError();
+}
+
+void AtomicFile::Commit() {
+  if (!draft_.empty() && std::rename(draft_.c_str(), target_.c_str()) != 0) FailWithLastError();
+  draft_.clear();
+}
+
+void AtomicFile::FailWithLastError() const {
+  const std::string reason = std::generic_category().message(errno);
+  Fail(ErrorCode::kFail, "cannot write {}: {}", Quoted{path_}, reason);
+}
+
+}  // namespace ortolan

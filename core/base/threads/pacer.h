@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/threads/context.h"
+
+namespace ortolan {
+
+// Lets one thread's long loop of short steps, such as a sort, heed a stop without asking at each of them.
+class Pacer {
+ public:
+  explicit Pacer(const Context& context) : context_(context) {}
+
+  // `cycles` is the rough cost of a step.
+  void Spend(int64_t cycles) {
+    if ((left_ -= cycles) >= 0) [[likely]]
+      return;
+    left_ = kCyclesBetweenChecks;
+    context_.CheckStop();
+  }
+
+  // The same order, for a sort that can be stopped.
+  template <class Order>
+  auto Paced(Order before) {
+    return [this, before](const auto& a, const auto& b) {
+      Spend(kCyclesPerComparison);
+      return before(a, b);
+    };
+  }
+
+ private:
+  static constexpr int64_t kCyclesBetweenChecks = 4'000'000, kCyclesPerComparison = 50;
+
+  const Context& context_;
+  int64_t left_ = kCyclesBetweenChecks;
+};
+
+}  // namespace ortolan

@@ -1,0 +1,240 @@
+#include "kernels/attention/attention.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "base/small_vector.h"
+#include "kernels/attention/attention_kernels.h"
+#include "kernels/attention/lean_attention.h"
+#include "kernels/gemm/storage.h"
+#include "kernels/index_range.h"
+#include "kernels/operations.h"
+
+namespace ortolan {
+namespace {
+
+// Enough for threads that run at unequal speed to finish together.
+constexpr int64_t kTasksPerThread = 8;
+// Threads that share a row's keys meet after so many tiles each, which bounds the memory for partial results.
+constexpr int64_t kTilesPerThread = 32;
+// In floats. A page, since a core's prefetcher would otherwise keep taking the lines that its neighbour writes.
+constexpr int64_t kGapBetweenThreads = 1024;
+
+// The heads that share a key head are interleaved into one list of rows, query by query. A task is a run of them.
+struct Task {
+  int64_t number, batch, key_head, first_row, rows;
+};
+
+template <class T>
+T* RowOf(const Heads<T>& heads, int64_t batch, int64_t head, int64_t row) {
+  if (heads.data == nullptr) return nullptr;
+  return heads.data + batch * heads.batch_stride + head * heads.head_stride + row * heads.row_stride;
+}
+
+template <class T>
+RowSpan Span(const Heads<T>& heads, int64_t batch, int64_t head, int64_t first_row, int64_t rows, int64_t columns) {
+  return {RowOf(heads, batch, head, first_row), heads.column_stride == 1 ? rows : 0, heads.row_stride, columns};
+}
+
+class Attention {
+ public:
+  Attention(const Context& context, const AttentionProblem& problem, Isa isa)
+      : context_(context),
+        problem_(problem),
+        single_rows_(Kernels<RowAttention>(isa)),
+        group_(problem.heads / problem.key_heads),
+        rows_(group_ * problem.queries) {
+    const auto& panels = Kernels<PanelAttention>(isa);
+    const int64_t key_heads = problem.batch * problem.key_heads;
+    const auto columns = static_cast<double>(problem.head_size + problem.value_size);
+    const bool dense = problem.key.column_stride == 1 && problem.value.column_stride == 1;
+    few_rows_ = dense && rows_ <= single_rows_.most_rows;
+    if (few_rows_) {
+      method_ = &single_rows_;
+      rows_per_task_ = rows_;
+      cycles_per_key_ = columns * (0.25 + static_cast<double>(rows_) / static_cast<double>(panels.lanes));
+    } else {
+      method_ = &panels;
+      rows_per_task_ = RowsPerTask(panels, CeilDivide(kTasksPerThread * context.threads(), key_heads));
+      cycles_per_key_ = (columns / 2 + 8) * static_cast<double>(CeilDivide(rows_per_task_, panels.lanes));
+    }
+    tasks_per_head_ = CeilDivide(rows_, rows_per_task_);
+    tasks_ = key_heads * tasks_per_head_;
+  }
+
+  void Run() const {
+    context_.Note(few_rows_ ? "attention by rows" : "tiled attention",
+                  Operations(problem_.batch, problem_.heads, problem_.queries, problem_.keys,
+                             problem_.head_size + problem_.value_size));
+    const Scratch<float> scratch(context_, method_->scratch_floats(problem_, rows_per_task_) + kGapBetweenThreads,
+                                 context_.threads());
+    // Panels rearrange their queries and outputs again for each tile that they take alone, and so put up with more.
+    const bool might_leave_threads_idle = tasks_ < (few_rows_ ? kTasksPerThread : 2) * context_.threads();
+    if (context_.threads() > 1 && problem_.keys > kKeyTile && might_leave_threads_idle) return DivideKeys(scratch);
+    // Rearranging the queries and the outputs costs about as much as ten keys.
+    context_.ParallelFor(tasks_, cycles_per_key_ * static_cast<double>(problem_.keys + 10), [&](Chunk chunk) {
+      for (int64_t number = chunk.begin; number < chunk.end; ++number) {
+        const Task task = TaskAt(number);
+        Compute(task, KeysOf(task), nullptr, scratch.data(chunk.thread));
+      }
+    });
+  }
+
+ private:
+  // Whole panels, and less than one only where the keys are too few to be divided instead.
+  int64_t RowsPerTask(const PanelAttention& panels, int64_t wanted_tasks) const {
+    const int64_t tasks = std::max(wanted_tasks, CeilDivide(rows_, kMostRowsPerBlock));
+    const int64_t all_panels = problem_.batch * problem_.key_heads * CeilDivide(rows_, panels.panel_rows);
+    const bool scarce = all_panels * CeilDivide(problem_.keys, 2 * kKeyTile) < context_.threads();
+    const int64_t rows = RoundUp(CeilDivide(rows_, tasks), scarce ? panels.lanes : panels.panel_rows);
+    return std::min({rows, rows_, kMostRowsPerBlock});
+  }
+
+  Task TaskAt(int64_t number) const {
+    // Later rows come first: under a causal bound they see more keys, and short tasks make a better end.
+    const int64_t head = number / tasks_per_head_;
+    const int64_t first_row = (tasks_per_head_ - 1 - number % tasks_per_head_) * rows_per_task_;
+    return {number, head / problem_.key_heads, head % problem_.key_heads, first_row,
+            std::min(rows_per_task_, rows_ - first_row)};
+  }
+
+  KeyRange KeysOf(int64_t batch, int64_t query) const {
+    using Wide = __int128;  // Offsets and bounds come from the caller, and may be anything.
+    const Wide position = Wide{query} + (problem_.offsets != nullptr ? problem_.offsets[batch] : 0);
+    const int64_t count = problem_.key_counts != nullptr
+                              ? std::clamp<int64_t>(problem_.key_counts[batch], 0, problem_.keys)
+                              : problem_.keys;
+    const auto within = [count](Wide key) { return static_cast<int64_t>(std::clamp<Wide>(key, 0, count)); };
+    return {problem_.keys_before < 0 ? 0 : within(position - problem_.keys_before),
+            problem_.keys_after < 0 ? count : within(position + problem_.keys_after + 1)};
+  }
+
+  KeyRange KeysOf(const Task& task) const {
+    return {KeysOf(task.batch, task.first_row / group_).begin,
+            KeysOf(task.batch, (task.first_row + task.rows - 1) / group_).end};
+  }
+
+  void ListRows(const Task& task, AttentionRow* __restrict rows) const {
+    const bool bounded = problem_.keys_before >= 0 || problem_.keys_after >= 0;
+    const int64_t mask_stride = problem_.mask.data != nullptr ? problem_.mask.row_stride : 0;
+    for (int64_t i = 0; i < std::min(group_, task.rows); ++i) {
+      int64_t query = (task.first_row + i) / group_;
+      const int64_t head = task.key_head * group_ + (task.first_row + i) % group_;
+      AttentionRow row = {RowOf(problem_.query, task.batch, head, query), RowOf(problem_.mask, task.batch, head, query),
+                          RowOf(problem_.output, task.batch, head, query), KeysOf(task.batch, query)};
+      for (int64_t at = i; at < task.rows; at += group_) {
+        rows[at] = row;
+        row.query += problem_.query.row_stride;
+        row.mask += mask_stride;
+        row.output += problem_.output.row_stride;
+        if (bounded) row.keys = KeysOf(task.batch, ++query);
+      }
+    }
+  }
+
+  int64_t PartialSize() const { return problem_.value_size + kPartialExtras; }
+
+  // Tasks are mostly taken in order, so the next one's first rows are worth fetching during this one's last tile.
+  void Foresee(const Task& task, AttentionBlock& block) const {
+    const auto rows_of = [&](const auto& heads, const Task& of, int64_t columns) {
+      return Span(heads, of.batch, of.key_head * group_, of.first_row / group_, of.rows / group_, columns);
+    };
+    if (!block.partial) block.upcoming[3] = rows_of(problem_.output, task, problem_.value_size);
+    if (task.number + 1 == tasks_) return;
+    const Task next = TaskAt(task.number + 1);
+    const auto [begin, end] = KeysOf(next);
+    const int64_t keys = std::min(kKeyTile, end - begin);
+    block.upcoming[2] = rows_of(problem_.query, next, problem_.head_size);
+    block.upcoming[1] = Span(problem_.key, next.batch, next.key_head, begin, keys, problem_.head_size);
+    block.upcoming[0] = Span(problem_.value, next.batch, next.key_head, begin, keys, problem_.value_size);
+  }
+
+  // Writes partial results to `partials`, or final ones to the output where that is null.
+  void Compute(const Task& task, KeyRange keys, float* partials, float* scratch) const {
+    AttentionRow rows[kMostRowsPerBlock];
+    ListRows(task, rows);
+    for (int64_t i = 0; partials != nullptr && i < task.rows; ++i) rows[i].output = partials + i * PartialSize();
+    const float* key = RowOf(problem_.key, task.batch, task.key_head, 0);
+    const float* value = RowOf(problem_.value, task.batch, task.key_head, 0);
+    AttentionBlock block = {rows, task.rows, key, value, keys, partials != nullptr};
+    if (!few_rows_) Foresee(task, block);
+    method_->attend(context_, problem_, block, scratch);
+  }
+
+  // The tiles that hold a task's keys. Without keys it has one that is empty.
+  IndexRange TilesOf(const Task& task) const {
+    const auto [begin, end] = KeysOf(task);
+    return {begin / kKeyTile, std::max(begin / kKeyTile + 1, CeilDivide(end, kKeyTile))};
+  }
+
+  // A slot holds a partial result for each row of a task.
+  int64_t SlotSize() const { return RoundUp(rows_per_task_ * PartialSize(), kAlignment / sizeof(float)); }
+
+  // Merges the slots `later` into the first, and writes the output if they are the `last`.
+  void Merge(const Task& task, float* slots, IndexRange later, bool last) const {
+    AttentionRow rows[kMostRowsPerBlock];
+    ListRows(task, rows);
+    for (int64_t i = 0; i < task.rows; ++i) {
+      float* total = slots + i * PartialSize();
+      for (int64_t slot = later.begin; slot < later.end; ++slot) {
+        single_rows_.merge(total + slot * SlotSize(), total, problem_.value_size);
+      }
+      if (last) single_rows_.finish(problem_, total, rows[i].output);
+    }
+  }
+
+  // Threads take single tiles, in rounds. A task has a slot for its first tile, in which its total then grows, and one
+  // for each other tile of a round.
+  void DivideKeys(const Scratch<float>& scratch) const {
+    int64_t most_tiles = 0;
+    for (int64_t number = 0; number < tasks_; ++number)
+      most_tiles = std::max(most_tiles, TilesOf(TaskAt(number)).size());
+    const int64_t round =
+        CeilDivide(most_tiles, CeilDivide(most_tiles, CeilDivide(kTilesPerThread * context_.threads(), tasks_)));
+    const Scratch<float> slots(context_, CheckedMultiply(tasks_ * (round + 1), SlotSize()));
+    SmallVector<int64_t, 32> arrivals(tasks_);
+    for (int64_t done = 0; done < most_tiles; done += round) {
+      context_.CheckStop();
+      context_.ParallelFor(tasks_ * round, cycles_per_key_ * kKeyTile, [&](Chunk chunk) {
+        for (int64_t item = chunk.begin; item < chunk.end; ++item) {
+          const Task task = TaskAt(item / round);
+          const IndexRange tiles = TilesOf(task);
+          const int64_t count = std::min(round, tiles.size() - done), index = item % round;
+          if (index >= count) continue;
+          const auto [begin, end] = KeysOf(task);
+          const int64_t first_key = (tiles.begin + done + index) * kKeyTile, first_slot = done == 0 ? 0 : 1;
+          float* own_slots = slots.data() + task.number * (round + 1) * SlotSize();
+          Compute(task, {std::max(begin, first_key), std::min(end, first_key + kKeyTile)},
+                  own_slots + (first_slot + index) * SlotSize(), scratch.data(chunk.thread));
+          // The last to arrive merges, so nobody waits.
+          if (++std::atomic_ref(arrivals[task.number]) == done + count) {
+            Merge(task, own_slots, {1, first_slot + count}, done + count == tiles.size());
+          }
+        }
+      });
+    }
+  }
+
+  const Context& context_;
+  const AttentionProblem& problem_;
+  const RowAttention& single_rows_;
+  int64_t group_;
+  int64_t rows_;  // Of one key head.
+  bool few_rows_;
+  const AttentionMethod* method_;
+  int64_t rows_per_task_, tasks_per_head_, tasks_;
+  double cycles_per_key_;  // For one task.
+};
+
+}  // namespace
+
+void Attend(const Context& context, const AttentionProblem& problem, Isa isa) {
+  if (problem.batch == 0 || problem.heads == 0 || problem.queries == 0 || problem.value_size == 0) return;
+  AttentionProblem settled = problem;
+  settled.zero_when_all_masked |= problem.keys == 0;  // A product over no keys is zero.
+  const bool dense = problem.key.column_stride == 1 && problem.value.column_stride == 1;
+  if (!dense || !MultipliesPairs(isa)) settled.precision = Precision::kFloat32;
+  Attention(context, settled, isa).Run();
+}
+
+}  // namespace ortolan

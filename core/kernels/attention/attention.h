@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/cpu/cpu.h"
+#include "base/precision.h"
+#include "base/threads/context.h"
+
+namespace ortolan {
+
+// An array of [batch, head, row, column]. Strides count elements, and 0 repeats.
+template <class T>
+struct Heads {
+  T* data = nullptr;
+  int64_t batch_stride = 0, head_stride = 0, row_stride = 0, column_stride = 1;
+};
+
+// output = softmax(cap(scale query key^T) + mask) value, without ever holding the scores.
+struct AttentionProblem {
+  int64_t batch, heads, key_heads;  // Each key head serves heads / key_heads consecutive heads.
+  int64_t queries, keys, head_size, value_size;
+  Heads<const float> query, key, value;  // With any strides.
+  Heads<float> output;                   // With dense columns.
+  Heads<const float> mask;               // [batch, heads, queries, keys] with any strides, or null.
+  float scale = 1;
+  float softcap = 0;  // When positive, cap(x) = softcap tanh(x / softcap).
+
+  // Query i stands at position p = i + offset, and sees keys p - keys_before to p + keys_after; -1 is no bound.
+  // Causal attention has keys_after = 0.
+  int64_t keys_before = -1, keys_after = -1;
+  const int64_t* offsets = nullptr;     // One for each batch entry, or null for 0.
+  const int64_t* key_counts = nullptr;  // How many keys of each batch entry are real, or null for all.
+
+  // A query whose scores are all minus infinity gives zeros instead of NaN.
+  bool zero_when_all_masked = false;
+  // So does one whose weights are NaN for any reason, as after Where(IsNaN(weights), 0, weights).
+  bool zero_when_nan = false;
+
+  Precision precision = Precision::kFloat32;  // The least that will do.
+};
+
+// A query's bits depend on neither the threads nor the batch, nor in float32 on the number of queries.
+void Attend(const Context& context, const AttentionProblem& problem, Isa isa = ActiveIsa());
+
+}  // namespace ortolan

@@ -1,0 +1,60 @@
+#pragma once
+
+// Convolutions of int8 and uint8, of which a matrix product is the one with a single tap. Sums are exact, and results
+// are the same on every instruction set. Images are dense and channels-last.
+
+#include <cstdint>
+
+#include "base/threads/context.h"
+#include "kernels/conv/window.h"
+#include "kernels/elementwise/activation.h"
+#include "kernels/gemm/int8_filter.h"
+
+namespace ortolan {
+
+// How bytes stand for real numbers: (level - zero) scale.
+struct Grid {
+  float scale = 1;
+  int32_t zero = 0;
+  bool is_signed = false;
+
+  int32_t lowest() const { return is_signed ? -128 : 0; }
+  friend bool operator==(const Grid&, const Grid&) = default;
+};
+
+// A sum becomes the real number activation((sum + offset) input scale * weight scale + bias + residual).
+struct ByteEpilogue {
+  enum Output : uint8_t { kSums, kFloats, kBytes };
+
+  Output output = kSums;
+  // One for each output channel, or null.
+  const int32_t* offsets = nullptr;
+  const float *weight_scales = nullptr, *bias = nullptr;
+  // Of the result's type and layout, and possibly the same memory; or null.
+  const void* residual = nullptr;
+  Activation activation;
+
+  // Bytes take no activation but Relu or Clip. They are rounded to `grid` before a residual is added, and the total
+  // then has an activation and a grid of its own.
+  Grid grid, residual_grid, total_grid;
+  Activation total_activation;
+};
+
+struct ByteImages {
+  const uint8_t* data;
+  int64_t count;
+  Grid grid;
+};
+
+// `window` has the kernel and dilations that the filter was packed for.
+void ConvolveBytes(const Context& context, const ByteImages& x, const Window& window, const ByteFilter& filter, void* y,
+                   const ByteEpilogue& epilogue);
+
+// y = saturate(round(x / scale) + zero), where NaN takes the lowest level.
+void QuantizeToBytes(const Context& context, const float* x, const Grid& grid, uint8_t* y, int64_t count,
+                     Isa isa = ActiveIsa());
+
+// Takes the largest level in each window, or the lowest there is where the window misses the image.
+void MaxPoolBytes(const Context& context, const ByteImages& x, int64_t channels, const Window& window, uint8_t* y);
+
+}  // namespace ortolan

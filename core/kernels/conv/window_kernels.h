@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/conv/window.h"
+#include "kernels/dispatch.h"
+#include "kernels/gemm/finish.h"
+
+namespace ortolan {
+
+// Neighbouring outputs whose windows have the same taps on the image, and whose channels mix little or not at all.
+struct WindowRun {
+  struct Taps {
+    int64_t count;
+    int64_t x_step, weight_step;
+  };
+
+  int64_t pixels, channels;
+  Taps taps[Window::kAxes];
+  const float* x;        // The first tap of the first output.
+  const float* weights;  // Of that tap, in rows that are as long as a pixel of y.
+  float* y;
+  int64_t x_step, y_step;  // From one output to the next.
+  Finish finish;
+};
+
+struct WindowKernels {
+  using Kernel = void (*)(const WindowRun& run);
+
+  // For groups of 1, 2, 4 and 8 channels; null from a whole vector on. Each tap has a row of weights for each number
+  // r below the group's size, which says what channel c gives to channel c xor r.
+  Kernel weighted_sum[4];
+  Kernel sum;
+  Kernel max;  // NaN if any tap is.
+};
+
+}  // namespace ortolan

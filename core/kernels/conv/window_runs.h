@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/function_ref.h"
+#include "base/threads/context.h"
+#include "kernels/conv/window_kernels.h"
+#include "kernels/index_range.h"
+
+// The loops around WindowKernels that pooling and depthwise convolutions share.
+namespace ortolan {
+
+// Images are dense and channels-last.
+struct ChannelwiseProblem {
+  const float* x;
+  const float* weights;  // [depth, height, width, group, channels], or null.
+  float* y;
+  int64_t batch, channels;
+  Window window;      // Tamed.
+  int64_t group = 1;  // How many neighbouring channels mix.
+};
+
+// Covers the outputs with pieces of lines, in parallel. Lines are numbered as for OutputLine.
+void ForEachStretch(const Context& context, const ChannelwiseProblem& problem,
+                    FunctionRef<void(int64_t line, IndexRange pixels, IndexRange channels)> body);
+
+struct RunPlace {
+  int64_t output[Window::kAxes];  // The position of the run's first output in its image.
+  int64_t channel;
+};
+
+// Cuts those pieces into runs. The body gets them without a Finish, and may change them.
+void ForEachRun(const Context& context, const ChannelwiseProblem& problem,
+                FunctionRef<void(WindowRun& run, const RunPlace& place)> body);
+
+}  // namespace ortolan

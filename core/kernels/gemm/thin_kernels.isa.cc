@@ -1,0 +1,82 @@
+#include "kernels/gemm/panel_kernels.h"
+#include "kernels/simd/runs.h"
+#include "kernels/simd/tile.h"
+
+namespace ortolan::ORTOLAN_ISA {
+namespace {
+
+// Leaves, for each result of a tile, a vector whose lanes add up to it. The last row repeats where the tile is too
+// high.
+template <int kRows, int kColumns>
+[[gnu::always_inline]] inline void MultiplyTile(const PanelProduct& product, int64_t first_row, Vec* parts) {
+  Vec sums[kRows][kColumns] = {};
+  const auto* b = static_cast<const float*>(product.b.data);
+  const int64_t depth = product.run_depth, b_stride = product.b.stride;
+  for (int64_t run = 0; run < product.a.runs; ++run, b += depth) {
+    const float* a[kRows];
+    ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
+      const int64_t index = Min(first_row + row, product.rows - 1);
+      a[row] = product.a.table != nullptr ? product.a.table[run * product.rows + index]
+                                          : product.a.data + index * product.a.stride;
+    }
+    ForEachPiece(depth, [&](auto piece) __attribute__((always_inline)) {
+      Vec weights[kColumns];
+      ORTOLAN_UNROLL for (int column = 0; column < kColumns; ++column) weights[column] =
+          piece.Read(b + column * b_stride);
+      ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
+        const Vec factors = piece.Read(a[row]);
+        ORTOLAN_UNROLL for (int column = 0; column < kColumns; ++column) {
+          sums[row][column] = MultiplyAdd(factors, weights[column], sums[row][column]);
+        }
+      }
+    });
+  }
+  ORTOLAN_UNROLL for (int i = 0; i < kRows * kColumns; ++i) parts[i] = sums[i / kColumns][i % kColumns];
+}
+
+// Takes as many rows at a time as a vector has lanes, so that their results fill whole vectors.
+template <int kColumns>
+void MultiplyColumns(const PanelProduct& product) {
+  constexpr int kRows = kRegisters == 16 && kColumns > 2 ? 2 : 4;
+  const Finish finish = product.finish;
+  Vec parts[kColumns * kLanes] = {};
+  for (int64_t top = 0; top < product.rows; top += kLanes) {
+    const int64_t rows = Min<int64_t>(kLanes, product.rows - top);
+    for (int row = 0; row < rows; row += kRows)
+      MultiplyTile<kRows, kColumns>(product, top + row, parts + row * kColumns);
+    float sums[kColumns * kLanes];
+    for (int first = 0; first < rows * kColumns; first += kLanes) {
+      Vec square[kLanes];
+      ORTOLAN_UNROLL for (int lane = 0; lane < kLanes; ++lane) square[lane] = parts[first + lane];
+      Store(sums + first, SumsOfRows(square) * finish.scale);
+    }
+    for (int row = 0; row < rows; ++row) {
+      for (int column = 0; column < kColumns; ++column) {
+        const int64_t at = (top + row) * product.c_stride + column;
+        float value = sums[row * kColumns + column];
+        if (finish.bias != nullptr) value += finish.bias[column];
+        if (finish.addend != nullptr) value += finish.addend[at];
+        product.c[at] = finish.clamps ? Min(Max(value, finish.low), finish.high) : value;
+      }
+    }
+  }
+}
+
+void Multiply(const PanelProduct& product) {
+  static constexpr decltype(&Multiply) kByWidth[ThinKernels::kMostColumns] = {MultiplyColumns<1>, MultiplyColumns<2>,
+                                                                              MultiplyColumns<3>, MultiplyColumns<4>};
+  kByWidth[product.columns - 1](product);
+}
+
+}  // namespace
+}  // namespace ortolan::ORTOLAN_ISA
+
+namespace ortolan {
+
+template <>
+const ThinKernels& CompiledFor<ThinKernels, ORTOLAN_ISA::kIsa>() {
+  static constexpr ThinKernels kFamily = {ORTOLAN_ISA::Multiply};
+  return kFamily;
+}
+
+}  // namespace ortolan

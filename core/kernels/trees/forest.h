@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/cpu/cpu.h"
+#include "base/threads/context.h"
+#include "kernels/trees/forest_paths.h"
+#include "kernels/trees/forest_tops.h"
+#include "kernels/trees/trees.h"
+
+namespace ortolan {
+
+// Trees made ready to run. No branch depends on the data: a block of rows is swept through the crown of each tree
+// with vectors, and walks the rest of it eight rows abreast. A lone row walks eight trees abreast instead.
+// Votes always count in the order of the trees, so a row's result is the same in any batch and on any processor.
+class Forest {
+ public:
+  // Throws if the nodes form a cycle.
+  explicit Forest(Trees trees, Isa isa = ActiveIsa());
+
+  int64_t targets() const { return targets_; }
+  // How many features a row must have.
+  int64_t features() const { return paths_.features(); }
+
+  // From the dense [rows, row_size] to the dense [rows, targets]. For float and double.
+  template <class Real>
+  void Evaluate(const Context& context, const Real* x, int64_t rows, int64_t row_size, Real* y) const;
+
+ private:
+  template <class Real>
+  struct Block;
+
+  template <class Real>
+  void CountByTree(const Context& context, const Block<Real>& block) const;
+  template <class Real>
+  void CountByRow(const Context& context, const Block<Real>& block) const;
+  template <class Real>
+  void CountVotes(uint32_t leaf, Real* scores, int64_t stride) const;
+  template <class Real>
+  void Finish(const Block<Real>& block, Real* y) const;
+
+  Paths paths_;
+  Crowns crowns_;
+  std::vector<Vote> votes_;
+  std::vector<double> bases_;
+  int64_t targets_;
+  Trees::Aggregate aggregate_;
+};
+
+}  // namespace ortolan

@@ -1,0 +1,163 @@
+#include "passes/engine/sweep.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "graph/built.h"
+#include "passes/canonical/half_precision.h"
+#include "passes/canonical/size_chains.h"
+#include "passes/engine/fusion_log.h"
+#include "passes/engine/inference.h"
+
+namespace ortolan {
+
+// One sweep of one graph.
+class Sweeper::Pass {
+ public:
+  Pass(Sweeper& sweeper, Graph& graph, Rules rules, const Provider* provider, bool is_body)
+      : sweeper_(sweeper), graph_(graph), rules_(rules), provider_(provider), is_body_(is_body) {}
+
+  void Run() {
+    for (auto next = graph_.nodes.begin(); next != graph_.nodes.end();) graph_.RemoveIfUnread(*next++);
+    for (Edge* input : graph_.inputs) sizes_.Note(*input);
+    for (auto next = graph_.nodes.begin(); next != graph_.nodes.end();) {
+      sweeper_.context_.CheckStop();
+      try {
+        next = Visit(*next);
+      } catch (...) {
+        RethrowWithContext(next->label);
+      }
+    }
+    graph_.FollowSuccessorsOfOutputs();
+  }
+
+ private:
+  using Next = std::optional<Graph::Place>;
+
+  Next Try(Node& node, FunctionRef<bool(Patch&)> rewrite, std::string_view fusion = {}) {
+    Patch patch(node);
+    const bool filled = rewrite(patch);
+    FusionLog* log = fusion.empty() ? nullptr : sweeper_.log();
+    if (log == nullptr) return filled ? patch.Apply(graph_) : std::nullopt;
+    const Next next = filled ? log->Apply(fusion, patch, graph_) : std::nullopt;
+    if (!next && !patch.reason().empty()) log->Add({fusion, node.label, {}, patch.reason()});
+    return next;
+  }
+
+  // Unlike a fusion, this cannot be done without.
+  Next Lower(Node& node, const Operator& record) {
+    Patch patch(node);
+    if (record.lower == nullptr || !record.lower(patch)) return std::nullopt;
+    const Next next = patch.Apply(graph_);
+    if (!next) Fail(ErrorCode::kNotImplemented, "{}", patch.reason());
+    return next;
+  }
+
+  Graph::Place Visit(Node& node) {
+    Graph::FollowSuccessors(node.inputs);
+    if (node.operation == nullptr) {
+      const Operator* record = sweeper_.registry_.Find(node.op);
+      if (record == nullptr) Fail(ErrorCode::kNotImplemented, "needs the operator {}, which this build lacks", node.op);
+      if (const Next next = Lower(node, *record)) return *next;
+      Bind(node, *record);
+    }
+    SweepBodies(node);
+    if (!Infer(node)) return std::next(node.place);
+    if (const Next next = Rewrite(node)) return *next;
+    for (Edge* output : node.outputs) {
+      if (output != nullptr) sizes_.Note(*output);
+    }
+    return std::next(node.place);
+  }
+
+  // Shapes that do not fit are no error in a branch that is never taken, so there they wait for a run.
+  bool Infer(const Node& node) const {
+    try {
+      InferOutputs(node);
+      return true;
+    } catch (const Error&) {
+      if (!is_body_) throw;
+      return false;
+    }
+  }
+
+  bool Spare(const Node& node) {
+    if (sweeper_.settings_.spare_halves && ComputesHalves(node)) return true;
+    if (!sweeper_.settings_.spare_quantized || node.op != "DequantizeLinear") return false;
+    const Tensor& levels = node.In(0)->constant;
+    if (!levels || levels.rank() < 2 || !IsInteger(levels.type()) || SizeOf(levels.type()) != 1) return false;
+    return sweeper_.has_spared_ = true;
+  }
+
+  Next Rewrite(Node& node) {
+    Next next;
+    if (sweeper_.settings_.fold) {
+      next = Try(node, &SizeChains::ReplaceByConstant);
+      if (!next && !Spare(node)) next = Try(node, [&](Patch& patch) { return sweeper_.folder_.Fold(patch); });
+      if constexpr (IsBuilt("Shape", "Size")) {
+        if (!next && sweeper_.settings_.fuse_sizes)
+          next = Try(node, [&](Patch& patch) { return sizes_.ReplaceBySizes(patch); });
+      }
+    }
+    if (next || (provider_ != nullptr && node.provider != provider_)) return next;
+    for (const Rule& rule : rules_) {
+      if (!rule.op.empty() && rule.op != node.op) continue;
+      next = Try(node, [&](Patch& patch) { return rule.rewrite(patch, sweeper_.context_); }, rule.fusion);
+      if (next) break;
+    }
+    return next;
+  }
+
+  void SweepBodies(Node& node) {
+    if (node.bodies.empty()) return;
+    for (const Body& body : node.bodies) {
+      const auto captured = std::span(body.graph->inputs).last(node.captures);
+      for (size_t i = 0; i < node.captures; ++i) {
+        const Edge& outer = *node.inputs[node.InputCount() + i];
+        captured[i]->info = outer.info;
+        captured[i]->contents = outer.contents;
+        if (captured[i]->readers > 0) captured[i]->constant = outer.constant;
+      }
+    }
+    DropNeedlessCaptures(node);
+    for (const Body& body : node.bodies) Pass(sweeper_, *body.graph, rules_, provider_, true).Run();
+  }
+
+  // Those that the bodies now hold as constants of their own.
+  void DropNeedlessCaptures(Node& node) {
+    const size_t own = node.InputCount();
+    const std::vector<Edge*> captures(node.inputs.begin() + static_cast<ptrdiff_t>(own), node.inputs.end());
+    const auto drop = [&](std::vector<Edge*>& edges) {
+      const size_t first = edges.size() - captures.size();
+      size_t kept = first;
+      for (size_t i = 0; i < captures.size(); ++i) {
+        if (!captures[i]->constant) edges[kept++] = edges[first + i];
+      }
+      edges.resize(kept);
+    };
+    for (const Body& body : node.bodies) drop(body.graph->inputs);
+    drop(node.inputs);
+    node.captures = node.inputs.size() - own;
+    for (Edge* capture : captures) {
+      if (capture->constant) graph_.Release(*capture);
+    }
+  }
+
+  Sweeper& sweeper_;
+  Graph& graph_;
+  Rules rules_;
+  const Provider* provider_;
+  bool is_body_;
+  SizeChains sizes_;
+};
+
+void Sweeper::Sweep(Graph& graph, Rules rules, const Provider* provider) {
+  Pass(*this, graph, rules, provider, false).Run();
+}
+
+void Sweeper::FoldQuantizedWeights(Graph& graph) {
+  settings_.spare_quantized = false;
+  if (has_spared_) Sweep(graph, {});
+}
+
+}  // namespace ortolan

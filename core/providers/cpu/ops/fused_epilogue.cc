@@ -1,0 +1,74 @@
+#include "providers/cpu/ops/fused_epilogue.h"
+
+#include "ops/common/tensors.h"
+#include "ops/math/activation.h"
+
+namespace ortolan {
+namespace {
+
+// The operation that makes a value, if no activation has ended its tail.
+const TailedOperation* OpenTail(Wire value) {
+  const Node* node = value && IsFloat(value.type()) ? value.edge()->producer : nullptr;
+  const auto* tailed = node != nullptr ? dynamic_cast<const TailedOperation*>(node->operation.get()) : nullptr;
+  return tailed != nullptr && tailed->tail().activation.kind == Activation::kNone ? tailed : nullptr;
+}
+
+bool FuseActivation(Patch& patch, const Context& /*context*/) {
+  const TailedOperation* tailed = OpenTail(patch.Optional(0));
+  const std::optional<Activation> activation = tailed != nullptr ? ActivationOf(patch.root()) : std::nullopt;
+  if (!activation) return false;
+  Node& node = *patch.In(0).edge()->producer;
+  patch.Absorb(node);
+  return patch.Replace(patch.Op(*node.record, tailed->WithActivation(*activation), InputsOf(patch, node)));
+}
+
+bool FuseResidual(Patch& patch, const Context& /*context*/) {
+  for (const size_t side : {0, 1}) {
+    const Wire result = patch.In(side), residual = patch.In(1 - side);
+    if (OpenTail(result) == nullptr || result.edge()->readers > 1) continue;
+    Node& node = *result.edge()->producer;
+    const std::optional<Dims>&shape = result.info().shape, &other = residual.info().shape;
+    if (node.In(1) != nullptr || (shape && other && !MayEqual(*shape, *other))) continue;
+    if (!shape || shape != other) patch.KeepFallback();
+    patch.Absorb(node);
+    Wires inputs = InputsOf(patch, node);
+    inputs[1] = residual;
+    return patch.Replace(patch.Op(*node.record, node.operation, inputs));
+  }
+  return false;
+}
+
+}  // namespace
+
+void InferWithResidual(Shapes& io, DataType type, Dims shape) {
+  Require(io.CommonType() == type, "needs elements of type {}, as its weights are, got {}", type, io.In(0));
+  io.Guard(!io.Has(1) || MayEqual(io.Shape(1), shape));
+  io.Out(0) = {type, std::move(shape)};
+}
+
+Destination MakeDestination(Call& call, std::span<const int64_t> order) {
+  if (!call.Has(1)) return {call.OutInOrder(0, order)};
+  if (call.In(1).Permuted(order).dense()) {
+    if (const Tensor shared = call.OutInPlace(0, 1)) return {shared, shared};
+  }
+  return {call.OutInOrder(0, order), DenseInOrder(call.context(), call.In(1), order)};
+}
+
+bool IsFloatConstant(Wire value) {
+  return value.constant() != nullptr && IsFloat(value.type()) && value.type() != DataType::kFloat64 &&
+         value.constant()->size() > 0;
+}
+
+Wires InputsOf(Patch& patch, const Node& node) {
+  Wires inputs;
+  while (inputs.size() < 2 || inputs.size() < node.InputCount()) inputs.push_back(patch.Use(node.In(inputs.size())));
+  return inputs;
+}
+
+Rules TailRules() {
+  static constexpr Rule kRules[] = {{"Add", FuseResidual, "residual into layer"},
+                                    {"", FuseActivation, "activation into layer"}};
+  return kRules;
+}
+
+}  // namespace ortolan

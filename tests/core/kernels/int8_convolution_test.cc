@@ -1,0 +1,226 @@
+#include "kernels/conv/int8_convolution.h"
+
+#include <algorithm>
+
+#include "kernels/conv/window_geometry.h"
+#include "kernels/support.h"
+
+namespace ortolan::testing {
+namespace {
+
+int LevelOf(uint8_t byte, bool is_signed) { return is_signed ? static_cast<int8_t>(byte) : byte; }
+
+Grid RandomGrid(Random& random, float scale) {
+  const bool is_signed = random.OneIn(2);
+  return {scale, LevelOf(random.Bits(), is_signed), is_signed};
+}
+
+// Many are the extremes, on which a kernel that saturates goes wrong.
+std::vector<uint8_t> RandomBytes(Random& random, int64_t count) {
+  std::vector<uint8_t> bytes(count);
+  for (uint8_t& byte : bytes) byte = random.OneIn(2) ? random.Pick({127, 128, 255}) : random.Bits();
+  return bytes;
+}
+
+float Rounded(float x, const Grid& grid) {
+  return std::clamp<float>(std::nearbyint(x), grid.lowest() - grid.zero, grid.lowest() + 255 - grid.zero);
+}
+
+struct Problem {
+  explicit Problem(Random& random) : grid(RandomGrid(random, 0.25F)), signed_weights(random.OneIn(2)) {
+    const int64_t kind = random.Between(0, 3);
+    groups = kind == 0 ? random.Pick({5, 16, 70}) : kind == 1 ? 3 : 1;
+    inputs = kind == 0 ? 1 : random.Pick({1, 3, 4, 8, 16});
+    outputs = kind == 0 ? 1 : kind == 1 ? random.Between(1, 18) : random.Between(1, 80);
+    for (WindowAxis& axis : window.axes) {
+      if (random.OneIn(2)) continue;
+      axis = {random.Between(1, 3), random.Between(1, 2), random.Between(1, 2), random.Pick({0, 0, 1, 3}),
+              random.Between(0, 1)};
+      const int64_t span = (axis.kernel - 1) * axis.dilation + 1;
+      axis.input = std::max<int64_t>(1, span - axis.pad_before) + random.Between(0, 3);
+      axis.output = (axis.input + axis.pad_before + axis.pad_after - span) / axis.stride + 1;
+    }
+    taps = Volume(window, &WindowAxis::kernel);
+    x = RandomBytes(random, kImages * Volume(window, &WindowAxis::input) * groups * inputs);
+    weights = RandomBytes(random, groups * outputs * inputs * taps);
+    zeros.assign(groups * outputs, signed_weights ? 0 : 128);
+    if (random.OneIn(2)) std::ranges::generate(zeros, [&] { return LevelOf(random.Bits(), signed_weights); });
+  }
+
+  // The input pixel under a tap of an output pixel, or -1.
+  int64_t Pixel(int64_t output, int64_t tap) const {
+    int64_t pixel = 0, step = 1;
+    for (int i = Window::kAxes; i-- > 0;) {
+      const WindowAxis& axis = window.axes[i];
+      const int64_t position = Position(axis, output % axis.output, tap % axis.kernel);
+      if (!IsOnImage(axis, position)) return -1;
+      pixel += position * step;
+      step *= axis.input;
+      output /= axis.output;
+      tap /= axis.kernel;
+    }
+    return pixel + output * step;
+  }
+
+  std::vector<int32_t> Sums() const {
+    const int64_t columns = groups * outputs;
+    std::vector<int32_t> sums(kImages * Volume(window, &WindowAxis::output) * columns);
+    for (int64_t item = 0; item < std::ssize(sums) / columns * taps; ++item) {
+      const int64_t pixel = Pixel(item / taps, item % taps);
+      for (int64_t i = 0; pixel >= 0 && i < columns * inputs; ++i) {
+        const int64_t column = i / inputs;
+        sums[item / taps * columns + column] +=
+            (LevelOf(x[(pixel * groups + column / outputs) * inputs + i % inputs], grid.is_signed) - grid.zero) *
+            (LevelOf(weights[i * taps + item % taps], signed_weights) - zeros[column]);
+      }
+    }
+    return sums;
+  }
+
+  static constexpr int64_t kImages = 2;
+  Grid grid;
+  bool signed_weights;
+  int64_t groups, inputs, outputs, taps;
+  Window window;
+  std::vector<uint8_t> x, weights;
+  std::vector<int32_t> zeros;
+};
+
+TEST_CASE("convolutions of bytes are exact, and so is what becomes of their sums") {
+  Random random(2);
+  for (int round = 0; round < 150; ++round) {
+    INFO("round ", round);
+    const Problem p(random);
+    const std::vector<int32_t> sums = p.Sums();
+    const int64_t columns = p.groups * p.outputs;
+    const std::vector<float> scales = random.Floats(columns, 0.001F, 0.01F), bias = random.Floats(columns);
+    const std::vector<uint8_t> residual = RandomBytes(random, std::ssize(sums));
+    const Grid own = RandomGrid(random, 0.5F), other = RandomGrid(random, 0.25F), total = RandomGrid(random, 1);
+    std::vector<float> reals;
+    std::vector<uint8_t> levels, totals;
+    for (size_t i = 0; i < sums.size(); ++i) {
+      const volatile float product = static_cast<float>(sums[i]) * (p.grid.scale * scales[i % columns]);  // Not fused.
+      reals.push_back(std::clamp(product + bias[i % columns], -20.0F, 30.0F));
+      const float level = Rounded(reals[i] / own.scale, own);
+      const float sum = level * own.scale + (LevelOf(residual[i], other.is_signed) - other.zero) * other.scale;
+      levels.push_back(static_cast<int>(level) + own.zero);
+      totals.push_back(static_cast<int>(Rounded(std::max(sum, 0.0F), total)) + total.zero);
+    }
+    ForEachSetting([&](const Context& context, Isa isa) {
+      const ByteWeights weights = {p.weights.data(),  p.signed_weights, p.groups,       p.outputs,     p.inputs,
+                                   p.inputs * p.taps, p.taps,           p.zeros.data(), round % 2 == 0};
+      const ByteFilter filter(context, weights, p.window, isa);
+      ByteEpilogue epilogue = {ByteEpilogue::kSums,          nullptr, scales.data(), bias.data(), nullptr,
+                               {Activation::kClip, -20, 30}, own,     other,         total,       {Activation::kRelu}};
+      const auto gives = [&](ByteEpilogue::Output output, const auto& expected, auto y, bool adds = false) {
+        y.resize(expected.size());
+        epilogue.output = output;
+        epilogue.residual = adds ? y.data() : nullptr;
+        ConvolveBytes(context, {p.x.data(), Problem::kImages, p.grid}, p.window, filter, y.data(), epilogue);
+        return y == expected;
+      };
+      CHECK(gives(ByteEpilogue::kSums, sums, std::vector<int32_t>()));
+      CHECK(gives(ByteEpilogue::kFloats, reals, std::vector<float>()));
+      CHECK(gives(ByteEpilogue::kBytes, levels, std::vector<uint8_t>()));
+      CHECK(gives(ByteEpilogue::kBytes, totals, residual, true));
+    });
+  }
+}
+
+TEST_CASE("the largest inputs are exact under weights on either side of what a 16-bit sum holds") {
+  constexpr int kInputs = 64, kOutputs = 16;
+  Random random(4);
+  const std::vector<uint8_t> x(kInputs, 255);
+  const std::vector<int32_t> zeros(kOutputs);
+  for (const int around : {32, -32, 64, -64, 126, -127}) {
+    std::vector<uint8_t> weights(kOutputs * kInputs);
+    std::vector<int32_t> expected(kOutputs), y(kOutputs);
+    for (size_t i = 0; i < weights.size(); ++i) {
+      weights[i] = around + random.Between(-1, 1);
+      expected[i / kInputs] += 255 * LevelOf(weights[i], true);
+    }
+    ForEachSetting([&](const Context& context, Isa isa) {
+      const ByteFilter filter(context, {weights.data(), true, 1, kOutputs, kInputs, kInputs, 1, zeros.data()}, {}, isa);
+      ConvolveBytes(context, {x.data(), 1, {}}, {}, filter, y.data(), {});
+      CHECK(y == expected);
+    });
+  }
+}
+
+TEST_CASE("inputs that were expected to be small are exact, however many of them are not") {
+  Random random(5);
+  for (int round = 0; round < 100; ++round) {
+    INFO("round ", round);
+    Problem p(random);
+    // Around 64 and 128, four inputs or two reach what an int16 holds under the largest weights.
+    const int64_t rarity = random.Pick({1, 4, 30, 300}), large = random.Pick({64, 128, 254});
+    for (size_t first = 0; first < p.x.size(); first += 8) {
+      const bool stands_out = random.OneIn(rarity);
+      for (size_t i = first; i < std::min(p.x.size(), first + 8); ++i) {
+        p.x[i] = stands_out && !random.OneIn(4) ? large + random.Between(-1, 1) : random.Between(0, 9);
+      }
+    }
+    p.grid = {};
+    const std::vector<int32_t> expected = p.Sums();
+    ForEachSetting([&](const Context& context, Isa isa) {
+      const ByteFilter filter(context,
+                              {p.weights.data(), p.signed_weights, p.groups, p.outputs, p.inputs, p.inputs * p.taps,
+                               p.taps, p.zeros.data(), true},
+                              p.window, isa);
+      std::vector<int32_t> y(expected.size());
+      ConvolveBytes(context, {p.x.data(), Problem::kImages, p.grid}, p.window, filter, y.data(), {});
+      CHECK(y == expected);
+    });
+  }
+}
+
+TEST_CASE("a lone step is exact at every level of its inputs, under weights of every size") {
+  constexpr int kInputs = 72, kOutputs = 19, kLevels = 256;
+  std::vector<uint8_t> x(kLevels * kInputs);
+  for (int level = 0; level < kLevels; ++level) std::fill_n(&x[level * kInputs + level % 9 * 8], 8, level);
+  const std::vector<int32_t> zeros(kOutputs);
+  for (int weight = -128; weight < 128; ++weight) {
+    std::vector<uint8_t> weights(kOutputs * kInputs);
+    const int column = (weight + 128) % kOutputs;
+    std::fill_n(&weights[column * kInputs], kInputs, weight);
+    std::vector<int32_t> expected(kLevels * kOutputs), y = expected;
+    for (int level = 0; level < kLevels; ++level) expected[level * kOutputs + column] = 8 * level * weight;
+    ForEachSetting([&](const Context& context, Isa isa) {
+      const ByteFilter filter(context, {weights.data(), true, 1, kOutputs, kInputs, kInputs, 1, zeros.data(), true}, {},
+                              isa);
+      ConvolveBytes(context, {x.data(), kLevels, {}}, {}, filter, y.data(), {});
+      CHECK(y == expected);
+    });
+  }
+}
+
+TEST_CASE("pooling bytes takes the largest level of each window") {
+  Random random(3);
+  for (int round = 0; round < 60; ++round) {
+    const Problem p(random);
+    const int64_t channels = p.groups * p.inputs;
+    std::vector<uint8_t> expected(Problem::kImages * Volume(p.window, &WindowAxis::output) * channels), y = expected;
+    for (size_t i = 0; i < y.size(); ++i) {
+      int largest = p.grid.lowest();
+      for (int64_t tap = 0; tap < p.taps; ++tap) {
+        const int64_t pixel = p.Pixel(i / channels, tap);
+        if (pixel >= 0) largest = std::max(largest, LevelOf(p.x[pixel * channels + i % channels], p.grid.is_signed));
+      }
+      expected[i] = largest;
+    }
+    MaxPoolBytes(WithThreads(3), {p.x.data(), Problem::kImages, p.grid}, channels, p.window, y.data());
+    CHECK(y == expected);
+  }
+}
+
+TEST_CASE("quantising to bytes rounds ties to even, and saturates") {
+  const std::vector<float> x = {1, 3, -1, -3, 500, -500, NAN, INFINITY, -INFINITY};
+  ForEachSetting([&](const Context& context, Isa isa) {
+    std::vector<uint8_t> y(x.size());
+    QuantizeToBytes(context, x.data(), {2, 11, false}, y.data(), std::ssize(x), isa);
+    CHECK(y == std::vector<uint8_t>{11, 13, 11, 9, 255, 0, 0, 255, 0});
+  });
+}
+
+}  // namespace
+}  // namespace ortolan::testing
