@@ -15,7 +15,7 @@ void Simplify(Graph& graph, Sweeper& sweeper) {
   std::vector<Rule> rules;
   Append(rules, CanonicalRules());
   sweeper.Sweep(graph, rules);
-  MergeTwins(graph);
+  EliminateCommonSubexpressions(graph);
   // Only now have values lost the readers that wanted nothing but their shapes.
   if constexpr (IsBuilt("Conv")) Append(rules, ConvolutionRules());
   sweeper.Sweep(graph, rules);

@@ -24,7 +24,7 @@ class Env : public std::enable_shared_from_this<Env> {
 
   Logger& logger() { return logger_; }
   ThreadPool& pool() { return pool_; }
-  Shelf<Arena>& arenas() { return arenas_; }
+  ObjectPool<Arena>& arenas() { return arenas_; }
   Plugins& plugins() { return *plugins_; }
 
  private:
@@ -32,7 +32,7 @@ class Env : public std::enable_shared_from_this<Env> {
 
   Logger logger_;
   ThreadPool pool_;
-  Shelf<Arena> arenas_;
+  ObjectPool<Arena> arenas_;
   std::unique_ptr<Plugins> plugins_;
 };
 

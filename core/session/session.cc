@@ -42,20 +42,20 @@ class PortIndex {
 // Lends one of the Env's arenas for the length of a run.
 class ArenaLoan {
  public:
-  explicit ArenaLoan(Shelf<Arena>& shelf) : shelf_(shelf), arena_(shelf.Take()) {
+  explicit ArenaLoan(ObjectPool<Arena>& shelf) : pool_(shelf), arena_(shelf.Take()) {
     if (arena_ == nullptr) arena_ = std::make_unique<Arena>();
   }
   ArenaLoan(const ArenaLoan&) = delete;
   ArenaLoan& operator=(const ArenaLoan&) = delete;
   ~ArenaLoan() {
     arena_->Settle();
-    shelf_.Put(std::move(arena_));
+    pool_.Put(std::move(arena_));
   }
 
   Arena& arena() const { return *arena_; }
 
  private:
-  Shelf<Arena>& shelf_;
+  ObjectPool<Arena>& pool_;
   std::unique_ptr<Arena> arena_;
 };
 
@@ -93,7 +93,7 @@ struct Session::State {
   PortIndex input_index{loaded.signature.inputs, "input"};
   PortIndex output_index{loaded.signature.outputs, "output"};
   bool has_device = loaded.providers.HaveDevice();
-  mutable Shelf<Frame> frames;
+  mutable ObjectPool<Frame> frames;
 };
 
 Session::Session(std::shared_ptr<Env> env, const ModelSource& source, const SessionOptions& options, StopToken& stop)
@@ -150,7 +150,7 @@ std::vector<Value> Session::Run(std::vector<Value> inputs, StopToken& stop, Prof
     }
     if (output.is_tensor() && output.tensor().device() == nullptr) heap_bytes += output.tensor().buffer().capacity();
   }
-  ExpectTurnover(heap_bytes);
+  KeepFreedMemory(heap_bytes);
   return outputs;
 }
 

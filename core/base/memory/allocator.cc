@@ -64,7 +64,7 @@ Allocator& Heap() { return heap; }
 
 // glibc keeps at most twice the largest block that it has seen freed. It would return the rest to the system, only to
 // fault it in again, so it is shown a block that is large enough.
-void ExpectTurnover(size_t bytes) noexcept {
+void KeepFreedMemory(size_t bytes) noexcept {
   constexpr size_t kLargestNoticed = size_t{30} << 20;
   static constinit std::atomic<size_t> covered = kAlignedByHandFrom;
   if (bytes <= covered.load(std::memory_order_relaxed)) return;

@@ -26,6 +26,6 @@ class Allocator {
 Allocator& Heap();
 
 // Says that blocks of this total size will be freed together and then wanted again, as the outputs of a run are.
-void ExpectTurnover(size_t bytes) noexcept;
+void KeepFreedMemory(size_t bytes) noexcept;
 
 }  // namespace ortolan

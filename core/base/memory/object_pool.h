@@ -8,12 +8,12 @@ namespace ortolan {
 
 // Keeps objects that are costly to make between uses. It takes no lock, so a fork cannot leave it locked.
 template <class T>
-class Shelf {
+class ObjectPool {
  public:
-  Shelf() = default;
-  Shelf(const Shelf&) = delete;
-  Shelf& operator=(const Shelf&) = delete;
-  ~Shelf() {
+  ObjectPool() = default;
+  ObjectPool(const ObjectPool&) = delete;
+  ObjectPool& operator=(const ObjectPool&) = delete;
+  ~ObjectPool() {
     for (std::atomic<T*>& place : places_) delete place.load();
   }
 

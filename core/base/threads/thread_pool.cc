@@ -60,9 +60,9 @@ struct alignas(kAlignment) Post {
 }  // namespace
 
 // The threads of one process.
-class ThreadPool::Crew {
+class ThreadPool::Workers {
  public:
-  ~Crew() {
+  ~Workers() {
     closing_ = true;
     Announce();
     for (std::thread& thread : threads_) thread.join();
@@ -93,7 +93,7 @@ class ThreadPool::Crew {
     threads_.reserve(count);
     try {
       while (std::ssize(threads_) < count) {
-        threads_.push_back(os::StartThread([](void* crew) { static_cast<Crew*>(crew)->Serve(); }, this));
+        threads_.push_back(os::StartThread([](void* workers) { static_cast<Workers*>(workers)->Serve(); }, this));
       }
     } catch (const std::system_error&) {
       return;  // The system allows no more threads, and callers do the work themselves.
@@ -151,22 +151,22 @@ class ThreadPool::Crew {
   std::vector<std::thread> threads_;
 };
 
-// A crew inherited through fork is abandoned, never destroyed: its threads are gone and its lock may be held.
+// A workers inherited through fork is abandoned, never destroyed: its threads are gone and its lock may be held.
 ThreadPool::~ThreadPool() {
-  if (const Crew* crew = crew_; crew != nullptr && crew->InThisProcess()) delete crew;
+  if (const Workers* workers = workers_; workers != nullptr && workers->InThisProcess()) delete workers;
 }
 
-ThreadPool::Crew& ThreadPool::CurrentCrew() {
-  Crew* crew = crew_.load(std::memory_order_acquire);
-  if (crew != nullptr && crew->InThisProcess()) return *crew;
-  auto fresh = std::make_unique<Crew>();
-  return crew_.compare_exchange_strong(crew, fresh.get()) ? *fresh.release() : *crew;
+ThreadPool::Workers& ThreadPool::CurrentWorkers() {
+  Workers* workers = workers_.load(std::memory_order_acquire);
+  if (workers != nullptr && workers->InThisProcess()) return *workers;
+  auto fresh = std::make_unique<Workers>();
+  return workers_.compare_exchange_strong(workers, fresh.get()) ? *fresh.release() : *workers;
 }
 
 void ThreadPool::Run(int seats, FunctionRef<void(int)> work) {
   if (HostThreads::Run(seats, work)) return;
   Job job{work, seats};
-  CurrentCrew().Run(job);
+  CurrentWorkers().Run(job);
 }
 
 }  // namespace ortolan

@@ -22,11 +22,11 @@ class ThreadPool {
   void Run(int seats, FunctionRef<void(int seat)> work);
 
  private:
-  class Crew;
+  class Workers;
 
-  Crew& CurrentCrew();
+  Workers& CurrentWorkers();
 
-  std::atomic<Crew*> crew_ = nullptr;
+  std::atomic<Workers*> workers_ = nullptr;
 };
 
 }  // namespace ortolan

@@ -35,7 +35,7 @@ void Convolve(const Context& context, const float* x, int64_t batch, const Windo
               float* y, const Epilogue& epilogue, const Panels* next) {
   if (batch == 0 || Volume(window, &WindowAxis::output) == 0) return;
   context.Note(filter.method().Name(), OperationsOf({window, &filter}, batch));
-  filter.method().Run(context, {x, batch, Tamed(window), y, epilogue, next});
+  filter.method().Run(context, {x, batch, WithoutOverflow(window), y, epilogue, next});
 }
 
 }  // namespace ortolan

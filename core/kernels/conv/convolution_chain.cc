@@ -34,7 +34,7 @@ class Strips {
       const bool suits = step.filter->method().WorksInStrips() && weights <= cache / 4 && OutputSize(step) > 0 &&
                          axis.input > 0 && batch * axis.output >= kFewestSlicesPerThread * threads;
       if (!suits) break;
-      layers_.push_back({&step, Tamed(step.window), OutputSize(step) / axis.output});
+      layers_.push_back({&step, WithoutOverflow(step.window), OutputSize(step) / axis.output});
       if (Allot(1) > cache / 2) {
         layers_.pop_back();
         break;
@@ -85,7 +85,7 @@ class Strips {
 
   struct Layer {
     const ConvolutionStep* step;
-    Window window;       // Tamed.
+    Window window;       // From WithoutOverflow.
     int64_t slice;       // The size of one slice of the output.
     int64_t buffer = 0;  // Where a thread keeps such slices.
   };

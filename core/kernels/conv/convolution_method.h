@@ -22,7 +22,7 @@ struct Filter {
 struct ConvolutionProblem {
   const float* x;
   int64_t batch;
-  Window window;  // Tamed.
+  Window window;  // From WithoutOverflow.
   float* y;
   const Epilogue& epilogue;
   const Panels* next = nullptr;  // Weights that are likely to be read soon.

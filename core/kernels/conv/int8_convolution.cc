@@ -16,19 +16,19 @@ Requantization BoundsOf(const Activation& activation) {
   return {finish.clamps ? finish.low : -INFINITY, finish.clamps ? finish.high : INFINITY, 0};
 }
 
-Requantization RequantizationOf(const Grid& grid, const Activation& activation) {
+Requantization RequantizationOf(const QuantParams& params, const Activation& activation) {
   const Requantization real = BoundsOf(activation);
-  const auto low = static_cast<float>(grid.lowest() - grid.zero), high = low + 255;
-  return {std::clamp(real.low / grid.scale, low, high), std::clamp(real.high / grid.scale, low, high), grid.zero};
+  const auto low = static_cast<float>(params.lowest() - params.zero), high = low + 255;
+  return {std::clamp(real.low / params.scale, low, high), std::clamp(real.high / params.scale, low, high), params.zero};
 }
 
 // Images of unsigned bytes on which every window lies wholly, and past which kernels may read a little. They are the
 // caller's own where those will do.
-class Canvas {
+class PaddedInput {
  public:
-  Canvas(const Context& context, const ByteImages& x, const Window& window, const ByteFilter& filter)
+  PaddedInput(const Context& context, const Int8Images& x, const Window& window, const Int8Filter& filter)
       : window_(window), data_(x.data) {
-    bool copies = x.grid.is_signed || filter.reads_beyond();
+    bool copies = x.params.is_signed || filter.reads_beyond();
     for (int i = 0; i < Window::kAxes; ++i) copies |= window.axes[i].pad_before != 0 || Reach(i) > window.axes[i].input;
     steps_[Window::kAxes] = filter.inputs();
     for (int i = Window::kAxes; i-- > 0;) {
@@ -36,8 +36,8 @@ class Canvas {
     }
     if (!copies) return;
     const int64_t bytes = CheckedMultiply(x.count, steps_[0]);
-    uint8_t* copy = copy_.emplace(context, CheckedAdd(bytes, ByteKernels::kMostLanes)).data();
-    std::fill_n(copy + bytes, ByteKernels::kMostLanes, 0);
+    uint8_t* copy = copy_.emplace(context, CheckedAdd(bytes, Int8Kernels::kMostLanes)).data();
+    std::fill_n(copy + bytes, Int8Kernels::kMostLanes, 0);
     context.ParallelFor(bytes / steps_[2], 50 + 0.1 * static_cast<double>(steps_[2]), [&](Chunk chunk) {
       for (int64_t line = chunk.begin; line < chunk.end; ++line) CopyLine(x, line, copy + line * steps_[2]);
     });
@@ -74,19 +74,19 @@ class Canvas {
     return Position(axis, axis.output - 1, axis.kernel - 1) + axis.pad_before + 1;
   }
 
-  void CopyLine(const ByteImages& x, int64_t line, uint8_t* __restrict to) const {
+  void CopyLine(const Int8Images& x, int64_t line, uint8_t* __restrict to) const {
     const auto& [depth, height, width] = window_.axes;
     const int64_t plane = line / Reach(1), z = plane % Reach(0) - depth.pad_before,
                   y = line % Reach(1) - height.pad_before;
     const int64_t channels = steps_[3], columns = std::min(width.input, Reach(2) - width.pad_before);
     const int64_t count = IsOnImage(depth, z) && IsOnImage(height, y) ? std::max<int64_t>(0, columns) * channels : 0;
     const int64_t before = count > 0 ? width.pad_before * channels : 0;
-    const auto zero = static_cast<uint8_t>(x.grid.zero - x.grid.lowest());
+    const auto zero = static_cast<uint8_t>(x.params.zero - x.params.lowest());
     std::fill_n(to, before, zero);
     std::fill(to + before + count, to + steps_[2], zero);
     if (count == 0) return;
     const uint8_t* from = x.data + ((plane / Reach(0) * depth.input + z) * height.input + y) * width.input * channels;
-    const uint8_t flip = x.grid.is_signed ? 128 : 0;
+    const uint8_t flip = x.params.is_signed ? 128 : 0;
     for (int64_t i = 0; i < count; ++i) to[before + i] = from[i] ^ flip;
   }
 
@@ -99,10 +99,10 @@ class Canvas {
 // Turns the sums of a panel into results.
 class Finisher {
  public:
-  Finisher(const Grid& x, const ByteFilter& filter, void* y, const ByteEpilogue& epilogue)
+  Finisher(const QuantParams& x, const Int8Filter& filter, void* y, const Int8Epilogue& epilogue)
       : filter_(filter), epilogue_(epilogue), y_(static_cast<std::byte*>(y)) {
-    const bool bytes = epilogue.output == ByteEpilogue::kBytes;
-    const Grid &residual = epilogue.residual_grid, &total = epilogue.total_grid;
+    const bool bytes = epilogue.output == Int8Epilogue::kBytes;
+    const QuantParams &residual = epilogue.residual_params, &total = epilogue.total_params;
     shared_ = {.stride = filter.outputs(),
                .shifts = filter.shifts(),
                .totals = filter.totals(),
@@ -112,9 +112,9 @@ class Finisher {
                .weight_scales = epilogue.weight_scales,
                .bias = epilogue.bias,
                .input_scale = x.scale,
-               .divisor = bytes ? epilogue.grid.scale : 1,
-               .result = bytes ? RequantizationOf(epilogue.grid, epilogue.activation) : BoundsOf(epilogue.activation),
-               .own_factor = epilogue.grid.scale / total.scale,
+               .divisor = bytes ? epilogue.params.scale : 1,
+               .result = bytes ? RequantizationOf(epilogue.params, epilogue.activation) : BoundsOf(epilogue.activation),
+               .own_factor = epilogue.params.scale / total.scale,
                .residual_factor = residual.scale / total.scale,
                .residual_flip = static_cast<uint32_t>(-residual.lowest()),
                .residual_zero = static_cast<uint32_t>(residual.zero - residual.lowest()),
@@ -122,9 +122,9 @@ class Finisher {
   }
 
   void Apply(const uint32_t* sums, const uint32_t* row_sums, IndexRange rows, IndexRange columns) const {
-    const bool bytes = epilogue_.output == ByteEpilogue::kBytes;
+    const bool bytes = epilogue_.output == Int8Epilogue::kBytes;
     const int64_t at = (rows.begin * filter_.outputs() + columns.begin) * (bytes ? 1 : 4);
-    ByteFinish finish = shared_;
+    Int8Finish finish = shared_;
     finish.sums = sums;
     finish.rows = rows.size();
     finish.columns = columns.size();
@@ -132,21 +132,21 @@ class Finisher {
     finish.row_sums = row_sums;
     finish.y = y_ + at;
     if (epilogue_.residual != nullptr) finish.residual = static_cast<const std::byte*>(epilogue_.residual) + at;
-    const ByteKernels& kernels = filter_.kernels();
-    if (epilogue_.output != ByteEpilogue::kFloats) return (bytes ? kernels.to_bytes : kernels.to_integers)(finish);
+    const Int8Kernels& kernels = filter_.kernels();
+    if (epilogue_.output != Int8Epilogue::kFloats) return (bytes ? kernels.to_bytes : kernels.to_integers)(finish);
     kernels.to_floats(finish);
     ActivateUnlessClamped(epilogue_.activation, static_cast<float*>(finish.y), finish.rows, finish.columns,
                           finish.stride, filter_.isa());
   }
 
  private:
-  const ByteFilter& filter_;
-  const ByteEpilogue& epilogue_;
+  const Int8Filter& filter_;
+  const Int8Epilogue& epilogue_;
   std::byte* y_;
-  ByteFinish shared_;
+  Int8Finish shared_;
 };
 
-void SumRows(const BytePanel& panel, int64_t run_bytes, uint32_t* sums) {
+void SumRows(const Int8Panel& panel, int64_t run_bytes, uint32_t* sums) {
   for (int64_t row = 0; row < panel.row_count; ++row) {
     uint32_t sum = 0;
     for (int64_t run = 0; run < panel.run_count; ++run) {
@@ -159,27 +159,27 @@ void SumRows(const BytePanel& panel, int64_t run_bytes, uint32_t* sums) {
 
 }  // namespace
 
-void ConvolveBytes(const Context& context, const ByteImages& x, const Window& given, const ByteFilter& filter, void* y,
-                   const ByteEpilogue& epilogue) {
-  const Window window = Tamed(given);
+void ConvolveInt8(const Context& context, const Int8Images& x, const Window& given, const Int8Filter& filter, void* y,
+                  const Int8Epilogue& epilogue) {
+  const Window window = WithoutOverflow(given);
   const int64_t rows = x.count * Volume(window, &WindowAxis::output);
   if (rows == 0) return;
-  const Canvas canvas(context, x, window, filter);
-  const Finisher finisher(x.grid, filter, y, epilogue);
+  const PaddedInput padded(context, x, window, filter);
+  const Finisher finisher(x.params, filter, y, epilogue);
   const int64_t run_count = filter.runs();
   const Scratch<int64_t> runs(context, run_count);
-  for (int64_t run = 0; run < run_count; ++run) runs.data()[run] = canvas.FindTap(run * filter.run_taps());
+  for (int64_t run = 0; run < run_count; ++run) runs.data()[run] = padded.FindTap(run * filter.run_taps());
 
-  const std::vector<ByteFilter::Panel>& panels = filter.panels();
+  const std::vector<Int8Filter::Panel>& panels = filter.panels();
   const int64_t panel_count = std::ssize(panels), panel_words = panels.front().size;
-  const int64_t band = RoundUp(CeilDivide(rows, CeilDivide(rows, ByteKernels::kMostRows)), ByteKernels::kTileRows);
+  const int64_t band = RoundUp(CeilDivide(rows, CeilDivide(rows, Int8Kernels::kMostRows)), Int8Kernels::kTileRows);
   const int64_t bands = CeilDivide(rows, band);
   const auto pixels_of = [&](int64_t number) { return IndexRange{number * band, std::min(rows, (number + 1) * band)}; };
-  std::optional<Hazards> hazards;
+  std::optional<SaturationMap> hazards;
   if (filter.safe_norms() != nullptr) {
     hazards.emplace(context, filter, bands, band, [&](int64_t number, int64_t* starts) {
-      canvas.FindWindows(pixels_of(number), starts);
-      return BytePanel{canvas.data(), starts, runs.data(), pixels_of(number).size(), run_count, filter.run_words()};
+      padded.FindWindows(pixels_of(number), starts);
+      return Int8Panel{padded.data(), starts, runs.data(), pixels_of(number).size(), run_count, filter.run_words()};
     });
   }
   // Threads divide the larger operand between them, and read it once. Sums of rows are made once for each band.
@@ -188,17 +188,17 @@ void ConvolveBytes(const Context& context, const ByteImages& x, const Window& gi
   const double cycles = static_cast<double>(panel_words * (std::min(band, rows) + 8)) / (2 * filter.kernels().lanes) +
                         static_cast<double>(16 * std::min(band, rows));
   context.ParallelFor(bands * panel_count, cycles, [&](Chunk chunk) {
-    alignas(kAlignment) uint32_t sums[ByteKernels::kMostRows * ByteKernels::kMostColumns];
-    uint32_t row_sums[ByteKernels::kMostRows];
-    int64_t starts[ByteKernels::kMostRows], last_band = -1;
+    alignas(kAlignment) uint32_t sums[Int8Kernels::kMostRows * Int8Kernels::kMostColumns];
+    uint32_t row_sums[Int8Kernels::kMostRows];
+    int64_t starts[Int8Kernels::kMostRows], last_band = -1;
     const uint8_t* last_x = nullptr;
     for (int64_t item = chunk.begin; item < chunk.end; ++item) {
       const int64_t index = by_panel ? item / bands : item % panel_count;
       const int64_t number = by_panel ? item % bands : item / panel_count;
-      const ByteFilter::Panel &panel = panels[index], &next = panels[std::min(index + 1, panel_count - 1)];
+      const Int8Filter::Panel &panel = panels[index], &next = panels[std::min(index + 1, panel_count - 1)];
       const IndexRange pixels = pixels_of(number);
       const int64_t share = by_panel ? next.size / bands : next.size;
-      const BytePanel work = {.x = canvas.data() + panel.first_input,
+      const Int8Panel work = {.x = padded.data() + panel.first_input,
                               .rows = starts,
                               .runs = runs.data(),
                               .row_count = pixels.size(),
@@ -210,7 +210,7 @@ void ConvolveBytes(const Context& context, const ByteImages& x, const Window& gi
                               .sums = sums,
                               .upcoming = next.words + (by_panel ? number * share : 0),
                               .upcoming_words = share};
-      if (number != last_band) canvas.FindWindows(pixels, starts);
+      if (number != last_band) padded.FindWindows(pixels, starts);
       if (filter.weight_zeros() != nullptr && (number != last_band || work.x != last_x)) {
         SumRows(work, filter.run_inputs(), row_sums);
       }
@@ -226,10 +226,11 @@ void ConvolveBytes(const Context& context, const ByteImages& x, const Window& gi
   });
 }
 
-void QuantizeToBytes(const Context& context, const float* x, const Grid& grid, uint8_t* y, int64_t count, Isa isa) {
-  const auto low = static_cast<float>(grid.lowest() - grid.zero);
+void QuantizeToInt8(const Context& context, const float* x, const QuantParams& params, uint8_t* y, int64_t count,
+                    Isa isa) {
+  const auto low = static_cast<float>(params.lowest() - params.zero);
   context.ParallelFor(count, 0.4, [&](Chunk chunk) {
-    Kernels<ByteKernels>(isa).quantize(x + chunk.begin, grid.scale, {low, low + 255, grid.zero}, y + chunk.begin,
+    Kernels<Int8Kernels>(isa).quantize(x + chunk.begin, params.scale, {low, low + 255, params.zero}, y + chunk.begin,
                                        chunk.size());
   });
 }

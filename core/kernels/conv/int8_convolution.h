@@ -13,17 +13,17 @@
 namespace ortolan {
 
 // How bytes stand for real numbers: (level - zero) scale.
-struct Grid {
+struct QuantParams {
   float scale = 1;
   int32_t zero = 0;
   bool is_signed = false;
 
   int32_t lowest() const { return is_signed ? -128 : 0; }
-  friend bool operator==(const Grid&, const Grid&) = default;
+  friend bool operator==(const QuantParams&, const QuantParams&) = default;
 };
 
 // A sum becomes the real number activation((sum + offset) input scale * weight scale + bias + residual).
-struct ByteEpilogue {
+struct Int8Epilogue {
   enum Output : uint8_t { kSums, kFloats, kBytes };
 
   Output output = kSums;
@@ -34,27 +34,27 @@ struct ByteEpilogue {
   const void* residual = nullptr;
   Activation activation;
 
-  // Bytes take no activation but Relu or Clip. They are rounded to `grid` before a residual is added, and the total
-  // then has an activation and a grid of its own.
-  Grid grid, residual_grid, total_grid;
+  // Bytes take no activation but Relu or Clip. They are rounded to `params` before a residual is added, and the total
+  // then has an activation and a params of its own.
+  QuantParams params, residual_params, total_params;
   Activation total_activation;
 };
 
-struct ByteImages {
+struct Int8Images {
   const uint8_t* data;
   int64_t count;
-  Grid grid;
+  QuantParams params;
 };
 
 // `window` has the kernel and dilations that the filter was packed for.
-void ConvolveBytes(const Context& context, const ByteImages& x, const Window& window, const ByteFilter& filter, void* y,
-                   const ByteEpilogue& epilogue);
+void ConvolveInt8(const Context& context, const Int8Images& x, const Window& window, const Int8Filter& filter, void* y,
+                  const Int8Epilogue& epilogue);
 
 // y = saturate(round(x / scale) + zero), where NaN takes the lowest level.
-void QuantizeToBytes(const Context& context, const float* x, const Grid& grid, uint8_t* y, int64_t count,
-                     Isa isa = ActiveIsa());
+void QuantizeToInt8(const Context& context, const float* x, const QuantParams& params, uint8_t* y, int64_t count,
+                    Isa isa = ActiveIsa());
 
 // Takes the largest level in each window, or the lowest there is where the window misses the image.
-void MaxPoolBytes(const Context& context, const ByteImages& x, int64_t channels, const Window& window, uint8_t* y);
+void MaxPoolInt8(const Context& context, const Int8Images& x, int64_t channels, const Window& window, uint8_t* y);
 
 }  // namespace ortolan

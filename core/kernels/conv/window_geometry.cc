@@ -5,7 +5,7 @@
 
 namespace ortolan {
 
-Window Tamed(const Window& window) {
+Window WithoutOverflow(const Window& window) {
   constexpr int64_t kFarthest = int64_t{1} << 60;
   const auto near = [](int64_t count, int64_t step) {
     int64_t distance = 0;

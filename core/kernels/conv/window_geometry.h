@@ -10,7 +10,7 @@
 namespace ortolan {
 
 // An equivalent window for which no sum of a few positions overflows. Throws if there is none.
-Window Tamed(const Window& window);
+Window WithoutOverflow(const Window& window);
 
 // The product of one size over all axes, such as Volume(window, &WindowAxis::kernel).
 int64_t Volume(const Window& window, int64_t WindowAxis::* size);

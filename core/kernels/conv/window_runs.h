@@ -16,7 +16,7 @@ struct ChannelwiseProblem {
   const float* weights;  // [depth, height, width, group, channels], or null.
   float* y;
   int64_t batch, channels;
-  Window window;      // Tamed.
+  Window window;      // From WithoutOverflow.
   int64_t group = 1;  // How many neighbouring channels mix.
 };
 

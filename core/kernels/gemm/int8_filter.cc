@@ -10,9 +10,9 @@
 
 namespace ortolan {
 
-ByteFilter::ByteFilter(const Context& context, const ByteWeights& weights, const Window& window, Isa isa)
+Int8Filter::Int8Filter(const Context& context, const Int8Weights& weights, const Window& window, Isa isa)
     : isa_(IsaForBytes(isa)),
-      kernels_(&Kernels<ByteKernels>(isa_)),
+      kernels_(&Kernels<Int8Kernels>(isa_)),
       inputs_(weights.groups * weights.inputs),
       outputs_(weights.groups * weights.outputs),
       taps_(Volume(window, &WindowAxis::kernel)),
@@ -24,7 +24,7 @@ ByteFilter::ByteFilter(const Context& context, const ByteWeights& weights, const
                                                         : weights.groups * RoundUp(weights.outputs, kernels_->lanes))),
       shifts_(outputs_),
       totals_(outputs_),
-      zeros_(outputs_ + ByteKernels::kMostLanes) {
+      zeros_(outputs_ + Int8Kernels::kMostLanes) {
   const int64_t together = depthwise_ ? outputs_ : weights.outputs;
   uint32_t* words = words_.data();
   for (int64_t first = 0; first < outputs_; first = panels_.back().columns.end, words += panels_.back().size) {
@@ -37,19 +37,19 @@ ByteFilter::ByteFilter(const Context& context, const ByteWeights& weights, const
                        column_words() * vectors * kernels_->lanes});
   }
   const bool may_overflow = !depthwise_ && kernels_->step_words > 1;
-  const bool minds_hazards = may_overflow && weights.small_inputs && weights.groups == 1;
+  const bool checks_saturation = may_overflow && weights.small_inputs && weights.groups == 1;
   context.ParallelFor(std::ssize(panels_), 8.0 * static_cast<double>(panels_.front().size), [&](Chunk chunk) {
     for (Panel& panel : std::span(panels_).subspan(chunk.begin, chunk.size())) {
       Pack(weights, panel);
-      if (may_overflow && !minds_hazards)
+      if (may_overflow && !checks_saturation)
         panel.remainders = RemainderList(panel.words, kernels_->lanes, panel.vectors, runs(), run_words());
     }
   });
-  if (minds_hazards) safe_norms_ = SafeNorms(context, *this);
+  if (checks_saturation) safe_norms_ = SafeNorms(context, *this);
   if (std::ranges::count(zeros_, 0) == std::ssize(zeros_)) zeros_ = std::vector<uint32_t>();
 }
 
-void ByteFilter::Pack(const ByteWeights& weights, Panel& panel) {
+void Int8Filter::Pack(const Int8Weights& weights, Panel& panel) {
   const int64_t width = int64_t{panel.vectors} * kernels_->lanes, run_words = this->run_words();
   const int64_t inputs = weights.inputs, input_stride = weights.input_stride;
   const int flip = weights.is_signed ? 0 : 128;  // Makes each weight signed.

@@ -12,7 +12,7 @@
 namespace ortolan {
 
 // [output channel, input channel of its group, tap], where the taps are next to each other.
-struct ByteWeights {
+struct Int8Weights {
   const uint8_t* data;
   bool is_signed;
   int64_t groups, outputs, inputs;  // The last two are of one group.
@@ -22,8 +22,8 @@ struct ByteWeights {
   bool small_inputs = false;
 };
 
-// Weights of int8 or uint8, in panels for ByteKernels.
-class ByteFilter {
+// Weights of int8 or uint8, in panels for Int8Kernels.
+class Int8Filter {
  public:
   struct Panel {
     IndexRange columns;
@@ -35,10 +35,10 @@ class ByteFilter {
   };
 
   // No size may be 0. Of the window, only the kernel and dilations count.
-  ByteFilter(const Context& context, const ByteWeights& weights, const Window& window, Isa isa = ActiveIsa());
+  Int8Filter(const Context& context, const Int8Weights& weights, const Window& window, Isa isa = ActiveIsa());
 
   Isa isa() const { return isa_; }
-  const ByteKernels& kernels() const { return *kernels_; }
+  const Int8Kernels& kernels() const { return *kernels_; }
   int64_t inputs() const { return inputs_; }
   int64_t outputs() const { return outputs_; }
   bool depthwise() const { return depthwise_; }
@@ -48,10 +48,10 @@ class ByteFilter {
   int64_t run_inputs() const { return run_inputs_; }
   int64_t run_words() const { return RoundUp(CeilDivide(run_inputs_, 4), depthwise_ ? 1 : kernels_->step_words); }
   int64_t column_words() const { return runs() * run_words(); }
-  // Whether the kernel reads up to ByteKernels::kMostLanes bytes beyond the end of a run.
+  // Whether the kernel reads up to Int8Kernels::kMostLanes bytes beyond the end of a run.
   bool reads_beyond() const {
     if (depthwise_) return inputs_ % kernels_->lanes != 0;
-    return run_inputs_ % (kernels_->step_words > 1 ? ByteRemainder::kInputs : 4) != 0;
+    return run_inputs_ % (kernels_->step_words > 1 ? Int8Remainder::kInputs : 4) != 0;
   }
   const std::vector<Panel>& panels() const { return panels_; }
 
@@ -65,10 +65,10 @@ class ByteFilter {
   const int32_t* safe_norms() const { return safe_norms_.empty() ? nullptr : safe_norms_.data(); }
 
  private:
-  void Pack(const ByteWeights& weights, Panel& panel);
+  void Pack(const Int8Weights& weights, Panel& panel);
 
   Isa isa_;
-  const ByteKernels* kernels_;
+  const Int8Kernels* kernels_;
   int64_t inputs_, outputs_, taps_;
   bool depthwise_;
   int64_t run_taps_, run_inputs_;

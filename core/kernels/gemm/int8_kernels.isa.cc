@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kTileRows = kStepWords == 1 ? 6 : 4, kTileVectors = kRegisters / 8;
 constexpr int kColumns = kTileVectors * kLanes;
-static_assert(kLanes <= ByteKernels::kMostLanes && kTileVectors <= ByteKernels::kMostVectors);
+static_assert(kLanes <= Int8Kernels::kMostLanes && kTileVectors <= Int8Kernels::kMostVectors);
 
 struct Lookahead {
   const char* next;
@@ -16,7 +16,7 @@ struct Lookahead {
 };
 
 template <int kWords, int kRows, int kVectors>
-[[gnu::noinline]] void MultiplyTile(const BytePanel& panel, int64_t first_row, Lookahead& shared_lookahead) {
+[[gnu::noinline]] void MultiplyTile(const Int8Panel& panel, int64_t first_row, Lookahead& shared_lookahead) {
   Lookahead lookahead = shared_lookahead;
   Words sums[kRows][kVectors];
   ORTOLAN_UNROLL for (auto& row : sums) { ORTOLAN_UNROLL for (Words& sum : row) sum = Words{}; }
@@ -45,8 +45,8 @@ template <int kWords, int kRows, int kVectors>
     ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) {
       const auto [list, contents, starts] = panel.remainders;
       const int8_t* content = contents + starts[v] * 2 * sizeof(Words);
-      for (const ByteRemainder *rest = list + starts[v], *end = list + starts[v + 1]; rest != end; ++rest) {
-        const int64_t at = panel.runs[rest->run] + int64_t{rest->block} * ByteRemainder::kInputs;
+      for (const Int8Remainder *rest = list + starts[v], *end = list + starts[v + 1]; rest != end; ++rest) {
+        const int64_t at = panel.runs[rest->run] + int64_t{rest->block} * Int8Remainder::kInputs;
         const Words inputs = LoadWords(content), factors = LoadWords(content + sizeof(Words));
         content += 2 * sizeof(Words);
         ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
@@ -63,7 +63,7 @@ template <int kWords, int kRows, int kVectors>
 }
 
 template <int kWords, int kVectors = kTileVectors>
-void Multiply(const BytePanel& panel) {
+void Multiply(const Int8Panel& panel) {
   if constexpr (kVectors > 1) {
     if (panel.vectors < kVectors) return Multiply<kWords, kVectors - 1>(panel);
   }
@@ -77,7 +77,7 @@ void Multiply(const BytePanel& panel) {
 }
 
 template <int kVectors = kTileVectors>
-void Depthwise(const BytePanel& panel) {
+void Depthwise(const Int8Panel& panel) {
   if constexpr (kVectors > 1) {
     if (panel.vectors < kVectors) return Depthwise<kVectors - 1>(panel);
   }
@@ -100,7 +100,7 @@ struct Columns {
   Vec factors, bias;
 };
 
-[[gnu::always_inline]] inline Columns ColumnsAt(const ByteFinish& finish, int64_t column, int lanes) {
+[[gnu::always_inline]] inline Columns ColumnsAt(const Int8Finish& finish, int64_t column, int lanes) {
   const auto read = [&](const void* array) {
     if (array == nullptr) return Vec{};
     return LoadPart(static_cast<const float*>(array) + finish.first_column + column, lanes < kLanes, lanes);
@@ -112,7 +112,7 @@ struct Columns {
 // Calls body(exact sums, their real values, place in the result, lanes that exist) for each vector. No step is fused
 // with another, so every instruction set gives the same bits.
 template <class Body>
-[[gnu::always_inline]] inline void ForEachVector(const ByteFinish& finish, Body body) {
+[[gnu::always_inline]] inline void ForEachVector(const Int8Finish& finish, Body body) {
   // Row by row, since the rows of a band may well compete for the same few sets of the cache.
   if (finish.columns == kColumns && finish.weight_zeros == nullptr) {
     Columns all[kTileVectors];
@@ -138,8 +138,8 @@ template <class Body>
   }
 }
 
-void ToIntegers(const ByteFinish& shared_finish) {
-  const ByteFinish finish = shared_finish;
+void ToIntegers(const Int8Finish& shared_finish) {
+  const Int8Finish finish = shared_finish;
   ForEachVector(finish, [&](Words sums, Vec /*values*/, int64_t at, int lanes) {
     StorePart(static_cast<float*>(finish.y) + at, (Vec)sums, lanes < kLanes, lanes);
   });
@@ -147,8 +147,8 @@ void ToIntegers(const ByteFinish& shared_finish) {
 
 Vec Clamped(Vec x, const Requantization& to) { return Min(Max(x, Splat(to.low)), Splat(to.high)); }
 
-void ToReals(const ByteFinish& shared_finish) {
-  const ByteFinish finish = shared_finish;
+void ToReals(const Int8Finish& shared_finish) {
+  const Int8Finish finish = shared_finish;
   const auto* residual = static_cast<const float*>(finish.residual);
   ForEachVector(finish, [&](Words /*sums*/, Vec values, int64_t at, int lanes) {
     if (residual != nullptr) values += LoadPart(residual + at, lanes < kLanes, lanes);
@@ -159,8 +159,8 @@ void ToReals(const ByteFinish& shared_finish) {
 // In the lowest byte of each lane.
 Words Levels(Vec x, const Requantization& to) { return (Words)(Clamped(x, to) + kIntegerMaker) + to.zero; }
 
-void ToBytes(const ByteFinish& shared_finish) {
-  const ByteFinish finish = shared_finish;
+void ToBytes(const Int8Finish& shared_finish) {
+  const Int8Finish finish = shared_finish;
   auto* y = static_cast<uint8_t*>(finish.y);
   const auto* residual = static_cast<const uint8_t*>(finish.residual);
   if (residual == nullptr) {
@@ -188,9 +188,9 @@ void Quantize(const float* x, float scale, Requantization to, uint8_t* y, int64_
 namespace ortolan {
 
 template <>
-const ByteKernels& CompiledFor<ByteKernels, ORTOLAN_ISA::kIsa>() {
+const Int8Kernels& CompiledFor<Int8Kernels, ORTOLAN_ISA::kIsa>() {
   using namespace ORTOLAN_ISA;
-  static constexpr ByteKernels kFamily = {kLanes,      kColumns,    kUnsignedShift, kStepWords, Multiply<kStepWords>,
+  static constexpr Int8Kernels kFamily = {kLanes,      kColumns,    kUnsignedShift, kStepWords, Multiply<kStepWords>,
                                           Multiply<1>, Depthwise<>, ToIntegers,     ToReals,    ToBytes,
                                           Quantize};
   return kFamily;

@@ -81,7 +81,7 @@ RemainderList::RemainderList(uint32_t* words, int lanes, int vectors, int64_t ru
 }
 
 void RemainderList::Add(int vector, int64_t run, int64_t input, int column, int8_t weight) {
-  const ByteRemainder empty = {static_cast<uint32_t>(run), static_cast<uint32_t>(input / ByteRemainder::kInputs)};
+  const Int8Remainder empty = {static_cast<uint32_t>(run), static_cast<uint32_t>(input / Int8Remainder::kInputs)};
   size_t index = list_.size();
   while (index > starts_[vector] && list_[index - 1].run == empty.run && list_[index - 1].block == empty.block) --index;
   for (;; ++index) {
@@ -93,7 +93,7 @@ void RemainderList::Add(int vector, int64_t run, int64_t input, int column, int8
     for (int at = 4 * column; at < 4 * column + 4; ++at) {
       if (weights[at] != 0 || std::abs(weights[at ^ 1] + weight) > kMostWeight) continue;
       weights[at] = weight;
-      inputs[at] = static_cast<int8_t>(input % ByteRemainder::kInputs);
+      inputs[at] = static_cast<int8_t>(input % Int8Remainder::kInputs);
       return;
     }
   }

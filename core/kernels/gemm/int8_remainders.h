@@ -15,19 +15,19 @@ namespace ortolan {
 class RemainderList {
  public:
   RemainderList() = default;
-  // Lessens the weights in `words`, which are laid out as BytePanel has them.
+  // Lessens the weights in `words`, which are laid out as Int8Panel has them.
   RemainderList(uint32_t* words, int lanes, int vectors, int64_t runs, int64_t run_words);
 
-  ByteRemainders view() const { return {list_.data(), contents_.data(), starts_.data()}; }
+  Int8Remainders view() const { return {list_.data(), contents_.data(), starts_.data()}; }
 
  private:
   // Weights come in the order of their runs and blocks.
   void Add(int vector, int64_t run, int64_t input, int column, int8_t weight);
 
   size_t vector_bytes_ = 0;
-  std::vector<ByteRemainder> list_;
+  std::vector<Int8Remainder> list_;
   std::vector<int8_t> contents_;
-  std::array<size_t, ByteKernels::kMostVectors + 1> starts_{};
+  std::array<size_t, Int8Kernels::kMostVectors + 1> starts_{};
 };
 
 }  // namespace ortolan

@@ -31,15 +31,15 @@ Pairs QuarterNorms(const uint32_t* first_words, const uint32_t* second_words) {
 
 }  // namespace
 
-std::vector<int32_t> SafeNorms(const Context& context, const ByteFilter& filter) {
-  std::vector<int32_t> norms(filter.column_words() + ByteKernels::kMostLanes);
+std::vector<int32_t> SafeNorms(const Context& context, const Int8Filter& filter) {
+  std::vector<int32_t> norms(filter.column_words() + Int8Kernels::kMostLanes);
   constexpr int64_t kSteps = 16;  // Taken from each panel in turn.
   const int64_t steps = filter.column_words() / 2;
   context.ParallelFor(CeilDivide(steps, kSteps), static_cast<double>(4 * kSteps * filter.outputs()), [&](Chunk chunk) {
     for (int64_t first = chunk.begin * kSteps; first < chunk.end * kSteps; first += kSteps) {
       const int64_t count = std::min(kSteps, steps - first);
       Pairs heaviest[kSteps] = {};
-      for (const ByteFilter::Panel& panel : filter.panels()) {
+      for (const Int8Filter::Panel& panel : filter.panels()) {
         const int64_t width = int64_t{panel.vectors} * filter.kernels().lanes;
         for (int64_t step = 0; step < count; ++step) {
           const uint32_t* words = panel.words + 2 * (first + step) * width;
@@ -61,15 +61,15 @@ std::vector<int32_t> SafeNorms(const Context& context, const ByteFilter& filter)
   return norms;
 }
 
-Hazards::Hazards(const Context& context, const ByteFilter& filter, int64_t bands, int64_t band_rows,
-                 FunctionRef<BytePanel(int64_t number, int64_t* starts)> describe)
+SaturationMap::SaturationMap(const Context& context, const Int8Filter& filter, int64_t bands, int64_t band_rows,
+                             FunctionRef<Int8Panel(int64_t number, int64_t* starts)> describe)
     : filter_(filter),
-      band_marks_(filter.column_words() / 2 + ByteKernels::kMostLanes / 2),
+      band_marks_(filter.column_words() / 2 + Int8Kernels::kMostLanes / 2),
       marks_(context, CheckedMultiply(bands, band_marks_)),
       counts_(context, bands) {
-  const auto mark = Kernels<ByteHazardKernels>(filter.isa()).mark;
+  const auto mark = Kernels<Int8SaturationKernels>(filter.isa()).mark;
   context.ParallelFor(bands, static_cast<double>(band_rows * band_marks_), [&](Chunk chunk) {
-    int64_t starts[ByteKernels::kMostRows];
+    int64_t starts[Int8Kernels::kMostRows];
     for (int64_t band = chunk.begin; band < chunk.end; ++band) {
       const std::span marks(marks_.data() + band * band_marks_, band_marks_);
       std::ranges::fill(marks, 0);
@@ -81,13 +81,13 @@ Hazards::Hazards(const Context& context, const ByteFilter& filter, int64_t bands
   });
 }
 
-void Hazards::Multiply(int64_t band, const BytePanel& panel) const {
+void SaturationMap::Multiply(int64_t band, const Int8Panel& panel) const {
   // Mending a step takes over four times as long as the step, and single words take over twice as long.
   const int64_t count = counts_.data()[band], steps = panel.row_count * filter_.column_words() / 2;
   if (4 * count > steps) return filter_.kernels().multiply_by_words(panel);
   filter_.kernels().multiply(panel);
   if (count == 0) return;
-  Kernels<ByteHazardKernels>(filter_.isa())
+  Kernels<Int8SaturationKernels>(filter_.isa())
       .mend(panel, marks_.data() + band * band_marks_, filter_.kernels().widest_panel);
 }
 

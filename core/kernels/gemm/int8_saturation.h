@@ -16,19 +16,19 @@ namespace ortolan {
 
 // For each word of a column: the largest squared norm of inputs with which no column can overflow in that half of
 // its step.
-std::vector<int32_t> SafeNorms(const Context& context, const ByteFilter& filter);
+std::vector<int32_t> SafeNorms(const Context& context, const Int8Filter& filter);
 
 // The hazards of one input, for a filter that has safe norms.
-class Hazards {
+class SaturationMap {
  public:
   // describe(number, starts) gives a band's inputs, and may keep the starts of its rows in `starts`.
-  Hazards(const Context& context, const ByteFilter& filter, int64_t bands, int64_t band_rows,
-          FunctionRef<BytePanel(int64_t number, int64_t* starts)> describe);
+  SaturationMap(const Context& context, const Int8Filter& filter, int64_t bands, int64_t band_rows,
+                FunctionRef<Int8Panel(int64_t number, int64_t* starts)> describe);
 
-  void Multiply(int64_t band, const BytePanel& panel) const;
+  void Multiply(int64_t band, const Int8Panel& panel) const;
 
  private:
-  const ByteFilter& filter_;
+  const Int8Filter& filter_;
   int64_t band_marks_;
   Scratch<uint64_t> marks_;
   Scratch<int64_t> counts_;

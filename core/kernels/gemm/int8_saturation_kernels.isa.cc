@@ -9,8 +9,8 @@ namespace {
 
 using Marks = uint64_t __attribute__((vector_size(sizeof(Vec))));
 
-void Mark(const BytePanel& shared_band, const int32_t* safe_norms, uint64_t* marks) {
-  const BytePanel band = shared_band;
+void Mark(const Int8Panel& shared_band, const int32_t* safe_norms, uint64_t* marks) {
+  const Int8Panel band = shared_band;
   for (int64_t run = 0; run < band.run_count; ++run, safe_norms += band.run_words, marks += band.run_words / 2) {
     for (int64_t row = 0; row < band.row_count; ++row) {
       const auto* x = reinterpret_cast<const float*>(band.x + band.rows[row] + band.runs[run]);
@@ -42,8 +42,8 @@ void MendStep(const uint8_t* x, const int64_t* starts, uint64_t rows, const uint
   }
 }
 
-void Mend(const BytePanel& shared_panel, const uint64_t* marks, int64_t sum_stride) {
-  const BytePanel panel = shared_panel;
+void Mend(const Int8Panel& shared_panel, const uint64_t* marks, int64_t sum_stride) {
+  const Int8Panel panel = shared_panel;
   const int64_t width = int64_t{panel.vectors} * kLanes;
   for (int64_t run = 0; run < panel.run_count; ++run) {
     for (int64_t word = 0; word < panel.run_words; word += 2, ++marks) {
@@ -63,9 +63,10 @@ void Mend(const BytePanel& shared_panel, const uint64_t* marks, int64_t sum_stri
 namespace ortolan {
 
 template <>
-const ByteHazardKernels& CompiledFor<ByteHazardKernels, ORTOLAN_ISA::kIsa>() {
+const Int8SaturationKernels& CompiledFor<Int8SaturationKernels, ORTOLAN_ISA::kIsa>() {
   using namespace ORTOLAN_ISA;
-  static constexpr ByteHazardKernels kFamily = kStepWords > 1 ? ByteHazardKernels{Mark, Mend} : ByteHazardKernels{};
+  static constexpr Int8SaturationKernels kFamily =
+      kStepWords > 1 ? Int8SaturationKernels{Mark, Mend} : Int8SaturationKernels{};
   return kFamily;
 }
 

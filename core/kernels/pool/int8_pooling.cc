@@ -17,10 +17,10 @@ void KeepLarger(const uint8_t* x, uint8_t* y, int64_t count) {
 }  // namespace
 
 // First over all the input lines of an output line, which makes long runs, and then along the one that is left.
-void MaxPoolBytes(const Context& context, const ByteImages& x, int64_t channels, const Window& given, uint8_t* y) {
-  const Window window = Tamed(given);
+void MaxPoolInt8(const Context& context, const Int8Images& x, int64_t channels, const Window& given, uint8_t* y) {
+  const Window window = WithoutOverflow(given);
   const WindowAxis &depth = window.axes[0], &height = window.axes[1], &width = window.axes[2];
-  const auto keep_larger = x.grid.is_signed ? KeepLarger<int8_t> : KeepLarger<uint8_t>;
+  const auto keep_larger = x.params.is_signed ? KeepLarger<int8_t> : KeepLarger<uint8_t>;
   const int64_t length = width.input * channels;
   const Scratch<uint8_t> scratch(context, length, context.threads());
   const auto taps = [](const WindowAxis& axis) { return static_cast<double>(std::min(axis.kernel, axis.input)); };
@@ -30,7 +30,7 @@ void MaxPoolBytes(const Context& context, const ByteImages& x, int64_t channels,
     uint8_t* merged = scratch.data(chunk.thread);
     OutputLine line(window, chunk.begin);
     for (int64_t number = chunk.begin; number < chunk.end; ++number, line.Advance(window)) {
-      std::memset(merged, x.grid.lowest(), length);
+      std::memset(merged, x.params.lowest(), length);
       const IndexRange planes = TapsOn(depth, line.depth, {0, depth.input});
       const IndexRange rows = TapsOn(height, line.height, {0, height.input});
       for (int64_t plane = planes.begin; plane < planes.end; ++plane) {
@@ -40,7 +40,7 @@ void MaxPoolBytes(const Context& context, const ByteImages& x, int64_t channels,
         }
       }
       uint8_t* to = y + number * width.output * channels;
-      std::memset(to, x.grid.lowest(), width.output * channels);
+      std::memset(to, x.params.lowest(), width.output * channels);
       for (int64_t output = 0; output < width.output; ++output, to += channels) {
         if (output % 1024 == 1023) context.CheckStop();
         const IndexRange columns = TapsOn(width, output, {0, width.input});

@@ -143,7 +143,7 @@ bool SuitsPlanes(const Window& window) {
 
 void Pool(const Context& context, const PoolProblem& problem, Isa isa) {
   if (problem.channels == 1 && SuitsPlanes(problem.window)) return PoolPlanes(context, problem, isa);
-  const Window window = Tamed(problem.window);
+  const Window window = WithoutOverflow(problem.window);
   const bool max = problem.kind == PoolProblem::kMax;
   const WindowKernels::Kernel kernel = max ? Kernels<WindowKernels>(isa).max : Kernels<WindowKernels>(isa).sum;
   const PoolInParts pool_in_parts(context, max, kernel, isa);

@@ -187,7 +187,7 @@ void DifferentiateDepthwise(const Context& context, FilterGradientProblem proble
 
 void DifferentiateFilter(const Context& context, const FilterGradientProblem& given, Isa isa) {
   FilterGradientProblem problem = given;
-  problem.window = Tamed(given.window);
+  problem.window = WithoutOverflow(given.window);
   const double operations = 2.0 * static_cast<double>(problem.batch * Volume(problem.window, &WindowAxis::output)) *
                             static_cast<double>(problem.groups * problem.outputs * problem.inputs *
                                                 Volume(given.window, &WindowAxis::kernel));

@@ -37,7 +37,7 @@ struct Forest::Block {
 
 Forest::Forest(Trees trees, Isa isa)
     : paths_(trees),
-      crowns_(trees, paths_, isa),
+      tops_(trees, paths_, isa),
       bases_(std::move(trees.bases)),
       targets_(trees.targets),
       aggregate_(trees.aggregate) {
@@ -74,12 +74,12 @@ void Forest::CountByTree(const Context& context, const Block<Real>& block) const
     uint32_t depth = tree.depth;
     if (block.bins == nullptr) {
       std::fill_n(starts, RoundUp(rows, kAbreast), tree.root);
-    } else if (crowns_[index].weighs) {
-      crowns_.SweepRows(crowns_[index], block.bins, rows, scores);
+    } else if (tops_[index].weighs) {
+      tops_.SweepRows(tops_[index], block.bins, rows, scores);
       continue;
     } else {
-      crowns_.SweepRows(crowns_[index], block.bins, rows, starts);
-      depth = crowns_[index].depth_left;
+      tops_.SweepRows(tops_[index], block.bins, rows, starts);
+      depth = tops_[index].depth_left;
     }
     const OrderKey<Real>* keys = block.keys;
     for (int64_t row = 0; row < rows; row += kAbreast, keys += group_size) {
@@ -153,18 +153,18 @@ void Forest::Evaluate(const Context& context, const Real* x, int64_t rows, int64
   const int64_t block_rows = BlockRows(rows, columns + targets_, context.threads());
   const int64_t blocks = CeilDivide(rows, block_rows);
   const int threads = blocks == 1 ? 1 : context.threads();
-  const bool sweeps = std::is_same_v<Real, float> && crowns_.PayFor(block_rows);
+  const bool sweeps = std::is_same_v<Real, float> && tops_.PayFor(block_rows);
   context.Note(sweeps ? "trees over binned rows" : "interleaved tree walks", 0);
   // The cache line more keeps the targets of a row out of one another's cache sets.
   const int64_t stride = sweeps || block_rows >= kRowMultiple ? RoundUp(block_rows, kRowMultiple) + 16 : block_rows;
-  const Scratch<OrderKey<Real>> keys(context, sweeps && crowns_.AllWeigh() ? 0 : columns * block_rows, threads);
-  const Scratch<int8_t> bins(context, sweeps ? crowns_.BinBytes() : 0, threads);
+  const Scratch<OrderKey<Real>> keys(context, sweeps && tops_.AllWeigh() ? 0 : columns * block_rows, threads);
+  const Scratch<int8_t> bins(context, sweeps ? tops_.BinBytes() : 0, threads);
   const Scratch<Real> scores(context, CheckedMultiply(targets_, stride), threads);
 
   // NaN stands for an extreme without a vote yet.
   const bool extreme = aggregate_ == Aggregate::kMin || aggregate_ == Aggregate::kMax;
   const Real initial = extreme ? std::numeric_limits<Real>::quiet_NaN() : 0;
-  const double cycles = sweeps ? crowns_.cycles_per_row() : static_cast<double>(paths_.steps() + columns);
+  const double cycles = sweeps ? tops_.cycles_per_row() : static_cast<double>(paths_.steps() + columns);
   context.ParallelFor(
       blocks, (cycles + static_cast<double>(targets_)) * static_cast<double>(block_rows), [&](Chunk chunk) {
         for (int64_t first = chunk.begin * block_rows; first < chunk.end * block_rows; first += block_rows) {
@@ -177,9 +177,9 @@ void Forest::Evaluate(const Context& context, const Real* x, int64_t rows, int64
                                stride};
           std::fill_n(block.scores, targets_ * stride, initial);
           if constexpr (std::is_same_v<Real, float>) {
-            if (sweeps) crowns_.Bin(block.x, block.rows, row_size, block.bins = bins.data(chunk.thread));
+            if (sweeps) tops_.Bin(block.x, block.rows, row_size, block.bins = bins.data(chunk.thread));
           }
-          if (!sweeps || !crowns_.AllWeigh()) paths_.MakeKeys(block.x, block.rows, row_size, block.keys);
+          if (!sweeps || !tops_.AllWeigh()) paths_.MakeKeys(block.x, block.rows, row_size, block.keys);
           if (!sweeps && block.rows < kAbreast) {
             CountByRow(context, block);
           } else {

@@ -41,7 +41,7 @@ class Forest {
   void Finish(const Block<Real>& block, Real* y) const;
 
   Paths paths_;
-  Crowns crowns_;
+  TreeTops tops_;
   std::vector<Vote> votes_;
   std::vector<double> bases_;
   int64_t targets_;

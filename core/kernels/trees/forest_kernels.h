@@ -1,6 +1,6 @@
 #pragma once
 
-// What Crowns asks of each instruction set.
+// What TreeTops asks of each instruction set.
 
 #include <cstdint>
 

@@ -24,33 +24,33 @@ Move MakeMove(size_t from, size_t to) { return {0, EveryByte(0x80), EveryByte(fr
 }  // namespace
 
 // The comparison of a move. One without is always taken, since column 0 holds the highest bin.
-struct Crowns::Test {
+struct TreeTops::Test {
   uint32_t column;  // Twice the feature, and 1 more if NaN goes above.
   uint32_t key;
   uint32_t move;
 };
 
-Crowns::Crowns(const Trees& trees, const Paths& paths, Isa isa) : kernels_(&Kernels<ForestKernels>(isa)) {
+TreeTops::TreeTops(const Trees& trees, const Paths& paths, Isa isa) : kernels_(&Kernels<ForestKernels>(isa)) {
   std::vector<int16_t> state_at(trees.nodes.size(), kNoState);
   std::vector<Test> tests;
   // Trees that share their nodes could otherwise take memory out of all proportion to the model.
   const size_t most_moves = 4 * trees.nodes.size();
   for (const uint32_t root : trees.roots) {
     cycles_per_row_ += Grow(trees, paths, root, state_at, tests);
-    all_weigh_ &= crowns_.back().weighs;
+    all_weigh_ &= tops_.back().weighs;
     if (moves_.size() > most_moves || outcomes_.size() > Trees::kMaxNodes) break;
   }
   PlanBins(std::move(tests));
   cycles_per_row_ += kCostOfBinning * static_cast<double>(binnings_.size());
   const bool addressable = BinBytes() <= UINT32_MAX;
-  if (crowns_.size() < trees.roots.size() || !addressable || cycles_per_row_ >= static_cast<double>(paths.steps())) {
-    crowns_.clear();
+  if (tops_.size() < trees.roots.size() || !addressable || cycles_per_row_ >= static_cast<double>(paths.steps())) {
+    tops_.clear();
   }
 }
 
 // Turns the highest splits into moves, height by height, and keeps the cheapest crown on the way. Returns its cost.
-double Crowns::Grow(const Trees& trees, const Paths& paths, uint32_t root, std::vector<int16_t>& state_at,
-                    std::vector<Test>& tests) {
+double TreeTops::Grow(const Trees& trees, const Paths& paths, uint32_t root, std::vector<int16_t>& state_at,
+                      std::vector<Test>& tests) {
   const size_t first_move = moves_.size();
   const double cost_of_move = kCostOfVectorMove / kernels_->vector_bytes;
   std::vector<uint32_t> node_of = {root}, best_nodes = node_of, vacant;
@@ -100,23 +100,23 @@ double Crowns::Grow(const Trees& trees, const Paths& paths, uint32_t root, std::
   moves_.resize(best_end);
   while (!tests.empty() && tests.back().move >= best_end) tests.pop_back();
 
-  const Crown crown = {uint32_t(first_move),
-                       uint32_t(best_end - first_move),
-                       uint32_t(outcomes_.size()),
-                       uint32_t(best_nodes.size()),
-                       best_height,
-                       best_height == 0 && paths.holds_weights()};
+  const TreeTop crown = {uint32_t(first_move),
+                         uint32_t(best_end - first_move),
+                         uint32_t(outcomes_.size()),
+                         uint32_t(best_nodes.size()),
+                         best_height,
+                         best_height == 0 && paths.holds_weights()};
   for (const uint32_t node : best_nodes) {
     const uint32_t slot = paths.place(node).slot;
     outcomes_.push_back(crown.weighs ? paths.words<float>()[slot] : slot);
   }
   outcomes_.resize(crown.first_outcome + std::max(std::bit_ceil(crown.states), ForestKernels::kLeastTable));
-  crowns_.push_back(crown);
+  tops_.push_back(crown);
   return best_cost;
 }
 
 // A feature with more thresholds than a byte can tell apart gets several columns.
-void Crowns::PlanBins(std::vector<Test> tests) {
+void TreeTops::PlanBins(std::vector<Test> tests) {
   std::sort(tests.begin(), tests.end(), [](const Test& a, const Test& b) {
     return (uint64_t{a.column} << 32 | a.key) < (uint64_t{b.column} << 32 | b.key);
   });
@@ -140,12 +140,12 @@ void Crowns::PlanBins(std::vector<Test> tests) {
   }
 }
 
-void Crowns::Bin(const float* x, int64_t rows, int64_t row_size, int8_t* bins) const {
+void TreeTops::Bin(const float* x, int64_t rows, int64_t row_size, int8_t* bins) const {
   bins = std::fill_n(bins, ForestKernels::kColumnBytes, INT8_MAX);
   kernels_->bin(binnings_.data(), std::ssize(binnings_), cuts_.data(), x, rows, row_size, bins);
 }
 
-void Crowns::SweepRows(const Crown& crown, const int8_t* bins, int64_t rows, void* results) const {
+void TreeTops::SweepRows(const TreeTop& crown, const int8_t* bins, int64_t rows, void* results) const {
   const Sweep sweep = {moves_.data() + crown.first_move, crown.move_count, &outcomes_[crown.first_outcome],
                        crown.states};
   kernels_->sweep(sweep, bins, rows, crown.weighs, results);

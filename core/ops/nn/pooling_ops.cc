@@ -84,10 +84,10 @@ struct MaxPool {
   // Vectors run along the channels, so this is for images that have many.
   void RunOnBytes(Call& call) const {
     const Images x = Images::ChannelsLastOf(call.context(), call.In(0));
-    const Grid grid = {.is_signed = IsSigned(x.tensor.type())};
-    MaxPoolBytes(call.context(), {reinterpret_cast<const uint8_t*>(x.tensor.raw()), x.count, grid}, x.channels,
-                 ToWindow(sliding.Axes(x.tensor.shape(), sliding.kernel())),
-                 reinterpret_cast<uint8_t*>(call.OutInOrder(0, x.order).raw()));
+    const QuantParams params = {.is_signed = IsSigned(x.tensor.type())};
+    MaxPoolInt8(call.context(), {reinterpret_cast<const uint8_t*>(x.tensor.raw()), x.count, params}, x.channels,
+                ToWindow(sliding.Axes(x.tensor.shape(), sliding.kernel())),
+                reinterpret_cast<uint8_t*>(call.OutInOrder(0, x.order).raw()));
   }
 
   // Turns numbers of pixels into places in the whole input, as if that lay channels-first.

@@ -106,7 +106,7 @@ class IntegerConvolution {
       const Filter filter = {weights.data<float>(), groups, outputs / groups, channels.size(), taps};
       auto method = PackDepthwise(filter, ActiveIsa());
       if (method == nullptr) method = PackDirect(context_, filter, ActiveIsa());
-      method->Run(context_, {x.data<float>(), x_.count, Tamed(ToWindow(axes)), y.data<float>(), {}});
+      method->Run(context_, {x.data<float>(), x_.count, WithoutOverflow(ToWindow(axes)), y.data<float>(), {}});
     } else {
       Shape x_shape = x_.tensor.shape(), weights_shape = weights_.shape();
       x_shape[1] = groups * channels.size();

@@ -39,8 +39,9 @@ void Quantize(const Context& context, const Tensor& x, const Tensor& scale, cons
   }
   if (TraitsOf(type).bits == 8 && x.type() == kFloat && x.shape() == y.shape() && x.strides() == y.strides() &&
       scale.size() == 1 && zero.size() == 1) {
-    const Grid grid = {static_cast<float>(ToDouble(scale)), static_cast<int32_t>(ToDouble(zero)), IsSigned(type)};
-    return QuantizeToBytes(context, x.data<float>(), grid, reinterpret_cast<uint8_t*>(y.raw()), y.size());
+    const QuantParams params = {static_cast<float>(ToDouble(scale)), static_cast<int32_t>(ToDouble(zero)),
+                                IsSigned(type)};
+    return QuantizeToInt8(context, x.data<float>(), params, reinterpret_cast<uint8_t*>(y.raw()), y.size());
   }
   const auto levels = static_cast<float>(1 << TraitsOf(type).bits);
   const float low = IsSigned(type) ? -levels / 2 : 0;

@@ -58,12 +58,12 @@ bool CanStandFor(const Node& first, const Node& twin) {
 
 }  // namespace
 
-void MergeTwins(Graph& graph) {
+void EliminateCommonSubexpressions(Graph& graph) {
   std::unordered_set<Edge*, SameConstant, SameConstant> constants;
   std::unordered_set<Node*, SameWork, SameWork> nodes;
   for (auto next = graph.nodes.begin(); next != graph.nodes.end();) {
     Node& node = *next++;
-    for (const Body& body : node.bodies) MergeTwins(*body.graph);
+    for (const Body& body : node.bodies) EliminateCommonSubexpressions(*body.graph);
     Graph::FollowSuccessors(node.inputs);
     for (size_t input = 0; input < node.inputs.size(); ++input) {
       Edge* edge = node.inputs[input];

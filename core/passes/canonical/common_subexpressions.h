@@ -5,6 +5,6 @@
 namespace ortolan {
 
 // Keeps one of each set of equal small constants, and of nodes that do the same to the same inputs.
-void MergeTwins(Graph& graph);
+void EliminateCommonSubexpressions(Graph& graph);
 
 }  // namespace ortolan

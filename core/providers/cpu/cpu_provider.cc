@@ -54,7 +54,7 @@ void CpuProvider::Prepare(Graph& graph, Sweeper& sweeper) const {
   SetFlag(graph, *this, Convolution::kFastMethods, PacksFilterInEachRun);
   sweeper.Sweep(graph, PackingRules(), this);
   if constexpr (IsBuilt("Gather")) ShareTables(graph, sweeper.context());
-  sweeper.Sweep(graph, TailRules(), this);
+  sweeper.Sweep(graph, EpilogueRules(), this);
   if constexpr (IsBuilt("Conv")) sweeper.Sweep(graph, kChaining, this);
   if constexpr (IsBuilt("ortolan:Linear", "Conv")) LinkWeights(graph);
 }

@@ -29,7 +29,7 @@ class Region {
   Settings settings_;
   Borders borders_;
   std::optional<Program> program_;
-  Shelf<Frame> idle_frames_;
+  ObjectPool<Frame> idle_frames_;
   Replayer replayer_{gpu_};
 };
 

@@ -118,7 +118,7 @@ struct Counted {
 TEST_CASE("a shelf gives back what it was given, and destroys the rest") {
   std::atomic<int> alive = 0;
   {
-    Shelf<Counted> shelf;
+    ObjectPool<Counted> shelf;
     CHECK((shelf.Take() == nullptr));
     shelf.Put(std::make_unique<Counted>(alive));
     CHECK((shelf.Take() != nullptr));
@@ -131,7 +131,7 @@ TEST_CASE("a shelf gives back what it was given, and destroys the rest") {
 
 TEST_CASE("a shelf lends each item to one thread at a time") {
   std::atomic<int> alive = 0;
-  Shelf<Counted> shelf;
+  ObjectPool<Counted> shelf;
   std::thread threads[4];
   for (std::thread& thread : threads) {
     thread = std::thread([&] {

@@ -10,7 +10,7 @@ namespace {
 
 int LevelOf(uint8_t byte, bool is_signed) { return is_signed ? static_cast<int8_t>(byte) : byte; }
 
-Grid RandomGrid(Random& random, float scale) {
+QuantParams RandomQuantParams(Random& random, float scale) {
   const bool is_signed = random.OneIn(2);
   return {scale, LevelOf(random.Bits(), is_signed), is_signed};
 }
@@ -22,12 +22,12 @@ std::vector<uint8_t> RandomBytes(Random& random, int64_t count) {
   return bytes;
 }
 
-float Rounded(float x, const Grid& grid) {
-  return std::clamp<float>(std::nearbyint(x), grid.lowest() - grid.zero, grid.lowest() + 255 - grid.zero);
+float Rounded(float x, const QuantParams& params) {
+  return std::clamp<float>(std::nearbyint(x), params.lowest() - params.zero, params.lowest() + 255 - params.zero);
 }
 
 struct Problem {
-  explicit Problem(Random& random) : grid(RandomGrid(random, 0.25F)), signed_weights(random.OneIn(2)) {
+  explicit Problem(Random& random) : params(RandomQuantParams(random, 0.25F)), signed_weights(random.OneIn(2)) {
     const int64_t kind = random.Between(0, 3);
     groups = kind == 0 ? random.Pick({5, 16, 70}) : kind == 1 ? 3 : 1;
     inputs = kind == 0 ? 1 : random.Pick({1, 3, 4, 8, 16});
@@ -70,7 +70,7 @@ struct Problem {
       for (int64_t i = 0; pixel >= 0 && i < columns * inputs; ++i) {
         const int64_t column = i / inputs;
         sums[item / taps * columns + column] +=
-            (LevelOf(x[(pixel * groups + column / outputs) * inputs + i % inputs], grid.is_signed) - grid.zero) *
+            (LevelOf(x[(pixel * groups + column / outputs) * inputs + i % inputs], params.is_signed) - params.zero) *
             (LevelOf(weights[i * taps + item % taps], signed_weights) - zeros[column]);
       }
     }
@@ -78,7 +78,7 @@ struct Problem {
   }
 
   static constexpr int64_t kImages = 2;
-  Grid grid;
+  QuantParams params;
   bool signed_weights;
   int64_t groups, inputs, outputs, taps;
   Window window;
@@ -95,11 +95,13 @@ TEST_CASE("convolutions of bytes are exact, and so is what becomes of their sums
     const int64_t columns = p.groups * p.outputs;
     const std::vector<float> scales = random.Floats(columns, 0.001F, 0.01F), bias = random.Floats(columns);
     const std::vector<uint8_t> residual = RandomBytes(random, std::ssize(sums));
-    const Grid own = RandomGrid(random, 0.5F), other = RandomGrid(random, 0.25F), total = RandomGrid(random, 1);
+    const QuantParams own = RandomQuantParams(random, 0.5F), other = RandomQuantParams(random, 0.25F),
+                      total = RandomQuantParams(random, 1);
     std::vector<float> reals;
     std::vector<uint8_t> levels, totals;
     for (size_t i = 0; i < sums.size(); ++i) {
-      const volatile float product = static_cast<float>(sums[i]) * (p.grid.scale * scales[i % columns]);  // Not fused.
+      const volatile float product =
+          static_cast<float>(sums[i]) * (p.params.scale * scales[i % columns]);  // Not fused.
       reals.push_back(std::clamp(product + bias[i % columns], -20.0F, 30.0F));
       const float level = Rounded(reals[i] / own.scale, own);
       const float sum = level * own.scale + (LevelOf(residual[i], other.is_signed) - other.zero) * other.scale;
@@ -107,22 +109,22 @@ TEST_CASE("convolutions of bytes are exact, and so is what becomes of their sums
       totals.push_back(static_cast<int>(Rounded(std::max(sum, 0.0F), total)) + total.zero);
     }
     ForEachSetting([&](const Context& context, Isa isa) {
-      const ByteWeights weights = {p.weights.data(),  p.signed_weights, p.groups,       p.outputs,     p.inputs,
+      const Int8Weights weights = {p.weights.data(),  p.signed_weights, p.groups,       p.outputs,     p.inputs,
                                    p.inputs * p.taps, p.taps,           p.zeros.data(), round % 2 == 0};
-      const ByteFilter filter(context, weights, p.window, isa);
-      ByteEpilogue epilogue = {ByteEpilogue::kSums,          nullptr, scales.data(), bias.data(), nullptr,
+      const Int8Filter filter(context, weights, p.window, isa);
+      Int8Epilogue epilogue = {Int8Epilogue::kSums,          nullptr, scales.data(), bias.data(), nullptr,
                                {Activation::kClip, -20, 30}, own,     other,         total,       {Activation::kRelu}};
-      const auto gives = [&](ByteEpilogue::Output output, const auto& expected, auto y, bool adds = false) {
+      const auto gives = [&](Int8Epilogue::Output output, const auto& expected, auto y, bool adds = false) {
         y.resize(expected.size());
         epilogue.output = output;
         epilogue.residual = adds ? y.data() : nullptr;
-        ConvolveBytes(context, {p.x.data(), Problem::kImages, p.grid}, p.window, filter, y.data(), epilogue);
+        ConvolveInt8(context, {p.x.data(), Problem::kImages, p.params}, p.window, filter, y.data(), epilogue);
         return y == expected;
       };
-      CHECK(gives(ByteEpilogue::kSums, sums, std::vector<int32_t>()));
-      CHECK(gives(ByteEpilogue::kFloats, reals, std::vector<float>()));
-      CHECK(gives(ByteEpilogue::kBytes, levels, std::vector<uint8_t>()));
-      CHECK(gives(ByteEpilogue::kBytes, totals, residual, true));
+      CHECK(gives(Int8Epilogue::kSums, sums, std::vector<int32_t>()));
+      CHECK(gives(Int8Epilogue::kFloats, reals, std::vector<float>()));
+      CHECK(gives(Int8Epilogue::kBytes, levels, std::vector<uint8_t>()));
+      CHECK(gives(Int8Epilogue::kBytes, totals, residual, true));
     });
   }
 }
@@ -140,8 +142,8 @@ TEST_CASE("the largest inputs are exact under weights on either side of what a 1
       expected[i / kInputs] += 255 * LevelOf(weights[i], true);
     }
     ForEachSetting([&](const Context& context, Isa isa) {
-      const ByteFilter filter(context, {weights.data(), true, 1, kOutputs, kInputs, kInputs, 1, zeros.data()}, {}, isa);
-      ConvolveBytes(context, {x.data(), 1, {}}, {}, filter, y.data(), {});
+      const Int8Filter filter(context, {weights.data(), true, 1, kOutputs, kInputs, kInputs, 1, zeros.data()}, {}, isa);
+      ConvolveInt8(context, {x.data(), 1, {}}, {}, filter, y.data(), {});
       CHECK(y == expected);
     });
   }
@@ -160,15 +162,15 @@ TEST_CASE("inputs that were expected to be small are exact, however many of them
         p.x[i] = stands_out && !random.OneIn(4) ? large + random.Between(-1, 1) : random.Between(0, 9);
       }
     }
-    p.grid = {};
+    p.params = {};
     const std::vector<int32_t> expected = p.Sums();
     ForEachSetting([&](const Context& context, Isa isa) {
-      const ByteFilter filter(context,
+      const Int8Filter filter(context,
                               {p.weights.data(), p.signed_weights, p.groups, p.outputs, p.inputs, p.inputs * p.taps,
                                p.taps, p.zeros.data(), true},
                               p.window, isa);
       std::vector<int32_t> y(expected.size());
-      ConvolveBytes(context, {p.x.data(), Problem::kImages, p.grid}, p.window, filter, y.data(), {});
+      ConvolveInt8(context, {p.x.data(), Problem::kImages, p.params}, p.window, filter, y.data(), {});
       CHECK(y == expected);
     });
   }
@@ -186,9 +188,9 @@ TEST_CASE("a lone step is exact at every level of its inputs, under weights of e
     std::vector<int32_t> expected(kLevels * kOutputs), y = expected;
     for (int level = 0; level < kLevels; ++level) expected[level * kOutputs + column] = 8 * level * weight;
     ForEachSetting([&](const Context& context, Isa isa) {
-      const ByteFilter filter(context, {weights.data(), true, 1, kOutputs, kInputs, kInputs, 1, zeros.data(), true}, {},
+      const Int8Filter filter(context, {weights.data(), true, 1, kOutputs, kInputs, kInputs, 1, zeros.data(), true}, {},
                               isa);
-      ConvolveBytes(context, {x.data(), kLevels, {}}, {}, filter, y.data(), {});
+      ConvolveInt8(context, {x.data(), kLevels, {}}, {}, filter, y.data(), {});
       CHECK(y == expected);
     });
   }
@@ -201,14 +203,14 @@ TEST_CASE("pooling bytes takes the largest level of each window") {
     const int64_t channels = p.groups * p.inputs;
     std::vector<uint8_t> expected(Problem::kImages * Volume(p.window, &WindowAxis::output) * channels), y = expected;
     for (size_t i = 0; i < y.size(); ++i) {
-      int largest = p.grid.lowest();
+      int largest = p.params.lowest();
       for (int64_t tap = 0; tap < p.taps; ++tap) {
         const int64_t pixel = p.Pixel(i / channels, tap);
-        if (pixel >= 0) largest = std::max(largest, LevelOf(p.x[pixel * channels + i % channels], p.grid.is_signed));
+        if (pixel >= 0) largest = std::max(largest, LevelOf(p.x[pixel * channels + i % channels], p.params.is_signed));
       }
       expected[i] = largest;
     }
-    MaxPoolBytes(WithThreads(3), {p.x.data(), Problem::kImages, p.grid}, channels, p.window, y.data());
+    MaxPoolInt8(WithThreads(3), {p.x.data(), Problem::kImages, p.params}, channels, p.window, y.data());
     CHECK(y == expected);
   }
 }
@@ -217,7 +219,7 @@ TEST_CASE("quantising to bytes rounds ties to even, and saturates") {
   const std::vector<float> x = {1, 3, -1, -3, 500, -500, NAN, INFINITY, -INFINITY};
   ForEachSetting([&](const Context& context, Isa isa) {
     std::vector<uint8_t> y(x.size());
-    QuantizeToBytes(context, x.data(), {2, 11, false}, y.data(), std::ssize(x), isa);
+    QuantizeToInt8(context, x.data(), {2, 11, false}, y.data(), std::ssize(x), isa);
     CHECK(y == std::vector<uint8_t>{11, 13, 11, 9, 255, 0, 0, 255, 0});
   });
 }

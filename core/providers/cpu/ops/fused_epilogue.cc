@@ -6,26 +6,26 @@
 namespace ortolan {
 namespace {
 
-// The operation that makes a value, if no activation has ended its tail.
-const TailedOperation* OpenTail(Wire value) {
+// The operation that makes a value, if no activation has ended its epilogue.
+const OperationWithEpilogue* OpenEpilogue(Wire value) {
   const Node* node = value && IsFloat(value.type()) ? value.edge()->producer : nullptr;
-  const auto* tailed = node != nullptr ? dynamic_cast<const TailedOperation*>(node->operation.get()) : nullptr;
-  return tailed != nullptr && tailed->tail().activation.kind == Activation::kNone ? tailed : nullptr;
+  const auto* fused = node != nullptr ? dynamic_cast<const OperationWithEpilogue*>(node->operation.get()) : nullptr;
+  return fused != nullptr && fused->epilogue().activation.kind == Activation::kNone ? fused : nullptr;
 }
 
 bool FuseActivation(Patch& patch, const Context& /*context*/) {
-  const TailedOperation* tailed = OpenTail(patch.Optional(0));
-  const std::optional<Activation> activation = tailed != nullptr ? ActivationOf(patch.root()) : std::nullopt;
+  const OperationWithEpilogue* fused = OpenEpilogue(patch.Optional(0));
+  const std::optional<Activation> activation = fused != nullptr ? ActivationOf(patch.root()) : std::nullopt;
   if (!activation) return false;
   Node& node = *patch.In(0).edge()->producer;
   patch.Absorb(node);
-  return patch.Replace(patch.Op(*node.record, tailed->WithActivation(*activation), InputsOf(patch, node)));
+  return patch.Replace(patch.Op(*node.record, fused->WithActivation(*activation), InputsOf(patch, node)));
 }
 
 bool FuseResidual(Patch& patch, const Context& /*context*/) {
   for (const size_t side : {0, 1}) {
     const Wire result = patch.In(side), residual = patch.In(1 - side);
-    if (OpenTail(result) == nullptr || result.edge()->readers > 1) continue;
+    if (OpenEpilogue(result) == nullptr || result.edge()->readers > 1) continue;
     Node& node = *result.edge()->producer;
     const std::optional<Dims>&shape = result.info().shape, &other = residual.info().shape;
     if (node.In(1) != nullptr || (shape && other && !MayEqual(*shape, *other))) continue;
@@ -65,7 +65,7 @@ Wires InputsOf(Patch& patch, const Node& node) {
   return inputs;
 }
 
-Rules TailRules() {
+Rules EpilogueRules() {
   static constexpr Rule kRules[] = {{"Add", FuseResidual, "residual into layer"},
                                     {"", FuseActivation, "activation into layer"}};
   return kRules;

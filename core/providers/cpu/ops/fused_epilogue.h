@@ -10,7 +10,7 @@
 namespace ortolan {
 
 // What follows a product or a convolution while its results are still in registers. A residual is the node's input 1.
-struct Tail {
+struct FusedEpilogue {
   Tensor bias;  // In float32, or no tensor.
   Activation activation;
 
@@ -34,17 +34,17 @@ Destination MakeDestination(Call& call, std::span<const int64_t> order);
 // Whether a constant is one that the float32 kernels can take.
 bool IsFloatConstant(Wire value);
 
-// An operation of the CPU provider that ends in a Tail.
-class TailedOperation : public PackedOperation {
+// An operation of the CPU provider that ends in a FusedEpilogue.
+class OperationWithEpilogue : public PackedOperation {
  public:
-  virtual const Tail& tail() const = 0;
+  virtual const FusedEpilogue& epilogue() const = 0;
   virtual std::shared_ptr<const Operation> WithActivation(const Activation& activation) const = 0;
 };
 
 // The inputs of a node, for the one that takes its place. There is always room for a residual.
 Wires InputsOf(Patch& patch, const Node& node);
 
-// Move an activation, or the Add of a residual, into the tail of the node before.
-Rules TailRules();
+// Move an activation, or the Add of a residual, into the epilogue of the node before.
+Rules EpilogueRules();
 
 }  // namespace ortolan

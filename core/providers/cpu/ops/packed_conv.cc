@@ -24,17 +24,17 @@ struct Layer {
   Convolution convolution;
   Shape weights_shape;
   PackedFilter filter;
-  Tail tail;
+  FusedEpilogue epilogue;
 };
 
 // One convolution, or several in a row. Its result is channels-last.
-class PackedConv final : public TailedOperation, public StreamsWeights {
+class PackedConv final : public OperationWithEpilogue, public StreamsWeights {
  public:
   PackedConv(DataType type, std::vector<Layer> layers) : type_(type), layers_(std::move(layers)) {}
 
   DataType type() const { return type_; }
   const std::vector<Layer>& layers() const { return layers_; }
-  const Tail& tail() const override { return layers_.back().tail; }
+  const FusedEpilogue& epilogue() const override { return layers_.back().epilogue; }
 
   int64_t WeightBytes() const override {
     int64_t bytes = 0;
@@ -44,7 +44,7 @@ class PackedConv final : public TailedOperation, public StreamsWeights {
 
   std::shared_ptr<const Operation> WithActivation(const Activation& activation) const override {
     std::vector<Layer> layers = layers_;
-    layers.back().tail.activation = activation;
+    layers.back().epilogue.activation = activation;
     return Share(new PackedConv(type_, std::move(layers)));
   }
 
@@ -74,7 +74,7 @@ class PackedConv final : public TailedOperation, public StreamsWeights {
     Shape shape = x.shape();
     for (const Layer& layer : layers_) {
       const Window window = layer.convolution.WindowFor(shape, layer.weights_shape);
-      steps.push_back({window, &layer.filter, layer.tail.With(nullptr), WeightsFrom(steps.size() + 1)});
+      steps.push_back({window, &layer.filter, layer.epilogue.With(nullptr), WeightsFrom(steps.size() + 1)});
       shape[1] = layer.weights_shape[0];
       for (size_t axis = 2; axis < shape.size(); ++axis)
         shape[axis] = window.axes[Window::kAxes + axis - shape.size()].output;
@@ -123,10 +123,10 @@ bool PackConv(Patch& patch, const Context& context) {
                             convolution.groups(), convolution.WindowFor(ExpectedShape(x.info(), rank), shape),
                             ActiveIsa(),
                             {CpuProvider::PrecisionOf(patch.root()), weights.type() != DataType::kFloat32});
-  const Tail tail{bias ? Converted(context, WithoutSubnormals(context, *bias.constant()), DataType::kFloat32)
-                       : Tensor()};
+  const FusedEpilogue epilogue{
+      bias ? Converted(context, WithoutSubnormals(context, *bias.constant()), DataType::kFloat32) : Tensor()};
   return patch.Replace(
-      patch.Op(kConvRecord, Share(new PackedConv(patch.In(1).type(), {{convolution, shape, filter, tail}})), {x}));
+      patch.Op(kConvRecord, Share(new PackedConv(patch.In(1).type(), {{convolution, shape, filter, epilogue}})), {x}));
 }
 
 bool ChainConvs(Patch& patch, const Context& /*context*/) {

@@ -17,16 +17,16 @@ namespace {
 constexpr Operator kLinearRecord = {"cpu:Linear",
                                     {.inputs = {1, 2}, .strided = Traits::kAllInputs, .widen = Widen::kFloats}};
 
-class PackedLinear final : public TailedOperation, public StreamsWeights {
+class PackedLinear final : public OperationWithEpilogue, public StreamsWeights {
  public:
-  PackedLinear(DataType type, PackedMatrix weights, Tail tail)
-      : type_(type), weights_(std::move(weights)), tail_(std::move(tail)) {}
+  PackedLinear(DataType type, PackedMatrix weights, FusedEpilogue epilogue)
+      : type_(type), weights_(std::move(weights)), epilogue_(std::move(epilogue)) {}
 
-  const Tail& tail() const override { return tail_; }
+  const FusedEpilogue& epilogue() const override { return epilogue_; }
   int64_t WeightBytes() const override { return weights_.panels().bytes(); }
 
   std::shared_ptr<const Operation> WithActivation(const Activation& activation) const override {
-    return Share(new PackedLinear(type_, weights_, {tail_.bias, activation}));
+    return Share(new PackedLinear(type_, weights_, {epilogue_.bias, activation}));
   }
 
   const PackedMatrix& weights() const { return weights_; }
@@ -52,13 +52,13 @@ class PackedLinear final : public TailedOperation, public StreamsWeights {
     std::iota(order.begin(), order.end(), 0);
     Destination to = MakeDestination(call, order);
     Gemm(call.context(), rows ? FirstMatrix(rows) : MatrixView{x.data<float>(), x.size() / depth, depth, depth},
-         weights_, to.output.data<float>(), weights_.columns(), tail_.With(to.residual_data()), next_);
+         weights_, to.output.data<float>(), weights_.columns(), epilogue_.With(to.residual_data()), next_);
   }
 
  private:
   DataType type_;
   PackedMatrix weights_;
-  Tail tail_;
+  FusedEpilogue epilogue_;
   const Panels* next_ = nullptr;
 };
 
@@ -87,9 +87,10 @@ bool PackLinear(Patch& patch, const Context& context) {
     packed = std::make_shared<PackedMatrix>(
         Pack(context, WithoutSubnormals(context, matrix), CpuProvider::PrecisionOf(patch.root())));
   }
-  Tail tail{bias ? Converted(context, WithoutSubnormals(context, *bias.constant()), DataType::kFloat32) : Tensor()};
+  FusedEpilogue epilogue{bias ? Converted(context, WithoutSubnormals(context, *bias.constant()), DataType::kFloat32)
+                              : Tensor()};
   const auto* operation =
-      new PackedLinear(patch.In(1).type(), *static_cast<const PackedMatrix*>(packed.get()), std::move(tail));
+      new PackedLinear(patch.In(1).type(), *static_cast<const PackedMatrix*>(packed.get()), std::move(epilogue));
   return patch.Replace(patch.Op(kLinearRecord, Share(operation), {patch.In(0)}));
 }
 

@@ -18,15 +18,15 @@ constexpr Operator kLowBitRecord = {"cpu:LowBitLinear",
 
 class PackedLowBits final : public QuantizedOperation {
  public:
-  PackedLowBits(DataType type, LowBitMatrix weights, Tail tail)
-      : type_(type), weights_(std::move(weights)), tail_(std::move(tail)) {}
+  PackedLowBits(DataType type, LowBitMatrix weights, FusedEpilogue epilogue)
+      : type_(type), weights_(std::move(weights)), epilogue_(std::move(epilogue)) {}
 
   const LowBitMatrix& weights() const { return weights_; }
   int64_t columns() const override { return weights_.columns(); }
-  const Tail& tail() const override { return tail_; }
+  const FusedEpilogue& epilogue() const override { return epilogue_; }
   int64_t WeightBytes() const override { return weights_.bytes(); }
-  std::shared_ptr<const Operation> WithTail(Tail tail) const override {
-    return Share(new PackedLowBits(type_, weights_, std::move(tail)));
+  std::shared_ptr<const Operation> WithEpilogue(FusedEpilogue epilogue) const override {
+    return Share(new PackedLowBits(type_, weights_, std::move(epilogue)));
   }
 
   void Infer(Shapes& io) const override {
@@ -40,20 +40,20 @@ class PackedLowBits final : public QuantizedOperation {
     std::iota(order.begin(), order.end(), 0);
     Destination to = MakeDestination(call, order);
     weights_.Multiply(call.context(), x.data<float>(), x.size() / weights_.depth(), to.output.data<float>(),
-                      tail_.With(to.residual_data()));
+                      epilogue_.With(to.residual_data()));
   }
 
  private:
   DataType type_;
   LowBitMatrix weights_;
-  Tail tail_;
+  FusedEpilogue epilogue_;
 };
 
 bool ReplaceByProduct(Patch& patch, const Context& context, DataType type, const BlockCodes& codes,
                       LowBitMatrix::Inputs inputs, Wire bias) {
   if (bias && (!bias.constant() || bias.type() != type || bias.constant()->size() != codes.columns)) return false;
-  Tail tail{bias ? Converted(context, *bias.constant(), DataType::kFloat32) : Tensor()};
-  const auto* operation = new PackedLowBits(type, LowBitMatrix(context, codes, inputs), std::move(tail));
+  FusedEpilogue epilogue{bias ? Converted(context, *bias.constant(), DataType::kFloat32) : Tensor()};
+  const auto* operation = new PackedLowBits(type, LowBitMatrix(context, codes, inputs), std::move(epilogue));
   return patch.Replace(patch.Op(kLowBitRecord, Share(operation), {patch.In(0)}));
 }
 

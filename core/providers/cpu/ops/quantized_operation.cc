@@ -47,12 +47,12 @@ bool FuseBias(Patch& patch, const Context& context) {
   for (const size_t side : {0, 1}) {
     const Wire result = patch.In(side);
     const auto* operation = SoleMaker<QuantizedOperation>(result.edge());
-    if (operation == nullptr || !IsFloat(result.type()) || operation->tail().bias) continue;
+    if (operation == nullptr || !IsFloat(result.type()) || operation->epilogue().bias) continue;
     Node& node = *result.edge()->producer;
     const Tensor bias = ByColumn(context, patch.In(1 - side).edge(), node);
     if (!bias) continue;
     patch.Absorb(node);
-    return patch.Replace(patch.Op(*node.record, operation->WithTail({bias}), InputsOf(patch, node)));
+    return patch.Replace(patch.Op(*node.record, operation->WithEpilogue({bias}), InputsOf(patch, node)));
   }
   return false;
 }

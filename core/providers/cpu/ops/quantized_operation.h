@@ -7,15 +7,15 @@
 namespace ortolan {
 
 // A product or convolution with quantised weights. Graphs give its scales and its bias as nodes that follow it.
-class QuantizedOperation : public TailedOperation {
+class QuantizedOperation : public OperationWithEpilogue {
  public:
   virtual int64_t columns() const = 0;
   // How many axes of the result follow that of the columns.
   virtual int64_t spatial_axes() const { return 0; }
-  virtual std::shared_ptr<const Operation> WithTail(Tail tail) const = 0;
+  virtual std::shared_ptr<const Operation> WithEpilogue(FusedEpilogue epilogue) const = 0;
 
   std::shared_ptr<const Operation> WithActivation(const Activation& activation) const final {
-    return WithTail({tail().bias, activation});
+    return WithEpilogue({epilogue().bias, activation});
   }
 };
 
@@ -45,7 +45,7 @@ struct QuantizedWeights {
   bool VariesOnlyAlong(int64_t along) const { return PerTensor() || (block == 0 && axis == along); }
 };
 
-// Moves the Add of a constant for each column into the tail of the node before.
+// Moves the Add of a constant for each column into the epilogue of the node before.
 bool FuseBias(Patch& patch, const Context& context);
 
 }  // namespace ortolan

@@ -27,21 +27,22 @@ bool AreLevels(const Edge* x, const Edge* scale, const Edge* zero) {
 }
 
 // For a constant scale, so tame that no level is lost on the way to a real number and back.
-std::optional<Grid> GridOf(const Edge* levels, const Edge* scale, const Edge* zero) {
+std::optional<QuantParams> QuantParamsOf(const Edge* levels, const Edge* scale, const Edge* zero) {
   if (!AreLevels(levels, scale, zero) || !scale->constant || (zero != nullptr && !zero->constant)) return std::nullopt;
   const float step = *scale->constant.data<float>();
   if (!(step > 1e-15F && step < 1e15F)) return std::nullopt;
-  return Grid{step, zero != nullptr ? static_cast<int32_t>(ToInteger(zero->constant)) : 0, IsSigned(levels->info.type)};
+  return QuantParams{step, zero != nullptr ? static_cast<int32_t>(ToInteger(zero->constant)) : 0,
+                     IsSigned(levels->info.type)};
 }
 
-std::optional<Grid> GridOfQuantize(const Node& node) {
+std::optional<QuantParams> ParamsOfQuantize(const Node& node) {
   if (node.In(0)->info.type != kFloat || node.attributes.Type("precision", kFloat) != kFloat) return std::nullopt;
-  return GridOf(node.outputs.front(), node.In(1), node.In(2));
+  return QuantParamsOf(node.outputs.front(), node.In(1), node.In(2));
 }
 
 // Takes null too.
-std::optional<Grid> GridOfDequantize(const Node* node) {
-  return node != nullptr ? GridOf(node->In(0), node->In(1), node->In(2)) : std::nullopt;
+std::optional<QuantParams> ParamsOfDequantize(const Node* node) {
+  return node != nullptr ? QuantParamsOf(node->In(0), node->In(1), node->In(2)) : std::nullopt;
 }
 
 bool IsConvolution(const Patch& patch) { return patch.root().op.find("Conv") != std::string::npos; }
@@ -49,11 +50,11 @@ bool IsConvolution(const Patch& patch) { return patch.root().op.find("Conv") != 
 // Levels whose zero point is the lowest stand for no negative number, and so have mostly been through a Relu.
 bool StartAtZero(const Edge* levels, const Edge* zero) {
   if (zero == nullptr) return !IsSigned(levels->info.type);
-  return zero->constant && ToInteger(zero->constant) == Grid{.is_signed = IsSigned(levels->info.type)}.lowest();
+  return zero->constant && ToInteger(zero->constant) == QuantParams{.is_signed = IsSigned(levels->info.type)}.lowest();
 }
 
 // Of constant weights, with a zero point and a scale, either of which may be null, for each column or for all.
-std::optional<ByteLayer> PackLayer(Patch& patch, const Context& context, const Tensor& weights, const Edge* zero,
+std::optional<Int8Layer> PackLayer(Patch& patch, const Context& context, const Tensor& weights, const Edge* zero,
                                    const Edge* scale, bool small_inputs) {
   if (!weights || !IsByte(weights.type()) || weights.size() == 0) return std::nullopt;
   std::optional<Convolution> convolution;
@@ -69,7 +70,7 @@ std::optional<ByteLayer> PackLayer(Patch& patch, const Context& context, const T
   const Tensor zeros = Spread(context, zero, DataType::kInt32, columns),
                scales = Spread(context, scale, kFloat, columns);
   if (!zeros || !scales || (zero != nullptr && zero->info.type != weights.type())) return std::nullopt;
-  ByteLayer layer = PackedBytes::Pack(context, std::move(convolution), weights, zeros, small_inputs);
+  Int8Layer layer = PackedInt8::Pack(context, std::move(convolution), weights, zeros, small_inputs);
   layer.weight_scales = scales;
   return layer;
 }
@@ -84,10 +85,10 @@ Activation SkipClamp(Patch& patch, Edge*& value) {
   return *activation;
 }
 
-const ByteLayer* SoleLayer(const Edge* edge, ByteEpilogue::Output output) {
-  const auto* operation = SoleMaker<PackedBytes>(edge);
+const Int8Layer* SoleLayer(const Edge* edge, Int8Epilogue::Output output) {
+  const auto* operation = SoleMaker<PackedInt8>(edge);
   const bool fits = operation != nullptr && operation->layer().epilogue.output == output &&
-                    edge->producer->In(ByteLayer::kResidual) == nullptr;
+                    edge->producer->In(Int8Layer::kResidual) == nullptr;
   return fits ? &operation->layer() : nullptr;
 }
 
@@ -96,23 +97,23 @@ const ByteLayer* SoleLayer(const Edge* edge, ByteEpilogue::Output output) {
 bool PackIntegerLayer(Patch& patch, const Context& context) {
   const Node& node = patch.root();
   if (!AreLevels(node.In(0), nullptr, node.In(2))) return false;
-  std::optional<ByteLayer> layer =
+  std::optional<Int8Layer> layer =
       PackLayer(patch, context, node.In(1)->constant, node.In(3), nullptr, StartAtZero(node.In(0), node.In(2)));
-  return layer && patch.Replace(PackedBytes::Add(patch, std::move(*layer), {patch.In(0), {}, {}, patch.Optional(2)}));
+  return layer && patch.Replace(PackedInt8::Add(patch, std::move(*layer), {patch.In(0), {}, {}, patch.Optional(2)}));
 }
 
 bool PackQLinearLayer(Patch& patch, const Context& context) {
   enum : uint8_t { kX, kXScale, kXZero, kWeights, kWeightScales, kWeightZeros, kYScale, kYZero, kBias };
   const Node& node = patch.root();
-  const std::optional<Grid> grid = GridOf(node.outputs.front(), node.In(kYScale), node.In(kYZero));
-  if (!grid || !AreLevels(node.In(kX), node.In(kXScale), node.In(kXZero))) return false;
-  std::optional<ByteLayer> layer = PackLayer(patch, context, node.In(kWeights)->constant, node.In(kWeightZeros),
+  const std::optional<QuantParams> params = QuantParamsOf(node.outputs.front(), node.In(kYScale), node.In(kYZero));
+  if (!params || !AreLevels(node.In(kX), node.In(kXScale), node.In(kXZero))) return false;
+  std::optional<Int8Layer> layer = PackLayer(patch, context, node.In(kWeights)->constant, node.In(kWeightZeros),
                                              node.In(kWeightScales), StartAtZero(node.In(kX), node.In(kXZero)));
   if (!layer) return false;
   layer->offsets = Spread(context, node.In(kBias), DataType::kInt32, layer->filter->outputs());
-  layer->epilogue = {.output = ByteEpilogue::kBytes, .grid = *grid};
-  return layer->offsets && patch.Replace(PackedBytes::Add(patch, std::move(*layer),
-                                                          {patch.In(kX), {}, patch.In(kXScale), patch.In(kXZero)}));
+  layer->epilogue = {.output = Int8Epilogue::kBytes, .params = *params};
+  return layer->offsets && patch.Replace(PackedInt8::Add(patch, std::move(*layer),
+                                                         {patch.In(kX), {}, patch.In(kXScale), patch.In(kXZero)}));
 }
 
 bool PackDequantizedLayer(Patch& patch, const Context& context) {
@@ -127,20 +128,20 @@ bool PackDequantizedLayer(Patch& patch, const Context& context) {
       (bias && (!bias.constant() || bias.type() != kFloat || bias.constant()->shape() != Shape{columns}))) {
     return false;
   }
-  std::optional<ByteLayer> layer =
+  std::optional<Int8Layer> layer =
       PackLayer(patch, context, weights->transposed ? levels.Permuted(Shape{1, 0}) : levels, weights->zero,
                 weights->scale, StartAtZero(x->In(0), x->In(2)));
   if (!layer) return false;
-  layer->epilogue.output = ByteEpilogue::kFloats;
-  if (bias) layer->tail.bias = *bias.constant();
+  layer->epilogue.output = Int8Epilogue::kFloats;
+  if (bias) layer->fused.bias = *bias.constant();
   return patch.Replace(
-      PackedBytes::Add(patch, std::move(*layer), {patch.Use(x->In(0)), {}, patch.Use(x->In(1)), patch.Use(x->In(2))}));
+      PackedInt8::Add(patch, std::move(*layer), {patch.Use(x->In(0)), {}, patch.Use(x->In(1)), patch.Use(x->In(2))}));
 }
 
 bool FuseScales(Patch& patch, const Context& context) {
   for (const size_t side : {0, 1}) {
     Node* cast = patch.In(side).type() == kFloat ? MadeBy(patch.In(side).edge(), "Cast") : nullptr;
-    const ByteLayer* sums = cast != nullptr ? SoleLayer(cast->In(0), ByteEpilogue::kSums) : nullptr;
+    const Int8Layer* sums = cast != nullptr ? SoleLayer(cast->In(0), Int8Epilogue::kSums) : nullptr;
     if (sums == nullptr) continue;
     Node& node = *cast->In(0)->producer;
     const Wire factor = patch.In(1 - side), one = patch.Constant(Tensor::Scalar(1.0F));
@@ -151,14 +152,14 @@ bool FuseScales(Patch& patch, const Context& context) {
     }
     readings.emplace_back(factor.edge(), one.edge());
     for (const auto& [scale, weight_scales] : readings) {
-      ByteLayer layer = *sums;
+      Int8Layer layer = *sums;
       layer.weight_scales = ByColumn(context, weight_scales, node);
       if (!layer.weight_scales || !IsSingle(scale, kFloat)) continue;
-      layer.epilogue.output = ByteEpilogue::kFloats;
+      layer.epilogue.output = Int8Epilogue::kFloats;
       patch.Absorb(*cast);
       patch.Absorb(node);
-      const Wires inputs = {patch.Use(node.In(0)), {}, patch.Use(scale), patch.Use(node.In(ByteLayer::kZero))};
-      return patch.Replace(PackedBytes::Add(patch, std::move(layer), inputs));
+      const Wires inputs = {patch.Use(node.In(0)), {}, patch.Use(scale), patch.Use(node.In(Int8Layer::kZero))};
+      return patch.Replace(PackedInt8::Add(patch, std::move(layer), inputs));
     }
   }
   return false;
@@ -167,41 +168,41 @@ bool FuseScales(Patch& patch, const Context& context) {
 bool FuseQuantization(Patch& patch, const Context& /*context*/) {
   Edge* value = patch.In(0).edge();
   const Activation activation = SkipClamp(patch, value);
-  const std::optional<Grid> grid = GridOfQuantize(patch.root());
-  const ByteLayer* floats = SoleLayer(value, ByteEpilogue::kFloats);
-  if (!grid || floats == nullptr) return false;
-  ByteLayer layer = *floats;
-  layer.tail.activation = activation;
-  layer.epilogue = {.output = ByteEpilogue::kBytes, .grid = *grid};
+  const std::optional<QuantParams> params = ParamsOfQuantize(patch.root());
+  const Int8Layer* floats = SoleLayer(value, Int8Epilogue::kFloats);
+  if (!params || floats == nullptr) return false;
+  Int8Layer layer = *floats;
+  layer.fused.activation = activation;
+  layer.epilogue = {.output = Int8Epilogue::kBytes, .params = *params};
   patch.Absorb(*value->producer);
-  return patch.Replace(PackedBytes::Add(patch, std::move(layer), InputsOf(patch, *value->producer)));
+  return patch.Replace(PackedInt8::Add(patch, std::move(layer), InputsOf(patch, *value->producer)));
 }
 
 bool FuseQuantizedResidual(Patch& patch, const Context& /*context*/) {
   Edge* total = patch.In(0).edge();
   const Activation activation = SkipClamp(patch, total);
-  const std::optional<Grid> grid = GridOfQuantize(patch.root());
+  const std::optional<QuantParams> params = ParamsOfQuantize(patch.root());
   Node* add = MadeBy(total, "Add");
-  for (size_t side = 0; grid && add != nullptr && side < 2; ++side) {
+  for (size_t side = 0; params && add != nullptr && side < 2; ++side) {
     Node *own = MadeBy(add->In(side), "DequantizeLinear"), *other = MadeBy(add->In(1 - side), "DequantizeLinear");
-    const std::optional<Grid> residual_grid = GridOfDequantize(other);
-    const ByteLayer* bytes = own != nullptr ? SoleLayer(own->In(0), ByteEpilogue::kBytes) : nullptr;
-    if (!bytes || !residual_grid || add->In(side)->readers > 1 || GridOfDequantize(own) != bytes->epilogue.grid)
+    const std::optional<QuantParams> residual_params = ParamsOfDequantize(other);
+    const Int8Layer* bytes = own != nullptr ? SoleLayer(own->In(0), Int8Epilogue::kBytes) : nullptr;
+    if (!bytes || !residual_params || add->In(side)->readers > 1 || ParamsOfDequantize(own) != bytes->epilogue.params)
       continue;
     const std::optional<Dims>&shape = own->In(0)->info.shape, &other_shape = other->In(0)->info.shape;
     if (shape && other_shape && !MayEqual(*shape, *other_shape)) continue;
     if (!shape || shape != other_shape) patch.KeepFallback();
 
-    ByteLayer layer = *bytes;
-    layer.epilogue.residual_grid = *residual_grid;
-    layer.epilogue.total_grid = *grid;
+    Int8Layer layer = *bytes;
+    layer.epilogue.residual_params = *residual_params;
+    layer.epilogue.total_params = *params;
     layer.epilogue.total_activation = activation;
     Node& node = *own->In(0)->producer;
     for (Node* inner : {add, own, &node}) patch.Absorb(*inner);
     if (add->In(1 - side)->readers == 1) patch.Absorb(*other);
     Wires inputs = InputsOf(patch, node);
-    inputs[ByteLayer::kResidual] = patch.Use(other->In(0));
-    return patch.Replace(PackedBytes::Add(patch, std::move(layer), inputs));
+    inputs[Int8Layer::kResidual] = patch.Use(other->In(0));
+    return patch.Replace(PackedInt8::Add(patch, std::move(layer), inputs));
   }
   return false;
 }
@@ -214,8 +215,8 @@ bool StayQuantized(Patch& patch, const Context& /*context*/) {
     between = nullptr;
   }
   const Node* source = MadeBy((between != nullptr ? *between : patch.root()).In(0), "DequantizeLinear");
-  const std::optional<Grid> grid = GridOfQuantize(patch.root());
-  if (!grid || GridOfDequantize(source) != grid) return false;
+  const std::optional<QuantParams> params = ParamsOfQuantize(patch.root());
+  if (!params || ParamsOfDequantize(source) != params) return false;
   if (between == nullptr) return patch.Replace(patch.Use(source->In(0)));
   Wires inputs = InputsOf(patch, *between);
   inputs[0] = patch.Use(source->In(0));

@@ -1,6 +1,6 @@
 #pragma once
 
-// Dynamic quantisation, graphs of QuantizeLinear and DequantizeLinear, and QLinear operators all become PackedBytes.
+// Dynamic quantisation, graphs of QuantizeLinear and DequantizeLinear, and QLinear operators all become PackedInt8.
 
 #include "base/threads/context.h"
 #include "graph/patch.h"

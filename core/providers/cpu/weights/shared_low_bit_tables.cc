@@ -54,7 +54,7 @@ class LowBitGather final : public Operation {
 };
 
 // Whether both are left out, or are constants with the same elements in any shape. Scales may have been widened.
-bool AreTwins(const Context& context, const Edge* a, const Edge* b) {
+bool AreEquivalent(const Context& context, const Edge* a, const Edge* b) {
   if (a == nullptr || b == nullptr) return a == b;
   const Tensor &first = a->constant, &second = b->constant;
   if (!first || !second || first.size() != second.size()) return false;
@@ -69,9 +69,9 @@ bool HaveOneTable(const Context& context, const Node& gather, const Node& produc
   return table.shape() == Shape{format.columns, format.column_bytes()} && format.depth % format.block == 0 &&
          NormalizeAxis(own.Int("gather_axis", 0), 2) == 0 && NormalizeAxis(own.Int("quantize_axis", 1), 2) == 1 &&
          own.Int("bits", 4) == format.bits && own.Int("block_size", 128) == format.block &&
-         AreTwins(context, gather.In(kScales), product.In(BlockFormat::kScales)) &&
-         AreTwins(context, gather.In(kZeros), product.In(BlockFormat::kZeros)) &&
-         AreTwins(context, gather.In(kTable), product.In(BlockFormat::kCodes));
+         AreEquivalent(context, gather.In(kScales), product.In(BlockFormat::kScales)) &&
+         AreEquivalent(context, gather.In(kZeros), product.In(BlockFormat::kZeros)) &&
+         AreEquivalent(context, gather.In(kTable), product.In(BlockFormat::kCodes));
 }
 
 void ShareLowBitTable(Graph& graph, const Context& context, Node& gather, Node& product) {

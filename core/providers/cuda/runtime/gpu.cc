@@ -88,7 +88,7 @@ Gpu::Gpu(int id, const Blas& blas)
       pool_(MakePool(id)),
       // Such a stream waits for the default one, on which PyTorch may still be writing what is to be copied.
       queue_(std::make_unique<Queue>(*this, pool(), cudaStreamDefault)),
-      idle_streams_(std::make_unique<Shelf<Stream>>()) {}
+      idle_streams_(std::make_unique<ObjectPool<Stream>>()) {}
 
 Gpu::~Gpu() {
   idle_streams_.reset();

@@ -71,7 +71,7 @@ class Gpu final : public Device {
   // As 75 for compute capability 7.5.
   int capability() const { return capability_; }
   int multiprocessors() const { return multiprocessors_; }
-  Shelf<Stream>& idle_streams() { return *idle_streams_; }
+  ObjectPool<Stream>& idle_streams() { return *idle_streams_; }
 
   // Blocks for the caller, which any stream may use at once. The caller may lend one to a library that frees it while
   // its own streams have yet to read it, so a freed block is only retired, until the whole device has been awaited.
@@ -101,7 +101,7 @@ class Gpu final : public Device {
   int capability_, multiprocessors_;
   PoolHandle pool_;
   std::unique_ptr<Queue> queue_;
-  std::unique_ptr<Shelf<Stream>> idle_streams_;
+  std::unique_ptr<ObjectPool<Stream>> idle_streams_;
   std::mutex capture_mutex_;
 
   std::mutex retired_mutex_;
