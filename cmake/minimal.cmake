@@ -169,9 +169,6 @@ function(ortolan_choose_operators list)
 endfunction()
 
 function(ortolan_build_for_size target)
-  set(generated "${CMAKE_CURRENT_BINARY_DIR}/for_size")
-  file(CONFIGURE OUTPUT "${generated}/base/cpu/avx512.h"
-       CONTENT "#pragma once\nnamespace ortolan { inline constexpr bool kAvx512IsBuilt = false; }\n")
-  target_include_directories(${target} BEFORE PUBLIC "$<BUILD_INTERFACE:${generated}>")
+  target_compile_definitions(${target} PUBLIC "$<BUILD_INTERFACE:ORTOLAN_FOR_SIZE>")
   target_compile_options(${target} PRIVATE -Os)
 endfunction()

@@ -1,33 +1,23 @@
 #pragma once
 
 #include <cstdint>
-#include <string_view>
-#include <vector>
+
+#include "base/cpu/features.h"
 
 namespace ortolan {
 
-// The instruction sets that kernels are compiled for. On one architecture, each includes those before it.
-enum class Isa : uint8_t { kBaseline, kAvx2, kAvx512, kAvx512Vnni, kNeon };
-
-std::string_view Name(Isa isa);
-
-// Those that this processor runs, slowest first.
-std::vector<Isa> SupportedIsas();
-
-// The fastest of them, unless ORTOLAN_ISA names a lower cap. Throws if that names no instruction set.
-Isa ActiveIsa();
-
-// Whether float16 is widened in other units than those that multiply, and so costs a product nothing.
+// Whether the processor converts float16 in other execution units than those that multiply. A product can then read
+// float16 weights at no cost.
 bool WidensFloat16ForFree(Isa isa);
 
-// One core's data caches, in bytes.
+// The sizes of one core's data caches, in bytes.
 struct Caches {
   int64_t level1;
   int64_t level2;
 };
 Caches CoreCaches();
 
-// Tells the processor that this thread is spinning.
+// Tells the processor that this thread is in a spin-wait loop.
 inline void Relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();

@@ -6,7 +6,7 @@
 
 namespace ortolan {
 
-// Asks for a few objects to be brought into the processor's cache, without waiting for them.
+// Starts to load a few objects into the processor's cache, and does not wait for them.
 template <class T>
 void Prefetch(const T* objects, size_t count = 1) {
   const auto* bytes = reinterpret_cast<const char*>(objects);

@@ -27,7 +27,7 @@ uint64_t ReadFloatControl() { return 0; }
 void WriteFloatControl(uint64_t /*control*/) {}
 #endif
 
-// Writing the register stalls the processor, and most runs need not.
+// Writing the register stalls the processor, so it is written only when it changes.
 void SetSubnormalMode(SubnormalMode mode) {
   const uint64_t control = ReadFloatControl(), wanted = (control & ~uint64_t{kSubnormalsAsZero}) | mode.bits;
   if (wanted != control) WriteFloatControl(wanted);

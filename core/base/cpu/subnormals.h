@@ -2,16 +2,16 @@
 
 namespace ortolan {
 
-// Whether this thread's arithmetic takes subnormal numbers for zero: FTZ and DAZ on x86-64, and FZ on Arm.
+// Whether this thread's arithmetic treats subnormal numbers as zero: FTZ and DAZ on x86-64, and FZ on Arm.
 struct SubnormalMode {
-  unsigned bits = 0;  // As the processor's control register has them.
+  unsigned bits = 0;  // The bits of the floating-point control register.
 
   static SubnormalMode Current();
-  // The current one, unless `as_zero` asks for more.
+  // The mode that treats subnormal numbers as zero if `as_zero`, and otherwise the current mode.
   static SubnormalMode For(bool as_zero);
 };
 
-// Gives this thread a mode for the length of a scope. Parallel loops pass it on to the threads that help.
+// Sets this thread's mode until the end of the scope. Parallel loops pass the mode on to their workers.
 class SubnormalScope {
  public:
   explicit SubnormalScope(SubnormalMode mode);

@@ -7,7 +7,7 @@
 
 namespace ortolan::ORTOLAN_ISA {
 
-inline constexpr bool kHasPairs = kIsa == Isa::kAvx512;
+inline constexpr bool kHasPairs = Has(kIsa, Isa::kAvx512);
 
 constexpr int64_t Pairs(int64_t count) { return (count + 1) / 2; }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <span>
 
-#include "base/cpu/dot_product.h"
 #include "base/memory/lasting_heap.h"
 #include "kernels/conv/window_geometry.h"
 #include "kernels/gemm/int8_saturation.h"
@@ -11,7 +10,7 @@
 namespace ortolan {
 
 Int8Filter::Int8Filter(const Context& context, const Int8Weights& weights, const Window& window, Isa isa)
-    : isa_(IsaForBytes(isa)),
+    : isa_(isa),
       kernels_(&Kernels<Int8Kernels>(isa_)),
       inputs_(weights.groups * weights.inputs),
       outputs_(weights.groups * weights.outputs),

@@ -71,7 +71,7 @@ struct Int8Finish {
 };
 
 struct Int8Kernels {
-  static constexpr bool kMultipliesBytes = true;
+  static constexpr auto kTables = kInt8Tables;
   // Products run fastest on a multiple of this many rows.
   static constexpr int kTileRows = 12;
   // The sums of a band of so many rows, 15 KiB at most, stay in the level-1 cache until they are finished.

@@ -40,7 +40,7 @@ struct LowBitPanel {
 };
 
 struct LowBitKernels {
-  static constexpr bool kMultipliesBytes = true;
+  static constexpr auto kTables = kInt8Tables;
   // Products run fastest on a multiple of this many rows.
   static constexpr int kTileRows = 12;
 

@@ -4,7 +4,6 @@
 #include <bit>
 #include <cstring>
 
-#include "base/cpu/dot_product.h"
 #include "base/memory/lasting_heap.h"
 #include "kernels/operations.h"
 
@@ -62,7 +61,7 @@ LowBitMatrix::LowBitMatrix(const Context& context, const BlockCodes& matrix, Inp
     : depth_(matrix.depth),
       columns_(matrix.columns),
       layout_(ChooseLayout(matrix, inputs)),
-      isa_(layout_.rounds ? IsaForBytes(isa) : isa),
+      isa_(isa),
       kernels_(&Kernels<LowBitKernels>(isa_)) {
   const int64_t parameter_words = (layout_.has_zeros ? 2 : 1) * PanelWidth() / (layout_.narrow ? 2 : 1);
   const int64_t panels = CeilDivide(columns_, PanelWidth());

@@ -28,14 +28,6 @@ bool AllAre(const Context& context, std::span<const float> values, HalfKernels::
 
 }  // namespace
 
-bool MultipliesPairs([[maybe_unused]] Isa isa) {
-#if defined(__x86_64__)
-  return isa == Isa::kAvx512Vnni && __builtin_cpu_supports("avx512bf16");
-#else
-  return false;
-#endif
-}
-
 Storage ChooseStorage(const Context& context, std::span<const float> weights, int64_t run, int64_t columns,
                       Precision precision, Isa isa) {
   const int lanes = Kernels<PanelKernels>(isa).lanes;

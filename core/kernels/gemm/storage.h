@@ -23,7 +23,7 @@ enum class Storage : uint8_t {
 };
 
 // Whether there are kernels for kBfloat16Pairs, and this processor runs them.
-bool MultipliesPairs(Isa isa);
+constexpr bool MultipliesPairs(Isa isa) { return Has(isa, Isa::kAvx512Bf16); }
 
 // Weights that are fewer stay in the cache, where widening them would only cost time.
 inline constexpr int64_t kFewestNarrowWeights = 1 << 13;

@@ -2,11 +2,8 @@
 
 #include <immintrin.h>
 
-#include "base/cpu/cpu.h"
+namespace ortolan::ORTOLAN_ISA {
 
-namespace ortolan::avx2 {
-
-inline constexpr Isa kIsa = Isa::kAvx2;
 inline constexpr int kRegisters = 16;
 
 using Vec = float __attribute__((vector_size(32)));
@@ -23,4 +20,4 @@ inline __m256i FirstLanes(int count) {
 inline Vec LoadFirst(const float* from, int count) { return _mm256_maskload_ps(from, FirstLanes(count)); }
 inline void StoreFirst(float* to, Vec value, int count) { _mm256_maskstore_ps(to, FirstLanes(count), value); }
 
-}  // namespace ortolan::avx2
+}  // namespace ortolan::ORTOLAN_ISA

@@ -2,15 +2,8 @@
 
 #include <immintrin.h>
 
-#include "base/cpu/cpu.h"
-
 namespace ortolan::ORTOLAN_ISA {
 
-#if defined(__AVX512VNNI__)
-inline constexpr Isa kIsa = Isa::kAvx512Vnni;
-#else
-inline constexpr Isa kIsa = Isa::kAvx512;
-#endif
 inline constexpr int kRegisters = 32;
 
 using Vec = float __attribute__((vector_size(64)));

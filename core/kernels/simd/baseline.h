@@ -1,12 +1,10 @@
 #pragma once
 
-#include "base/cpu/cpu.h"
 #include "kernels/simd/unmasked.h"
 
 // Whatever the compiler makes of 128-bit vectors: SSE2 on x86-64.
-namespace ortolan::baseline {
+namespace ortolan::ORTOLAN_ISA {
 
-inline constexpr Isa kIsa = Isa::kBaseline;
 inline constexpr int kRegisters = 16;
 
 inline Vec MultiplyAdd(Vec a, Vec b, Vec sum) { return a * b + sum; }
@@ -17,4 +15,4 @@ inline Vec Sqrt(Vec x) {
   return Vec{__builtin_sqrtf(x[0]), __builtin_sqrtf(x[1]), __builtin_sqrtf(x[2]), __builtin_sqrtf(x[3])};
 }
 
-}  // namespace ortolan::baseline
+}  // namespace ortolan::ORTOLAN_ISA

@@ -1,7 +1,7 @@
 #pragma once
 
-// Exact products of bytes, and bytes as lanes. Sums wrap around. A kernel that calls Dot or DotSmall must be chosen
-// by way of IsaForBytes. NEON's instruction is written out, so that the compiler uses that extension nowhere else.
+// Exact products of 8-bit integers, and 8-bit integers as vector lanes. Sums wrap around. Dot is one instruction with
+// VNNI or the Arm dot product, so a family that calls it should list kInt8Tables.
 
 #include "kernels/simd/vec.h"
 
@@ -56,9 +56,9 @@ inline Words Joined(Halves sums) { return MultiplyPairs((Words)sums, Words{} + 0
 // Dot adds to each lane the products of its four unsigned bytes, each less kUnsignedShift, and its four signed ones.
 // DotSmall shifts nothing, and needs each two neighbouring products to sum to an int16. Where Dot is one instruction,
 // it also needs unsigned bytes below 128.
-#if defined(__AVX512VNNI__) || defined(ORTOLAN_NEON)
+#if defined(__AVX512VNNI__) || (defined(ORTOLAN_NEON) && defined(__ARM_FEATURE_DOTPROD))
 
-inline constexpr int kUnsignedShift = kIsa == Isa::kNeon ? 128 : 0;
+inline constexpr int kUnsignedShift = Has(kIsa, Isa::kNeon) ? 128 : 0;
 
 inline Words AsUnsigned(Words bytes) { return bytes ^ kUnsignedShift * 0x01010101U; }
 inline Words AsSigned(Words bytes) { return bytes; }
@@ -67,7 +67,7 @@ inline Words AsSigned(Words bytes) { return bytes; }
 #if defined(__x86_64__)
   asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
 #else
-  asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
+  asm("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
 #endif
   return sum;
 }

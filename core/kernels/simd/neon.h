@@ -2,14 +2,12 @@
 
 #include <arm_neon.h>
 
-#include "base/cpu/cpu.h"
 #include "kernels/simd/unmasked.h"
 
 #define ORTOLAN_NEON
 
-namespace ortolan::neon {
+namespace ortolan::ORTOLAN_ISA {
 
-inline constexpr Isa kIsa = Isa::kNeon;
 inline constexpr int kRegisters = 32;
 
 inline Vec MultiplyAdd(Vec a, Vec b, Vec sum) { return vfmaq_f32(sum, a, b); }
@@ -17,4 +15,4 @@ inline Vec Sqrt(Vec x) { return vsqrtq_f32(x); }
 inline Vec Min(Vec x, Vec bound) { return vminq_f32(x, bound); }
 inline Vec Max(Vec x, Vec bound) { return vmaxq_f32(x, bound); }
 
-}  // namespace ortolan::neon
+}  // namespace ortolan::ORTOLAN_ISA

@@ -21,7 +21,7 @@ template <int kCount, class Body>
 }
 
 // Whether a part of a vector loads and stores as fast as a whole one, so that one piece of code serves for both.
-inline constexpr bool kMasksAreFree = kIsa == Isa::kAvx512 || kIsa == Isa::kAvx512Vnni;
+inline constexpr bool kMasksAreFree = Has(kIsa, Isa::kAvx512);
 
 // These take a vector of which only the first `lanes` exist if it is `ragged`.
 [[gnu::always_inline]] inline Vec LoadPart(const float* from, bool ragged, int lanes) {

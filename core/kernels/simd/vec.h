@@ -8,10 +8,13 @@
 
 #include <cstdint>
 
+#include "base/cpu/features.h"
 #include ORTOLAN_ISA_HEADER
 
 namespace ortolan::ORTOLAN_ISA {
 
+// The features that the code being compiled may use.
+inline constexpr Isa kIsa = Isa::ORTOLAN_ISA_FEATURES;
 inline constexpr int kLanes = sizeof(Vec) / sizeof(float);
 
 using IntVec = int32_t __attribute__((vector_size(sizeof(Vec))));

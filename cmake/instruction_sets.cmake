@@ -1,0 +1,42 @@
+# Compiles kernels once for each instruction set. Included by core/CMakeLists.txt: it takes the files that it compiles
+# out of the list `kernels`, and gives their objects as `isa_objects`.
+
+# `features` is the value of Isa (base/cpu/features.h) that the code may use, and its name in lower case is the code's
+# namespace. `header` in kernels/simd defines the vector. The arguments after `sources` are for the compiler.
+function(ortolan_add_isa features header sources)
+  string(TOLOWER ${features} name)
+  set(level -O3)
+  if(ORTOLAN_SANITIZE)
+    set(level -O1)
+  elseif(ORTOLAN_FOR_SIZE AND name STREQUAL "baseline")
+    set(level -Os)
+  endif()
+  add_library(ortolan_${name} OBJECT ${sources})
+  target_include_directories(ortolan_${name} PRIVATE . include)
+  target_compile_definitions(ortolan_${name} PRIVATE ORTOLAN_ISA=${name} ORTOLAN_ISA_FEATURES=k${features}
+                             ORTOLAN_ISA_HEADER="kernels/simd/${header}")
+  target_compile_options(ortolan_${name} PRIVATE ${level} -ffp-contract=off ${ARGN})
+  if(name MATCHES "^avx")
+    target_precompile_headers(ortolan_${name} PRIVATE <immintrin.h>)
+  endif()
+  list(REMOVE_ITEM kernels ${sources})
+  set(kernels ${kernels} PARENT_SCOPE)
+  set(isa_objects ${isa_objects} $<TARGET_OBJECTS:ortolan_${name}> PARENT_SCOPE)
+endfunction()
+
+# The families with kVectorTables, and those with kInt8Tables: see kernels/dispatch.h.
+file(GLOB_RECURSE vector_kernels CONFIGURE_DEPENDS kernels/*.isa.cc)
+file(GLOB int8_kernels kernels/gemm/int8_kernels.isa.cc kernels/gemm/low_bit_kernels.isa.cc)
+
+ortolan_add_isa(Baseline baseline.h "${vector_kernels}")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  ortolan_add_isa(Avx2 avx2.h "${vector_kernels}" -march=x86-64-v3)
+  if(NOT ORTOLAN_FOR_SIZE)
+    set(avx512 -march=x86-64-v4 -mprefer-vector-width=512)
+    ortolan_add_isa(Avx512 avx512.h "${vector_kernels}" ${avx512})
+    ortolan_add_isa(Avx512Vnni avx512.h "${int8_kernels}" ${avx512} -mavx512vnni)
+  endif()
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
+  ortolan_add_isa(Neon neon.h "${vector_kernels}")
+  ortolan_add_isa(NeonDot neon.h "${int8_kernels}" -march=armv8.2-a+dotprod)
+endif()
