@@ -4,7 +4,7 @@ namespace ortolan {
 
 std::string_view WhyLeftOut(std::string_view name) {
   for (const Omission& omission : kOmissions) {
-    if (omission.Covers(name)) return omission.cause;
+    if (IsListed(name, omission.operators)) return omission.cause;
   }
   return {};
 }

@@ -8,17 +8,17 @@ namespace {
 
 class Copier {
  public:
-  Copier(Node& fused, std::span<Node* const> absorbed, Graph& graph)
-      : fused_(fused), absorbed_(absorbed), graph_(graph) {
+  Copier(Graph& outer, Node& fused, std::span<Node* const> absorbed, Graph& graph)
+      : outer_(outer), fused_(fused), absorbed_(absorbed), graph_(graph) {
     for (const Edge* edge : fused.inputs) graph_.inputs.push_back(edge == nullptr ? graph_.AddEdge("") : CopyOf(*edge));
   }
 
-  // After whatever absorbed nodes it depends on.
+  // First copies the absorbed nodes that it depends on.
   Node& CopyNode(const Node& node) {
-    Node copy = node;
-    for (Edge*& edge : copy.inputs) edge = edge == nullptr ? nullptr : CopyInput(*edge);
-    for (Edge*& edge : copy.outputs) edge = edge == nullptr ? nullptr : CopyOf(*edge);
-    return *graph_.Insert(graph_.nodes.end(), std::move(copy));
+    std::vector<Edge*> inputs, outputs;
+    for (Edge* edge : node.inputs) inputs.push_back(edge == nullptr ? nullptr : CopyInput(*edge));
+    for (const Edge* edge : node.outputs) outputs.push_back(edge == nullptr ? nullptr : CopyOf(*edge));
+    return *graph_.InsertCopy(graph_.nodes.end(), node, std::move(inputs), std::move(outputs));
   }
 
  private:
@@ -33,16 +33,17 @@ class Copier {
     if (copies_.contains(&edge)) return copies_.at(&edge);
     if (edge.constant) {
       CopyOf(edge)->constant = edge.constant;
-    } else if (std::ranges::find(absorbed_, edge.producer) != absorbed_.end()) {
-      CopyNode(*edge.producer);
+    } else if (std::ranges::find(absorbed_, edge.producer()) != absorbed_.end()) {
+      CopyNode(*edge.producer());
     } else {
       graph_.inputs.push_back(CopyOf(edge));
-      fused_.inputs.push_back(&edge);
+      outer_.Redirect({&fused_, fused_.inputs.size()}, edge);
       ++fused_.captures;
     }
     return copies_.at(&edge);
   }
 
+  Graph& outer_;
   Node& fused_;
   std::span<Node* const> absorbed_;
   Graph& graph_;
@@ -51,10 +52,10 @@ class Copier {
 
 }  // namespace
 
-void AttachFallback(Node& fused, const Node& root, std::span<Node* const> absorbed) {
-  auto graph = std::make_shared<Graph>();
-  graph->AddOutput(Copier(fused, absorbed, *graph).CopyNode(root).outputs.front());
-  fused.fallback = std::move(graph);
+void AttachFallback(Graph& graph, Node& fused, const Node& root, std::span<Node* const> absorbed) {
+  auto fallback = std::make_shared<Graph>();
+  fallback->AddOutput(Copier(graph, fused, absorbed, *fallback).CopyNode(root).outputs.front());
+  fused.fallback = std::move(fallback);
 }
 
 }  // namespace ortolan

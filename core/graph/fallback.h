@@ -6,8 +6,8 @@
 
 namespace ortolan {
 
-// Gives `fused`, which is not yet in a graph, copies of `root` and the nodes absorbed with it as its fallback.
+// Gives `fused` copies of `root` and the nodes absorbed with it as its fallback.
 // Whatever those read and `fused` does not becomes a capture.
-void AttachFallback(Node& fused, const Node& root, std::span<Node* const> absorbed);
+void AttachFallback(Graph& graph, Node& fused, const Node& root, std::span<Node* const> absorbed);
 
 }  // namespace ortolan

@@ -10,20 +10,7 @@ namespace ortolan {
 namespace {
 
 bool IsUnread(const Node& node) {
-  return std::ranges::none_of(node.outputs, [](const Edge* edge) { return edge != nullptr && edge->readers > 0; });
-}
-
-Edge* Latest(Edge* edge) {
-  while (edge != nullptr && edge->successor != nullptr) edge = edge->successor;
-  return edge;
-}
-
-// Returns the edge's producer if this has left nothing reading it.
-Node* DropReader(Edge& edge) {
-  if (--edge.readers > 0) return nullptr;
-  edge.constant = {};
-  edge.prepared.reset();
-  return edge.producer != nullptr && IsUnread(*edge.producer) ? edge.producer : nullptr;
+  return std::ranges::all_of(node.outputs, [](const Edge* edge) { return edge == nullptr || edge->readers().empty(); });
 }
 
 class Printer {
@@ -33,7 +20,7 @@ class Printer {
   void PrintGraph(const Graph& graph, const std::string& indent) {
     out_ += Format("{}inputs {}\n", indent, Edges(graph.inputs, true));
     for (const Node& node : graph.nodes) {
-      const std::span own_inputs(node.inputs.data(), node.InputCount());
+      const std::span own_inputs(node.inputs.begin(), node.InputCount());
       out_ += Format("{}{} = {}({})", indent, Edges(node.outputs, true), node.op, Edges(own_inputs, false));
       for (const Attribute& attribute : node.attributes.all()) PrintAttribute(attribute);
       out_ += node.fallback != nullptr ? " guarded\n" : "\n";
@@ -78,56 +65,104 @@ void Edge::SetConstant(Tensor tensor) {
   constant = std::move(tensor);
 }
 
-Edge* Graph::AddEdge(std::string name) { return &edges_.emplace_back(Edge{std::move(name)}); }
-
-void Graph::AddOutput(Edge* edge) {
-  ++edge->readers;
-  outputs_.push_back(edge);
+Edge* Graph::AddEdge(std::string name) {
+  edges_.emplace_back().name = std::move(name);
+  return &edges_.back();
 }
 
 Graph::Place Graph::Insert(Place before, Node node) {
   const auto place = nodes.insert(before, std::move(node));
   place->place = place;
-  for (Edge* edge : place->inputs) {
-    if (edge != nullptr) ++edge->readers;
-  }
-  for (Edge* edge : place->outputs) {
-    if (edge != nullptr) edge->producer = &*place;
-  }
+  SetInputs(*place, std::exchange(place->inputs.edges_, {}));
+  SetOutputs(*place, std::exchange(place->outputs.edges_, {}));
   return place;
 }
 
+Graph::Place Graph::InsertCopy(Place before, const Node& node, std::vector<Edge*> inputs, std::vector<Edge*> outputs) {
+  Node copy = node;
+  copy.inputs.edges_ = std::move(inputs);
+  copy.outputs.edges_ = std::move(outputs);
+  return Insert(before, std::move(copy));
+}
+
+bool Graph::Unlink(Edge* edge, std::list<Reader>::iterator entry) {
+  if (edge == nullptr) return false;
+  edge->readers_.erase(entry);
+  if (!edge->readers_.empty()) return false;
+  edge->constant = {};
+  edge->prepared.reset();
+  return true;
+}
+
+void Graph::Redirect(Reader reader, Edge& edge) {
+  EdgeList& list = ListOf(reader);
+  list.edges_.resize(std::max(list.size(), reader.index + 1));
+  list.entries_.resize(list.size());
+  const auto entry = edge.readers_.insert(edge.readers_.end(), reader);
+  Unlink(std::exchange(list.edges_[reader.index], &edge), std::exchange(list.entries_[reader.index], entry));
+}
+
 void Graph::Forward(Edge& old, Edge& successor) {
-  successor.readers += std::exchange(old.readers, 0);
-  old.successor = &successor;
+  if (&old == &successor) return;
+  for (const Reader& reader : old.readers_) ListOf(reader).edges_[reader.index] = &successor;
+  successor.readers_.splice(successor.readers_.end(), old.readers_);
   old.constant = {};
   if (successor.name.empty()) successor.name = old.name;
 }
 
-void Graph::FollowSuccessors(std::vector<Edge*>& edges) {
-  for (Edge*& edge : edges) edge = Latest(edge);
+void Graph::SetInputs(Node& node, std::vector<Edge*> edges) {
+  // The new entries come first, so that a constant which the node still reads is not freed.
+  std::vector<std::list<Reader>::iterator> entries(edges.size());
+  for (size_t i = 0; i < edges.size(); ++i) {
+    if (edges[i] != nullptr) entries[i] = edges[i]->readers_.insert(edges[i]->readers_.end(), {&node, i});
+  }
+  node.inputs.edges_.swap(edges);
+  node.inputs.entries_.swap(entries);
+  for (size_t i = 0; i < edges.size(); ++i) Unlink(edges[i], entries[i]);
+}
+
+void Graph::SetOutputs(Node& node, std::vector<Edge*> edges) {
+  for (Edge* old : std::exchange(node.outputs.edges_, std::move(edges))) {
+    if (old != nullptr && old->producer_ == &node) old->producer_ = nullptr;
+  }
+  for (Edge* edge : node.outputs) {
+    if (edge != nullptr) edge->producer_ = &node;
+  }
+}
+
+void Graph::SwapProducers(Edge& a, Edge& b) {
+  std::iter_swap(std::ranges::find(a.producer_->outputs.edges_, &a),
+                 std::ranges::find(b.producer_->outputs.edges_, &b));
+  std::swap(a.producer_, b.producer_);
+}
+
+void Graph::Erase(Node& node) {
+  SetInputs(node, {});
+  SetOutputs(node, {});
+  nodes.erase(node.place);
 }
 
 void Graph::RemoveIfUnread(Node& node) {
   if (!IsUnread(node)) return;
-  // A list, not recursion: the dead part may be one long chain.
+  // The dead part may be one long chain, on which recursion would overflow the stack.
   SmallVector<Node*> unread = {&node};
   while (!unread.empty()) {
-    const Node& dead = *unread.back();
+    Node& dead = *unread.back();
     unread.pop_back();
-    for (Edge* edge : dead.inputs) {
-      if (edge == nullptr) continue;
-      if (Node* producer = DropReader(*Latest(edge))) unread.push_back(producer);
+    for (size_t i = 0; i < dead.inputs.size(); ++i) {
+      Edge* edge = std::exchange(dead.inputs.edges_[i], nullptr);
+      if (Unlink(edge, dead.inputs.entries_[i]) && edge->producer_ != nullptr && IsUnread(*edge->producer_))
+        unread.push_back(edge->producer_);
     }
-    for (Edge* edge : dead.outputs) {
-      if (edge != nullptr) edge->producer = nullptr;
-    }
-    nodes.erase(dead.place);
+    Erase(dead);
   }
 }
 
-void Graph::Release(Edge& edge) {
-  if (Node* producer = DropReader(edge)) RemoveIfUnread(*producer);
+bool HasAnyOf(const Graph& graph, std::string_view operators) {
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    return IsListed(node.op, operators) ||
+           std::ranges::any_of(node.bodies, [&](const Body& body) { return HasAnyOf(*body.graph, operators); });
+  });
 }
 
 void Print(std::string& out, const Graph& graph) { Printer(out).PrintGraph(graph, ""); }

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "graph/attributes.h"
+#include "graph/built.h"
 
 namespace ortolan {
 
@@ -62,7 +63,7 @@ struct Traits {
   // It takes or gives values that may not be tensors, or runs a graph. Its shape rule then runs at load only, and Run
   // checks its own inputs and hands over each output with Set.
   bool dynamic = false;
-  // Equal inputs may give other outputs, so it is never folded or merged with its twin.
+  // Equal inputs may give other outputs, so it is never folded or merged with an equal node.
   bool impure = false;
   Halves halves = Halves::kComputes;
   // The inputs that may be in 16 bits while the others are float32, as bits: caches and tables, too large to widen.
@@ -75,6 +76,7 @@ struct Operator {
   Traits traits;
   bool (*lower)(Patch& patch) = nullptr;
   std::shared_ptr<const Operation> (*make)(const Operator& self, const Attributes& attributes) = nullptr;
+  std::string_view makes;  // The other operators that `lower` may add by name. See Patch.
 };
 
 using Operators = std::span<const Operator>;
@@ -106,10 +108,15 @@ std::shared_ptr<const Operation> Share(const Operation* operation);
 //   void Propagate(Shapes&) const       optional: at load, after Infer, the elements of a small integer output;
 //   static bool Lower(Patch&)           optional: rewrites a node of an older opset, or one that is better written as
 //                                       other operators, and says whether it did. It runs first, before arity checks.
+//   static constexpr std::string_view kMakes
+//                                       the other operators that Lower may add, as in "Cast Reshape".
 // kArguments go to the constructor after the attributes, so one struct can serve several operators.
+// For an operator that a minimal build leaves out, the record is empty, so that none of its code is linked.
 template <class Op, auto... kArguments>
 constexpr Operator Define(std::string_view name, Traits traits = {}) {
+  if (!IsBuilt(name)) return {};
   Operator record{name, traits};
+  if constexpr (requires { Op::kMakes; }) record.makes = Op::kMakes;
   if constexpr (requires { &Op::Lower; }) record.lower = &Op::Lower;
   record.make = [](const Operator&, [[maybe_unused]] const Attributes& attributes) {
     if constexpr (std::is_aggregate_v<Op>) {
@@ -122,6 +129,8 @@ constexpr Operator Define(std::string_view name, Traits traits = {}) {
 }
 
 // The record of an operator that is always written as others.
-constexpr Operator Decompose(std::string_view name, bool (*lower)(Patch& patch)) { return {name, {}, lower}; }
+constexpr Operator Decompose(std::string_view name, bool (*lower)(Patch& patch), std::string_view makes = {}) {
+  return IsBuilt(name) ? Operator{.name = name, .lower = lower, .makes = makes} : Operator{};
+}
 
 }  // namespace ortolan

@@ -4,7 +4,6 @@
 #include <unordered_set>
 
 #include "base/error.h"
-#include "graph/built.h"
 #include "graph/fallback.h"
 #include "tensor/convert.h"
 
@@ -55,15 +54,16 @@ Wires Patch::Inputs() {
 }
 
 Node& Patch::AddNode(std::string_view name, const Wires& inputs, Attributes attributes, size_t outputs) {
-  Node& node = nodes_.emplace_back();
-  node.op = name;
-  node.label = root_.label;
-  node.provider = root_.provider;
-  node.attributes = std::move(attributes);
-  for (const Wire& input : inputs) node.inputs.push_back(input.edge());
-  while (!node.inputs.empty() && node.inputs.back() == nullptr) node.inputs.pop_back();
-  while (node.outputs.size() < outputs) node.outputs.push_back(&edges_.emplace_back());
-  return node;
+  std::vector<Edge*> from, to;
+  for (const Wire& input : inputs) from.push_back(input.edge());
+  while (!from.empty() && from.back() == nullptr) from.pop_back();
+  while (to.size() < outputs) to.push_back(&edges_.emplace_back());
+  return nodes_.emplace_back(Node{.op = std::string(name),
+                                  .label = root_.label,
+                                  .attributes = std::move(attributes),
+                                  .inputs = std::move(from),
+                                  .outputs = std::move(to),
+                                  .provider = root_.provider});
 }
 
 Wire Patch::Op(std::string_view name, const Wires& inputs, Attributes attributes) {
@@ -107,12 +107,12 @@ bool Patch::Replace(Wires outputs) {
 }
 
 bool Patch::Upgrade(const Wires& inputs, Attributes attributes) {
-  Replace(Op(root_.op, inputs, std::move(attributes), OutputCount()));
-  Node& node = nodes_.back();
-  node.bodies = root_.bodies;
-  node.captures = root_.captures;
-  node.inputs.insert(node.inputs.end(), root_.inputs.begin() + static_cast<ptrdiff_t>(InputCount()),
-                     root_.inputs.end());
+  Wires all = inputs;
+  for (size_t capture = InputCount(); capture < root_.inputs.size(); ++capture)
+    all.push_back(Use(root_.inputs[capture]));
+  Replace(Op(root_.op, all, std::move(attributes), OutputCount()));
+  nodes_.back().bodies = root_.bodies;
+  nodes_.back().captures = root_.captures;
   return true;
 }
 
@@ -139,21 +139,31 @@ bool Patch::Decline(std::string reason) {
 }
 
 const Edge* Patch::ReadFromOutside() const {
+  const auto is_inside = [&](const Reader& reader) {
+    return reader.node == &root_ || std::ranges::find(absorbed_, reader.node) != absorbed_.end();
+  };
   for (const Node* inner : absorbed_) {
     for (const Edge* edge : inner->outputs) {
       if (edge == nullptr) continue;
-      int64_t inside = std::ranges::count(root_.inputs, edge);
-      for (const Node* reader : absorbed_) inside += std::ranges::count(reader->inputs, edge);
       const auto reads_it = [&](const Node& node) { return std::ranges::count(node.inputs, edge) > 0; };
-      if (edge->readers > inside || std::ranges::any_of(nodes_, reads_it)) return edge;
+      if (!std::ranges::all_of(edge->readers(), is_inside) || std::ranges::any_of(nodes_, reads_it)) return edge;
     }
   }
   return nullptr;
 }
 
+// Where it can, the new node takes over the root's edge. Otherwise a rule that absorbs a long chain, one node at a
+// time, would move all readers of the result at each step.
+void Patch::HandOver(Graph& graph, Edge& old, Edge& replacement) const {
+  if (OutputCount() > 1 || replacement.producer() == nullptr || !replacement.readers().empty())
+    return graph.Forward(old, replacement);
+  Graph::SwapProducers(old, replacement);
+  old.inner_cast = replacement.inner_cast;
+}
+
 std::optional<Graph::Place> Patch::Apply(Graph& graph) {
   if (const Edge* shared = ReadFromOutside()) {
-    reason_ = Format("the result of {} is also read elsewhere", shared->producer->label);
+    reason_ = Format("the result of {} is also read elsewhere", shared->producer()->label);
     return std::nullopt;
   }
   std::unordered_set<const Edge*> results;
@@ -169,15 +179,15 @@ std::optional<Graph::Place> Patch::Apply(Graph& graph) {
     reason_ = Format("needs the operator {}, which {} left out of this build", Quoted{node.op}, cause);
     return std::nullopt;
   }
-  if (keeps_fallback_ || (root_.fallback != nullptr && !absorbed_.empty()))
-    AttachFallback(nodes_.back(), root_, absorbed_);
 
   for (Node& node : nodes_) graph.Insert(root_.place, std::move(node));
+  if (keeps_fallback_ || (root_.fallback != nullptr && !absorbed_.empty()))
+    AttachFallback(graph, *std::prev(root_.place), root_, absorbed_);
   const auto first = nodes_.empty() ? std::next(root_.place) : std::prev(root_.place, std::ssize(nodes_));
   for (size_t output = 0; output < OutputCount(); ++output) {
-    if (Wants(output)) Graph::Forward(*root_.outputs[output], *replacements_[output].edge());
+    if (Wants(output)) HandOver(graph, *root_.outputs[output], *replacements_[output].edge());
   }
-  edges_.remove_if([](const Edge& edge) { return edge.readers == 0 && edge.producer == nullptr; });
+  edges_.remove_if([](const Edge& edge) { return edge.readers().empty() && edge.producer() == nullptr; });
   graph.AdoptEdges(edges_);
   graph.RemoveIfUnread(root_);
   return first;

@@ -40,7 +40,9 @@ using Wires = std::vector<Wire>;
 // The nodes are of the newest opset, and are lowered, inferred and folded like any other once they are in.
 class Patch {
  public:
-  explicit Patch(Node& root) : root_(root) {}
+  // `makes` declares the operators that may be added by name, besides those of the root and of absorbed nodes. Minimal
+  // builds rely on it, and tests refuse any other. Arithmetic on wires adds Add, Sub, Mul and Div, and Scalar CastLike.
+  explicit Patch(Node& root, std::string_view makes = {}) : root_(root), makes_(makes) {}
   Patch(const Patch&) = delete;
   Patch& operator=(const Patch&) = delete;
 
@@ -94,8 +96,10 @@ class Patch {
  private:
   Node& AddNode(std::string_view name, const Wires& inputs, Attributes attributes, size_t outputs);
   const Edge* ReadFromOutside() const;
+  void HandOver(Graph& graph, Edge& old, Edge& replacement) const;
 
   Node& root_;
+  std::string_view makes_;
   std::list<Node> nodes_;
   std::list<Edge> edges_;
   Wires replacements_;

@@ -111,7 +111,7 @@ class Importer {
       graph.AddOutput(edge);
     }
     for (Edge* constant : constants) {
-      if (constant->readers == 0) constant->constant = {};
+      if (constant->readers().empty()) constant->constant = {};
     }
   }
 
@@ -176,10 +176,16 @@ class Importer {
 
   std::vector<Edge*> ImportNode(const NodeProto& proto, const Setting& setting, Graph& graph, const Names& names,
                                 int depth) {
-    Node node{proto.domain.empty() ? proto.op_type : proto.domain + ":" + proto.op_type, Label(proto),
-              OpsetOf(proto.domain, setting)};
-    for (const std::string& name : proto.inputs) node.inputs.push_back(name.empty() ? nullptr : Find(names, name));
-    for (const std::string& name : proto.outputs) node.outputs.push_back(name.empty() ? nullptr : graph.AddEdge(name));
+    std::vector<Edge*> inputs, outputs;
+    for (const std::string& name : proto.inputs) inputs.push_back(name.empty() ? nullptr : Find(names, name));
+    for (const std::string& name : proto.outputs) outputs.push_back(name.empty() ? nullptr : graph.AddEdge(name));
+    Node& node =
+        *graph.Insert(graph.nodes.end(), {proto.domain.empty() ? proto.op_type : proto.domain + ":" + proto.op_type,
+                                          Label(proto),
+                                          OpsetOf(proto.domain, setting),
+                                          {},
+                                          std::move(inputs),
+                                          outputs});
 
     std::vector<std::pair<std::string, const GraphProto*>> bodies;
     std::map<std::string_view, Edge*> captures;
@@ -194,12 +200,12 @@ class Importer {
     }
     for (const auto& [name, edge] : captures) {
       if (edge == nullptr) continue;
-      node.inputs.push_back(edge);
+      graph.Redirect({&node, node.inputs.size()}, *edge);
       ++node.captures;
     }
     for (const auto& [name, body] : bodies)
       node.bodies.push_back({name, ImportBody(*body, captures, setting, depth + 1)});
-    return graph.Insert(graph.nodes.end(), std::move(node))->outputs;
+    return outputs;
   }
 
   std::shared_ptr<Graph> ImportBody(const GraphProto& proto, const std::map<std::string_view, Edge*>& captures,

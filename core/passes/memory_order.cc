@@ -41,7 +41,7 @@ class Scheduler {
     while (!ready_.empty()) {
       const size_t index = ready_.extract(ready_.begin()).value().second;
       Task& task = tasks_[index];
-      graph_.nodes.splice(graph_.nodes.end(), graph_.nodes, task.node->place);
+      graph_.MoveToEnd(*task.node);
       for (Block* block : task.reads) {
         block->readers.erase(index);
         if (block->readers.size() == 1) Queue(*block->readers.begin());
@@ -86,15 +86,14 @@ class Scheduler {
   void Add(Node& node) {
     const size_t index = index_of_[&node] = tasks_.size();
     Task& task = tasks_.emplace_back(Task{&node});
-    Graph::FollowSuccessors(node.inputs);
     for (const Edge* input : node.inputs) {
       if (input == nullptr) continue;
       task.reads.insert(&BlockOf(input));
       BlockOf(input).readers.insert(index);
-      if (input->producer != nullptr) Follow(index_of_.at(input->producer), index);
+      if (input->producer() != nullptr) Follow(index_of_.at(input->producer()), index);
     }
     for (const Edge* output : node.outputs) {
-      if (output == nullptr || output->readers == 0) continue;
+      if (output == nullptr || output->readers().empty()) continue;
       if (node.record->traits.view) {
         block_of_[output] = &BlockOf(node.In(0));
       } else {

@@ -8,18 +8,27 @@ namespace ortolan {
 Rules CanonicalRules();
 // Move constant factors, shifts and padding into the weights and attributes of convolutions.
 Rules ConvolutionRules();
+// Turn the formulas that exporters write for atan2 into one operator. The sweep must not fold constants.
+Rules Atan2Rules();
 
 Rules ActivationRules();
 Rules NormRules();
 Rules AttentionRules();
-Rules RotationRules();
-Rules CacheRules();
-Rules GateRules();
+Rules DecoderRules();
 Rules LinearRules();
 
-// These change results, and are left to config entries.
+// These change results, so they apply only when a config entry asks for them.
 Rules GeluApproximationRules();
 Rules CastChainRules();
 Rules QuantizationCleanupRules();
+
+constexpr RuleSets kSimplifications = {CanonicalRules, ConvolutionRules};
+// The fusions that suit every provider. Those of products come in a later sweep, since they would take nodes out of the
+// middle of the larger patterns.
+constexpr RuleSets kPatternFusions = {ActivationRules, NormRules, AttentionRules, DecoderRules};
+constexpr RuleSets kProductFusions = {CanonicalRules, LinearRules};
+
+// Folds constants, applies kSimplifications and merges common subexpressions. The result is standard ONNX.
+void Simplify(Graph& graph, Sweeper& sweeper);
 
 }  // namespace ortolan

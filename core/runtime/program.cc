@@ -40,11 +40,11 @@ class Slots {
   explicit Slots(Program& program) : program_(program) {}
 
   int32_t Define(const Edge* edge) {
-    if (edge == nullptr || edge->readers == 0) return Program::kNoSlot;
+    if (edge == nullptr || edge->readers().empty()) return Program::kNoSlot;
     if (vacant_.empty()) vacant_.push_back(program_.slots++);
     const int32_t slot = vacant_.back();
     vacant_.pop_back();
-    live_[edge] = {slot, edge->readers};
+    live_[edge] = {slot, std::ssize(edge->readers())};
     return slot;
   }
 

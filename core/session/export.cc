@@ -106,7 +106,7 @@ Unfolded UnfoldedOutput(const Node& node, const std::unordered_map<const Edge*, 
     const Unfolded input =
         found != earlier.end() ? found->second : Unfolded{edge->constant ? edge->constant.bytes() : 0};
     output.dequantized |= input.dequantized;
-    if (edge->readers == 1) output.bytes += input.bytes;
+    if (edge->readers().size() == 1) output.bytes += input.bytes;
   }
   return output;
 }
@@ -119,7 +119,6 @@ void AdoptConstants(const Constants& constants, Graph& graph) {
   std::unordered_map<const Edge*, Unfolded> unfolded;
   for (auto next = graph.nodes.begin(); next != graph.nodes.end();) {
     Node& node = *next++;
-    Graph::FollowSuccessors(node.inputs);
     const Unfolded output = UnfoldedOutput(node, unfolded);
     for (const Edge* edge : node.outputs) unfolded[edge] = output;
     const auto found = node.Wants(0) ? constants.find(node.outputs[0]->name) : constants.end();
@@ -127,11 +126,10 @@ void AdoptConstants(const Constants& constants, Graph& graph) {
         found->second.bytes() <= std::max(output.bytes, kAlwaysFoldedBytes)) {
       Edge* constant = graph.AddEdge("");
       constant->SetConstant(found->second);
-      Graph::Forward(*node.outputs[0], *constant);
+      graph.Forward(*node.outputs[0], *constant);
     }
     graph.RemoveIfUnread(node);
   }
-  graph.FollowSuccessorsOfOutputs();
 }
 
 SaveTarget TargetOf(const ExportOptions& wanted) {
@@ -157,6 +155,7 @@ void ExportModel(Env& env, const ModelSource& source, const SessionOptions& opti
     ReadModel(source, graph, Context(nullptr, 1, &stop, Heap()));
     MakeNamesUnique(graph);
     AdoptConstants(constants, graph);
+    VerifyAfter("adopt constants", graph);
     SaveModel(signature, graph, target, stop);
   } catch (...) {
     RethrowWithContext("cannot save the optimised model");

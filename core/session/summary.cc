@@ -12,7 +12,7 @@ namespace {
 const Tensor* ConstantOf(const Edge* edge) {
   if (edge == nullptr) return nullptr;
   if (edge->constant) return &edge->constant;
-  const Node* node = edge->producer;
+  const Node* node = edge->producer();
   const Attribute* value = node != nullptr && node->op == "Constant" ? node->attributes.Find("value") : nullptr;
   return value != nullptr ? std::get_if<Tensor>(&value->data) : nullptr;
 }
@@ -37,8 +37,8 @@ const Edge* InputBehind(const Edge* edge) {
                                               "Slice", "Squeeze", "Transpose", "Unsqueeze"};
   constexpr int kLongestChain = 8;
   for (int length = 0; edge != nullptr && length < kLongestChain; ++length) {
-    if (edge->producer == nullptr) return edge->constant ? nullptr : edge;
-    edge = std::ranges::count(kKeepValues, edge->producer->op) > 0 ? edge->producer->In(0) : nullptr;
+    if (edge->producer() == nullptr) return edge->constant ? nullptr : edge;
+    edge = std::ranges::count(kKeepValues, edge->producer()->op) > 0 ? edge->producer()->In(0) : nullptr;
   }
   return nullptr;
 }

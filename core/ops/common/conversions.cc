@@ -29,7 +29,7 @@ const Operator& ConvertOperator() { return kConvert; }
 const Operator& WidenWeightsOperator() { return kWidenWeights; }
 
 Edge* StoredWeights(Edge* weights) {
-  const Node* producer = weights != nullptr ? weights->producer : nullptr;
+  const Node* producer = weights != nullptr ? weights->producer() : nullptr;
   return producer != nullptr && producer->record == &kWidenWeights ? producer->In(0) : weights;
 }
 

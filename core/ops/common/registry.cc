@@ -10,6 +10,7 @@ namespace ortolan {
 Registry::Registry() {
   for (const Operators family : BuiltInFamilies()) {
     for (const Operator& record : family) {
+      if (record.name.empty()) continue;
       if (Find(record.name) != nullptr) Fail(ErrorCode::kFail, "internal error: {} is defined twice", record.name);
       if (WhyLeftOut(record.name).empty()) Add(record);
     }

@@ -18,7 +18,7 @@ constexpr size_t kMaxAddedNodes = 1'000'000;
 // variables that those stand in for (xs and zs), and last y.
 class Expansion {
  public:
-  Expansion(Graph& graph, Node& root) : graph_(graph), root_(root), patch_(root) {}
+  Expansion(Graph& graph, Node& root) : graph_(graph), root_(root), patch_(root, kExpandsGradients.makes) {}
 
   void Apply() {
     const size_t xs = root_.attributes.Strings("xs").size(), count = xs + root_.attributes.Strings("zs").size();
@@ -72,16 +72,16 @@ class Expansion {
         if (output != nullptr && !values_.contains(output)) varying_.insert(output);
       }
     }
-    Node copy = node;
-    for (Edge*& input : copy.inputs) input = ValueOf(input).edge();
-    if (copy.inputs == node.inputs) return;
+    std::vector<Edge*> inputs = node.inputs.vector(), outputs = node.outputs.vector();
+    for (Edge*& input : inputs) input = ValueOf(input).edge();
+    if (inputs == node.inputs.vector()) return;
     if (!node.bodies.empty()) Fail(ErrorCode::kNotImplemented, "cannot evaluate {} at other values", node.label);
-    for (Edge*& output : copy.outputs) {
+    for (Edge*& output : outputs) {
       if (output == nullptr) continue;
       const Edge* original = std::exchange(output, graph_.AddEdge({}));
       values_.emplace(original, output);
     }
-    graph_.Insert(root_.place, std::move(copy));
+    graph_.InsertCopy(root_.place, node, std::move(inputs), std::move(outputs));
   }
 
   // Hands the gradient of a node's output on to its inputs.
@@ -117,7 +117,6 @@ void ExpandGradients(Graph& graph, const Context& context) {
   const size_t most_nodes = graph.nodes.size() + kMaxAddedNodes;
   for (auto next = graph.nodes.begin(); next != graph.nodes.end();) {
     Node& node = *next++;
-    Graph::FollowSuccessors(node.inputs);
     if (node.op != kGradient) continue;
     context.CheckStop();
     try {

@@ -1,10 +1,13 @@
-#include "passes/canonical/atan2.h"
+// ONNX has no atan2, so exporters spell it out around Atan(y / x). That gives NaN at the origin, and PyTorch's formula
+// gives -pi for pi on the negative axis. Both points are common in the spectrum of a silence, so the framework's own
+// function is put back at every optimisation level, and before any part of the formula is folded.
 
 #include <algorithm>
 #include <cmath>
 #include <numbers>
 
 #include "passes/engine/pattern.h"
+#include "passes/rules.h"
 #include "tensor/convert.h"
 
 namespace ortolan {
@@ -15,7 +18,7 @@ namespace {
 bool IsNumberNear(Wire value, double wanted, int64_t most_axes = 0) {
   const Edge* edge = value.edge();
   double tolerance = 1e-7;
-  for (;; edge = edge->producer->In(0)) {
+  for (;; edge = edge->producer()->In(0)) {
     if (!IsFloat(edge->info.type) && wanted != std::floor(wanted)) return false;
     if (IsNarrowFloat(edge->info.type)) tolerance = 4e-3;
     if (MadeBy(edge, "Cast") == nullptr && MadeBy(edge, "Identity") == nullptr) break;
@@ -49,17 +52,11 @@ bool RestoreTensorflowAtan2(Patch& patch, const Context& /*context*/) {
          patch.Replace(patch.Op("ortolan:Atan2", {match[y], match[x]}));
 }
 
-bool HasAtan(const Graph& graph) {
-  return std::ranges::any_of(graph.nodes, [](const Node& node) {
-    return node.op == "Atan" || std::ranges::any_of(node.bodies, [](const Body& body) { return HasAtan(*body.graph); });
-  });
-}
-
 }  // namespace
 
-void RestoreAtan2(Graph& graph, Sweeper& sweeper) {
+Rules Atan2Rules() {
   static constexpr Rule kRules[] = {{"Where", RestorePytorchAtan2, "atan2"}, {"Add", RestoreTensorflowAtan2, "atan2"}};
-  if (HasAtan(graph)) sweeper.Sweep(graph, kRules);
+  return kRules;
 }
 
 }  // namespace ortolan

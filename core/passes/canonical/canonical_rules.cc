@@ -73,8 +73,8 @@ bool CancelReshapes(Patch& patch, const Context& /*context*/) {
   SmallVector<const Node*> chain;
   Edge* start = patch.In(0).edge();
   while (start->info.shape != shape) {
-    const Node* node = start->producer;
-    if (node == nullptr || start->readers > 1 || chain.size() == kLongestChain) return false;
+    const Node* node = start->producer();
+    if (node == nullptr || start->readers().size() > 1 || chain.size() == kLongestChain) return false;
     if (!OnlyReshapes(*node) && !WorksOnRows(*node, shape->back())) return false;
     chain.push_back(node);
     start = node->In(0);

@@ -43,15 +43,15 @@ struct SameWork {
     return hash;
   }
   bool operator()(const Node* a, const Node* b) const {
-    return a->op == b->op && a->inputs == b->inputs && a->outputs.size() == b->outputs.size() &&
+    return a->op == b->op && a->inputs.vector() == b->inputs.vector() && a->outputs.size() == b->outputs.size() &&
            a->attributes == b->attributes;
   }
 };
 
 // An output that nobody read was not inferred, and some operators behave otherwise when one is asked for.
-bool CanStandFor(const Node& first, const Node& twin) {
-  for (size_t output = 0; output < twin.outputs.size(); ++output) {
-    if (twin.Wants(output) && !first.Wants(output)) return false;
+bool CanStandFor(const Node& first, const Node& duplicate) {
+  for (size_t output = 0; output < duplicate.outputs.size(); ++output) {
+    if (duplicate.Wants(output) && !first.Wants(output)) return false;
   }
   return true;
 }
@@ -64,22 +64,19 @@ void EliminateCommonSubexpressions(Graph& graph) {
   for (auto next = graph.nodes.begin(); next != graph.nodes.end();) {
     Node& node = *next++;
     for (const Body& body : node.bodies) EliminateCommonSubexpressions(*body.graph);
-    Graph::FollowSuccessors(node.inputs);
     for (size_t input = 0; input < node.inputs.size(); ++input) {
       Edge* edge = node.inputs[input];
       if (edge == nullptr || !edge->constant || edge->constant.bytes() > kMaxComparedBytes) continue;
-      if (Edge* first = *constants.insert(edge).first; first != edge) Graph::Forward(*edge, *first);
+      if (Edge* first = *constants.insert(edge).first; first != edge) graph.Forward(*edge, *first);
     }
-    Graph::FollowSuccessors(node.inputs);
     if (node.record->traits.impure || !node.bodies.empty()) continue;
     const Node& first = **nodes.insert(&node).first;
     if (&first == &node || !CanStandFor(first, node)) continue;
     for (size_t output = 0; output < node.outputs.size(); ++output) {
-      if (node.Wants(output)) Graph::Forward(*node.outputs[output], *first.outputs[output]);
+      if (node.Wants(output)) graph.Forward(*node.outputs[output], *first.outputs[output]);
     }
     graph.RemoveIfUnread(node);
   }
-  graph.FollowSuccessorsOfOutputs();
 }
 
 }  // namespace ortolan

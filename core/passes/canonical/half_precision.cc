@@ -30,20 +30,21 @@ bool IsInnerCast(const Node& node) { return node.op == "Cast" && node.outputs.fr
 // Where a type is unknown, there is no telling what to widen, or what to round to.
 bool HasKnownTypes(const Node& node) {
   const auto is_unknown = [](const Edge* edge) {
-    return edge != nullptr && edge->readers > 0 && edge->info.type == DataType::kUnknown;
+    return edge != nullptr && !edge->readers().empty() && edge->info.type == DataType::kUnknown;
   };
   return std::ranges::none_of(node.inputs, is_unknown) && std::ranges::none_of(node.outputs, is_unknown);
 }
 
 // Whether a value is a view of all of another, which is then the cheaper one to widen, and hides no pattern.
 bool IsWholeView(const Edge& edge) {
-  const Node* node = edge.producer;
+  const Node* node = edge.producer();
   return node != nullptr && node->record->traits.view && HalvesOf(*node) == Halves::kMoves &&
          node->outputs.size() == 1 && node->op != "Slice" && IsHalf(node->In(0));
 }
 
 // Every edge of the model keeps its type. A node that now computes in float32 gets a new output edge, and a conversion
-// after it makes the old one, for as long as anything reads that.
+// after it makes the old one, for as long as anything reads that. Nodes that lose their readers stay until the
+// next sweep, since a later node may need the values behind them.
 class HalfWidener {
  public:
   HalfWidener(Graph& graph, const Context& context)
@@ -63,7 +64,6 @@ class HalfWidener {
         RethrowWithContext(node.label);
       }
     }
-    for (Edge* edge : replaced_inputs_) graph_.Release(*edge);
     return changed_;
   }
 
@@ -94,16 +94,14 @@ class HalfWidener {
       Edge* edge = node.inputs[input];
       const bool stays = (input < 32 && (narrow >> input & 1) != 0) || (takes_any_type && !IsRounding(edge));
       if (stays || !IsHalf(edge)) continue;
-      Edge* wide = Unrounded(edge, node);
-      ++wide->readers;
-      replaced_inputs_.push_back(std::exchange(node.inputs[input], wide));
+      graph_.Redirect({&node, input}, *Unrounded(edge, node));
       changed_ = true;
     }
   }
 
   // Whether a value is only the rounded form of one that has been computed in float32.
   static bool IsRounding(const Edge* edge) {
-    return IsHalf(edge) && edge->producer != nullptr && edge->producer->record == &ConvertOperator();
+    return IsHalf(edge) && edge->producer() != nullptr && edge->producer()->record == &ConvertOperator();
   }
 
   bool IsFromConstants(const Edge* edge) const { return edge->constant || from_constants_.contains(edge); }
@@ -150,16 +148,17 @@ class HalfWidener {
     std::vector<ValueInfo> declared;
     for (const Edge* edge : node.outputs) declared.push_back(edge != nullptr ? edge->info : ValueInfo());
     InferOutputs(node);
+    std::vector<Edge*> outputs = node.outputs.vector();
     for (size_t output = 0; output < declared.size(); ++output) {
       Edge* narrow = node.outputs[output];
       if (!IsHalfFloat(declared[output].type) || IsHalf(narrow)) continue;
-      Edge* wide = node.outputs[output] = widened_[narrow] = NewWideEdge(*narrow);
-      wide->producer = &node;
+      Edge* wide = outputs[output] = widened_[narrow] = NewWideEdge(*narrow);
       narrow->info.type = declared[output].type;
       if (!narrow->name.empty()) narrow->name += " (rounded)";
-      Insert(ConversionNode(ConvertOperator(), wide, narrow), node, std::next(node.place));
+      InsertConversion(ConvertOperator(), wide, narrow, node, std::next(node.place));
       changed_ = true;
     }
+    Graph::SetOutputs(node, std::move(outputs));
   }
 
   Edge* Unrounded(Edge* edge, Node& reader) {
@@ -168,25 +167,25 @@ class HalfWidener {
     if (cast->In(0)->info.type == DataType::kFloat32) return cast->In(0);
     Edge*& wide = uncast_[edge];
     if (wide == nullptr) {
-      Node twin = *cast;
-      twin.attributes.Set({"to", DataType::kFloat32});
-      twin.outputs = {wide = NewWideEdge(*edge)};
-      Insert(std::move(twin), reader, reader.place);
+      wide = NewWideEdge(*edge);
+      Node& copy = *graph_.InsertCopy(reader.place, *cast, cast->inputs.vector(), {wide});
+      copy.attributes.Set({"to", DataType::kFloat32});
+      Bind(copy, *copy.record);
     }
     return wide;
   }
 
   Edge* Widened(Edge* edge, Node& reader) {
     std::vector<const Node*> views;
-    for (; !widened_.contains(edge) && IsWholeView(*edge); edge = edge->producer->In(0))
-      views.push_back(edge->producer);
+    for (; !widened_.contains(edge) && IsWholeView(*edge); edge = edge->producer()->In(0))
+      views.push_back(edge->producer());
     Edge* wide = WidenedAtSource(edge, reader);
     for (; !views.empty(); views.pop_back()) {
-      Node twin = *views.back();
-      twin.inputs.front() = wide;
-      Edge* narrow = twin.outputs.front();
-      twin.outputs = {wide = widened_[narrow] = NewWideEdge(*narrow)};
-      Insert(std::move(twin), reader, reader.place);
+      const Node& view = *views.back();
+      std::vector<Edge*> inputs = view.inputs.vector();
+      inputs.front() = wide;
+      wide = widened_[view.outputs.front()] = NewWideEdge(*view.outputs.front());
+      graph_.InsertCopy(reader.place, view, std::move(inputs), {wide});
     }
     return wide;
   }
@@ -204,8 +203,7 @@ class HalfWidener {
       wide->rounded_to = edge->info.type;
     } else {
       wide->name.clear();  // Tools compare the named results of steps, and this is none of the model's.
-      Insert(ConversionNode(stays_narrow ? WidenWeightsOperator() : ConvertOperator(), edge, wide), reader,
-             reader.place);
+      InsertConversion(stays_narrow ? WidenWeightsOperator() : ConvertOperator(), edge, wide, reader, reader.place);
     }
     return wide;
   }
@@ -222,18 +220,13 @@ class HalfWidener {
     return wide;
   }
 
-  static Node ConversionNode(const Operator& record, Edge* from, Edge* to) {
-    return {.op = std::string(record.name),
-            .attributes = {{"to", to->info.type}},
-            .inputs = {from},
-            .outputs = {to},
-            .record = &record};
-  }
-
-  void Insert(Node node, const Node& cause, Graph::Place before) {
-    if (node.label.empty()) node.label = cause.label;
-    Bind(node, *node.record);
-    graph_.Insert(before, std::move(node));
+  void InsertConversion(const Operator& record, Edge* from, Edge* to, const Node& cause, Graph::Place before) {
+    Bind(*graph_.Insert(before, {.op = std::string(record.name),
+                                 .label = cause.label,
+                                 .attributes = {{"to", to->info.type}},
+                                 .inputs = {from},
+                                 .outputs = {to}}),
+         record);
   }
 
   Graph& graph_;
@@ -243,8 +236,6 @@ class HalfWidener {
   std::unordered_set<const Edge*> from_constants_;
   std::unordered_map<const Edge*, Edge*> widened_;  // The float32 form of each 16-bit value that has one so far.
   std::unordered_map<const Edge*, Edge*> uncast_;   // For the result of a Cast, its input in float32.
-  // They are released last, since a later node may need what lies behind them.
-  std::vector<Edge*> replaced_inputs_;
   bool changed_ = false;
 };
 

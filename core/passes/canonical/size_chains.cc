@@ -17,7 +17,8 @@ const Edge* FollowedOutput(const Node& node) {
 
 bool SizeChains::Stands(const Source& source, const Dim& symbol) {
   const std::optional<Dims>& shape = source.edge->info.shape;
-  return source.edge->readers > 0 && shape && source.axis < std::ssize(*shape) && (*shape)[source.axis] == symbol;
+  return !source.edge->readers().empty() && shape && source.axis < std::ssize(*shape) &&
+         (*shape)[source.axis] == symbol;
 }
 
 void SizeChains::Note(Edge& edge) {

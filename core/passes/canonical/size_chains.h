@@ -11,6 +11,8 @@ namespace ortolan {
 // The tensors in between then lose the readers that would have kept them from being fused.
 class SizeChains {
  public:
+  static constexpr Declaration kDeclaration = {.matches = "Shape Size", .makes = "ortolan:Sizes"};
+
   // To be shown the edges of one graph, in order.
   void Note(Edge& edge);
 

@@ -59,7 +59,7 @@ bool Folder::Fold(Patch& patch) {
     if (edge == nullptr) continue;
     if (!edge->constant) return false;
     input_bytes += static_cast<int64_t>(edge->constant.bytes());
-    if (edge->readers == 1) freed_bytes += static_cast<int64_t>(edge->constant.bytes());
+    if (edge->readers().size() == 1) freed_bytes += static_cast<int64_t>(edge->constant.bytes());
   }
   const int64_t bytes = ResultBytes(node, input_bytes);
   if (bytes > std::max(kMaxResultBytes, kMaxGrowth * input_bytes) || bytes - freed_bytes > spare_bytes_) return false;

@@ -38,10 +38,14 @@ void InferThroughFallback(const Node& node) {
 
 void Bind(Node& node, const Operator& record) {
   if (record.make == nullptr) Fail(ErrorCode::kNotImplemented, "this form of the operator is not implemented");
-  while (node.InputCount() > 0 && node.In(node.InputCount() - 1) == nullptr) {
-    node.inputs.erase(node.inputs.begin() + static_cast<ptrdiff_t>(node.InputCount() - 1));
-  }
-  while (node.outputs.size() > record.traits.outputs.least && node.outputs.back() == nullptr) node.outputs.pop_back();
+  // Inputs and outputs that are left out at the end do not count.
+  std::vector<Edge*> inputs = node.inputs.vector(), outputs = node.outputs.vector();
+  size_t count = node.InputCount();
+  while (count > 0 && inputs[count - 1] == nullptr) --count;
+  inputs.erase(inputs.begin() + static_cast<ptrdiff_t>(count), inputs.end() - static_cast<ptrdiff_t>(node.captures));
+  while (outputs.size() > record.traits.outputs.least && outputs.back() == nullptr) outputs.pop_back();
+  Graph::SetInputs(node, std::move(inputs));
+  Graph::SetOutputs(node, std::move(outputs));
   CheckCount(node.InputCount(), record.traits.inputs, "inputs");
   CheckCount(node.outputs.size(), record.traits.outputs, "outputs");
   for (size_t input = 0; input < record.traits.inputs.least; ++input) {

@@ -189,7 +189,7 @@ double Match::ValueOf(const Pattern& scalar) const {
 }
 
 Node* MadeBy(const Edge* edge, std::string_view op) {
-  Node* node = edge != nullptr ? edge->producer : nullptr;
+  Node* node = edge != nullptr ? edge->producer() : nullptr;
   return node != nullptr && node->op == op && node->outputs.front() == edge ? node : nullptr;
 }
 

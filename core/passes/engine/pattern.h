@@ -49,7 +49,7 @@ class Match {
 
   // What a part of the pattern stands for. Of a sum or a product, ask only for the operands.
   Wire operator[](const Pattern& part) const;
-  const Node& NodeOf(const Pattern& part) const { return *(*this)[part].edge()->producer; }
+  const Node& NodeOf(const Pattern& part) const { return *(*this)[part].edge()->producer(); }
   double ValueOf(const Pattern& scalar) const;
 
  private:

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "graph/built.h"
 #include "passes/canonical/half_precision.h"
 #include "passes/canonical/size_chains.h"
 #include "passes/engine/fusion_log.h"
@@ -12,9 +11,9 @@
 namespace ortolan {
 
 // One sweep of one graph.
-class Sweeper::Pass {
+class Sweeper::Walk {
  public:
-  Pass(Sweeper& sweeper, Graph& graph, Rules rules, const Provider* provider, bool is_body)
+  Walk(Sweeper& sweeper, Graph& graph, Rules rules, const Provider* provider, bool is_body)
       : sweeper_(sweeper), graph_(graph), rules_(rules), provider_(provider), is_body_(is_body) {}
 
   void Run() {
@@ -28,16 +27,15 @@ class Sweeper::Pass {
         RethrowWithContext(next->label);
       }
     }
-    graph_.FollowSuccessorsOfOutputs();
   }
 
  private:
   using Next = std::optional<Graph::Place>;
 
-  Next Try(Node& node, FunctionRef<bool(Patch&)> rewrite, std::string_view fusion = {}) {
-    Patch patch(node);
+  Next Try(Node& node, FunctionRef<bool(Patch&)> rewrite, std::string_view makes = {}, std::string_view fusion = {}) {
+    Patch patch(node, makes);
     const bool filled = rewrite(patch);
-    FusionLog* log = fusion.empty() ? nullptr : sweeper_.log();
+    FusionLog* log = fusion.empty() ? nullptr : sweeper_.settings_.log;
     if (log == nullptr) return filled ? patch.Apply(graph_) : std::nullopt;
     const Next next = filled ? log->Apply(fusion, patch, graph_) : std::nullopt;
     if (!next && !patch.reason().empty()) log->Add({fusion, node.label, {}, patch.reason()});
@@ -46,7 +44,7 @@ class Sweeper::Pass {
 
   // Unlike a fusion, this cannot be done without.
   Next Lower(Node& node, const Operator& record) {
-    Patch patch(node);
+    Patch patch(node, record.makes);
     if (record.lower == nullptr || !record.lower(patch)) return std::nullopt;
     const Next next = patch.Apply(graph_);
     if (!next) Fail(ErrorCode::kNotImplemented, "{}", patch.reason());
@@ -54,7 +52,6 @@ class Sweeper::Pass {
   }
 
   Graph::Place Visit(Node& node) {
-    Graph::FollowSuccessors(node.inputs);
     if (node.operation == nullptr) {
       const Operator* record = sweeper_.registry_.Find(node.op);
       if (record == nullptr) Fail(ErrorCode::kNotImplemented, "needs the operator {}, which this build lacks", node.op);
@@ -94,15 +91,17 @@ class Sweeper::Pass {
     if (sweeper_.settings_.fold) {
       next = Try(node, &SizeChains::ReplaceByConstant);
       if (!next && !Spare(node)) next = Try(node, [&](Patch& patch) { return sweeper_.folder_.Fold(patch); });
-      if constexpr (IsBuilt("Shape", "Size")) {
+      if constexpr (IsBuilt(SizeChains::kDeclaration.matches)) {
         if (!next && sweeper_.settings_.fuse_sizes)
-          next = Try(node, [&](Patch& patch) { return sizes_.ReplaceBySizes(patch); });
+          next = Try(node, [&](Patch& patch) { return sizes_.ReplaceBySizes(patch); }, SizeChains::kDeclaration.makes);
       }
     }
     if (next || (provider_ != nullptr && node.provider != provider_)) return next;
     for (const Rule& rule : rules_) {
       if (!rule.op.empty() && rule.op != node.op) continue;
-      next = Try(node, [&](Patch& patch) { return rule.rewrite(patch, sweeper_.context_); }, rule.fusion);
+      next = Try(
+          node, [&](Patch& patch) { return rule.rewrite(patch, sweeper_.context_); }, rule.declaration.makes,
+          rule.fusion);
       if (next) break;
     }
     return next;
@@ -116,31 +115,29 @@ class Sweeper::Pass {
         const Edge& outer = *node.inputs[node.InputCount() + i];
         captured[i]->info = outer.info;
         captured[i]->contents = outer.contents;
-        if (captured[i]->readers > 0) captured[i]->constant = outer.constant;
+        if (!captured[i]->readers().empty()) captured[i]->constant = outer.constant;
       }
     }
     DropNeedlessCaptures(node);
-    for (const Body& body : node.bodies) Pass(sweeper_, *body.graph, rules_, provider_, true).Run();
+    for (const Body& body : node.bodies) Walk(sweeper_, *body.graph, rules_, provider_, true).Run();
   }
 
   // Those that the bodies now hold as constants of their own.
   void DropNeedlessCaptures(Node& node) {
     const size_t own = node.InputCount();
     const std::vector<Edge*> captures(node.inputs.begin() + static_cast<ptrdiff_t>(own), node.inputs.end());
-    const auto drop = [&](std::vector<Edge*>& edges) {
+    const auto drop = [&](std::vector<Edge*> edges) {
       const size_t first = edges.size() - captures.size();
       size_t kept = first;
       for (size_t i = 0; i < captures.size(); ++i) {
         if (!captures[i]->constant) edges[kept++] = edges[first + i];
       }
       edges.resize(kept);
+      return edges;
     };
-    for (const Body& body : node.bodies) drop(body.graph->inputs);
-    drop(node.inputs);
+    for (const Body& body : node.bodies) body.graph->inputs = drop(body.graph->inputs);
+    Graph::SetInputs(node, drop(node.inputs.vector()));
     node.captures = node.inputs.size() - own;
-    for (Edge* capture : captures) {
-      if (capture->constant) graph_.Release(*capture);
-    }
   }
 
   Sweeper& sweeper_;
@@ -151,13 +148,19 @@ class Sweeper::Pass {
   SizeChains sizes_;
 };
 
-void Sweeper::Sweep(Graph& graph, Rules rules, const Provider* provider) {
-  Pass(*this, graph, rules, provider, false).Run();
+void Sweeper::Sweep(Graph& graph, const RuleSets& rule_sets, const Provider* provider) {
+  std::vector<Rule> rules;
+  for (const auto set : rule_sets) {
+    for (const Rule& rule : set != nullptr ? set() : Rules()) {
+      if (rule.rewrite != nullptr) rules.push_back(rule);
+    }
+  }
+  Walk(*this, graph, rules, provider, false).Run();
 }
 
 void Sweeper::FoldQuantizedWeights(Graph& graph) {
   settings_.spare_quantized = false;
-  if (has_spared_) Sweep(graph, {});
+  if (has_spared_) Sweep(graph);
 }
 
 }  // namespace ortolan

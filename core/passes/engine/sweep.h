@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <string_view>
 
@@ -14,15 +15,30 @@ class FusionLog;
 
 // Looks at a node, the patch's root, and at what leads to it. Returns whether it has filled in the patch.
 struct Rule {
+  using Rewrite = bool (*)(Patch& patch, const Context& context);
+
+  // A rule that could never apply in this build stays empty, so that its code is not linked.
+  constexpr Rule(std::string_view op, Rewrite rewrite, std::string_view fusion = {}, Declaration declaration = {}) {
+    if (!IsBuilt(op) || !IsBuilt(declaration.matches)) return;
+    this->op = op;
+    this->rewrite = rewrite;
+    this->fusion = fusion;
+    this->declaration = declaration;
+  }
+
   std::string_view op;  // Of the roots that it is shown, or empty for all.
-  bool (*rewrite)(Patch& patch, const Context& context);
-  std::string_view fusion;  // What the profiler calls it. One that only changes a form has no name.
+  Rewrite rewrite = nullptr;
+  std::string_view fusion;  // What the profiler calls it. A rule that only changes a form has no name.
+  Declaration declaration;
 };
 
 using Rules = std::span<const Rule>;
+// The rules of one sweep, in the order in which they are tried.
+using RuleSets = std::array<Rules (*)(), 6>;
 
-// Every pass over a graph is a sweep from its first node to its last, in linear time. Each node is lowered, bound and
-// inferred, then shown to the rules. The nodes of a patch are swept next, so one rule can build on another's work.
+// A sweep visits each node of a graph once, from the first to the last. It lowers the node to the newest opset, makes
+// its operation, infers its outputs, and then tries constant folding and the rules. The nodes of a patch are visited
+// next, so one rule can build on another's work.
 class Sweeper {
  public:
   struct Settings {
@@ -39,12 +55,8 @@ class Sweeper {
   Sweeper(const Registry& registry, const Context& context, Settings settings, int64_t weight_bytes)
       : registry_(registry), context_(context), settings_(settings), folder_(context, weight_bytes) {}
 
-  const Context& context() const { return context_; }
-  // Null unless somebody is listening.
-  FusionLog* log() const { return settings_.log; }
-
   // With a provider, the rules see only the nodes that it has claimed.
-  void Sweep(Graph& graph, Rules rules, const Provider* provider = nullptr);
+  void Sweep(Graph& graph, const RuleSets& rule_sets = {}, const Provider* provider = nullptr);
 
   // Folds what has been spared so far, and spares no more.
   void FoldQuantizedWeights(Graph& graph);
@@ -52,7 +64,7 @@ class Sweeper {
   void FoldHalves() { settings_.spare_halves = false; }
 
  private:
-  class Pass;
+  class Walk;
 
   const Registry& registry_;
   const Context& context_;

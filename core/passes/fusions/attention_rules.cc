@@ -21,7 +21,7 @@ struct Scaled {
 Scaled Unscale(Edge* edge) {
   constexpr size_t kMostFactors = 4;
   Scaled scaled{edge};
-  while (scaled.edge->readers == 1 && scaled.nodes.size() < kMostFactors) {
+  while (scaled.edge->readers().size() == 1 && scaled.nodes.size() < kMostFactors) {
     Node* product = MadeBy(scaled.edge, "Mul");
     Node* node = product != nullptr ? product : MadeBy(scaled.edge, "Div");
     if (node == nullptr) break;
@@ -90,7 +90,8 @@ std::optional<Repeat> RepeatOf(const Edge* repeated) {
   if (unsqueeze == nullptr) return std::nullopt;
   const std::optional<Dims>&shape = unsqueeze->In(0)->info.shape, axes = ContentsOf(unsqueeze->In(1));
   if (!shape || shape->size() != 4 || (axes != Dims{2} && axes != Dims{-3})) return std::nullopt;
-  if (repeated->readers > 1 || reshape->In(0)->readers > 1 || expand->In(0)->readers > 1) return std::nullopt;
+  if (repeated->readers().size() > 1 || reshape->In(0)->readers().size() > 1 || expand->In(0)->readers().size() > 1)
+    return std::nullopt;
   return Repeat{unsqueeze, expand, reshape};
 }
 
@@ -143,7 +144,7 @@ bool FuseAttention(Patch& patch, const Context& /*context*/) {
   }
   Node* product = MadeBy(scores.edge, "MatMul");
   if (product == nullptr) {
-    const Node* maker = scores.edge->producer;
+    const Node* maker = scores.edge->producer();
     return maker != nullptr && patch.Decline(Format("the scores come from {}, and not from a MatMul through factors "
                                                     "and one added mask that nothing else reads",
                                                     maker->label));

@@ -11,10 +11,10 @@ namespace {
 // A float32 convolution whose weights may be changed. Narrower ones would lose too much in being scaled.
 Node* ConvolutionWithOwnWeights(const Edge* edge) {
   Node* conv = MadeBy(edge, "Conv");
-  if (conv == nullptr || edge->readers > 1) return nullptr;
+  if (conv == nullptr || edge->readers().size() > 1) return nullptr;
   const Edge &weights = *conv->In(1), *bias = conv->In(2);
   const bool fit = weights.constant && weights.constant.type() == DataType::kFloat32 && weights.constant.rank() >= 3 &&
-                   weights.readers == 1 && (bias == nullptr || bias->constant);
+                   weights.readers().size() == 1 && (bias == nullptr || bias->constant);
   return fit ? conv : nullptr;
 }
 
@@ -36,7 +36,7 @@ bool ReplaceByAffine(Patch& patch, Node& conv, Wire scale, Wire shift) {
 bool FoldBatchNorm(Patch& patch, const Context& /*context*/) {
   if (MadeBy(patch.In(0).edge(), "Conv") == nullptr) return false;
   Node* conv = ConvolutionWithOwnWeights(patch.In(0).edge());
-  if (patch.In(0).edge()->readers > 1) return patch.Decline("the convolution's result is also read elsewhere");
+  if (patch.In(0).edge()->readers().size() > 1) return patch.Decline("the convolution's result is also read elsewhere");
   if (conv == nullptr) return patch.Decline("the convolution's weights are shared, or are no float32 constants");
   if (patch.attributes().Flag("training_mode") || patch.OutputCount() != 1)
     return patch.Decline("it is in training mode");

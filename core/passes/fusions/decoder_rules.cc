@@ -24,7 +24,7 @@ std::optional<int64_t> IntegerOf(const Edge* edge) {
 
 // The heads of which `part` is the first half (0) or the second (1), or null.
 Edge* WholeOf(const Edge* part, int64_t half) {
-  const Node* node = part->producer;
+  const Node* node = part->producer();
   Edge* whole = node != nullptr ? node->In(0) : nullptr;
   if (whole == nullptr || !IsHeads(whole) || !IsHeads(part)) return nullptr;
   const Dim& size = part->info.shape->back();
@@ -52,8 +52,8 @@ bool FuseRotation(Patch& patch, const Context& /*context*/) {
     for (const size_t factor : {0, 1}) {
       Edge* x = Unswapped(turned->In(factor));
       if (x == nullptr || (straight->In(0) != x && straight->In(1) != x)) continue;
-      Node *concat = turned->In(factor)->producer, *negation = concat->In(0)->producer;
-      for (Node* node : {straight, turned, concat, negation, negation->In(0)->producer, concat->In(1)->producer}) {
+      Node *concat = turned->In(factor)->producer(), *negation = concat->In(0)->producer();
+      for (Node* node : {straight, turned, concat, negation, negation->In(0)->producer(), concat->In(1)->producer()}) {
         patch.Absorb(*node);
       }
       patch.KeepFallback();
@@ -69,13 +69,13 @@ bool FuseRotation(Patch& patch, const Context& /*context*/) {
 bool FindCache(Patch& patch, const Context& /*context*/) {
   if (patch.InputCount() != 2 || !IsAxis(patch.attributes().Int("axis"), 2)) return false;
   const Edge* past = patch.In(0).edge();
-  return past->producer == nullptr && !past->constant && IsHeads(past) && IsHeads(patch.In(1).edge()) &&
+  return past->producer() == nullptr && !past->constant && IsHeads(past) && IsHeads(patch.In(1).edge()) &&
          patch.Replace(patch.Op("ortolan:Append", patch.Inputs()));
 }
 
 // Whether two values are parts of one product, or can become that.
 bool AreSiblings(const Edge* a, const Edge* b) {
-  const Node *first = a->producer, *second = b->producer;
+  const Node *first = a->producer(), *second = b->producer();
   if (first == nullptr || second == nullptr || first->op != second->op) return false;
   const bool products = first->op == "MatMul" || first->op == "com.microsoft:MatMulNBits";
   const auto has_weights = [](const Node* node) { return static_cast<bool>(StoredWeights(node->In(1))->constant); };
@@ -85,7 +85,7 @@ bool AreSiblings(const Edge* a, const Edge* b) {
 
 bool FuseGate(Patch& patch, const Context& /*context*/) {
   for (const size_t side : {0, 1}) {
-    Node* node = patch.In(side).edge()->producer;
+    Node* node = patch.In(side).edge()->producer();
     const Wire value = patch.In(1 - side);
     const std::optional<Activation> activation = node != nullptr ? ActivationOf(*node) : std::nullopt;
     if (!activation || activation->kind > Activation::kGeluTanh || !AreSiblings(node->In(0), value.edge())) continue;
@@ -100,18 +100,9 @@ bool FuseGate(Patch& patch, const Context& /*context*/) {
 
 }  // namespace
 
-Rules RotationRules() {
-  static constexpr Rule kRules[] = {{"Add", FuseRotation, "rotary embedding"}};
-  return kRules;
-}
-
-Rules CacheRules() {
-  static constexpr Rule kRules[] = {{"Concat", FindCache, "growing cache"}};
-  return kRules;
-}
-
-Rules GateRules() {
-  static constexpr Rule kRules[] = {{"Mul", FuseGate, "gate"}};
+Rules DecoderRules() {
+  static constexpr Rule kRules[] = {
+      {"Add", FuseRotation, "rotary embedding"}, {"Concat", FindCache, "growing cache"}, {"Mul", FuseGate, "gate"}};
   return kRules;
 }
 

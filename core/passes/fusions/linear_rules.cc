@@ -29,7 +29,7 @@ bool AbsorbBias(Patch& patch, const Context& /*context*/) {
     const Wire addend = patch.In(1 - side);
     if (linear == nullptr || !linear->In(1)->info.shape || !IsOneForEachColumn(addend.info(), *linear)) continue;
     // A value that is computed in each run is a residual, even where it has the shape of a bias.
-    if (addend.edge()->producer != nullptr || addend.type() != linear->In(1)->info.type) continue;
+    if (addend.edge()->producer() != nullptr || addend.type() != linear->In(1)->info.type) continue;
     Wire bias = patch.Op("Reshape", {addend, patch.Ints({-1})});
     if (linear->In(2) != nullptr) bias = patch.Use(linear->In(2)) + bias;
     patch.Absorb(*linear);
@@ -45,7 +45,7 @@ bool AddBiasBeforeReshape(Patch& patch, const Context& /*context*/) {
   Match match(patch);
   if (!match.Try(reshaped + bias)) return false;
   const Node* linear = MadeBy(match[product].edge(), kLinear);
-  if (linear == nullptr || match[product].edge()->readers > 1) return false;
+  if (linear == nullptr || match[product].edge()->readers().size() > 1) return false;
   const std::optional<Dims>&weights = linear->In(1)->info.shape, &shape = match[reshaped].info().shape;
   const Dims sizes = ToDims(match[bias].constant()->shape());
   if (!weights || !shape || sizes.size() > shape->size() || Product(sizes) != weights->back()) return false;
@@ -62,7 +62,8 @@ bool AbsorbFactor(Patch& patch, const Context& /*context*/) {
     const Wire factor = patch.In(1 - side);
     if (linear == nullptr || (divides && side == 1) || factor.type() != DataType::kFloat32) continue;
     const Wire weights = patch.Use(linear->In(1)), bias = patch.Use(linear->In(2));
-    if (!std::isnormal(ScalarOf(factor.edge()).value_or(0)) || !weights.constant() || weights.edge()->readers > 1)
+    if (!std::isnormal(ScalarOf(factor.edge()).value_or(0)) || !weights.constant() ||
+        weights.edge()->readers().size() > 1)
       continue;
     const auto scaled = [&](Wire value) { return !value ? value : divides ? value / factor : value * factor; };
     patch.Absorb(*linear);

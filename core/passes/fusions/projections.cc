@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::string_view kLowBits = "com.microsoft:MatMulNBits";
 
-bool IsOwnConstant(const Edge* edge) { return edge != nullptr && edge->constant && edge->readers == 1; }
+bool IsOwnConstant(const Edge* edge) { return edge != nullptr && edge->constant && edge->readers().size() == 1; }
 
 Edge* MatrixOf(const Node& linear) { return StoredWeights(linear.In(1)); }
 
@@ -50,7 +50,7 @@ Wire JoinLinears(Patch& patch, const std::vector<Node*>& siblings) {
     biases.push_back(bias ? bias : patch.Op("Expand", {patch.Scalar(0, patch.In(1)), patch.Ints({WidthOf(*node)})}));
   }
   Wire matrix = patch.Op("Concat", weights, {{"axis", 1}});
-  if (const Node* widening = patch.In(1).edge()->producer)
+  if (const Node* widening = patch.In(1).edge()->producer())
     matrix = patch.Op(*widening->record, widening->operation, {matrix});
   return patch.Op("ortolan:Linear", {patch.In(0), matrix, patch.Op("Concat", biases, {{"axis", 0}})});
 }
@@ -70,7 +70,7 @@ Wire JoinLowBits(Patch& patch, const std::vector<Node*>& siblings, int64_t width
 }
 
 void MergeProducts(Graph& graph, const std::vector<Node*>& siblings) {
-  Patch patch(*siblings.front());
+  Patch patch(*siblings.front(), kMergesProjections.makes);
   Shape widths;
   for (const Node* node : siblings) widths.push_back(WidthOf(*node));
   const Wire product = patch.root().op == kLowBits
@@ -80,7 +80,7 @@ void MergeProducts(Graph& graph, const std::vector<Node*>& siblings) {
   patch.Replace(parts.front());
   if (!patch.Apply(graph)) return;
   for (size_t i = 1; i < siblings.size(); ++i) {
-    Graph::Forward(*siblings[i]->outputs.front(), *parts[i].edge());
+    graph.Forward(*siblings[i]->outputs.front(), *parts[i].edge());
     graph.RemoveIfUnread(*siblings[i]);
   }
 }
@@ -89,12 +89,12 @@ bool ReadsProjections(const Node& node) { return node.op.ends_with("Attention") 
 
 // The input that attention still reads, in effect, when it reads this value; or null.
 const Edge* SourceOf(const Edge& edge) {
-  const Node* node = edge.producer;
+  const Node* node = edge.producer();
   if (node == nullptr) return nullptr;
   if (node->op == "ortolan:Append") return node->In(1);
   if (node->record == &ConvertOperator()) return node->In(0);
   const bool rotates = node->op == "ortolan:RotateHalves" || node->op.ends_with("RotaryEmbedding");
-  return edge.readers == 1 && (rotates || node->record->traits.view) ? node->In(0) : nullptr;
+  return edge.readers().size() == 1 && (rotates || node->record->traits.view) ? node->In(0) : nullptr;
 }
 
 // The products whose results only attention or a gate reads. Merging others could cost them a fused activation or
@@ -107,8 +107,8 @@ std::unordered_set<const Node*> FindProjections(const Graph& graph) {
       const Edge* edge = node.In(input);
       if (edge == nullptr) continue;
       while (const Edge* source = SourceOf(*edge)) edge = source;
-      if (edge->readers == 1 && edge->producer != nullptr && IsMergeable(*edge->producer))
-        projections.insert(edge->producer);
+      if (edge->readers().size() == 1 && edge->producer() != nullptr && IsMergeable(*edge->producer()))
+        projections.insert(edge->producer());
     }
   }
   return projections;

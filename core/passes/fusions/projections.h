@@ -6,14 +6,11 @@ namespace ortolan {
 
 class FusionLog;
 
-// Attention, and the gate of an MLP.
-constexpr std::string_view kReadersOfProjections[] = {"Attention",
-                                                      "LinearAttention",
-                                                      "com.microsoft:GroupQueryAttention",
-                                                      "com.microsoft:LinearAttention",
-                                                      "com.microsoft:MultiHeadAttention",
-                                                      "ortolan:Attention",
-                                                      "ortolan:Gate"};
+constexpr Declaration kMergesProjections = {
+    .matches =
+        "Attention LinearAttention com.microsoft:GroupQueryAttention com.microsoft:LinearAttention "
+        "com.microsoft:MultiHeadAttention ortolan:Attention ortolan:Gate",
+    .makes = "CastLike Concat Expand Reshape Split"};
 
 // Joins the products that make queries, keys and values from one input into one, whose result is split into views; and
 // likewise the two that a gate reads.

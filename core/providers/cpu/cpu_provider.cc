@@ -1,17 +1,10 @@
 #include "providers/cpu/cpu_provider.h"
 
-#include "graph/built.h"
 #include "ops/nn/conv.h"
 #include "ops/nn/transposed_conv.h"
 #include "ops/recurrent/recurrent.h"
-#include "passes/fusions/projections.h"
-#include "providers/cpu/ops/fused_epilogue.h"
 #include "providers/cpu/ops/packed_conv.h"
 #include "providers/cpu/ops/packed_linear.h"
-#include "providers/cpu/rules/quantized.h"
-#include "providers/cpu/rules/shallow_conv.h"
-#include "providers/cpu/weights/linking.h"
-#include "providers/cpu/weights/shared_tables.h"
 
 namespace ortolan {
 namespace {
@@ -34,29 +27,24 @@ bool PacksFilterInEachRun(const Node& node) {
   return (node.op == "Conv" && !node.In(1)->constant) || node.op == "ortolan:ConvInputGrad";
 }
 
-std::vector<Rule> PackingRules() {
-  std::vector<Rule> rules;
-  if constexpr (IsBuilt("ortolan:Linear")) rules.push_back({"ortolan:Linear", PackLinear});
-  if constexpr (IsBuilt("Conv")) rules.push_back({"Conv", PackConv});
-  if constexpr (IsBuilt("ConvTranspose")) rules.push_back({"ConvTranspose", PackTransposedWeights});
-  if constexpr (IsBuilt("RNN", "GRU", "LSTM")) rules.push_back({"", PackRecurrentWeights});
-  return rules;
-}
-
 }  // namespace
 
-void CpuProvider::Prepare(Graph& graph, Sweeper& sweeper) const {
-  static constexpr Rule kChaining[] = {{kPackedConv, ChainConvs, "chain of convolutions"}};
-  if constexpr (IsBuilt("Conv")) UnfoldShallowOutputs(graph, *this, sweeper.context());
-  if constexpr (IsBuilt(kReadersOfProjections)) MergeProjections(graph, sweeper.log());
-  PackQuantized(graph, sweeper, *this);
+void CpuProvider::ChooseMethods(Graph& graph) const {
   if (precision_ == Precision::kBfloat16) SetFlag(graph, *this, "in_bfloat16", IsFusedAttention);
   SetFlag(graph, *this, Convolution::kFastMethods, PacksFilterInEachRun);
-  sweeper.Sweep(graph, PackingRules(), this);
-  if constexpr (IsBuilt("Gather")) ShareTables(graph, sweeper.context());
-  sweeper.Sweep(graph, EpilogueRules(), this);
-  if constexpr (IsBuilt("Conv")) sweeper.Sweep(graph, kChaining, this);
-  if constexpr (IsBuilt("ortolan:Linear", "Conv")) LinkWeights(graph);
+}
+
+Rules PackingRules() {
+  static constexpr Rule kRules[] = {{"ortolan:Linear", PackLinear},
+                                    {"Conv", PackConv},
+                                    {"ConvTranspose", PackTransposedWeights},
+                                    {"", PackRecurrentWeights, "", {.matches = "GRU LSTM RNN"}}};
+  return kRules;
+}
+
+Rules ChainingRules() {
+  static constexpr Rule kRules[] = {{kPackedConv, ChainConvs, "chain of convolutions"}};
+  return kRules;
 }
 
 }  // namespace ortolan

@@ -16,7 +16,7 @@ class CpuProvider final : public Provider {
   explicit CpuProvider(Precision precision, bool rounds_inputs = false)
       : precision_(precision), rounds_inputs_(rounds_inputs) {}
 
-  // For the rules of Prepare.
+  // For its rules.
   static Precision PrecisionOf(const Node& claimed) {
     return static_cast<const CpuProvider*>(claimed.provider)->precision_;
   }
@@ -25,12 +25,17 @@ class CpuProvider final : public Provider {
   }
 
   std::string_view name() const override { return kName; }
-  // Rewrites the nodes that it has been given: its own fusions, layouts and packed weights.
-  void Prepare(Graph& graph, Sweeper& sweeper) const;
+  // Marks its nodes that may compute in bfloat16, or by the fast methods of convolution. A sweep must come next.
+  void ChooseMethods(Graph& graph) const;
 
  private:
   Precision precision_;
   bool rounds_inputs_;
 };
+
+// Replace operators that have constant weights by forms with packed ones.
+Rules PackingRules();
+// Join consecutive packed convolutions.
+Rules ChainingRules();
 
 }  // namespace ortolan

@@ -71,7 +71,7 @@ class Islands {
 
   void ForEachProducer(const Node& node, FunctionRef<void(const Edge& input, size_t producer)> visit) const {
     for (const Edge* input : node.inputs) {
-      if (input != nullptr && input->producer != nullptr) visit(*input, numbers_.at(input->producer));
+      if (input != nullptr && input->producer() != nullptr) visit(*input, numbers_.at(input->producer()));
     }
   }
 

@@ -117,7 +117,7 @@ bool TakeOutBias(Patch& patch, const Context& /*context*/) {
 bool JoinSums(Patch& patch, const Context& /*context*/) {
   for (const size_t side : {0, 1}) {
     Node* inner = MadeBy(patch.In(side).edge(), "Add");
-    if (inner == nullptr || inner->outputs[0]->readers > 1 || !RunsOnFloats(*inner)) continue;
+    if (inner == nullptr || inner->outputs[0]->readers().size() > 1 || !RunsOnFloats(*inner)) continue;
     Wires inputs = InputsOf(patch, *inner);
     inputs.push_back(patch.In(1 - side));
     patch.Absorb(*inner);
@@ -128,7 +128,7 @@ bool JoinSums(Patch& patch, const Context& /*context*/) {
 
 bool AbsorbActivation(Patch& patch, const Context& /*context*/) {
   const std::optional<Activation> activation = ActivationOf(patch.root());
-  Node* inner = activation ? patch.In(0).edge()->producer : nullptr;
+  Node* inner = activation ? patch.In(0).edge()->producer() : nullptr;
   if (inner == nullptr) return false;
   const bool sums =
       inner->op == "Add" || (inner->op == kActivatedSum && ActivationIn(inner->attributes).kind == Activation::kNone);
@@ -152,7 +152,7 @@ const Node* TokenSlice(const Edge* edge) {
 // TensorScatter(buffer, present[n:], n). Gives the output of the attention that is that present, or null.
 const Edge* PresentBehind(const Node& scatter) {
   const Node *fresh = TokenSlice(scatter.In(1)), *starts = MadeBy(scatter.In(2), "Expand");
-  const Node* attention = fresh != nullptr ? fresh->In(0)->producer : nullptr;
+  const Node* attention = fresh != nullptr ? fresh->In(0)->producer() : nullptr;
   if (attention == nullptr || attention->op != "com.microsoft:MultiHeadAttention") return nullptr;
   if (!Implementation(*attention) || !Implementation(scatter)) return nullptr;
   const Edge *present = fresh->In(0), *length = fresh->In(1);
@@ -162,14 +162,15 @@ const Edge* PresentBehind(const Node& scatter) {
   const bool fits = past != nullptr && past->In(0) == scatter.In(0) && Holds(past->In(1), 0) && past->In(2) == length &&
                     Holds(fresh->In(2), INT64_MAX) && starts != nullptr && starts->In(0) == length &&
                     scatter.attributes.Int("axis", -2) == -2;
-  return fits && fresh->outputs[0]->readers == 1 ? present : nullptr;
+  return fits && fresh->outputs[0]->readers().size() == 1 ? present : nullptr;
 }
 
 // How many of a present's readers serve only that scatter: its slice, and perhaps a node that finds the batch size.
 int64_t ReadsFor(const Node& scatter, const Edge* present) {
-  const Edge* batch = scatter.In(2)->producer->In(1);
-  const bool finds_batch = batch->producer != nullptr && batch->readers == 1 && scatter.In(2)->readers == 1;
-  return 1 + (finds_batch ? std::ranges::count(batch->producer->inputs, present) : 0);
+  const Edge* batch = scatter.In(2)->producer()->In(1);
+  const bool finds_batch =
+      batch->producer() != nullptr && batch->readers().size() == 1 && scatter.In(2)->readers().size() == 1;
+  return 1 + (finds_batch ? std::ranges::count(batch->producer()->inputs, present) : 0);
 }
 
 }  // namespace
@@ -183,20 +184,20 @@ void AddFusedOperators(Registry& registry) {
   for (const Operator& record : kFusedOperators) registry.Add(record);
 }
 
-void FuseForDevice(Graph& graph, Sweeper& sweeper) {
+Rules DeviceRules() {
   static constexpr Rule kRules[] = {{"Conv", TakeOutBias},
                                     {"ortolan:Linear", KeepWeightsNarrow},
                                     {"ortolan:Linear", TakeOutBias},
                                     {"Add", JoinSums},
                                     {"", AbsorbActivation}};
-  sweeper.Sweep(graph, kRules);
+  return kRules;
 }
 
 void FuseBufferedAttention(Graph& graph) {
   std::map<const Edge*, Node*> scatters;
   for (Node& node : graph.nodes) {
     const Edge* present = node.op == "TensorScatter" ? PresentBehind(node) : nullptr;
-    if (present != nullptr && present->readers == ReadsFor(node, present)) scatters[present] = &node;
+    if (present != nullptr && present->readers().size() == ReadsFor(node, present)) scatters[present] = &node;
   }
   for (Node& node : graph.nodes) {
     if (node.outputs.size() < 3 || !scatters.contains(node.outputs[1]) || !scatters.contains(node.outputs[2])) continue;
@@ -205,18 +206,17 @@ void FuseBufferedAttention(Graph& graph) {
     node.op = kBufferedAttention;
     node.record = &kBufferedRecord;
     node.operation = Share(new OperationOf<BufferedAttention>({{}, node.operation}));
+    std::vector<Edge*> outputs = node.outputs.vector();
     for (const size_t cache : {0, 1}) {
       Edge *buffer = pair[cache]->In(0), *updated = graph.AddEdge(pair[cache]->outputs[0]->name);
-      ++node.inputs.emplace_back(buffer)->readers;
+      graph.Redirect({&node, node.inputs.size()}, *buffer);
       updated->info = buffer->info;
-      updated->producer = std::exchange(node.outputs[1 + cache]->producer, nullptr);
-      node.outputs[1 + cache] = updated;
-      Graph::Forward(*pair[cache]->outputs[0], *updated);
+      outputs[1 + cache] = updated;
+      graph.Forward(*pair[cache]->outputs[0], *updated);
     }
+    Graph::SetOutputs(node, std::move(outputs));
     for (Node* scatter : pair) graph.RemoveIfUnread(*scatter);
   }
-  for (Node& node : graph.nodes) Graph::FollowSuccessors(node.inputs);
-  graph.FollowSuccessorsOfOutputs();
 }
 
 }  // namespace ortolan::cuda

@@ -22,7 +22,7 @@ inline constexpr std::string_view kBufferedAttention = "cuda:BufferedAttention";
 Activation ActivationIn(const Attributes& attributes);
 
 void AddFusedOperators(Registry& registry);
-void FuseForDevice(Graph& graph, Sweeper& sweeper);
+Rules DeviceRules();
 // This one is no matter of speed alone: without it, a past and a present could not share a buffer.
 void FuseBufferedAttention(Graph& graph);
 

@@ -20,7 +20,7 @@ std::optional<int64_t> KnownSize(const Edge& edge) {
 }
 
 bool IsSmall(const Edge* edge) {
-  return edge == nullptr || edge->readers == 0 || KnownSize(*edge).value_or(INT64_MAX) <= Shapes::kMaxContents;
+  return edge == nullptr || edge->readers().empty() || KnownSize(*edge).value_or(INT64_MAX) <= Shapes::kMaxContents;
 }
 
 // Whether it reads as many elements as it writes, so that a copy to the host costs no more before it than after.
@@ -135,7 +135,9 @@ class Placer {
     for (const Node& node : graph_.nodes) {
       for (const Edge* input : node.inputs) shape_reads[input] += ReadsOnlyShapes(node);
     }
-    const auto only_for = [&](const Edge* edge, int64_t reads) { return edge->readers - shape_reads[edge] == reads; };
+    const auto only_for = [&](const Edge* edge, int64_t reads) {
+      return edge->readers().size() - shape_reads[edge] == reads;
+    };
     const std::vector<Edge*>&inputs = graph_.inputs, &outputs = graph_.outputs();
     borders_.output_shares_input.assign(outputs.size(), -1);
     for (const Node& node : graph_.nodes) {
@@ -148,8 +150,8 @@ class Placer {
         const auto present = std::ranges::find(outputs, node.outputs[output++]);
         if (past == inputs.end() || present == outputs.end()) continue;
         const auto is_its_start = [&](const Edge* edge) {
-          return edge != nullptr && edge->producer != nullptr && edge->producer->op == "Slice" &&
-                 edge->producer->In(0) == *past && only_for(edge, 1);
+          return edge != nullptr && edge->producer() != nullptr && edge->producer()->op == "Slice" &&
+                 edge->producer()->In(0) == *past && only_for(edge, 1);
         };
         const int64_t slices = node.op == kBufferedAttention ? std::ranges::count_if(node.inputs, is_its_start) : 0;
         if (only_for(*past, 1 + slices))
@@ -170,8 +172,9 @@ class Placer {
   }
 
   void PlaceOnHost(Node& node) {
-    for (Edge*& input : node.inputs) {
-      if (input != nullptr) input = ReadsOnlyShapes(node) ? &Own(*input) : Route(*input, Side::kHost, node);
+    for (size_t input = 0; input < node.inputs.size(); ++input) {
+      Edge* edge = node.inputs[input];
+      if (edge != nullptr) ReadsOnlyShapes(node) ? Own(*edge) : Route({&node, input}, *edge, Side::kHost);
     }
     for (const Edge* output : node.outputs) {
       if (output != nullptr) on_host_.Add(*output);
@@ -187,15 +190,12 @@ class Placer {
   void PlaceOnDevice(Node& node, const Implementation& implementation) {
     const Needs& needs = implementation.record->needs;
     for (size_t input = 0; input < node.InputCount(); ++input) {
-      Edge*& edge = node.inputs[input];
+      Edge* edge = node.inputs[input];
       if (edge == nullptr) continue;
       const bool is_argument =
           Needs::Has(needs.as_arguments, input) && SideOf(*edge) == Side::kHost && KnownSize(*edge) == 1;
-      if (is_argument || Needs::Has(needs.on_host, input)) {
-        edge = Route(*edge, Side::kHost, node);
-      } else {
-        edge = Route(*edge, Side::kDevice, node);
-      }
+      const bool on_host = is_argument || Needs::Has(needs.on_host, input);
+      Route({&node, input}, *edge, on_host ? Side::kHost : Side::kDevice);
     }
     if (node.fallback != nullptr) PlaceFallback(node);
     if (implementation.code == nullptr) return;
@@ -216,10 +216,7 @@ class Placer {
       }
     }
     inner.PlaceNodes();
-    Edge* const result = fallback.outputs().front();
-    if (inner.SideOf(*result) == Side::kDevice) return;
-    result->successor = inner.Route(*result, Side::kDevice, fallback.nodes.end());
-    fallback.FollowSuccessorsOfOutputs();
+    inner.Route({nullptr, 0}, *fallback.outputs().front(), Side::kDevice);
   }
 
   Side SideOf(const Edge& edge) const {
@@ -227,16 +224,13 @@ class Placer {
   }
 
   // The caller's weights last only as long as the call that compiles.
-  static Edge& Own(Edge& edge) {
+  static void Own(Edge& edge) {
     if (edge.constant && edge.constant.buffer().allocator() == nullptr) edge.constant = edge.constant.Clone();
-    return edge;
   }
 
-  Edge* Route(Edge& edge, Side side, const Node& reader) { return Route(edge, side, reader.place); }
-
-  // Moves one reader from `edge` to the result.
-  Edge* Route(Edge& edge, Side side, Graph::Place before) {
-    if (SideOf(edge) == side) return &Own(edge);
+  // Gives a reader of `edge` a copy on that side, unless it lies there.
+  void Route(Reader reader, Edge& edge, Side side) {
+    if (SideOf(edge) == side) return Own(edge);
     Edge*& copy = copies_[&edge];
     if (copy == nullptr) {
       copy = graph_.AddEdge(edge.name);
@@ -244,12 +238,10 @@ class Placer {
       if (edge.constant) {
         copy->constant = Uploaded(edge.constant, orders_[&edge]);
       } else {
-        AddTransfer(edge, *copy, side, before);
+        AddTransfer(edge, *copy, side, reader.node != nullptr ? reader.node->place : graph_.nodes.end());
       }
     }
-    ++copy->readers;
-    if (--edge.readers == 0) edge.constant = {};
-    return copy;
+    graph_.Redirect(reader, *copy);
   }
 
   Tensor Uploaded(const Tensor& constant, const Shape& order) const {

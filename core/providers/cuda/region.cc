@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "base/threads/stop_token.h"
 #include "passes/canonical/half_precision.h"
-#include "passes/pipeline.h"
+#include "passes/rules.h"
 #include "providers/cuda/excerpt.h"
 #include "providers/cuda/fusions.h"
 
@@ -18,16 +18,20 @@ Region::Region(Gpu& gpu, const Settings& settings, const OrtolanGraph& excerpt) 
   const bool widens = !settings.narrow_activations;
   Sweeper sweeper(registry, context, {.fold = settings.simplify, .fuse_sizes = settings.fuse, .spare_halves = widens},
                   weight_bytes);
-  const auto normalize = [&] { settings.simplify ? Simplify(graph, sweeper) : sweeper.Sweep(graph, {}); };
+  const auto normalize = [&] { settings.simplify ? Simplify(graph, sweeper) : sweeper.Sweep(graph); };
   normalize();
   sweeper.FoldHalves();
   if (widens && WidenHalves(graph, context)) normalize();
   FuseBufferedAttention(graph);
+  VerifyAfter("fuse buffered attention", graph);
   if (settings.fuse) {
-    Fuse(graph, sweeper);
-    FuseForDevice(graph, sweeper);
+    for (const RuleSets& rules : {kPatternFusions, kProductFusions, RuleSets{DeviceRules}}) {
+      sweeper.Sweep(graph, rules);
+      VerifyAfter("fuse for the device", graph);
+    }
   }
   borders_ = Place(graph, gpu);
+  VerifyAfter("place on the device", graph);
   program_.emplace(graph, /*outputs_escape=*/false);
   Logger().Log(Severity::kVerbose, "CUDA runs a region with {} copies to the host on the way:\n{}", borders_.downloads,
                graph);

@@ -48,7 +48,7 @@ class Router {
                                                   : node.InputCount();
       for (size_t i = 0; i < routed && !ReadsOnlyShapes(node); ++i) {
         if (node.inputs[i] == nullptr) continue;
-        node.inputs[i] = Route(*node.inputs[i], region != nullptr ? region->InputPlace(i) : nullptr, node.place);
+        Route({&node, i}, *node.inputs[i], region != nullptr ? region->InputPlace(i) : nullptr, node.place);
       }
       // An If only hands its branch's outputs on. The others stack or inspect them.
       const bool outputs_roam = node.op == "If";
@@ -69,23 +69,18 @@ class Router {
   using Place = std::optional<const Device*>;
 
   void BringOutputsToHost() {
-    for (Edge* output : graph_.outputs()) {
-      // The nodes have their edges by now, so only the outputs follow this.
-      if (Edge* routed = Route(*output, nullptr, graph_.nodes.end()); routed != output) output->successor = routed;
-    }
-    graph_.FollowSuccessorsOfOutputs();
+    for (size_t i = 0; i < graph_.outputs().size(); ++i)
+      Route({nullptr, i}, *graph_.outputs()[i], nullptr, graph_.nodes.end());
   }
 
-  // Moves one reader from `edge` to the result.
-  Edge* Route(Edge& edge, const Device* device, Graph::Place before) {
+  // Gives a reader of `edge` a copy on the device, unless it is known to lie there.
+  void Route(Reader reader, Edge& edge, const Device* device, Graph::Place before) {
     const auto found = places_.find(&edge);
     const Place place = found == places_.end() ? Place(nullptr) : found->second;
-    if (place && SamePlace(*place, device)) return &edge;
+    if (place && SamePlace(*place, device)) return;
     Edge*& copy = copies_[{&edge, device}];
     if (copy == nullptr) copy = Copy(edge, device, before);
-    ++copy->readers;
-    if (--edge.readers == 0) edge.constant = {};
-    return copy;
+    graph_.Redirect(reader, *copy);
   }
 
   Edge* Copy(Edge& edge, const Device* device, Graph::Place before) {
@@ -121,7 +116,7 @@ std::unordered_map<const Edge*, int64_t> InputsReadOnce(const Graph& graph) {
     for (const Edge* input : node.inputs) ++shape_reads[input];
   }
   for (int64_t i = 0; i < std::ssize(graph.inputs); ++i) {
-    if (graph.inputs[i]->readers - shape_reads[graph.inputs[i]] == 1) positions[graph.inputs[i]] = i;
+    if (graph.inputs[i]->readers().size() - shape_reads[graph.inputs[i]] == 1) positions[graph.inputs[i]] = i;
   }
   return positions;
 }
@@ -131,16 +126,14 @@ std::vector<DirectOutput> AddTargets(Graph& graph) {
   std::vector<DirectOutput> direct;
   for (size_t output = 0; output < graph.outputs().size(); ++output) {
     const Edge* edge = graph.outputs()[output];
-    const RegionCall* region = edge->producer != nullptr ? AsRegion(*edge->producer) : nullptr;
+    const RegionCall* region = edge->producer() != nullptr ? AsRegion(*edge->producer()) : nullptr;
     if (region == nullptr) continue;
-    Node& node = *edge->producer;
+    Node& node = *edge->producer();
     const size_t result = std::ranges::find(node.outputs, edge) - node.outputs.begin();
     if (region->OutputPlace(result) == nullptr) continue;
-    node.inputs.resize(region->InputCount() + node.outputs.size());
-    Edge*& target = node.inputs[region->InputCount() + result];
-    if (target != nullptr) continue;
-    target = graph.inputs.emplace_back(graph.AddEdge(edge->name));
-    target->readers = 1;
+    const size_t target = region->InputCount() + result;
+    if (node.In(target) != nullptr) continue;
+    graph.Redirect({&node, target}, *graph.inputs.emplace_back(graph.AddEdge(edge->name)));
     const int64_t shared = region->SharedInput(result);
     const auto found = shared < 0 ? read_once.end() : read_once.find(node.inputs[shared]);
     direct.push_back({output, region->OutputPlace(result), found == read_once.end() ? -1 : found->second});

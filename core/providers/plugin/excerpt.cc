@@ -73,7 +73,8 @@ class ExcerptWriter {
       message.Text(1, input != nullptr ? NameOf(*input) : "");
     }
     for (const Edge* output : node.outputs) {
-      if (output != nullptr && output->readers > 0 && !written_.contains(output)) graph_.Nest(13, Declaration(*output));
+      if (output != nullptr && !output->readers().empty() && !written_.contains(output))
+        graph_.Nest(13, Declaration(*output));
       message.Text(2, output != nullptr ? NameOf(*output) : "");
     }
     message.Text(3, NameIn(node.label)).Text(4, node.op.substr(colon + 1)).Text(7, domain);
@@ -97,7 +98,7 @@ std::optional<std::string> WhyNotShown(const Node& node) {
   if (node.op == "ortolan:Atan2") return "the standard has no operator for atan2";
   for (const auto* edges : {&node.inputs, &node.outputs}) {
     for (const Edge* edge : *edges) {
-      if (edge == nullptr || edge->constant || edge->readers == 0 || FitsDevices(edge->info.type)) continue;
+      if (edge == nullptr || edge->constant || edge->readers().empty() || FitsDevices(edge->info.type)) continue;
       if (edge->info.type == DataType::kUnknown) return Format("the type of {} is not known", Quoted{edge->name});
       return Format("{} is of {}, which only the CPU can hold", Quoted{edge->name}, edge->info.type);
     }
@@ -117,7 +118,7 @@ Boundary::Boundary(std::span<Node* const> nodes) {
   }
   for (const Node* node : nodes) {
     for (Edge* edge : node->outputs) {
-      if (edge != nullptr && edge->readers > reads[edge]) outputs.push_back(edge);
+      if (edge != nullptr && edge->readers().size() > reads[edge]) outputs.push_back(edge);
     }
   }
 }

@@ -20,26 +20,13 @@ std::vector<Nodes> StagesOf(Graph& graph, const std::unordered_set<const Node*>&
   for (Node& node : graph.nodes) {
     size_t stage = 0;
     for (const Edge* input : node.inputs) {
-      if (input != nullptr && input->producer != nullptr) stage = std::max(stage, stage_of.at(input->producer));
+      if (input != nullptr && input->producer() != nullptr) stage = std::max(stage, stage_of.at(input->producer()));
     }
     if ((stage % 2 == 1) != claimed.contains(&node)) ++stage;
     stages.resize(std::max(stages.size(), stage + 1));
     stages[stage_of[&node] = stage].push_back(&node);
   }
   return stages;
-}
-
-// Unlike RemoveIfUnread, it leaves the nodes that these read.
-void Erase(Graph& graph, const Nodes& nodes) {
-  for (const Node* node : nodes) {
-    for (Edge* input : node->inputs) {
-      if (input != nullptr && --input->readers == 0) input->constant = {};
-    }
-    for (Edge* output : node->outputs) {
-      if (output != nullptr) output->producer = nullptr;
-    }
-    graph.nodes.erase(node->place);
-  }
 }
 
 class Partitioner {
@@ -55,7 +42,7 @@ class Partitioner {
       if (stage % 2 == 1) {
         Merge(graph, stages[stage], delegate);
       } else {
-        for (const Node* node : stages[stage]) graph.nodes.splice(graph.nodes.end(), graph.nodes, node->place);
+        for (Node* node : stages[stage]) graph.MoveToEnd(*node);
       }
     }
     for (const Node& node : graph.nodes) {
@@ -122,8 +109,8 @@ class Partitioner {
       row.region = regions_;
     }
     ++regions_;
-    Erase(graph, nodes);
     graph.Insert(graph.nodes.end(), std::move(region));
+    for (Node* node : nodes) graph.Erase(*node);
   }
 
   const Context& context_;

@@ -14,13 +14,13 @@ class Ancestry {
     std::vector<const Node*> nodes = {&root};
     for (size_t next = 0; next < nodes.size(); ++next) {
       for (const Edge* edge : nodes[next]->inputs) {
-        if (edge == nullptr || edge->producer == nullptr) continue;
-        const auto place = static_cast<size_t>(std::ranges::find(nodes, edge->producer) - nodes.begin());
+        if (edge == nullptr || edge->producer() == nullptr) continue;
+        const auto place = static_cast<size_t>(std::ranges::find(nodes, edge->producer()) - nodes.begin());
         if (place == kMost) continue;
         members_[next].parents.push_back(place);
         if (place < nodes.size()) continue;
-        nodes.push_back(edge->producer);
-        members_.push_back({edge, edge->producer->op});
+        nodes.push_back(edge->producer());
+        members_.push_back({edge, edge->producer()->op});
       }
     }
   }
@@ -28,7 +28,7 @@ class Ancestry {
   // Moves out the operators of those that the patch has removed, in an order that could run.
   void ListRemoved(std::vector<std::string>& ops, size_t place = 0) {
     Member& member = members_[place];
-    if (member.op.empty() || (member.output != nullptr && member.output->producer != nullptr)) return;
+    if (member.op.empty() || (member.output != nullptr && member.output->producer() != nullptr)) return;
     for (const size_t parent : member.parents) ListRemoved(ops, parent);
     ops.push_back(std::exchange(member.op, ""));
   }

@@ -8,7 +8,7 @@ namespace {
 
 // The operation that makes a value, if no activation has ended its epilogue.
 const OperationWithEpilogue* OpenEpilogue(Wire value) {
-  const Node* node = value && IsFloat(value.type()) ? value.edge()->producer : nullptr;
+  const Node* node = value && IsFloat(value.type()) ? value.edge()->producer() : nullptr;
   const auto* fused = node != nullptr ? dynamic_cast<const OperationWithEpilogue*>(node->operation.get()) : nullptr;
   return fused != nullptr && fused->epilogue().activation.kind == Activation::kNone ? fused : nullptr;
 }
@@ -17,7 +17,7 @@ bool FuseActivation(Patch& patch, const Context& /*context*/) {
   const OperationWithEpilogue* fused = OpenEpilogue(patch.Optional(0));
   const std::optional<Activation> activation = fused != nullptr ? ActivationOf(patch.root()) : std::nullopt;
   if (!activation) return false;
-  Node& node = *patch.In(0).edge()->producer;
+  Node& node = *patch.In(0).edge()->producer();
   patch.Absorb(node);
   return patch.Replace(patch.Op(*node.record, fused->WithActivation(*activation), InputsOf(patch, node)));
 }
@@ -25,8 +25,8 @@ bool FuseActivation(Patch& patch, const Context& /*context*/) {
 bool FuseResidual(Patch& patch, const Context& /*context*/) {
   for (const size_t side : {0, 1}) {
     const Wire result = patch.In(side), residual = patch.In(1 - side);
-    if (OpenEpilogue(result) == nullptr || result.edge()->readers > 1) continue;
-    Node& node = *result.edge()->producer;
+    if (OpenEpilogue(result) == nullptr || result.edge()->readers().size() > 1) continue;
+    Node& node = *result.edge()->producer();
     const std::optional<Dims>&shape = result.info().shape, &other = residual.info().shape;
     if (node.In(1) != nullptr || (shape && other && !MayEqual(*shape, *other))) continue;
     if (!shape || shape != other) patch.KeepFallback();

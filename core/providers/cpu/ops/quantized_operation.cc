@@ -48,7 +48,7 @@ bool FuseBias(Patch& patch, const Context& context) {
     const Wire result = patch.In(side);
     const auto* operation = SoleMaker<QuantizedOperation>(result.edge());
     if (operation == nullptr || !IsFloat(result.type()) || operation->epilogue().bias) continue;
-    Node& node = *result.edge()->producer;
+    Node& node = *result.edge()->producer();
     const Tensor bias = ByColumn(context, patch.In(1 - side).edge(), node);
     if (!bias) continue;
     patch.Absorb(node);

@@ -22,7 +22,7 @@ class QuantizedOperation : public OperationWithEpilogue {
 // The operation that makes a value, if it is an Op and nothing else reads that value.
 template <class Op>
 const Op* SoleMaker(const Edge* edge) {
-  const Node* node = edge != nullptr && edge->readers == 1 ? edge->producer : nullptr;
+  const Node* node = edge != nullptr && edge->readers().size() == 1 ? edge->producer() : nullptr;
   return node != nullptr ? dynamic_cast<const Op*>(node->operation.get()) : nullptr;
 }
 

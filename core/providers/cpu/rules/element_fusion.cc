@@ -73,10 +73,9 @@ std::list<Group> FindGroups(Graph& graph) {
   std::list<Group> groups;
   std::unordered_map<const Node*, Group*> group_of;
   for (Node& node : graph.nodes) {
-    Graph::FollowSuccessors(node.inputs);
     Group* own = StepOf(node) ? &groups.emplace_back() : nullptr;
     for (const Edge* input : node.inputs) {
-      const auto found = input != nullptr ? group_of.find(input->producer) : group_of.end();
+      const auto found = input != nullptr ? group_of.find(input->producer()) : group_of.end();
       if (found == group_of.end() || found->second == own) continue;
       Group& earlier = *found->second;
       if (own != nullptr && earlier.open && input->info.shape == node.outputs[0]->info.shape &&
@@ -96,42 +95,42 @@ std::list<Group> FindGroups(Graph& graph) {
 }
 
 void ReplaceByLoop(Graph& graph, const std::vector<Node*>& members) {
-  Node loop;
-  loop.op = kLoopRecord.name;
-  loop.record = &kLoopRecord;
-  loop.label = members.back()->label;
-  loop.provider = members.back()->provider;
+  std::vector<Edge*> inputs, results;
   std::vector<ElementLoop::Step> steps;
   for (const Node* member : members) {
     steps.push_back(*StepOf(*member));
     for (const size_t operand : steps.back().operands) {
       Edge* edge = member->In(operand);
-      if (std::ranges::count(members, edge->producer) == 0 && std::ranges::count(loop.inputs, edge) == 0) {
-        loop.inputs.push_back(edge);
+      if (std::ranges::count(members, edge->producer()) == 0 && std::ranges::count(inputs, edge) == 0) {
+        inputs.push_back(edge);
       }
     }
   }
-  std::vector<Edge*> values = loop.inputs;
+  std::vector<Edge*> values = inputs;
   for (size_t step = 0; step < steps.size(); ++step) {
     for (size_t& operand : steps[step].operands) {
       operand = std::ranges::find(values, members[step]->In(operand)) - values.begin();
     }
     values.push_back(members[step]->outputs[0]);
-    for (Edge* input : members[step]->inputs) {
-      if (input != nullptr) --input->readers;
-    }
   }
+  const auto is_member = [&](const Reader& reader) { return std::ranges::count(members, reader.node) > 0; };
   std::vector<ElementLoop::Output> outputs;
   for (size_t step = 0; step < steps.size(); ++step) {
     Edge* result = members[step]->outputs[0];
-    result->producer = nullptr;
-    if (result->readers == 0) continue;
-    loop.outputs.push_back(result);
+    if (std::ranges::all_of(result->readers(), is_member)) continue;
+    results.push_back(result);
     outputs.push_back({step, result->info.type});
   }
-  loop.operation = Share(new OperationOf<ElementLoop>({loop.inputs.size(), std::move(steps), std::move(outputs)}));
-  graph.Insert(members.back()->place, std::move(loop));
-  for (const Node* member : members) graph.nodes.erase(member->place);
+  const Node& last = *members.back();
+  graph.Insert(last.place,
+               {.op = std::string(kLoopRecord.name),
+                .label = last.label,
+                .inputs = inputs,
+                .outputs = results,
+                .record = &kLoopRecord,
+                .operation = Share(new OperationOf<ElementLoop>({inputs.size(), std::move(steps), std::move(outputs)})),
+                .provider = last.provider});
+  for (Node* member : members) graph.Erase(*member);
 }
 
 }  // namespace

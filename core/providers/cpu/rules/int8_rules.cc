@@ -77,7 +77,7 @@ std::optional<Int8Layer> PackLayer(Patch& patch, const Context& context, const T
 
 // Skips a Relu or Clip that makes the value, and has the patch absorb it.
 Activation SkipClamp(Patch& patch, Edge*& value) {
-  Node* node = value->producer;
+  Node* node = value->producer();
   const std::optional<Activation> activation = node != nullptr ? ActivationOf(*node) : std::nullopt;
   if (!activation || !IsClamp(*activation)) return {};
   patch.Absorb(*node);
@@ -88,7 +88,7 @@ Activation SkipClamp(Patch& patch, Edge*& value) {
 const Int8Layer* SoleLayer(const Edge* edge, Int8Epilogue::Output output) {
   const auto* operation = SoleMaker<PackedInt8>(edge);
   const bool fits = operation != nullptr && operation->layer().epilogue.output == output &&
-                    edge->producer->In(Int8Layer::kResidual) == nullptr;
+                    edge->producer()->In(Int8Layer::kResidual) == nullptr;
   return fits ? &operation->layer() : nullptr;
 }
 
@@ -143,7 +143,7 @@ bool FuseScales(Patch& patch, const Context& context) {
     Node* cast = patch.In(side).type() == kFloat ? MadeBy(patch.In(side).edge(), "Cast") : nullptr;
     const Int8Layer* sums = cast != nullptr ? SoleLayer(cast->In(0), Int8Epilogue::kSums) : nullptr;
     if (sums == nullptr) continue;
-    Node& node = *cast->In(0)->producer;
+    Node& node = *cast->In(0)->producer();
     const Wire factor = patch.In(1 - side), one = patch.Constant(Tensor::Scalar(1.0F));
     // Each is a way to read the factor as the scale of the input times those of the weights.
     std::vector<std::pair<Edge*, const Edge*>> readings = {{one.edge(), factor.edge()}};
@@ -174,8 +174,8 @@ bool FuseQuantization(Patch& patch, const Context& /*context*/) {
   Int8Layer layer = *floats;
   layer.fused.activation = activation;
   layer.epilogue = {.output = Int8Epilogue::kBytes, .params = *params};
-  patch.Absorb(*value->producer);
-  return patch.Replace(PackedInt8::Add(patch, std::move(layer), InputsOf(patch, *value->producer)));
+  patch.Absorb(*value->producer());
+  return patch.Replace(PackedInt8::Add(patch, std::move(layer), InputsOf(patch, *value->producer())));
 }
 
 bool FuseQuantizedResidual(Patch& patch, const Context& /*context*/) {
@@ -187,7 +187,8 @@ bool FuseQuantizedResidual(Patch& patch, const Context& /*context*/) {
     Node *own = MadeBy(add->In(side), "DequantizeLinear"), *other = MadeBy(add->In(1 - side), "DequantizeLinear");
     const std::optional<QuantParams> residual_params = ParamsOfDequantize(other);
     const Int8Layer* bytes = own != nullptr ? SoleLayer(own->In(0), Int8Epilogue::kBytes) : nullptr;
-    if (!bytes || !residual_params || add->In(side)->readers > 1 || ParamsOfDequantize(own) != bytes->epilogue.params)
+    if (!bytes || !residual_params || add->In(side)->readers().size() > 1 ||
+        ParamsOfDequantize(own) != bytes->epilogue.params)
       continue;
     const std::optional<Dims>&shape = own->In(0)->info.shape, &other_shape = other->In(0)->info.shape;
     if (shape && other_shape && !MayEqual(*shape, *other_shape)) continue;
@@ -197,9 +198,9 @@ bool FuseQuantizedResidual(Patch& patch, const Context& /*context*/) {
     layer.epilogue.residual_params = *residual_params;
     layer.epilogue.total_params = *params;
     layer.epilogue.total_activation = activation;
-    Node& node = *own->In(0)->producer;
+    Node& node = *own->In(0)->producer();
     for (Node* inner : {add, own, &node}) patch.Absorb(*inner);
-    if (add->In(1 - side)->readers == 1) patch.Absorb(*other);
+    if (add->In(1 - side)->readers().size() == 1) patch.Absorb(*other);
     Wires inputs = InputsOf(patch, node);
     inputs[Int8Layer::kResidual] = patch.Use(other->In(0));
     return patch.Replace(PackedInt8::Add(patch, std::move(layer), inputs));
@@ -210,7 +211,7 @@ bool FuseQuantizedResidual(Patch& patch, const Context& /*context*/) {
 bool StayQuantized(Patch& patch, const Context& /*context*/) {
   constexpr std::string_view kPicking[] = {"MaxPool", "Reshape",   "Transpose", "Flatten",
                                            "Squeeze", "Unsqueeze", "Slice",     "Gather"};
-  Node* between = patch.In(0).edge()->producer;
+  Node* between = patch.In(0).edge()->producer();
   if (between != nullptr && (std::ranges::count(kPicking, between->op) == 0 || between->outputs.size() != 1)) {
     between = nullptr;
   }

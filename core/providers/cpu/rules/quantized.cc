@@ -1,12 +1,8 @@
 #include "providers/cpu/rules/quantized.h"
 
-#include <algorithm>
-
-#include "graph/built.h"
 #include "providers/cpu/ops/packed_low_bits.h"
 #include "providers/cpu/ops/quantized_operation.h"
 #include "providers/cpu/rules/int8_rules.h"
-#include "providers/cpu/weights/shared_low_bit_tables.h"
 
 namespace ortolan {
 namespace {
@@ -29,27 +25,8 @@ constexpr Rule kRules[] = {
     {"QuantizeLinear", StayQuantized},
 };
 
-constexpr std::string_view kSigns[] = {"DequantizeLinear", "MatMulInteger", "ConvInteger",
-                                       "QLinearMatMul",    "QLinearConv",   "com.microsoft:MatMulNBits"};
-
-// Spares other models the time of the sweeps.
-bool IsQuantized(const Graph& graph) {
-  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
-    return std::ranges::count(kSigns, node.op) > 0 ||
-           std::ranges::any_of(node.bodies, [](const Body& body) { return IsQuantized(*body.graph); });
-  });
-}
-
 }  // namespace
 
-void PackQuantized(Graph& graph, Sweeper& sweeper, const Provider& provider) {
-  if constexpr (IsBuilt(kSigns)) {
-    if (IsQuantized(graph)) {
-      ShareLowBitTables(graph, provider, sweeper.context());
-      sweeper.Sweep(graph, kRules, &provider);
-    }
-  }
-  sweeper.FoldQuantizedWeights(graph);
-}
+Rules QuantizedRules() { return kRules; }
 
 }  // namespace ortolan

@@ -1,11 +1,14 @@
 #pragma once
 
-#include "graph/graph.h"
 #include "passes/engine/sweep.h"
 
 namespace ortolan {
 
-// Packs the quantised weights that the CPU has kernels for, and lets the rest fold to floats.
-void PackQuantized(Graph& graph, Sweeper& sweeper, const Provider& provider);
+// A graph that has none of these gives QuantizedRules nothing to do.
+constexpr std::string_view kQuantizedOperators =
+    "ConvInteger DequantizeLinear MatMulInteger QLinearConv QLinearMatMul com.microsoft:MatMulNBits";
+
+// Pack 8-bit and low-bit weights, and fuse the conversions around their layers.
+Rules QuantizedRules();
 
 }  // namespace ortolan

@@ -95,7 +95,7 @@ Tensor WeightsBesideBias(const Node& conv, const Context& context) {
 
 void UnfoldShallowOutputs(Graph& graph, const Provider& provider, const Context& context) {
   for (const Edge* output : graph.outputs()) {
-    Node* conv = output->readers == 1 ? MadeBy(output, "Conv") : nullptr;
+    Node* conv = output->readers().size() == 1 ? MadeBy(output, "Conv") : nullptr;
     if (conv == nullptr || conv->provider != &provider || !IsShallow(*conv)) continue;
     ShallowConv shallow{Convolution(conv->attributes), conv->In(1)->constant.shape(),
                         WeightsBesideBias(*conv, context)};
@@ -103,7 +103,6 @@ void UnfoldShallowOutputs(Graph& graph, const Provider& provider, const Context&
     patch.Replace(patch.Op(kShallowRecord, Share(new OperationOf(std::move(shallow))), {patch.In(0)}));
     patch.Apply(graph);
   }
-  graph.FollowSuccessorsOfOutputs();
 }
 
 }  // namespace ortolan

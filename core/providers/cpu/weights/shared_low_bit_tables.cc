@@ -97,11 +97,9 @@ void ShareLowBitTables(Graph& graph, const Provider& provider, const Context& co
     if (node.op == "com.microsoft:GatherBlockQuantized") gathers.push_back(&node);
   }
   for (Node* gather : gathers) {
-    Graph::FollowSuccessors(gather->inputs);
     const Tensor& table = gather->In(kTable)->constant;
     const auto found = table && table.rank() == 2 ? products.find(table.dim(0)) : products.end();
     if (found == products.end()) continue;
-    Graph::FollowSuccessors(found->second->inputs);
     if (!HaveOneTable(context, *gather, *found->second)) continue;
     ShareLowBitTable(graph, context, *gather, *products.extract(found).mapped());
   }

@@ -62,7 +62,6 @@ bool ReadsRowsOfLargeTable(Patch& patch) {
 }
 
 void ShareTable(Graph& graph, const Context& context, Node& gather, std::span<const PackedMatrix> candidates) {
-  Graph::FollowSuccessors(gather.inputs);
   Patch patch(gather);
   if (!ReadsRowsOfLargeTable(patch)) return;
   const Edge& table = *gather.In(0);
