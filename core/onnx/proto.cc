@@ -9,8 +9,6 @@
 namespace ortolan::onnx {
 namespace {
 
-std::string CanonicalDomain(std::string domain) { return domain == "ai.onnx" ? "" : std::move(domain); }
-
 void ParseOpset(Fields fields, std::map<std::string, int64_t>& opsets) {
   std::string domain;
   int64_t version = 0;
@@ -90,7 +88,7 @@ class Parser {
       switch (fields.number()) {
         case 1: graph.nodes.push_back(Node(fields.Message(), depth)); break;
         case 2: graph.name = fields.String(); break;
-        case 5: graph.initializers.push_back(tensors_.ReadInitializer(fields.Message())); break;
+        case 5: graph.initializers.push_back(tensors_.ReadInitializer(ParseTensor(fields.Message()))); break;
         case 10: graph.description = fields.String(); break;
         case 11: graph.inputs.push_back(ReadPort(fields.Message())); break;
         case 12: graph.outputs.push_back(ReadPort(fields.Message())); break;
@@ -126,7 +124,6 @@ class Parser {
   }
 
   NodeProto Node(Fields fields, int depth) {
-    constexpr size_t kMaxAttributes = 1024;
     NodeProto node;
     while (fields.Next()) {
       switch (fields.number()) {
@@ -166,7 +163,7 @@ class Parser {
         case 2: attribute.data = fields.Float(); break;
         case 3: attribute.data = fields.Int(); break;
         case 4: attribute.data = fields.String(); break;
-        case 5: attribute.data = tensors_.ReadAttribute(fields.Message()); break;
+        case 5: attribute.data = tensors_.ReadAttribute(ParseTensor(fields.Message())); break;
         case 6: attribute.graph = std::make_shared<GraphProto>(Graph(fields.Message(), depth + 1)); break;
         case 7: fields.AppendFixed(ListIn<float>(attribute.data)); break;
         case 8: fields.AppendInts(ListIn<int64_t>(attribute.data)); break;
@@ -190,6 +187,8 @@ class Parser {
 ModelProto ParseModel(Fields fields, TensorReader& tensors, const Context& context) {
   return Parser(tensors, context).Model(fields);
 }
+
+std::string CanonicalDomain(std::string domain) { return domain == "ai.onnx" ? "" : std::move(domain); }
 
 std::string Label(const NodeProto& node) {
   const std::string quoted = Format("{}", Quoted{node.op_type});

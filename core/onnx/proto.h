@@ -18,6 +18,8 @@ namespace ortolan::onnx {
 // How deep subgraphs, calls of functions and types may nest. It bounds every recursion over them.
 inline constexpr int kMaxNesting = 64;
 
+inline constexpr size_t kMaxAttributes = 1024;  // Of one node.
+
 struct GraphProto;
 
 struct AttributeProto {
@@ -59,6 +61,9 @@ struct ModelProto {
 
 // The nodes of each graph and function come out in an order that can run.
 ModelProto ParseModel(Fields fields, TensorReader& tensors, const Context& context);
+
+// The default domain has two names. This gives "" for both.
+std::string CanonicalDomain(std::string domain);
 
 // As errors name it.
 std::string Label(const NodeProto& node);

@@ -6,17 +6,29 @@
 
 #include "base/error.h"
 #include "onnx/importer.h"
+#include "onnx/ort/ort_format.h"
 #include "onnx/proto.h"
 
 namespace ortolan {
 namespace {
 
-// What people load by mistake, by its first bytes.
-std::optional<std::string_view> Mistake(onnx::Stream& stream) {
+std::string FirstBytes(onnx::Stream& stream) {
   std::string start(std::min<uint64_t>(stream.size(), 64), '\0');
   stream.Read(0, std::as_writable_bytes(std::span(start)));
+  return start;
+}
+
+// An .ort file starts with a small 32-bit offset and then "ORTM". The offset's zero bytes tell it from an ONNX file
+// whose producer is named "ORTModule".
+bool IsOrtFormat(std::string_view start) {
+  using std::string_view_literals::operator""sv;
+  return start.size() >= 8 && start.substr(2, 6) == "\0\0ORTM"sv;
+}
+
+// Recognises, by their first bytes, the files that people load by mistake.
+std::optional<std::string_view> Mistake(std::string_view start) {
   const auto has_at = [&](size_t offset, std::string_view text) {
-    return start.size() >= offset && std::string_view(start).substr(offset).starts_with(text);
+    return start.size() >= offset && start.substr(offset).starts_with(text);
   };
   const size_t text = start.find_first_not_of(" \t\r\n\xef\xbb\xbf");
   if (start.empty()) return "it is empty";
@@ -26,7 +38,6 @@ std::optional<std::string_view> Mistake(onnx::Stream& stream) {
   if (has_at(0, "\x1f\x8b")) return "it is compressed with gzip; unpack it first";
   if (has_at(0, "\x89HDF")) return "it is an HDF5 file, as Keras saves; tf2onnx makes ONNX of that";
   if (has_at(0, "GGUF")) return "it is a GGUF file";
-  if (has_at(4, "ORTM")) return "it is in onnxruntime's own .ort format; load the .onnx file that it was made from";
   if (has_at(4, "TFL3")) return "it is a TensorFlow Lite model; tf2onnx makes ONNX of that";
   if (has_at(8, "{\"")) return "it is a safetensors file, which holds weights and no graph";
   if (start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5) return "it is a Python pickle";
@@ -37,11 +48,13 @@ std::optional<std::string_view> Mistake(onnx::Stream& stream) {
 
 onnx::ModelProto ParseModel(onnx::Stream stream, const ModelSource& source, std::vector<File::Stamp>& files,
                             const Context& context) {
+  const std::string start = FirstBytes(stream);
+  onnx::TensorReader tensors(source, files, context);
+  if (IsOrtFormat(start)) return onnx::ParseOrtModel(stream, tensors, context);
   try {
-    onnx::TensorReader tensors(source, files, context);
     return onnx::ParseModel(onnx::Fields(stream), tensors, context);
   } catch (const Error& error) {
-    const auto mistake = error.code() == ErrorCode::kInvalidProtobuf ? Mistake(stream) : std::nullopt;
+    const auto mistake = error.code() == ErrorCode::kInvalidProtobuf ? Mistake(start) : std::nullopt;
     if (mistake) Fail(ErrorCode::kInvalidProtobuf, "this is no ONNX model: {}", *mistake);
     throw;
   }

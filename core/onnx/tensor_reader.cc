@@ -15,19 +15,6 @@ namespace {
 // A process may have only some 65,000 mappings.
 constexpr uint64_t kMappedFrom = 1 << 20;
 
-struct TensorProto {
-  std::string name;
-  std::vector<int64_t> dims;
-  int64_t type = 0;
-  std::optional<Fields> raw;
-  std::vector<int64_t> integers;
-  std::vector<float> floats;
-  std::vector<double> doubles;
-  std::vector<std::string> strings;
-  bool is_external = false;
-  ExternalData::Place place;
-};
-
 uint64_t ParseCount(const std::string& text) {
   uint64_t count = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
@@ -45,28 +32,6 @@ void ParsePlaceEntry(Fields fields, ExternalData::Place& place) {
   if (key == "location") place.location = value;
   if (key == "offset") place.offset = ParseCount(value);
   if (key == "length") place.length = ParseCount(value);
-}
-
-TensorProto ParseTensorFields(Fields fields) {
-  TensorProto proto;
-  while (fields.Next()) {
-    switch (fields.number()) {
-      case 1: fields.AppendInts(proto.dims); break;
-      case 2: proto.type = fields.Int(); break;
-      case 4: fields.AppendFixed(proto.floats); break;
-      case 5:
-      case 7:
-      case 11: fields.AppendInts(proto.integers); break;
-      case 6: proto.strings.push_back(fields.String()); break;
-      case 8: proto.name = fields.String(); break;
-      case 9: proto.raw = fields.Message(); break;
-      case 10: fields.AppendFixed(proto.doubles); break;
-      case 13: ParsePlaceEntry(fields.Message(), proto.place); break;
-      case 14: proto.is_external = fields.Int() == 1; break;
-      default: break;
-    }
-  }
-  return proto;
 }
 
 // Spreads a stream of narrow elements, lowest bits first, from the start of the tensor's memory to a byte each.
@@ -115,8 +80,8 @@ Tensor Decode(const Context& context, TensorProto& proto, ExternalData& external
   if (proto.is_external) {
     extent = external.Find(proto.place, needed);
   } else {
-    if (proto.raw) extent = proto.raw->extent();
-    const uint64_t given = proto.raw       ? proto.raw->remaining()
+    if (proto.raw) extent = proto.raw->extent;
+    const uint64_t given = proto.raw       ? proto.raw->size
                            : reals.empty() ? proto.integers.size() * std::min<size_t>(SizeOf(type), 8)
                                            : reals.size();
     Require(given == needed, "its size, {}{}, needs {} bytes, but it has {}", type, shape, needed, given);
@@ -145,8 +110,29 @@ Tensor Decode(const Context& context, TensorProto& proto, ExternalData& external
 
 }  // namespace
 
-NamedTensor TensorReader::Read(Fields fields, bool is_initializer) {
-  TensorProto proto = ParseTensorFields(fields);
+TensorProto ParseTensor(Fields fields) {
+  TensorProto proto;
+  while (fields.Next()) {
+    switch (fields.number()) {
+      case 1: fields.AppendInts(proto.dims); break;
+      case 2: proto.type = fields.Int(); break;
+      case 4: fields.AppendFixed(proto.floats); break;
+      case 5:
+      case 7:
+      case 11: fields.AppendInts(proto.integers); break;
+      case 6: proto.strings.push_back(fields.String()); break;
+      case 8: proto.name = fields.String(); break;
+      case 9: proto.raw = {fields.Message().extent(), fields.Message().remaining()}; break;
+      case 10: fields.AppendFixed(proto.doubles); break;
+      case 13: ParsePlaceEntry(fields.Message(), proto.place); break;
+      case 14: proto.is_external = fields.Int() == 1; break;
+      default: break;
+    }
+  }
+  return proto;
+}
+
+NamedTensor TensorReader::Read(TensorProto proto, bool is_initializer) {
   try {
     const auto found = is_initializer ? source_.initializers.find(proto.name) : source_.initializers.end();
     if (found == source_.initializers.end())
@@ -161,17 +147,22 @@ NamedTensor TensorReader::Read(Fields fields, bool is_initializer) {
 }
 
 NamedTensor TensorReader::ReadSparse(Fields fields) {
-  NamedTensor values, indices;
+  NamedTensor values;
+  Tensor indices;
   std::vector<int64_t> dims;
   while (fields.Next()) {
-    if (fields.number() == 1) values = Read(fields.Message(), false);
-    if (fields.number() == 2) indices = Read(fields.Message(), false);
+    if (fields.number() == 1) values = Read(ParseTensor(fields.Message()), false);
+    if (fields.number() == 2) indices = ReadAttribute(ParseTensor(fields.Message()));
     if (fields.number() == 3) fields.AppendInts(dims);
   }
+  return Densify(values, indices, dims);
+}
+
+NamedTensor Densify(const NamedTensor& values, Tensor indices, std::span<const int64_t> dims) {
   try {
-    Require(values.tensor && (indices.tensor || values.tensor.size() == 0), "it lacks its values or its indices");
-    if (!indices.tensor) indices.tensor = Tensor(DataType::kInt64, {0});
-    return {values.name, Scatter(values.tensor, indices.tensor, Shape(dims.begin(), dims.end()))};
+    Require(values.tensor && (indices || values.tensor.size() == 0), "it lacks its values or its indices");
+    if (!indices) indices = Tensor(DataType::kInt64, {0});
+    return {values.name, Scatter(values.tensor, indices, Shape(dims.begin(), dims.end()))};
   } catch (...) {
     RethrowWithContext(Format("sparse tensor {}", Quoted{values.name}));
   }

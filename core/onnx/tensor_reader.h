@@ -1,6 +1,9 @@
 #pragma once
 
+#include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "base/threads/context.h"
 #include "onnx/external_data.h"
@@ -14,6 +17,31 @@ struct NamedTensor {
   Tensor tensor;
 };
 
+// A tensor as a file describes it. Its elements are in `raw`, in one of the lists, or in another file.
+struct TensorProto {
+  struct Raw {
+    Extent extent;
+    uint64_t size = 0;
+  };
+
+  std::string name;
+  std::vector<int64_t> dims;
+  int64_t type = 0;
+  std::optional<Raw> raw;
+  std::vector<int64_t> integers;
+  std::vector<float> floats;
+  std::vector<double> doubles;
+  std::vector<std::string> strings;
+  bool is_external = false;
+  ExternalData::Place place;
+};
+
+TensorProto ParseTensor(Fields fields);
+
+// The dense tensor that a sparse one stands for. `indices` may be no tensor if there are no values.
+NamedTensor Densify(const NamedTensor& values, Tensor indices, std::span<const int64_t> dims);
+
+// Checks the sizes of tensors against their data, and reads the elements.
 class TensorReader {
  public:
   // Adds each file of external data that it opens to `files`.
@@ -22,14 +50,14 @@ class TensorReader {
 
   const ModelSource& source() const { return source_; }
 
-  Tensor ReadAttribute(Fields fields) { return Read(fields, false).tensor; }
+  Tensor ReadAttribute(TensorProto proto) { return Read(std::move(proto), false).tensor; }
   // The source may have one to give in its place, or ask for it to be mapped. A mapped one may be misaligned.
-  NamedTensor ReadInitializer(Fields fields) { return Read(fields, true); }
+  NamedTensor ReadInitializer(TensorProto proto) { return Read(std::move(proto), true); }
   // Gives the dense tensor that it stands for.
   NamedTensor ReadSparse(Fields fields);
 
  private:
-  NamedTensor Read(Fields fields, bool is_initializer);
+  NamedTensor Read(TensorProto proto, bool is_initializer);
 
   const ModelSource& source_;
   ExternalData external_;

@@ -84,7 +84,8 @@ std::string WriteModel(const Signature& signature, const Graph& graph, const Dat
   const Metadata& metadata = signature.metadata;
   Writer writer(metadata.opsets, store);
   Message body = writer.WriteGraph(graph, signature.inputs, signature.outputs);
-  body.Text(2, metadata.graph_name).Text(10, metadata.graph_description);
+  // The standard requires a name, and the .ort format keeps none.
+  body.Text(2, metadata.graph_name.empty() ? "main" : metadata.graph_name).Text(10, metadata.graph_description);
   Message model;
   // Before version 4, initializers would have to be listed as inputs.
   model.Int(1, std::max<int64_t>(metadata.ir_version, 4))

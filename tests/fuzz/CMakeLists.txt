@@ -1,4 +1,4 @@
-foreach(name read run)
+foreach(name read ort run)
   add_executable(fuzz_${name} fuzz_${name}.cc little_memory.cc)
   target_link_libraries(fuzz_${name} PRIVATE ortolan_core)
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer LINKER:--wrap=_ZN7ortolan2os15AvailableMemoryEv)

@@ -35,7 +35,8 @@ def _save_seeds(request, monkeypatch):
     class Recording(ortolan.InferenceSession):
         def __init__(self, model, *args, **kwargs):
             super().__init__(model, *args, **kwargs)
-            self.seed = model if isinstance(model, bytes) and len(model) <= LARGEST else None
+            is_small_onnx = isinstance(model, bytes) and len(model) <= LARGEST and model[2:8] != b"\0\0ORTM"
+            self.seed = model if is_small_onnx else None
 
         def run(self, names, feeds, *args, **kwargs):
             outputs = super().run(names, feeds, *args, **kwargs)

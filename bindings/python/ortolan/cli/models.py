@@ -15,7 +15,7 @@ _ADDRESS = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?/(?
 
 def add_argument(parser: argparse.ArgumentParser, nargs: str | None = None) -> None:
     """Adds `model`, whose text or texts are for `locate`."""
-    parser.add_argument("model", nargs=nargs, metavar="MODEL", help="an .onnx file, or hf://OWNER/REPO/PATH")
+    parser.add_argument("model", nargs=nargs, metavar="MODEL", help="an .onnx or .ort file, or hf://OWNER/REPO/PATH")
 
 
 def locate(model: str) -> Path:

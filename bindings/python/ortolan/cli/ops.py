@@ -14,7 +14,11 @@ from .summary import Summary, summarize
 
 EXAMPLE = "detector.onnx classifier.onnx -o ops.config"
 
-_SWITCHES = {"ai.onnx.ml": "ORTOLAN_ML_OPS", "com.microsoft": "ORTOLAN_MICROSOFT_OPS"}
+_SWITCHES = {
+    "ai.onnx.ml": "ORTOLAN_ML_OPS",
+    "com.microsoft": "ORTOLAN_MICROSOFT_OPS",
+    "com.microsoft.nchwc": "ORTOLAN_MICROSOFT_OPS",
+}
 # The format has no escapes.
 _WRITABLE = re.compile(r"([\w.:-]+:)?[\w.-]+", re.ASCII)
 
@@ -29,10 +33,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> terminal.Report:
     summaries = [summarize(models.locate(model)) for model in arguments.model]
     entries = _entries(summaries)
+    switches = {_SWITCHES[each["domain"]] for each in entries if each["domain"] in _SWITCHES}
+    switches |= {"ORTOLAN_ORT_FORMAT" for each in summaries if each.path.suffix == ".ort"}
     report = {
         "models": arguments.model,
         "required": entries,
-        "switches": sorted({_SWITCHES[each["domain"]] for each in entries if each["domain"] in _SWITCHES}),
+        "switches": sorted(switches),
         "missing": sorted({name for each in summaries for name in each.operators} - set(_core.operator_names())),
         "output": arguments.output,
     }

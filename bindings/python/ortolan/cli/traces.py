@@ -91,13 +91,13 @@ class _Exposed:
     """A model that also gives out the wanted values of its main graph."""
 
     def __init__(self, model: Summary, wanted: Iterable[str]) -> None:
-        self._proto, self._own_outputs = models.read_proto(model.path), len(model.outputs)
+        self._model, self._proto = model, models.read_proto(model.path)
         made = {name for node in self._proto.graph.node for name in node.output}
         self._wanted = [name for name in wanted if name in made]
         given = {port.name for port in model.outputs}
-        for name in self._wanted:
-            if name not in given:
-                self._proto.graph.output.add(name=name)
+        self._added = [name for name in self._wanted if name not in given]
+        for name in self._added:
+            self._proto.graph.output.add(name=name)
         # Only the files that the loader has accepted. onnxruntime does not keep them alive, so this does.
         accepted = {Path(name).resolve() for name, size in model.files.items() if size > 0}
         paths = {location: model.path.parent / location for location in models.data_locations(self._proto)}
@@ -109,9 +109,13 @@ class _Exposed:
         """Bytes have no folder, so their external data goes into the options."""
         if buffers := list(self._data.values()):
             options.add_external_initializers_from_files_in_memory(list(self._data), buffers, list(map(len, buffers)))
-        return bytes(self._proto.SerializeToString())
+        # An .ort file cannot be edited, so it gives only its own outputs.
+        return (
+            bytes(self._proto.SerializeToString()) if self._proto.HasField("graph") else self._model.path.read_bytes()
+        )
 
     def split(self, results: list[Any]) -> tuple[list[Any], dict[str, Any]]:
         """The model's own outputs, and the wanted values."""
-        found = {port.name: value for port, value in zip(self._proto.graph.output, results, strict=True)}
-        return results[: self._own_outputs], {name: found[name] for name in self._wanted}
+        own = [port.name for port in self._model.outputs]
+        found = dict(zip(own + self._added, results, strict=True))
+        return results[: len(own)], {name: found[name] for name in self._wanted}
