@@ -120,9 +120,12 @@ bool LowerMeanVarianceNormalization(Patch& patch) {
   const Attributes& attributes = patch.attributes();
   const Wire input = patch.In(0);
   const Wire x = AtLeastFloat32(input);
+  // Before opset 9 it was an experimental operator, with two switches in place of the axes.
+  const Shape usual_axes = attributes.Flag("across_channels") ? Shape{0, 1, 2, 3} : Shape{0, 2, 3};
   const Wire axes =
-      attributes.Has("axes") ? patch.Constant(Tensor::Vector(attributes.Ints("axes"))) : patch.Ints({0, 2, 3});
+      attributes.Has("axes") ? patch.Constant(Tensor::Vector(attributes.Ints("axes"))) : patch.Ints(usual_axes);
   const Wire apart = x - patch.Op("ReduceMean", {x, axes});
+  if (!attributes.Flag("normalize_variance", true)) return patch.Replace(InTypeOf(apart, input));
   const Wire deviation = patch.Op("Sqrt", {patch.Op("ReduceMean", {apart * apart, axes})});
   return patch.Replace(InTypeOf(apart / (deviation + attributes.Float("epsilon", 1e-9F)), input));
 }

@@ -122,7 +122,28 @@ constexpr GgufFormat kFormats[] = {
     {"gguf:iq3_s", 256, 110},
 };
 
+constexpr GgufFormat kFloat32Format = Layout<1>("gguf:f32", 4, [](Block b, unsigned) { return b.Read<float>(0); });
+constexpr GgufFormat kFloat16Format = Layout<1>("gguf:f16", 2, [](Block b, unsigned) { return b.Half(0); });
+constexpr GgufFormat kBfloat16Format = Layout<1>(
+    "gguf:bf16", 2, [](Block b, unsigned) { return std::bit_cast<float>(uint32_t{b.Read<uint16_t>(0)} << 16); });
+
+constexpr std::pair<int64_t, std::string_view> kFormatNumbers[] = {
+    {2, "q4_0"},     {3, "q4_1"},   {6, "q5_0"},    {7, "q5_1"},   {8, "q8_0"},   {9, "q8_1"},     {10, "q2_k"},
+    {11, "q3_k"},    {12, "q4_k"},  {13, "q5_k"},   {14, "q6_k"},  {15, "q8_k"},  {16, "iq2_xxs"}, {17, "iq2_xs"},
+    {18, "iq3_xxs"}, {19, "iq1_s"}, {20, "iq4_nl"}, {21, "iq3_s"}, {22, "iq2_s"}, {23, "iq4_xs"},  {29, "iq1_m"},
+    {34, "tq1_0"},   {35, "tq2_0"}, {39, "mxfp4"},  {40, "nvfp4"}, {41, "q1_0"},  {42, "q2_0"}};
+
 }  // namespace
+
+const GgufFormat& FindGgufFormat(int64_t number) {
+  if (number == 0) return kFloat32Format;
+  if (number == 1) return kFloat16Format;
+  if (number == 30) return kBfloat16Format;
+  for (const auto& [known, name] : kFormatNumbers) {
+    if (known == number) return FindGgufFormat(Format("gguf:{}", name));
+  }
+  Refuse("{} is not the number of a known GGUF format", number);
+}
 
 const GgufFormat& FindGgufFormat(std::string_view name) {
   std::string known;

@@ -16,5 +16,7 @@ struct GgufFormat {
 
 // Takes a name such as "gguf:q4_0". Throws if there is no such format.
 const GgufFormat& FindGgufFormat(std::string_view name);
+// Takes ggml's number for a type, which may also be one of plain floats.
+const GgufFormat& FindGgufFormat(int64_t number);
 
 }  // namespace ortolan
