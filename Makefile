@@ -2,6 +2,7 @@
 
 SYSTEM_PYTHON ?= python3
 FUZZ_SECONDS ?= 1200
+FUZZ_TARGETS ?= read ort run
 CLANG ?= clang++-19
 
 VENV := $(CURDIR)/.venv
@@ -15,7 +16,7 @@ JOBS := $(shell getconf _NPROCESSORS_ONLN)
 CPP_FILES = $(shell find core bindings tests samples benchmarks -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 PYTEST = $(PYTHON) -m pytest -q
 OPERATOR_TESTS := tests/python/ops tests/python/test_fusions.py tests/python/test_random_graphs.py \
-                  tests/python/test_hostile_models.py
+                  tests/python/test_hostile_models.py tests/python/test_blocked_models.py tests/python/test_ort_format.py
 PLUGIN_TESTS := tests/python/providers/test_partitioning.py tests/python/providers/test_device_values.py
 CUDA_TESTS := tests/cuda/provider
 
@@ -130,10 +131,11 @@ dist: .venv/dist.installed node_modules/.package-lock.json
 fuzz: build .venv/test.installed
 	tools/need-packages $(CLANG) clang-19 libclang-rt-19-dev
 	PYTHONPATH=$(PYTHONPATH):tests/fuzz $(PYTEST) -p seeds --seeds build/seeds $(OPERATOR_TESTS)
-	$(call build,fuzz,-DCMAKE_CXX_COMPILER=$(CLANG) -DORTOLAN_SANITIZE="address;undefined" -DORTOLAN_FUZZ=ON,fuzz_read fuzz_run)
-	cd build/fuzz && for target in read run; do \
-	  mkdir -p corpus_$$target && \
-	  tests/fuzz/fuzz_$$target corpus_$$target ../seeds -max_total_time=$(FUZZ_SECONDS) -timeout=10 \
+	PYTHONPATH=$(PYTHONPATH):tests/python $(PYTHON) tests/fuzz/ort_seeds.py build/seeds build/seeds_ort
+	$(call build,fuzz,-DCMAKE_CXX_COMPILER=$(CLANG) -DORTOLAN_SANITIZE="address;undefined" -DORTOLAN_FUZZ=ON,$(FUZZ_TARGETS:%=fuzz_%))
+	cd build/fuzz && for target in $(FUZZ_TARGETS); do \
+	  mkdir -p corpus_$$target && seeds=../seeds && { [ $$target != ort ] || seeds=../seeds_ort; } && \
+	  tests/fuzz/fuzz_$$target corpus_$$target $$seeds -max_total_time=$(FUZZ_SECONDS) -timeout=10 \
 	    -mutate_depth=2 -rss_limit_mb=4096 || exit; \
 	done
 

@@ -9,6 +9,7 @@
 #include "passes/engine/support.h"
 #include "passes/fusions/projections.h"
 #include "passes/memory_order.h"
+#include "passes/nchwc/plan.h"
 #include "passes/rules.h"
 #include "providers/cpu/ops/fused_epilogue.h"
 #include "providers/cpu/rules/element_fusion.h"
@@ -107,6 +108,10 @@ constexpr std::array<Pass, kCount> OnlyBuilt(const Pass (&passes)[kCount]) {
 // Those that a config entry asks for apply from the level at which onnxruntime has them.
 constexpr std::array kPasses = OnlyBuilt({
     {.name = "check support", .run = [](Loading& load) { CheckSupport(load.graph, load.registry); }},
+    {.name = "plan the unblocking of channels",
+     .wanted = [](const Loading& load) { return HasAnyOf(load.graph, nchwc::kOperators); },
+     .declaration = {.matches = nchwc::kOperators},
+     .run = [](Loading& load) { nchwc::PlanUnblocking(load.graph); }},
     {.name = "expand gradients",
      .declaration = kExpandsGradients,
      .run = [](Loading& load) { ExpandGradients(load.graph, load.context); }},

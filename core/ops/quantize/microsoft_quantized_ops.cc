@@ -1,13 +1,14 @@
 // The 8-bit operators of com.microsoft, as the standard ones that they are. Providers find their fused forms again.
 
 #include "ops/common/family.h"
+#include "ops/quantize/channels_last.h"
 
 namespace ortolan {
 namespace {
 
 // Of inputs `first` and the two after it: the levels, their scale and their zero point.
-Wire Dequantized(Patch& patch, size_t first) {
-  return patch.Op("DequantizeLinear", {patch.In(first), patch.In(first + 1), patch.Optional(first + 2)});
+Wire Dequantized(Patch& patch, size_t first, const ChannelOrder& order = {}) {
+  return patch.Op("DequantizeLinear", {order.ToFirst(patch.In(first)), patch.In(first + 1), patch.Optional(first + 2)});
 }
 
 // By input `scale` and the zero point after it. Without that, the levels have the type of input `like`.
@@ -24,28 +25,34 @@ Attributes WithoutLayout(const Patch& patch) {
   return attributes;
 }
 
-enum Direction : uint8_t { kToChannelsFirst, kBack };
-
-// Does nothing unless the root's images are channels-last.
-Wire Reordered(Patch& patch, Wire x, Direction direction) {
-  if (!patch.attributes().Flag("channels_last")) return x;
-  const int64_t kernel_axes = std::ssize(patch.attributes().Ints("kernel_shape"));
-  const int64_t rank = patch.In(0).rank().value_or(kernel_axes + 2);
-  Require(rank >= 3 && rank <= kMaxRank, "with channels_last, needs an input known to be [batch, size, ..., channels]");
-  const Shape last = ChannelsLast(rank);
-  Shape first(rank);
-  for (int64_t axis = 0; axis < rank; ++axis) first[last[axis]] = axis;
-  return patch.Op("Transpose", {x}, {{"perm", direction == kBack ? last : first}});
+// For operators on images, which say in an attribute where their channels are.
+ChannelOrder StatedOrder(Patch& patch, bool is_channels_last) {
+  if (!is_channels_last) return {};
+  return ChannelOrder(patch.In(0).rank().value_or(std::ssize(patch.attributes().Ints("kernel_shape")) + 2));
 }
 
-bool LowerUnary(Patch& patch, std::string_view op) {
-  const Wire x =
-      patch.Op("DequantizeLinear", {Reordered(patch, patch.In(0), kToChannelsFirst), patch.In(1), patch.Optional(2)});
-  return patch.Replace(Reordered(patch, Quantized(patch, patch.Op(op, {x}, WithoutLayout(patch)), 3), kBack));
+bool LowerUnary(Patch& patch, std::string_view op, const ChannelOrder& order) {
+  const Wire y = patch.Op(op, {Dequantized(patch, 0, order)}, WithoutLayout(patch));
+  return patch.Replace(order.Back(Quantized(patch, y, 3)));
+}
+
+bool LowerActivation(Patch& patch, std::string_view op) {
+  return LowerUnary(patch, op, ChannelOrder::Of({patch.In(0)}));
+}
+
+bool LowerPool(Patch& patch, std::string_view op) {
+  return LowerUnary(patch, op, StatedOrder(patch, patch.attributes().Flag("channels_last")));
+}
+
+bool LowerNhwcMaxPool(Patch& patch) {
+  const ChannelOrder order = StatedOrder(patch, true);
+  return patch.Replace(order.Back(patch.Op("MaxPool", {order.ToFirst(patch.In(0))}, patch.attributes())));
 }
 
 bool LowerBinary(Patch& patch, std::string_view op) {
-  return patch.Replace(Quantized(patch, patch.Op(op, {Dequantized(patch, 0), Dequantized(patch, 3)}), 6));
+  const ChannelOrder order = ChannelOrder::Of({patch.In(0), patch.In(3)});
+  const Wire y = patch.Op(op, {Dequantized(patch, 0, order), Dequantized(patch, 3, order)});
+  return patch.Replace(order.Back(Quantized(patch, y, 6)));
 }
 
 bool LowerSoftmax(Patch& patch) {
@@ -71,15 +78,19 @@ bool LowerConcat(Patch& patch) {
   Require(patch.InputCount() % 3 == 2, "needs a scale and a zero point, then three inputs for each part; got {} inputs",
           patch.InputCount());
   Wires parts;
-  for (size_t first = 2; first < patch.InputCount(); first += 3) parts.push_back(Dequantized(patch, first));
-  return patch.Replace(Quantized(patch, patch.Op("Concat", parts, patch.attributes()), 0, 2));
+  for (size_t first = 2; first < patch.InputCount(); first += 3) parts.push_back(patch.In(first));
+  const ChannelOrder order = ChannelOrder::Of(parts);
+  for (size_t part = 0; part < parts.size(); ++part) parts[part] = Dequantized(patch, 2 + 3 * part, order);
+  const Wire y = patch.Op("Concat", parts, {{"axis", order.Axis(patch.attributes().Int("axis"))}});
+  return patch.Replace(order.Back(Quantized(patch, y, 0, 2)));
 }
 
 bool LowerConv(Patch& patch) {
-  const Wire x = Reordered(patch, patch.In(0), kToChannelsFirst);
+  const ChannelOrder order = StatedOrder(patch, patch.attributes().Flag("channels_last"));
+  const Wire x = order.ToFirst(patch.In(0));
   Wires inputs = patch.Inputs();
   inputs[0] = x;
-  return patch.Replace(Reordered(patch, patch.Op("QLinearConv", inputs, WithoutLayout(patch)), kBack));
+  return patch.Replace(order.Back(patch.Op("QLinearConv", inputs, WithoutLayout(patch))));
 }
 
 bool LowerGemm(Patch& patch) {
@@ -135,11 +146,12 @@ Operators MicrosoftQuantizedOps() {
       Decompose("com.microsoft:DequantizeLinear", [](Patch& patch) { return Rename(patch, "DequantizeLinear"); }),
       Decompose("com.microsoft:QLinearAdd", [](Patch& patch) { return LowerBinary(patch, "Add"); }),
       Decompose("com.microsoft:QLinearMul", [](Patch& patch) { return LowerBinary(patch, "Mul"); }),
-      Decompose("com.microsoft:QLinearLeakyRelu", [](Patch& patch) { return LowerUnary(patch, "LeakyRelu"); }),
-      Decompose("com.microsoft:QLinearSigmoid", [](Patch& patch) { return LowerUnary(patch, "Sigmoid"); }),
-      Decompose("com.microsoft:QLinearAveragePool", [](Patch& patch) { return LowerUnary(patch, "AveragePool"); }),
+      Decompose("com.microsoft:QLinearLeakyRelu", [](Patch& patch) { return LowerActivation(patch, "LeakyRelu"); }),
+      Decompose("com.microsoft:QLinearSigmoid", [](Patch& patch) { return LowerActivation(patch, "Sigmoid"); }),
+      Decompose("com.microsoft:QLinearAveragePool", [](Patch& patch) { return LowerPool(patch, "AveragePool"); }),
       Decompose("com.microsoft:QLinearGlobalAveragePool",
-                [](Patch& patch) { return LowerUnary(patch, "GlobalAveragePool"); }),
+                [](Patch& patch) { return LowerPool(patch, "GlobalAveragePool"); }),
+      Decompose("com.microsoft:NhwcMaxPool", LowerNhwcMaxPool),
       Decompose("com.microsoft:QLinearSoftmax", LowerSoftmax),
       Decompose("com.microsoft:QLinearReduceMean", LowerReduceMean),
       Decompose("com.microsoft:QLinearWhere", LowerWhere),
