@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/memory/object_pool.h"
 #include "base/threads/thread_pool.h"
+#include "providers/cpu/weights/weight_store.h"
 
 namespace ortolan {
 
@@ -25,6 +26,7 @@ class Env : public std::enable_shared_from_this<Env> {
   Logger& logger() { return logger_; }
   ThreadPool& pool() { return pool_; }
   ObjectPool<Arena>& arenas() { return arenas_; }
+  WeightStore& weights() { return weights_; }
   Plugins& plugins() { return *plugins_; }
 
  private:
@@ -33,6 +35,7 @@ class Env : public std::enable_shared_from_this<Env> {
   Logger logger_;
   ThreadPool pool_;
   ObjectPool<Arena> arenas_;
+  WeightStore weights_;
   std::unique_ptr<Plugins> plugins_;
 };
 

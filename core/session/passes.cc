@@ -178,6 +178,8 @@ constexpr std::array kPasses = OnlyBuilt({
      .level = Optimization::kLayout,
      .declaration = {.matches = "Conv"},
      .rules = {ChainingRules}},
+    {.name = "share weights",
+     .run = [](Loading& load) { load.cpu().weights().InternConstants(load.context, load.graph); }},
     {.name = "link weights for prefetching",
      .level = Optimization::kLayout,
      .declaration = {.matches = "Conv ortolan:Linear"},

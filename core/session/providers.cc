@@ -38,7 +38,7 @@ Providers ChooseProviders(Env& env, const SessionOptions& options, int threads, 
   for (auto name = names.begin(); name != names.end(); ++name) {
     if (std::find(names.begin(), name, *name) != name) continue;
     if (*name == CpuProvider::kName) {
-      const auto cpu = std::make_shared<CpuProvider>(options.precision,
+      const auto cpu = std::make_shared<CpuProvider>(env.weights(), options.precision,
                                                      options.HasEntry("session.qdq_matmulnbits_accuracy_level", "4"));
       providers.all.push_back(cpu);
       providers.cpu = cpu.get();
