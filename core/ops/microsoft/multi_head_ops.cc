@@ -239,6 +239,21 @@ bool LowerQuantizedAttention(Patch& patch) {
                             patch.Optional(8), {}, {});
 }
 
+// MultiHeadAttention for one token, with its inputs in another order.
+bool LowerDecoderMaskedAttention(Patch& patch) {
+  enum : uint8_t { kMask = 3, kScoreBias, kPastKey, kPastValue, kPastLength, kBeams = 9, kBias };
+  Wires inputs = {patch.In(0), patch.Optional(1), patch.Optional(2)};
+  if (!inputs[1]) inputs = patch.Op("Split", {patch.In(0)}, {{"axis", -1}, {"num_outputs", 3}}, 3);
+  inputs.insert(inputs.end(), {patch.Optional(kBias), patch.Optional(kMask), patch.Optional(kScoreBias)});
+  if (patch.Optional(kPastKey)) {
+    inputs.insert(inputs.end(), {patch.In(kPastKey), patch.In(kPastValue)});
+    if (patch.attributes().Flag("past_present_share_buffer")) {
+      inputs.insert(inputs.end(), {patch.In(kPastLength), patch.Optional(kBeams)});
+    }
+  }
+  return patch.Replace(patch.Op(kMultiHeadAttention, inputs, patch.attributes(), 4));
+}
+
 }  // namespace
 
 Operators MultiHeadOps() {
@@ -246,6 +261,7 @@ Operators MultiHeadOps() {
       Define<MultiHeadAttention>(kMultiHeadAttention,
                                  {.inputs = {3, 8}, .outputs = {1, 4}, .strided = 0b11100111, .narrow = 0b11000000}),
       Decompose("com.microsoft:Attention", LowerAttention),
+      Decompose("com.microsoft:DecoderMaskedMultiHeadAttention", LowerDecoderMaskedAttention),
       Decompose("com.microsoft:QAttention", LowerQuantizedAttention),
   };
   return kOperators;
