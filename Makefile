@@ -11,6 +11,8 @@ export PYTHON := $(VENV)/bin/python
 export PYTHONPATH := $(CURDIR)/build/release/python
 export ORTOLAN_BUILD := $(CURDIR)/build/release
 export ORT_DISABLE_TELEMETRY := 1
+# The tests start hundreds of interpreters. Without cached bytecode, each would compile NumPy, onnx or PyTorch anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 CPP_FILES = $(shell find core bindings tests samples benchmarks -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')

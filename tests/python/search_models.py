@@ -119,6 +119,8 @@ def search(op, attributes, outputs=("sequences",), **given):
     attributes = {"eos_token_id": END, "pad_token_id": PAD} | attributes
     node = helper.make_node(op, names, outputs, domain="com.microsoft", **attributes)
     types = [TensorProto.INT32] + [TensorProto.FLOAT] * 4
-    declared = [helper.make_tensor_value_info(name, kind, None) for name, kind in zip(outputs, types, strict=False) if name]
+    declared = [
+        helper.make_tensor_value_info(name, kind, None) for name, kind in zip(outputs, types, strict=False) if name
+    ]
     inputs = [describe(name, value, free=True) for name, value in feeds.items()]
     return build_model([node], inputs, declared, opset=18), feeds

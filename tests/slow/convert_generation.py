@@ -30,4 +30,6 @@ for name in sys.argv[2:] or FORMS:
     if name == "whisper":
         convert_whisper.main([*options, "--output", str(folder)])
     else:
-        convert_generation.main([*options, "--output", f"{folder}/model.onnx", "--disable_parity", "--disable_perf_test"])
+        convert_generation.main(
+            [*options, "--output", f"{folder}/model.onnx", "--disable_parity", "--disable_perf_test"]
+        )

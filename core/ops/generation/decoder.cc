@@ -130,8 +130,8 @@ Tensor Decoder::StartEncoder() {
   if (settings_.family == ModelFamily::kT5) {
     bool in_padding = true;  // Only padding on the left is found without a mask.
     const auto is_token = [&](int64_t row, int64_t column) {
-      in_padding = (column == 0 || in_padding) &&
-                   input_.data<int32_t>()[row * input_.dim(1) + column] == settings_.pad_token;
+      in_padding =
+          (column == 0 || in_padding) && input_.data<int32_t>()[row * input_.dim(1) + column] == settings_.pad_token;
       return !in_padding;
     };
     if (!mask_) mask_ = Matrix(context_, input_.dim(0), input_.dim(1), is_token);

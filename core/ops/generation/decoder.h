@@ -6,9 +6,11 @@
 // layers and [...] is optional:
 //
 //   GPT-2    decoder  ids, positions, mask, L pasts, [length, [width, beams]]       -> logits, L presents
-//   T5       encoder  input ids, mask, [ids]                                        -> [logits, states, 2L self,] 2L cross
+//   T5       encoder  input ids, mask, [ids]                                        -> [logits, states, 2L self,] 2L
+//   cross
 //            decoder  ids, [input ids], mask, [states], 2L self, 2L cross, [length, [width, beams]] -> logits, 2L self
-//   Whisper  encoder  features, ids                                                 -> logits, states, 2L self, 2L cross
+//   Whisper  encoder  features, ids                                                 -> logits, states, 2L self, 2L
+//   cross
 //            decoder  ids, [states], 2L self, 2L cross, [length, [width, beams]]    -> logits, 2L self
 //
 // A decoder that takes a length keeps its caches in buffers of the longest sequence's size.
@@ -41,8 +43,8 @@ void TrustDeclaredShapes(const Node& node);
 class Decoder {
  public:
   // `input` is the prompt, or the encoder's input. `mask` and `first_ids` may be no tensor.
-  Decoder(Call& call, const DecoderSettings& settings, const Tensor& input, const Tensor& mask,
-          const Tensor& first_ids, int64_t max_length);
+  Decoder(Call& call, const DecoderSettings& settings, const Tensor& input, const Tensor& mask, const Tensor& first_ids,
+          int64_t max_length);
 
   // What each entry of the batch starts with.
   const Sequences& prompts() const { return prompts_; }

@@ -49,7 +49,8 @@ struct BifurcationDetector {
 
   explicit BifurcationDetector(const Attributes& attributes)
       : least(attributes.Int("min_ngram_size", 1)), most(attributes.Int("max_ngram_size", 3)) {
-    Require(least > 0 && most >= least, "the sizes of n-grams must be positive and in order, got {} and {}", least, most);
+    Require(least > 0 && most >= least, "the sizes of n-grams must be positive and in order, got {} and {}", least,
+            most);
   }
 
   void Infer(Shapes& io) const {
@@ -120,7 +121,9 @@ struct DynamicTimeWarping {
                           : above < diagonal && above < left  ? kDown
                                                               : kRight;
         moves.data()[row * columns + column] = move;
-        totals[column + 1] = costs[row * columns + column] + (move == kDiagonal ? diagonal : move == kDown ? above : left);
+        totals[column + 1] = costs[row * columns + column] + (move == kDiagonal ? diagonal
+                                                              : move == kDown   ? above
+                                                                                : left);
         diagonal = above;
       }
     }

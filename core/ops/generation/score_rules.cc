@@ -36,7 +36,8 @@ void ApplyTimestampRules(std::span<float> scores, std::span<const int32_t> seque
   RuleOut(scores, tokens.no_timestamps);
   RuleOut(scores, tokens.start_of_lm);
   if (has_begun) {
-    for (const int64_t token : {tokens.start_of_transcript, tokens.translate, tokens.transcribe}) RuleOut(scores, token);
+    for (const int64_t token : {tokens.start_of_transcript, tokens.translate, tokens.transcribe})
+      RuleOut(scores, token);
   } else {
     RuleOut(scores, first + kLatestFirstTimestamp + 1, INT64_MAX);
   }

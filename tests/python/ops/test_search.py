@@ -19,7 +19,14 @@ RULES = {
     "attention_mask": ({}, {"attention_mask": np.array([[0, 1, 1, 1], [0, 0, 1, 1], [1, 1, 0, 1]])}),
 }
 PER_ENTRY = ("input", "prefix_vocab_mask", "attention_mask", "decoder_input_ids")
-BEAMS = {"max_length": 14, "min_length": 0, "num_beams": 3, "num_return_sequences": 2, "length_penalty": 1.0, "repetition_penalty": 1.0}
+BEAMS = {
+    "max_length": 14,
+    "min_length": 0,
+    "num_beams": 3,
+    "num_return_sequences": 2,
+    "length_penalty": 1.0,
+    "repetition_penalty": 1.0,
+}
 
 
 def run(model, feeds):
@@ -184,6 +191,8 @@ def test_dynamic_time_warping(costs):
     check_node("com.microsoft:DynamicTimeWarping", [costs], against=peer, opset=18)
 
 
-@pytest.mark.parametrize("attributes", [{"size": 3}, {"size": 2, "dim": 1, "step": 2}, {"size": 2, "dim": 0, "step": 9}])
+@pytest.mark.parametrize(
+    "attributes", [{"size": 3}, {"size": 2, "dim": 1, "step": 2}, {"size": 2, "dim": 0, "step": 9}]
+)
 def test_unfold_tensor(attributes):
     check_node("com.microsoft:UnfoldTensor", [randn(2, 5, 7)], against=peer, opset=18, **attributes)
