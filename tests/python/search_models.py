@@ -67,8 +67,9 @@ def encoder_decoder(encoder_inputs, encode, decoder_inputs, first_step):
         present_value_self_0 = Neg(x_head)
         {logits_of("x", "present_key_self_0", "present_key_cross_0")}"""
     outputs = f"{logits}, float[b, n, 8] encoder_hidden_states, {caches('present', 'self', 's')}, {cross}"
+    encoder_inputs += ", int32[b, s] decoder_input_ids" * first_step
     encoder = f"""
-        encoder ({encoder_inputs}{", int32[b, s] decoder_input_ids" * first_step}) => ({outputs if first_step else cross}) {{
+        encoder ({encoder_inputs}) => ({outputs if first_step else cross}) {{
           {encode}
           {as_head("encoder_hidden_states")}
           present_key_cross_0 = Identity(encoder_hidden_states_head)
