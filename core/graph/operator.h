@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -13,6 +14,8 @@ namespace ortolan {
 class Call;
 class Patch;
 class Shapes;
+struct Node;
+struct ScalarStep;
 
 // An operator with its attributes read. It never changes, so any number of threads may run it at once.
 class Operation {
@@ -21,6 +24,7 @@ class Operation {
 
   virtual void Infer(Shapes& io) const = 0;
   virtual void Propagate(Shapes& /*io*/) const {}
+  virtual void AsScalar(const Node& /*node*/, std::optional<ScalarStep>& /*step*/) const {}
   virtual void Run(Call& call) const = 0;
 };
 
@@ -92,6 +96,9 @@ class OperationOf final : public Operation {
   void Propagate([[maybe_unused]] Shapes& io) const override {
     if constexpr (requires { op_.Propagate(io); }) op_.Propagate(io);
   }
+  void AsScalar([[maybe_unused]] const Node& node, [[maybe_unused]] std::optional<ScalarStep>& step) const override {
+    if constexpr (requires { op_.AsScalar(node); }) step = op_.AsScalar(node);
+  }
   void Run(Call& call) const override { op_.Run(call); }
 
  private:
@@ -106,6 +113,8 @@ std::shared_ptr<const Operation> Share(const Operation* operation);
 //   void Infer(Shapes&) const           its shape rule, which also checks types and sizes;
 //   void Run(Call&) const               its portable code, skipped when every output is empty;
 //   void Propagate(Shapes&) const       optional: at load, after Infer, the elements of a small integer output;
+//   AsScalar(const Node&) const         optional: the ScalarStep that it applies to each element, or std::nullopt. With
+//                                       it, the operator can be fused. See ops/math/scalar_step.h;
 //   static bool Lower(Patch&)           optional: rewrites a node of an older opset, or one that is better written as
 //                                       other operators, and says whether it did. It runs first, before arity checks.
 //   static constexpr std::string_view kMakes

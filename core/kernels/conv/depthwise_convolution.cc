@@ -54,7 +54,7 @@ class Depthwise final : public ConvolutionMethod {
       return RunSquare(context, problem, given.epilogue);
     }
     ForEachRun(context, problem, [&](WindowRun& run, const RunPlace& place) {
-      run.finish = FinishAt(given.epilogue, run.y - problem.y, place.channel);
+      run.epilogue = given.epilogue.At(run.y - problem.y, place.channel);
       kernel_(run);
       ActivateUnlessClamped(given.epilogue.activation, run.y, run.pixels, run.channels, channels_, isa_);
     });
@@ -81,7 +81,7 @@ class Depthwise final : public ConvolutionMethod {
                        .width = width.input,
                        .weights = problem.weights + channels.begin,
                        .y = problem.y + offset,
-                       .finish = FinishAt(epilogue, offset, channels.begin)};
+                       .epilogue = epilogue.At(offset, channels.begin)};
       const int64_t z = Position(depth, line.depth, 0);
       for (int64_t tap = 0; tap < (run.rows - 1) * height.stride + height.kernel; ++tap) {
         const int64_t y = Position(height, top, tap);

@@ -5,18 +5,18 @@
 #include <optional>
 
 #include "kernels/conv/window_geometry.h"
-#include "kernels/gemm/finish.h"
+#include "kernels/gemm/epilogue.h"
 #include "kernels/gemm/int8_saturation.h"
 
 namespace ortolan {
 namespace {
 
-Requantization BoundsOf(const Activation& activation) {
-  const Finish finish = FinishAt({.activation = activation}, 0, 0);
-  return {finish.clamps ? finish.low : -INFINITY, finish.clamps ? finish.high : INFINITY, 0};
+Requantization BoundsOf(const ScalarFunction& activation) {
+  const bool clamps = activation.op == ScalarOp::kClip;
+  return {clamps ? activation.alpha : -INFINITY, clamps ? activation.beta : INFINITY, 0};
 }
 
-Requantization RequantizationOf(const QuantParams& params, const Activation& activation) {
+Requantization RequantizationOf(const QuantParams& params, const ScalarFunction& activation) {
   const Requantization real = BoundsOf(activation);
   const auto low = static_cast<float>(params.lowest() - params.zero), high = low + 255;
   return {std::clamp(real.low / params.scale, low, high), std::clamp(real.high / params.scale, low, high), params.zero};
@@ -110,10 +110,11 @@ class Finisher {
                .input_zero = static_cast<uint32_t>(x.zero - x.lowest()),
                .offsets = epilogue.offsets,
                .weight_scales = epilogue.weight_scales,
-               .bias = epilogue.bias,
-               .input_scale = x.scale,
+               .bias = epilogue.real.bias,
+               .input_scale = x.scale * epilogue.real.scale,
                .divisor = bytes ? epilogue.params.scale : 1,
-               .result = bytes ? RequantizationOf(epilogue.params, epilogue.activation) : BoundsOf(epilogue.activation),
+               .result = bytes ? RequantizationOf(epilogue.params, epilogue.real.activation)
+                               : BoundsOf(epilogue.real.activation),
                .own_factor = epilogue.params.scale / total.scale,
                .residual_factor = residual.scale / total.scale,
                .residual_flip = static_cast<uint32_t>(-residual.lowest()),
@@ -131,11 +132,12 @@ class Finisher {
     finish.first_column = columns.begin;
     finish.row_sums = row_sums;
     finish.y = y_ + at;
-    if (epilogue_.residual != nullptr) finish.residual = static_cast<const std::byte*>(epilogue_.residual) + at;
+    const void* residual = bytes ? static_cast<const void*>(epilogue_.byte_residual) : epilogue_.real.residual;
+    if (residual != nullptr) finish.residual = static_cast<const std::byte*>(residual) + at;
     const Int8Kernels& kernels = filter_.kernels();
     if (epilogue_.output != Int8Epilogue::kFloats) return (bytes ? kernels.to_bytes : kernels.to_integers)(finish);
     kernels.to_floats(finish);
-    ActivateUnlessClamped(epilogue_.activation, static_cast<float*>(finish.y), finish.rows, finish.columns,
+    ActivateUnlessClamped(epilogue_.real.activation, static_cast<float*>(finish.y), finish.rows, finish.columns,
                           finish.stride, filter_.isa());
   }
 

@@ -7,7 +7,7 @@
 
 #include "base/threads/context.h"
 #include "kernels/conv/window.h"
-#include "kernels/elementwise/activation.h"
+#include "kernels/gemm/epilogue.h"
 #include "kernels/gemm/int8_filter.h"
 
 namespace ortolan {
@@ -22,22 +22,22 @@ struct QuantParams {
   friend bool operator==(const QuantParams&, const QuantParams&) = default;
 };
 
-// A sum becomes the real number activation((sum + offset) input scale * weight scale + bias + residual).
+// An Epilogue between dequantisation and requantisation. A sum stands for the real number
+// (sum + offset) input scale * weight scale, and `real` is applied to that.
 struct Int8Epilogue {
   enum Output : uint8_t { kSums, kFloats, kBytes };
 
   Output output = kSums;
   // One for each output channel, or null.
   const int32_t* offsets = nullptr;
-  const float *weight_scales = nullptr, *bias = nullptr;
-  // Of the result's type and layout, and possibly the same memory; or null.
-  const void* residual = nullptr;
-  Activation activation;
+  const float* weight_scales = nullptr;
+  Epilogue real;
 
-  // Bytes take no activation but Relu or Clip. They are rounded to `params` before a residual is added, and the total
-  // then has an activation and a params of its own.
+  // With kBytes, `real` has no residual, and no activation but kClip. Its result is quantised to `params`. A byte
+  // residual is added after that, and the total has a kClip and parameters of its own.
+  const uint8_t* byte_residual = nullptr;  // Laid out as the result is, and possibly the same memory; or null.
   QuantParams params, residual_params, total_params;
-  Activation total_activation;
+  ScalarFunction total_activation;
 };
 
 struct Int8Images {

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "kernels/dispatch.h"
-#include "kernels/gemm/finish.h"
+#include "kernels/gemm/epilogue.h"
 
 // Depthwise convolution by square kernels of a size that is common enough to deserve weights in registers.
 namespace ortolan {
@@ -20,7 +20,7 @@ struct SquareRun {
   int64_t first, width;            // Where in a line the first window starts, and how long a line is.
   const float* weights;
   float* y;
-  Finish finish;  // Without a scale.
+  Epilogue epilogue;  // Without a scale.
 };
 
 struct SquareKernels {

@@ -1,5 +1,6 @@
 #include "kernels/conv/square_kernels.h"
 
+#include "base/memory/allocator.h"
 #include "kernels/simd/lanes.h"
 #include "kernels/simd/tile.h"
 
@@ -31,12 +32,12 @@ class Slide {
         from_((Min(Max(run.first, -run.pixels * kStride - kSize), run.width) + kSize - kOpen * kStride) * step_),
         to_((1 - kOpen) * step_) {
     const auto moved = [](auto* start, int64_t by) { return start != nullptr ? start + by : nullptr; };
-    const Finish& finish = run.finish;
+    const Epilogue& epilogue = run.epilogue;
     y_ = run.y + first_row * row_step_ + channel;
-    addend_ = moved(finish.addend, first_row * row_step_ + channel);
-    bias_ = finish.bias != nullptr ? Read(finish.bias + channel) : Vec{};
-    low_ = Splat(finish.clamps ? finish.low : -__builtin_inff());
-    high_ = Splat(finish.clamps ? finish.high : __builtin_inff());
+    addend_ = moved(epilogue.residual, first_row * row_step_ + channel);
+    bias_ = epilogue.bias != nullptr ? Read(epilogue.bias + channel) : Vec{};
+    low_ = Splat(epilogue.activation.op == ScalarOp::kClip ? epilogue.activation.alpha : -__builtin_inff());
+    high_ = Splat(epilogue.activation.op == ScalarOp::kClip ? epilogue.activation.beta : __builtin_inff());
     Unrolled<kLines>([&](auto line) { lines_[line] = moved(run.lines[first_row * kStride + line], channel); });
     Unrolled<kSize * kSize>([&](auto tap) { weights_[tap] = Read(run.weights + channel + tap * step_); });
     Unrolled<kOpen * kRows>([&](auto i) { sums_[i / kRows][i % kRows] = bias_; });
@@ -140,15 +141,15 @@ template <int kSize, int kStride, bool kRagged>
     AddLine<kSize, kStride, kRagged>(run.lines[line], start, step, tile.on_image, lanes,
                                      run.weights + line * kSize * step + channel, sums);
   }
-  const Finish& finish = run.finish;
-  const Vec bias = finish.bias != nullptr ? LoadPart(finish.bias + channel, kRagged, lanes) : Vec{};
-  const Vec low = Splat(finish.clamps ? finish.low : -__builtin_inff());
-  const Vec high = Splat(finish.clamps ? finish.high : __builtin_inff());
+  const Epilogue& epilogue = run.epilogue;
+  const Vec bias = epilogue.bias != nullptr ? LoadPart(epilogue.bias + channel, kRagged, lanes) : Vec{};
+  const Vec low = Splat(epilogue.activation.op == ScalarOp::kClip ? epilogue.activation.alpha : -__builtin_inff());
+  const Vec high = Splat(epilogue.activation.op == ScalarOp::kClip ? epilogue.activation.beta : __builtin_inff());
   int64_t at = tile.first_pixel * step + channel;
   ORTOLAN_UNROLL for (Vec& sum : sums) sum += bias;
-  if (finish.addend != nullptr) {
+  if (epilogue.residual != nullptr) {
     ORTOLAN_UNROLL for (int i = 0; i < kSquarePixels; ++i) {
-      if (i < tile.pixels) sums[i] += LoadPart(finish.addend + at + i * step, kRagged, lanes);
+      if (i < tile.pixels) sums[i] += LoadPart(epilogue.residual + at + i * step, kRagged, lanes);
     }
   }
   ORTOLAN_UNROLL for (int i = 0; i < kSquarePixels; ++i, at += step) {
@@ -164,7 +165,7 @@ void TileRow(const SquareRun& rows, int row) {
   SquareRun run = rows;
   ORTOLAN_UNROLL for (int line = 0; line < kSize; ++line) run.lines[line] = rows.lines[row * kStride + line];
   run.y += row * run.row_step;
-  if (run.finish.addend != nullptr) run.finish.addend += row * run.row_step;
+  if (run.epilogue.residual != nullptr) run.epilogue.residual += row * run.row_step;
   for (int64_t pixel = 0; pixel < run.pixels; pixel += kSquarePixels) {
     const auto pixels = static_cast<int>(Min<int64_t>(kSquarePixels, run.pixels - pixel));
     const int64_t first = run.first + pixel * kStride, columns = (pixels - 1) * kStride + kSize;

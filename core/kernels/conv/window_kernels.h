@@ -4,7 +4,7 @@
 
 #include "kernels/conv/window.h"
 #include "kernels/dispatch.h"
-#include "kernels/gemm/finish.h"
+#include "kernels/gemm/epilogue.h"
 
 namespace ortolan {
 
@@ -21,7 +21,7 @@ struct WindowRun {
   const float* weights;  // Of that tap, in rows that are as long as a pixel of y.
   float* y;
   int64_t x_step, y_step;  // From one output to the next.
-  Finish finish;
+  Epilogue epilogue;
 };
 
 struct WindowKernels {

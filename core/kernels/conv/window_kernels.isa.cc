@@ -72,7 +72,7 @@ template <class Operation, int kPixels, int kVectors, bool kRagged>
       results[row][vector] = Gather<kGroup>(&totals[row][vector * kGroup]);
     }
   }
-  StoreTile<kRagged>(results, run.finish, run.y, {pixel * y_step + channel, channel, y_step, lanes});
+  StoreTile<kRagged>(results, run.epilogue, run.y, {pixel * y_step + channel, channel, y_step, lanes});
 }
 
 // Covers the channels from `channel` on with ever narrower tiles.

@@ -29,7 +29,7 @@ struct RunPlace {
   int64_t channel;
 };
 
-// Cuts those pieces into runs. The body gets them without a Finish, and may change them.
+// Cuts those pieces into runs. The body gets them without an epilogue, and may change them.
 void ForEachRun(const Context& context, const ChannelwiseProblem& problem,
                 FunctionRef<void(WindowRun& run, const RunPlace& place)> body);
 

@@ -153,7 +153,7 @@ class Pass {
       const bool last = point + 1 == panels_.matrices();
       panels_.layout().kernels().multiply(
           {rows, columns, inputs, LeftRows{patches.data + point * patches.stride, inputs},
-           Panel{panels_.Row(point, panel, 0), columns}, sums.data + point * sums.stride, columns, Finish{},
+           Panel{panels_.Row(point, panel, 0), columns}, sums.data + point * sums.stride, columns, Epilogue{},
            panels_.Rows(last ? 0 : point + 1, last ? next_panel : panel, {0, inputs})});
     }
   }
@@ -166,7 +166,7 @@ class Pass {
       panels_.layout().kernels().multiply({direct.count, columns, inputs,
                                            LeftRows{.table = direct.table + tap * direct.count, .runs = 3},
                                            weights_.taps.From(0, panel, tap * inputs), direct.sums, columns,
-                                           Finish{.addend = tap > 0 ? direct.sums : nullptr}});
+                                           Epilogue{.residual = tap > 0 ? direct.sums : nullptr}});
     }
   }
 
@@ -183,7 +183,7 @@ class Pass {
                                              Extent(2, column),
                                              width.output * outputs,
                                              outputs,
-                                             FinishAt(problem_.epilogue, offset, channels.begin),
+                                             problem_.epilogue.At(offset, channels.begin),
                                              direct.of_tile[index].direct,
                                              direct.of_tile[index].zero,
                                              direct_sums};

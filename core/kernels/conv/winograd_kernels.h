@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "kernels/dispatch.h"
-#include "kernels/gemm/finish.h"
+#include "kernels/gemm/epilogue.h"
 
 namespace ortolan {
 
@@ -17,7 +17,7 @@ struct WinogradTransforms {
     float* y;
     int64_t rows, columns;
     int64_t row_stride, column_stride;
-    Finish finish;
+    Epilogue epilogue;
     uint32_t direct, zero;     // As in Exceptions.
     const float* direct_sums;  // A row of channels for each output in `direct`.
   };

@@ -177,7 +177,7 @@ void TransformOutputs(const float* points, int64_t point_stride, int64_t channel
   const WinogradTransforms::Tile tile = place;
   const auto store = [&](Vec value, int row, int column, int64_t channel) __attribute__((always_inline)) {
     Vec sum[1][1] = {{value}};
-    StoreTile<false>(sum, tile.finish, tile.y,
+    StoreTile<false>(sum, tile.epilogue, tile.y,
                      {row * tile.row_stride + column * tile.column_stride + channel, channel});
   };
   uint32_t transformed = 0;

@@ -3,27 +3,33 @@
 #include <cstdint>
 
 #include "kernels/dispatch.h"
-#include "kernels/elementwise/activation.h"
+#include "kernels/elementwise/scalar_op.h"
 
 namespace ortolan {
 
-// kMax and kMin give NaN where either side is NaN.
-enum class Arithmetic : uint8_t { kAdd, kSubtract, kMultiply, kDivide, kMax, kMin };
-
 // Loops over one run of floats, on the calling thread. An output may be the very same memory as an input.
 struct VectorMath {
-  void (*activate)(const Activation& activation, const float* x, float* y, int64_t count);
-  void (*activate_rows)(const Activation& activation, const float* x, float* y, int64_t rows, int64_t columns,
+  // These two take the operations for which IsActivation holds.
+  void (*activate)(const ScalarFunction& activation, const float* x, float* y, int64_t count);
+  void (*activate_rows)(const ScalarFunction& activation, const float* x, float* y, int64_t rows, int64_t columns,
                         int64_t stride);
 
-  // A step is 1, or 0 to repeat one value.
-  void (*combine)(Arithmetic operation, const float* a, int64_t a_step, const float* b, int64_t b_step, float* y,
+  // Takes the arithmetic operations, kAdd to kMin. A step is 1, or 0 to repeat one value.
+  void (*combine)(ScalarOp operation, const float* a, int64_t a_step, const float* b, int64_t b_step, float* y,
                   int64_t count);
 
   // Takes kAdd, kMultiply, kMax or kMin. An empty run gives the operation's identity.
-  float (*reduce)(Arithmetic operation, const float* x, int64_t count);
+  float (*reduce)(ScalarOp operation, const float* x, int64_t count);
 
   float (*dot)(const float* a, const float* b, int64_t count);
+};
+
+// The loop of any ScalarOp. It is a family of its own so that a minimal build which needs only VectorMath links only
+// the activations and the arithmetic.
+struct ScalarKernels {
+  // Operands that the operation does not have may be null. `y` may be the same memory as an operand.
+  void (*apply)(const ScalarFunction& function, const float* a, const float* b, const float* c, float* y,
+                int64_t count);
 };
 
 }  // namespace ortolan

@@ -130,12 +130,12 @@ void Run(const Context& context, const BlockedProduct& problem, const DepthBlock
       float* c = problem.c + origin + columns.begin;
 
       // The first block takes in the bias and the residual, which may be what it overwrites. The others add to it.
-      Finish finish = FinishAt(problem.epilogue, origin + columns.begin, offsets.bias + columns.begin);
+      Epilogue epilogue = problem.epilogue.At(origin + columns.begin, offsets.bias + columns.begin);
       if (block.begin > 0) {
-        finish.bias = nullptr;
-        finish.addend = c;
+        epilogue.bias = nullptr;
+        epilogue.residual = c;
       }
-      finish.clamps &= last;
+      if (!last) epilogue.activation = {};
 
       Upcoming upcoming = afterwards;
       if (panel + 1 < task.panels.end) {
@@ -145,14 +145,14 @@ void Run(const Context& context, const BlockedProduct& problem, const DepthBlock
       }
       PanelProduct product = {
           task.rows.size(), columns.size(), run_depth, a, problem.b.Fetch(task.product, panel, depth, workspace.b), c,
-          problem.c_stride, finish,         upcoming};
+          problem.c_stride, epilogue,       upcoming};
       if (depth.size() < block.size()) {
         float* sums = workspace.sums + (panel - task.panels.begin) * task.rows.size() * layout.width();
         if (depth.begin > block.begin) product.start = sums;
         if (depth.end < block.end) {
           product.c = sums;
           product.c_stride = columns.size();
-          product.finish = {};
+          product.epilogue = {};
         }
       }
       layout.kernels().multiply(product);

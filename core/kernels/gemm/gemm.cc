@@ -129,7 +129,7 @@ float Finished(float sum, const Epilogue& epilogue, int64_t at, int64_t column, 
   float value = epilogue.scale * sum;
   if (epilogue.bias != nullptr) value += epilogue.bias[column];
   if (epilogue.residual != nullptr) value += epilogue.residual[at];
-  if (epilogue.activation.kind != Activation::kNone) math.activate(epilogue.activation, &value, &value, 1);
+  if (epilogue.activation.op != ScalarOp::kIdentity) math.activate(epilogue.activation, &value, &value, 1);
   return value;
 }
 
@@ -177,7 +177,7 @@ void MultiplyByDotProducts(const Context& context, const MatrixView& a, const Ma
 // at another place in the sums.
 bool SuitsTransposing(const MatrixView& a, const MatrixView& b, const Epilogue& epilogue) {
   const bool plain = epilogue.scale == 1 && epilogue.bias == nullptr && epilogue.residual == nullptr &&
-                     epilogue.activation.kind == Activation::kNone;
+                     epilogue.activation.op == ScalarOp::kIdentity;
   return plain && a.row_stride == 1 && !HasDenseRows(a) && a.rows >= 32 && b.columns <= 8;
 }
 
@@ -212,7 +212,7 @@ void MultiplyTiny(const MatrixView& a, const PanelLayout& layout, PanelOf panel_
     const IndexRange columns = layout.Columns(panel);
     layout.kernels().multiply({a.rows, columns.size(), a.columns, LeftRows{a.data, a.row_stride},
                                panel_of(panel, columns), c + columns.begin, c_stride,
-                               FinishAt(epilogue, columns.begin, columns.begin)});
+                               epilogue.At(columns.begin, columns.begin)});
   }
   ActivateUnlessClamped(epilogue.activation, c, a.rows, layout.columns(), c_stride, layout.isa());
 }

@@ -6,7 +6,7 @@
 
 #include "base/cpu/cpu.h"
 #include "base/threads/context.h"
-#include "kernels/elementwise/activation.h"
+#include "kernels/gemm/epilogue.h"
 #include "kernels/gemm/storage.h"
 
 namespace ortolan {
@@ -16,14 +16,6 @@ struct MatrixView {
   const float* data;
   int64_t rows, columns;
   int64_t row_stride, column_stride = 1;
-};
-
-// Applied before a result is stored: activation(scale product + bias + residual).
-struct Epilogue {
-  float scale = 1;
-  const float* bias = nullptr;      // One for each column, or null.
-  const float* residual = nullptr;  // Laid out as the result is, and possibly the same memory; or null.
-  Activation activation;
 };
 
 class Panels;

@@ -1,5 +1,6 @@
 #include "kernels/gemm/int8_kernels.h"
 
+#include "base/memory/allocator.h"
 #include "kernels/simd/bytes.h"
 #include "kernels/simd/tile.h"
 

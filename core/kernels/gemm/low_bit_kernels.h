@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "kernels/dispatch.h"
-#include "kernels/gemm/finish.h"
+#include "kernels/gemm/epilogue.h"
 
 namespace ortolan {
 
@@ -29,14 +29,14 @@ struct LowBitLayout {
   bool rounds;  // Inputs become int8.
 };
 
-// c = finish(x panel)
+// c = epilogue(x panel)
 struct LowBitPanel {
   const std::byte* x;
   int64_t x_stride, rows;
   const uint32_t* weights;
   float* c;
   int64_t c_stride, columns;
-  Finish finish;
+  Epilogue epilogue;
 };
 
 struct LowBitKernels {

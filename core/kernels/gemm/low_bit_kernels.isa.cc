@@ -1,5 +1,6 @@
 #include "kernels/gemm/low_bit_kernels.h"
 
+#include "base/memory/allocator.h"
 #include "kernels/simd/bytes.h"
 #include "kernels/simd/lanes.h"
 #include "kernels/simd/tile.h"
@@ -137,12 +138,12 @@ template <int kBits, class Sum, int kRows>
 }
 
 [[gnu::noinline]] void StoreRows(const LowBitPanel& panel, const Vec* totals, int64_t first_row, int rows) {
-  const Finish finish = panel.finish;
+  const Epilogue epilogue = panel.epilogue;
   for (int64_t column = 0; column < panel.columns; column += kLanes) {
     for (int row = 0; row < rows; ++row) {
       Vec total[1][1] = {{totals[row * kVectors + column / kLanes]}};
       const int64_t offset = (first_row + row) * panel.c_stride + column;
-      StoreTile<true>(total, finish, panel.c, {offset, column, 0, LanesLeft(panel.columns - column)});
+      StoreTile<true>(total, epilogue, panel.c, {offset, column, 0, LanesLeft(panel.columns - column)});
     }
   }
 }

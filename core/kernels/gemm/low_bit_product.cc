@@ -148,7 +148,7 @@ void LowBitMatrix::Multiply(const Context& context, const float* x, int64_t rows
                                 .c = c + offset,
                                 .c_stride = columns_,
                                 .columns = std::min(width, columns_ - panel * width),
-                                .finish = FinishAt(epilogue, offset, panel * width)};
+                                .epilogue = epilogue.At(offset, panel * width)};
       kernels_->multiply(layout_, work);
       ActivateUnlessClamped(epilogue.activation, work.c, work.rows, work.columns, columns_, isa_);
     }

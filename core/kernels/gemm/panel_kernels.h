@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "kernels/dispatch.h"
-#include "kernels/gemm/finish.h"
+#include "kernels/gemm/epilogue.h"
 #include "kernels/gemm/gemm.h"
 
 namespace ortolan {
@@ -32,8 +32,8 @@ struct Upcoming {
   int64_t bytes = 0;
 };
 
-// c = finish(a b), for at least one row and one column. Except in Storage::kColumns, each sum takes its products one by
-// one along the depth, so its bits depend on no other row or column.
+// c = epilogue(a b), for at least one row and one column. Except in Storage::kColumns, each sum takes its products one
+// by one along the depth, so its bits depend on no other row or column.
 struct PanelProduct {
   int64_t rows, columns;
   int64_t run_depth;  // The whole depth is this many for each run of `a`.
@@ -41,7 +41,7 @@ struct PanelProduct {
   Panel b;
   float* c;
   int64_t c_stride;
-  Finish finish;
+  Epilogue epilogue;
   Upcoming upcoming;             // Brought into the level-2 cache at an even pace during the product.
   const float* start = nullptr;  // Dense sums over an earlier part of the depth, which these go on from; or null.
 };

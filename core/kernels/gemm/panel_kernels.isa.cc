@@ -1,5 +1,6 @@
 #include "kernels/gemm/panel_kernels.h"
 
+#include "base/memory/allocator.h"
 #include "kernels/simd/halves.h"
 #include "kernels/simd/lanes.h"
 #include "kernels/simd/runs.h"
@@ -92,7 +93,7 @@ void MultiplyTiles(const PanelProduct& product, int64_t begin, int64_t end, Look
   Lookahead lookahead = shared_lookahead;
   for (int64_t first_row = begin; first_row < end; first_row += kRows) {
     const int64_t offset = first_row * product.c_stride;
-    if (const float* addend = product.finish.addend) {
+    if (const float* addend = product.epilogue.residual) {
       PrefetchTile<kRows, kVectors>(addend + offset, product.c_stride);
     }
 
@@ -148,9 +149,9 @@ void MultiplyTiles(const PanelProduct& product, int64_t begin, int64_t end, Look
 
     const TilePlace place = {offset, 0, product.c_stride, static_cast<int>(product.columns) - (kVectors - 1) * kLanes};
     if (kMasksAreFree || place.last_lanes < kLanes) {
-      StoreTile<true>(sums, product.finish, product.c, place);
+      StoreTile<true>(sums, product.epilogue, product.c, place);
     } else {
-      StoreTile<false>(sums, product.finish, product.c, place);
+      StoreTile<false>(sums, product.epilogue, product.c, place);
     }
   }
   shared_lookahead = lookahead;
@@ -187,7 +188,7 @@ void MultiplyTransposing(const PanelProduct& product) {
     Vec sums[kRows] = {}, tile[kRows][1];
     MultiplyByColumns(rows, {first, stride, product.run_depth, count, ahead}, sums);
     ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) tile[row][0] = sums[row];
-    StoreTile<true>(tile, product.finish, product.c, {column, column, product.c_stride, count});
+    StoreTile<true>(tile, product.epilogue, product.c, {column, column, product.c_stride, count});
   }
 }
 

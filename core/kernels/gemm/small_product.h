@@ -34,7 +34,7 @@ inline void Multiply(const SmallProduct& product, Isa isa) {
     float* c = product.c + columns.begin;
     layout.kernels().multiply({product.rows, columns.size(), product.depth, LeftRows{product.a, product.a_stride},
                                Panel{product.b + columns.begin, product.b_stride}, c, product.c_stride,
-                               Finish{.scale = product.scale, .addend = product.adds ? c : nullptr}});
+                               Epilogue{.scale = product.scale, .residual = product.adds ? c : nullptr}});
   }
 }
 

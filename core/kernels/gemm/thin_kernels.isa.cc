@@ -38,7 +38,7 @@ template <int kRows, int kColumns>
 template <int kColumns>
 void MultiplyColumns(const PanelProduct& product) {
   constexpr int kRows = kRegisters == 16 && kColumns > 2 ? 2 : 4;
-  const Finish finish = product.finish;
+  const Epilogue epilogue = product.epilogue;
   Vec parts[kColumns * kLanes] = {};
   for (int64_t top = 0; top < product.rows; top += kLanes) {
     const int64_t rows = Min<int64_t>(kLanes, product.rows - top);
@@ -48,15 +48,17 @@ void MultiplyColumns(const PanelProduct& product) {
     for (int first = 0; first < rows * kColumns; first += kLanes) {
       Vec square[kLanes];
       ORTOLAN_UNROLL for (int lane = 0; lane < kLanes; ++lane) square[lane] = parts[first + lane];
-      Store(sums + first, SumsOfRows(square) * finish.scale);
+      Store(sums + first, SumsOfRows(square) * epilogue.scale);
     }
     for (int row = 0; row < rows; ++row) {
       for (int column = 0; column < kColumns; ++column) {
         const int64_t at = (top + row) * product.c_stride + column;
         float value = sums[row * kColumns + column];
-        if (finish.bias != nullptr) value += finish.bias[column];
-        if (finish.addend != nullptr) value += finish.addend[at];
-        product.c[at] = finish.clamps ? Min(Max(value, finish.low), finish.high) : value;
+        if (epilogue.bias != nullptr) value += epilogue.bias[column];
+        if (epilogue.residual != nullptr) value += epilogue.residual[at];
+        product.c[at] = epilogue.activation.op == ScalarOp::kClip
+                            ? Min(Max(value, epilogue.activation.alpha), epilogue.activation.beta)
+                            : value;
       }
     }
   }

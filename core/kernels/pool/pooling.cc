@@ -66,7 +66,7 @@ class PoolInParts {
         std::fill_n(totals, count, max_ ? -std::numeric_limits<double>::infinity() : 0);
         AddWindow(run, run.x + pixel * run.x_step + channel, count, totals);
         float* y = run.y + pixel * run.y_step + channel;
-        for (int64_t at = 0; at < count; ++at) y[at] = static_cast<float>(totals[at] * run.finish.scale);
+        for (int64_t at = 0; at < count; ++at) y[at] = static_cast<float>(totals[at] * run.epilogue.scale);
       }
     }
   }
@@ -87,7 +87,7 @@ class PoolInParts {
         part.x = start + first * taps.x_step;
         part.taps[2].count = std::min(most, taps.count - first);
         if (along_taps) {
-          results[0] = math_.reduce(max_ ? Arithmetic::kMax : Arithmetic::kAdd, part.x, part.taps[2].count);
+          results[0] = math_.reduce(max_ ? ScalarOp::kMax : ScalarOp::kAdd, part.x, part.taps[2].count);
         } else {
           kernel_(part);
         }
@@ -149,7 +149,7 @@ void Pool(const Context& context, const PoolProblem& problem, Isa isa) {
   const PoolInParts pool_in_parts(context, max, kernel, isa);
   constexpr int64_t kFewFloats = 8, kLongLine = 24, kLargeWindow = 1024;
   const auto pool = [&](WindowRun& run, const RunPlace& place) {
-    run.finish.scale = static_cast<float>(1 / Divisor(problem.kind, window, run, place));
+    run.epilogue.scale = static_cast<float>(1 / Divisor(problem.kind, window, run, place));
     JoinLines(run);
     const auto& [planes, lines, taps] = run.taps;
     if (planes.count * lines.count * taps.count > kLargeWindow || (taps.x_step == 1 && taps.count >= kLongLine)) {

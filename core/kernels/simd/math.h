@@ -3,7 +3,6 @@
 // Functions of each lane of a vector, good to a few units in the last place unless they say otherwise. The
 // polynomials are minimax fits over the interval named beside each.
 
-#include "kernels/elementwise/activation.h"
 #include "kernels/simd/lanes.h"
 #include "kernels/simd/vec.h"
 
@@ -168,32 +167,6 @@ Vec Sinusoid(Vec x) {
     }
   }
   return y;
-}
-
-// Calls `body` with the function from Vec to Vec that the activation names, so that its loop holds no choice.
-template <class Body>
-void WithActivation(const Activation& activation, Body body) {
-  const float alpha = activation.alpha, beta = activation.beta;
-  switch (activation.kind) {
-    case Activation::kNone: return body([](Vec x) { return x; });
-    case Activation::kRelu: return body([](Vec x) { return Max(x, Vec{}); });
-    case Activation::kClip: return body([=](Vec x) { return Clamp(x, alpha, beta); });
-    case Activation::kLeakyRelu: return body([=](Vec x) { return x < 0 ? x * alpha : x; });
-    case Activation::kHardSigmoid: return body([=](Vec x) { return Clamp(Polynomial(x, beta, alpha), 0, 1); });
-    case Activation::kHardSwish: return body([](Vec x) { return x * Clamp(Polynomial(x, 0.5F, 1.0F / 6), 0, 1); });
-    case Activation::kSigmoid: return body([](Vec x) { return Sigmoid(x); });
-    case Activation::kSwish: return body([=](Vec x) { return TimesSigmoid(x, x * alpha); });
-    case Activation::kTanh: return body([](Vec x) { return Tanh(x); });
-    case Activation::kGelu: return body([](Vec x) { return Gelu(x); });
-    case Activation::kGeluTanh: return body([](Vec x) { return GeluTanh(x); });
-    case Activation::kErf: return body([](Vec x) { return Erf(x); });
-    case Activation::kExp: return body([](Vec x) { return Exp(x); });
-    case Activation::kLog: return body([](Vec x) { return Log(x); });
-    case Activation::kSqrt: return body([](Vec x) { return Sqrt(x); });
-    case Activation::kSoftplus: return body([](Vec x) { return Softplus(x); });
-    case Activation::kSin: return body([](Vec x) { return Sinusoid<false>(x); });
-    case Activation::kCos: return body([](Vec x) { return Sinusoid<true>(x); });
-  }
 }
 
 }  // namespace ortolan::ORTOLAN_ISA

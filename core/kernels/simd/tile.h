@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "kernels/gemm/finish.h"
+#include "kernels/gemm/epilogue.h"
 #include "kernels/simd/vec.h"
 
 #define ORTOLAN_UNROLL _Pragma("GCC unroll 16")
@@ -50,7 +50,7 @@ struct TilePlace {
 
 // Finishes a tile of sums and stores it.
 template <bool kRagged, int kRows, int kVectors>
-[[gnu::always_inline]] inline void StoreTile(Vec (&sums)[kRows][kVectors], const Finish& finish, float* y,
+[[gnu::always_inline]] inline void StoreTile(Vec (&sums)[kRows][kVectors], const Epilogue& epilogue, float* y,
                                              TilePlace place) {
   const auto add = [&](const float* terms, int64_t stride) __attribute__((always_inline)) {
     ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row, terms += stride) {
@@ -59,13 +59,13 @@ template <bool kRagged, int kRows, int kVectors>
       }
     }
   };
-  if (const float scale = finish.scale; scale != 1) {
+  if (const float scale = epilogue.scale; scale != 1) {
     ORTOLAN_UNROLL for (auto& row : sums) { ORTOLAN_UNROLL for (Vec& sum : row) sum *= scale; }
   }
-  if (finish.bias != nullptr) add(finish.bias + place.column, 0);
-  if (finish.addend != nullptr) add(finish.addend + place.offset, place.stride);
-  if (finish.clamps) {
-    const Vec low = Splat(finish.low), high = Splat(finish.high);
+  if (epilogue.bias != nullptr) add(epilogue.bias + place.column, 0);
+  if (epilogue.residual != nullptr) add(epilogue.residual + place.offset, place.stride);
+  if (epilogue.activation.op == ScalarOp::kClip) {
+    const Vec low = Splat(epilogue.activation.alpha), high = Splat(epilogue.activation.beta);
     ORTOLAN_UNROLL for (auto& row : sums) { ORTOLAN_UNROLL for (Vec& sum : row) sum = Min(Max(sum, low), high); }
   }
   y += place.offset;

@@ -67,7 +67,7 @@ void SumFilterBlocks(const Context& context, const FilterGradientProblem& proble
   context.ParallelFor(size, 0.2 * static_cast<double>(slabs), [&](Chunk chunk) {
     float* dw = problem.dw + chunk.begin;
     for (int slab = 0; slab < slabs - 1; ++slab) {
-      combine(Arithmetic::kAdd, dw, 1, later_slabs.data(slab) + chunk.begin, 1, dw, chunk.size());
+      combine(ScalarOp::kAdd, dw, 1, later_slabs.data(slab) + chunk.begin, 1, dw, chunk.size());
     }
   });
 }

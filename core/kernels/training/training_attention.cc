@@ -164,7 +164,7 @@ class Pass {
         float* row = weights_.Row(head.thread, query - first);
         const int64_t seen = KeysSeenBy(query);
         if (problem_.mask.data != nullptr) {
-          combine_(Arithmetic::kAdd, row, 1, RowOf(problem_.mask, head, query), problem_.mask.column_stride, row, seen);
+          combine_(ScalarOp::kAdd, row, 1, RowOf(problem_.mask, head, query), problem_.mask.column_stride, row, seen);
         }
         kernels_.weigh_scores(row, seen);
         std::fill(row + seen, row + keys, 0.0F);
@@ -182,7 +182,7 @@ class Pass {
   }
 
   void Drop(const float* factors, float* row, int64_t keys) const {
-    if (factors != nullptr) combine_(Arithmetic::kMultiply, row, 1, factors, 1, row, keys);
+    if (factors != nullptr) combine_(ScalarOp::kMultiply, row, 1, factors, 1, row, keys);
   }
 
   const Context& context_;

@@ -9,12 +9,12 @@ namespace ortolan {
 namespace {
 
 struct Gate {
-  Activation activation;
+  ScalarFunction activation;
 
   explicit Gate(const Attributes& attributes) {
-    const int64_t kind = attributes.Int("activation");
-    Require(kind > Activation::kNone && kind <= Activation::kGeluTanh, "the activation {} is unknown", kind);
-    activation = {static_cast<Activation::Kind>(kind), attributes.Float("alpha"), attributes.Float("beta")};
+    const int64_t op = attributes.Int("activation");
+    Require(op > 0 && op <= static_cast<int64_t>(ScalarOp::kGeluTanh), "the activation {} is unknown", op);
+    activation = {static_cast<ScalarOp>(op), attributes.Float("alpha"), attributes.Float("beta")};
   }
 
   void Infer(Shapes& io) const {
@@ -34,7 +34,7 @@ struct Gate {
       for (int64_t row = chunk.begin; row < chunk.end; ++row) {
         float* y = results + row * columns;
         math.activate(activation, gates.data<float>() + row * gates.stride(0), y, columns);
-        math.combine(Arithmetic::kMultiply, y, 1, values.data<float>() + row * values.stride(0), 1, y, columns);
+        math.combine(ScalarOp::kMultiply, y, 1, values.data<float>() + row * values.stride(0), 1, y, columns);
       }
     });
   }

@@ -29,7 +29,7 @@ struct State {
   void Decay(const float* factors, int64_t step) const {
     for (int64_t row = 0; row < rows; ++row) {
       float* to = data + row * columns;
-      Kernels<VectorMath>().combine(Arithmetic::kMultiply, to, 1, factors + row * step, 0, to, columns);
+      Kernels<VectorMath>().combine(ScalarOp::kMultiply, to, 1, factors + row * step, 0, to, columns);
     }
   }
 
@@ -117,8 +117,8 @@ struct LinearAttention {
           const float* key = part(kKey, key_heads, token, head, state_heads);
           const float* value = part(kValue, state_heads, token, head, state_heads);
           if (decays > 0) {
-            Kernels<VectorMath>().activate({Activation::kExp}, part(kDecay, state_heads, token, head, state_heads),
-                                           work, decays);
+            Kernels<VectorMath>().activate({ScalarOp::kExp}, part(kDecay, state_heads, token, head, state_heads), work,
+                                           decays);
             state.Decay(work, decays > 1 ? 1 : 0);
           }
           if (call.Has(kRate)) {

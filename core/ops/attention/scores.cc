@@ -25,12 +25,12 @@ Tensor MultiplyHeads(const Context& context, const Tensor& a, const Tensor& b) {
   return product;
 }
 
-void Apply(Activation::Kind kind, std::span<float> row) {
+void Apply(ScalarOp kind, std::span<float> row) {
   Kernels<VectorMath>().activate({kind}, row.data(), row.data(), std::ssize(row));
 }
 
-void Apply(Activation::Kind kind, std::span<double> row) {
-  for (double& x : row) x = kind == Activation::kExp ? std::exp(x) : std::tanh(x);
+void Apply(ScalarOp kind, std::span<double> row) {
+  for (double& x : row) x = kind == ScalarOp::kExp ? std::exp(x) : std::tanh(x);
 }
 
 struct Place {
@@ -66,7 +66,7 @@ class Steps {
   void Cap(std::span<T> row) const {
     if (!(task_.softcap > 0)) return;
     Scale(row, 1 / static_cast<T>(task_.softcap));
-    Apply(Activation::kTanh, row);
+    Apply(ScalarOp::kTanh, row);
     Scale(row, task_.softcap);
   }
 
@@ -94,7 +94,7 @@ class Steps {
     T most = std::max(sink, std::numeric_limits<T>::lowest());
     for (const T score : row) most = std::max(most, score);
     for (T& score : row) score -= most;
-    Apply(Activation::kExp, row);
+    Apply(ScalarOp::kExp, row);
     double sum = std::exp(sink - most);
     for (const T weight : row) sum += weight;
     if (sum != 0 || !task_.zero_when_all_masked) Scale(row, static_cast<T>(1 / sum));

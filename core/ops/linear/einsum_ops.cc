@@ -27,7 +27,7 @@ class HostArithmetic final : public TensorArithmetic {
   Tensor ElementProduct(const Tensor& a, const Tensor& b, const Shape& shape) const override {
     context_.CheckStop();
     Tensor product(a.type(), shape, context_.memory());
-    CombineInto(context_, Arithmetic::kMultiply, a, b, product);
+    CombineInto(context_, ScalarOp::kMultiply, a, b, product);
     return product;
   }
 

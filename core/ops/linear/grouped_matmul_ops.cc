@@ -68,7 +68,7 @@ struct GroupedMatMul {
     for (int64_t row = 0; row < rows; ++row) convert_row(tokens, choices[row] / y.dim(1), a, row);
     const Tensor b = Converted(context, call.In(kWeights).Sliced(0, group, 1), type);
     MultiplyMatrices(context, a, transposed ? b.Permuted(Shape{0, 2, 1}) : b, c);
-    if (call.Has(kBias)) CombineInto(context, Arithmetic::kAdd, c, call.In(kBias).Sliced(0, group, 1), c);
+    if (call.Has(kBias)) CombineInto(context, ScalarOp::kAdd, c, call.In(kBias).Sliced(0, group, 1), c);
     for (int64_t row = 0; row < rows; ++row) convert_row(c, row, y, choices[row]);
   }
 };

@@ -3,12 +3,19 @@
 #include <algorithm>
 #include <limits>
 
+#include "graph/graph.h"
 #include "kernels/elementwise/vector_math.h"
 #include "ops/math/elementwise.h"
 #include "ops/math/unary.h"
 
 namespace ortolan {
 namespace {
+
+std::optional<float> ConstantBound(const Edge* bound, float missing) {
+  if (bound == nullptr) return missing;
+  if (!bound->constant || bound->constant.size() != 1 || !IsFloat(bound->constant.type())) return std::nullopt;
+  return static_cast<float>(ToDouble(bound->constant));
+}
 
 struct Clip {
   static bool Lower(Patch& patch) {
@@ -28,6 +35,13 @@ struct Clip {
     }
   }
 
+  std::optional<ScalarStep> AsScalar(const Node& node) const {
+    constexpr float kInfinity = std::numeric_limits<float>::infinity();
+    const std::optional<float> low = ConstantBound(node.In(1), -kInfinity), high = ConstantBound(node.In(2), kInfinity);
+    if (!low || !high) return std::nullopt;
+    return ScalarStep{{ScalarOp::kClip, *low, *high}};
+  }
+
   void Run(Call& call) const {
     DispatchComputed(call.In(0).type(), [&]<class T> {
       using Limits = std::numeric_limits<T>;
@@ -35,7 +49,7 @@ struct Clip {
       const T high = Bound<T>(call, 2, Limits::has_infinity ? Limits::infinity() : Limits::max());
       if constexpr (std::is_same_v<T, float>) {
         MapElements(call, {{TypeOf<T>()}, TypeOf<T>(), 0.25}, [&](const Stretch& stretch) {
-          Kernels<VectorMath>().activate({Activation::kClip, low, high}, stretch.In<T>(0), stretch.Out<T>(),
+          Kernels<VectorMath>().activate({ScalarOp::kClip, low, high}, stretch.In<T>(0), stretch.Out<T>(),
                                          stretch.count);
         });
       } else {
@@ -65,11 +79,14 @@ struct PRelu {
     InferBroadcast(io);
   }
 
+  ScalarStep AsScalar(const Node& /*node*/) const { return {{ScalarOp::kPRelu}}; }
+
   void Run(Call& call) const {
     DispatchComputed(call.In(0).type(), [&]<class T> {
       if constexpr (std::is_same_v<T, float>) {
         MapElements(call, {{TypeOf<T>(), TypeOf<T>()}, TypeOf<T>(), 0.25}, [](const Stretch& stretch) {
-          Kernels<ElementKernels>().prelu(stretch.In<T>(0), stretch.In<T>(1), stretch.Out<T>(), stretch.count);
+          Kernels<ScalarKernels>().apply({ScalarOp::kPRelu}, stretch.In<T>(0), stretch.In<T>(1), nullptr,
+                                         stretch.Out<T>(), stretch.count);
         });
       } else {
         MapEach<T, T, T>(call, [](T x, Wrapping<T> slope) { return x < T{} ? static_cast<T>(slope * x) : x; });
@@ -82,9 +99,10 @@ struct PRelu {
 struct Gated {
   enum Gate : uint8_t { kSwish, kGelu };
 
-  Unary gate;
+  ScalarFunction gate;
 
-  Gated(const Attributes& attributes, Gate kind) : gate(attributes, kind == kSwish ? "Swish" : "Gelu") {}
+  Gated(const Attributes& attributes, Gate kind)
+      : gate(ReadUnaryFunction(attributes, kind == kSwish ? "Swish" : "Gelu")) {}
 
   void Infer(Shapes& io) const {
     io.Out(0) = io.In(0);
@@ -94,10 +112,10 @@ struct Gated {
 
   void Run(Call& call) const {
     Dispatch<float, double>(ComputedAs(call.In(0).type()), [&]<class T> {
-      MapElements(call, {{TypeOf<T>(), TypeOf<T>()}, TypeOf<T>(), gate.Cycles(TypeOf<T>())},
+      MapElements(call, {{TypeOf<T>(), TypeOf<T>()}, TypeOf<T>(), std::is_same_v<T, double> ? 16.0 : 1.0},
                   [&](const Stretch& stretch) {
                     T gates[kStretchBytes / sizeof(T)];
-                    gate.Apply(stretch.In<T>(0), gates, stretch.count);
+                    ApplyUnary(gate, stretch.In<T>(0), gates, stretch.count);
                     std::transform(gates, gates + stretch.count, stretch.In<T>(1), stretch.Out<T>(),
                                    [](T a, T b) { return a * b; });
                   });

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "graph/graph.h"
 #include "ops/math/combine.h"
 #include "ops/math/elementwise.h"
 
@@ -42,7 +43,7 @@ bool LowerMean(Patch& patch) {
 }
 
 struct Binary {
-  Arithmetic operation;
+  ScalarOp operation;
 
   static bool Lower(Patch& patch) {
     const std::string& name = patch.root().op;
@@ -58,16 +59,17 @@ struct Binary {
   void Propagate(Shapes& io) const {
     PropagateElements(io, [&](std::span<const Dim> x) -> std::optional<Dim> {
       switch (operation) {
-        case Arithmetic::kAdd: return x[0] + x[1];
-        case Arithmetic::kSubtract: return x[0] - x[1];
-        case Arithmetic::kMultiply: return x[0] * x[1];
-        case Arithmetic::kMax: return Max(x[0], x[1]);
-        case Arithmetic::kMin: return Min(x[0], x[1]);
-        case Arithmetic::kDivide: break;
+        case ScalarOp::kAdd: return x[0] + x[1];
+        case ScalarOp::kSubtract: return x[0] - x[1];
+        case ScalarOp::kMultiply: return x[0] * x[1];
+        case ScalarOp::kMax: return Max(x[0], x[1]);
+        case ScalarOp::kMin: return Min(x[0], x[1]);
+        default: return DividesPlainly(x[0], x[1]) ? std::optional(FloorDivide(x[0], x[1])) : std::nullopt;
       }
-      return DividesPlainly(x[0], x[1]) ? std::optional(FloorDivide(x[0], x[1])) : std::nullopt;
     });
   }
+
+  ScalarStep AsScalar(const Node& /*node*/) const { return {{operation}}; }
 
   void Run(Call& call) const {
     Tensor y = ElementwiseOutput(call, 2);
@@ -89,6 +91,10 @@ struct Mod {
     PropagateElements(io, [](std::span<const Dim> x) {
       return DividesPlainly(x[0], x[1]) ? std::optional(x[0] - FloorDivide(x[0], x[1]) * x[1]) : std::nullopt;
     });
+  }
+
+  ScalarStep AsScalar(const Node& /*node*/) const {
+    return {{truncates ? ScalarOp::kTruncatedRemainder : ScalarOp::kFlooredRemainder}};
   }
 
   void Run(Call& call) const {
@@ -116,6 +122,15 @@ struct Pow {
     Numbers(io.Type(1));
   }
 
+  // Run picks a formula by the exponent's value, so only a constant exponent says which operation this is.
+  std::optional<ScalarStep> AsScalar(const Node& node) const {
+    const Tensor& exponent = node.In(1)->constant;
+    const double only = exponent && exponent.rank() == 0 ? ToDouble(exponent) : 0;
+    if (only == 2) return ScalarStep{{ScalarOp::kMultiply}, {0, 0}};
+    if (only == 0.5) return ScalarStep{{ScalarOp::kSqrt}};
+    return std::nullopt;
+  }
+
   void Run(Call& call) const {
     const DataType base = ComputedAs(call.In(0).type()), exponent = ComputedAs(call.In(1).type());
     if (IsInteger(base) && IsInteger(exponent)) {
@@ -124,7 +139,7 @@ struct Pow {
     const double only = call.In(1).size() == 1 && IsFloat(base) ? ToDouble(call.In(1)) : 0;
     if (only == 0.5 && base == DataType::kFloat32) {
       return MapElements(call, {{base}, base}, [](const Stretch& stretch) {
-        Kernels<VectorMath>().activate({Activation::kSqrt}, stretch.In<float>(0), stretch.Out<float>(), stretch.count);
+        Kernels<VectorMath>().activate({ScalarOp::kSqrt}, stretch.In<float>(0), stretch.Out<float>(), stretch.count);
       });
     }
     if (only == 2 || only == 3) {
@@ -156,12 +171,12 @@ struct Atan2 {
 Operators ArithmeticOps() {
   static constexpr Traits kBinary = {.inputs = 2, .strided = Traits::kAllInputs};
   static constexpr Operator kOperators[] = {
-      Define<Binary, Arithmetic::kAdd>("Add", kBinary),
-      Define<Binary, Arithmetic::kSubtract>("Sub", kBinary),
-      Define<Binary, Arithmetic::kMultiply>("Mul", kBinary),
-      Define<Binary, Arithmetic::kDivide>("Div", kBinary),
-      Define<Binary, Arithmetic::kMax>("Max", kBinary),
-      Define<Binary, Arithmetic::kMin>("Min", kBinary),
+      Define<Binary, ScalarOp::kAdd>("Add", kBinary),
+      Define<Binary, ScalarOp::kSubtract>("Sub", kBinary),
+      Define<Binary, ScalarOp::kMultiply>("Mul", kBinary),
+      Define<Binary, ScalarOp::kDivide>("Div", kBinary),
+      Define<Binary, ScalarOp::kMax>("Max", kBinary),
+      Define<Binary, ScalarOp::kMin>("Min", kBinary),
       Define<Mod>("Mod", kBinary),
       Define<Pow>("Pow", kBinary),
       Define<Atan2>("ortolan:Atan2", kBinary),

@@ -1,3 +1,4 @@
+#include "graph/graph.h"
 #include "ops/math/elementwise.h"
 #include "ops/math/number_text.h"
 
@@ -48,6 +49,11 @@ struct Cast {
 
   void Propagate(Shapes& io) const {
     if (IsInteger(to)) PropagateElements(io, [](std::span<const Dim> x) { return x[0]; });
+  }
+
+  // Among floats, a boolean is 0 or 1 already.
+  std::optional<ScalarStep> AsScalar(const Node& node) const {
+    return node.In(0)->info.type == DataType::kBool ? std::optional(ScalarStep()) : std::nullopt;
   }
 
   void Run(Call& call) const { RunCast(call, rounding); }

@@ -19,7 +19,7 @@ T Quotient(T a, T b) {
 }
 
 template <class T>
-void Combine(Arithmetic operation, const Stretch& stretch) {
+void Combine(ScalarOp operation, const Stretch& stretch) {
   const T *left = stretch.In<T>(0), *right = stretch.In<T>(1);
   T* y = stretch.Out<T>();
   if constexpr (std::is_same_v<T, float>) {
@@ -28,24 +28,24 @@ void Combine(Arithmetic operation, const Stretch& stretch) {
     using Number = Wrapping<T>;
     const auto loop = [&](auto function) { std::transform(left, left + stretch.count, right, y, function); };
     switch (operation) {
-      case Arithmetic::kAdd: return loop([](Number a, Number b) { return a + b; });
-      case Arithmetic::kSubtract: return loop([](Number a, Number b) { return a - b; });
-      case Arithmetic::kMultiply: return loop([](Number a, Number b) { return a * b; });
-      case Arithmetic::kDivide: return loop([](T a, T b) { return Quotient(a, b); });
-      case Arithmetic::kMax: return loop([](T a, T b) { return ((b > a) | std::isnan(b)) ? b : a; });
-      case Arithmetic::kMin: return loop([](T a, T b) { return ((b < a) | std::isnan(b)) ? b : a; });
+      case ScalarOp::kAdd: return loop([](Number a, Number b) { return a + b; });
+      case ScalarOp::kSubtract: return loop([](Number a, Number b) { return a - b; });
+      case ScalarOp::kMultiply: return loop([](Number a, Number b) { return a * b; });
+      case ScalarOp::kMax: return loop([](T a, T b) { return ((b > a) | std::isnan(b)) ? b : a; });
+      case ScalarOp::kMin: return loop([](T a, T b) { return ((b < a) | std::isnan(b)) ? b : a; });
+      default: return loop([](T a, T b) { return Quotient(a, b); });
     }
   }
 }
 
 }  // namespace
 
-void CombineInto(const Context& context, Arithmetic operation, const Tensor& a, const Tensor& b, Tensor& y) {
+void CombineInto(const Context& context, ScalarOp operation, const Tensor& a, const Tensor& b, Tensor& y) {
   // Images are bytes, and widening those would cost more than the arithmetic.
   const bool bytes = y.type() == DataType::kUint8 && a.type() == y.type() && b.type() == y.type();
   Dispatch<float, int64_t, int32_t, double, uint64_t, uint8_t>(bytes ? y.type() : ComputedAs(y.type()), [&]<class T> {
     constexpr bool kVectorised = std::is_same_v<T, float>;
-    const double cycles = kVectorised ? 0.25 : operation == Arithmetic::kDivide ? 5 : sizeof(T) / 8.0;
+    const double cycles = kVectorised ? 0.25 : operation == ScalarOp::kDivide ? 5 : sizeof(T) / 8.0;
     MapElements(context, {&a, &b}, y, {{TypeOf<T>(), TypeOf<T>()}, TypeOf<T>(), cycles, kVectorised},
                 [&](const Stretch& stretch) { Combine<T>(operation, stretch); });
   });

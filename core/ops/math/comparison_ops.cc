@@ -1,4 +1,4 @@
-// Tests of elements, and the choice that they steer.
+// Comparisons, tests for NaN and infinity, and Where.
 
 #include <cmath>
 #include <cstring>
@@ -23,10 +23,8 @@ bool AreEqual(T a, T b) {
 }
 
 struct Comparison {
-  enum Relation : uint8_t { kEqual, kLess, kLessOrEqual };
-
-  Relation relation;
-  bool mirrored;
+  ScalarOp relation;  // kEqual, kLess or kLessOrEqual.
+  bool mirrored;      // Whether the inputs trade places.
 
   static bool Lower(Patch& patch) { return LowerAxisBroadcast(patch); }
 
@@ -34,17 +32,24 @@ struct Comparison {
     io.Out(0).type = DataType::kBool;
     InferBroadcast(io);
     const DataType type = io.CommonType();
-    if (relation != kEqual || (type != DataType::kBool && type != DataType::kString)) Numbers(type);
+    if (relation != ScalarOp::kEqual || (type != DataType::kBool && type != DataType::kString)) Numbers(type);
   }
 
   void Propagate(Shapes& io) const {
     PropagateElements(io, [&](std::span<const Dim> x) -> std::optional<Dim> {
       const Dim lead = mirrored ? x[0] - x[1] : x[1] - x[0];
       const bool above = (lead - 1).NonNegative(), below = (-1 - lead).NonNegative();
-      if (relation == kEqual ? lead == 0 : relation == kLess ? above : lead.NonNegative()) return 1;
-      if (relation == kEqual ? above || below : relation == kLess ? (0 - lead).NonNegative() : below) return 0;
+      if (relation == ScalarOp::kEqual ? lead == 0 : relation == ScalarOp::kLess ? above : lead.NonNegative()) return 1;
+      if (relation == ScalarOp::kEqual  ? above || below
+          : relation == ScalarOp::kLess ? (0 - lead).NonNegative()
+                                        : below)
+        return 0;
       return std::nullopt;
     });
+  }
+
+  ScalarStep AsScalar(const Node& /*node*/) const {
+    return mirrored ? ScalarStep{{relation}, {1, 0}} : ScalarStep{{relation}};
   }
 
   void Run(Call& call) const {
@@ -59,9 +64,9 @@ struct Comparison {
   // No type that is compared has the size of a boolean, so the output is never in the place of an input.
   template <class T>
   void Compare(const T* a, const T* b, bool* __restrict y, int64_t count) const {
-    if (relation == kEqual) {
+    if (relation == ScalarOp::kEqual) {
       for (int64_t i = 0; i < count; ++i) y[i] = AreEqual(a[i], b[i]);
-    } else if (relation == kLess) {
+    } else if (relation == ScalarOp::kLess) {
       for (int64_t i = 0; i < count; ++i) y[i] = a[i] < b[i];
     } else {
       for (int64_t i = 0; i < count; ++i) y[i] = a[i] <= b[i];
@@ -134,6 +139,8 @@ struct Where {
     });
   }
 
+  ScalarStep AsScalar(const Node& /*node*/) const { return {{ScalarOp::kSelect}, {1, 2, 0}}; }
+
   void Run(Call& call) const {
     const DataType type = call.In(1).type();
     if (type == DataType::kString) return SelectStrings(call);
@@ -161,11 +168,11 @@ struct Where {
 Operators ComparisonOps() {
   static constexpr Traits kBinary = {.inputs = 2, .strided = Traits::kAllInputs};
   static constexpr Operator kOperators[] = {
-      Define<Comparison, Comparison::kEqual, false>("Equal", kBinary),
-      Define<Comparison, Comparison::kLess, false>("Less", kBinary),
-      Define<Comparison, Comparison::kLess, true>("Greater", kBinary),
-      Define<Comparison, Comparison::kLessOrEqual, false>("LessOrEqual", kBinary),
-      Define<Comparison, Comparison::kLessOrEqual, true>("GreaterOrEqual", kBinary),
+      Define<Comparison, ScalarOp::kEqual, false>("Equal", kBinary),
+      Define<Comparison, ScalarOp::kLess, false>("Less", kBinary),
+      Define<Comparison, ScalarOp::kLess, true>("Greater", kBinary),
+      Define<Comparison, ScalarOp::kLessOrEqual, false>("LessOrEqual", kBinary),
+      Define<Comparison, ScalarOp::kLessOrEqual, true>("GreaterOrEqual", kBinary),
       Define<IsNaN>("IsNaN", {.strided = 1, .halves = Halves::kMoves}),
       Define<IsInf>("IsInf", {.strided = 1, .halves = Halves::kAsDeclared}),
       Define<Where>("Where", {.inputs = 3, .strided = Traits::kAllInputs}),

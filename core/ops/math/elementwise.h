@@ -9,6 +9,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "kernels/elementwise/scalar_op.h"
 #include "ops/common/family.h"
 
 namespace ortolan {

@@ -16,12 +16,16 @@ DataType WholeIntegers(DataType type) {
 
 template <class Function>
 struct Logical {
+  ScalarOp on_numbers;  // What gives the same result for the numbers 0 and 1.
+
   static bool Lower(Patch& patch) { return LowerAxisBroadcast(patch); }
 
   void Infer(Shapes& io) const {
     io.Out(0).type = Booleans(io.CommonType());
     InferBroadcast(io);
   }
+
+  ScalarStep AsScalar(const Node& /*node*/) const { return {{on_numbers}}; }
 
   void Run(Call& call) const {
     MapEach<bool, bool, bool>(call, [](uint8_t a, uint8_t b) { return Function()(a != 0, b != 0); }, 0.15);
@@ -33,6 +37,8 @@ struct Not {
     io.Out(0) = io.In(0);
     Booleans(io.Type(0));
   }
+
+  ScalarStep AsScalar(const Node& /*node*/) const { return {{ScalarOp::kNot}}; }
 
   void Run(Call& call) const {
     MapEach<bool, bool>(call, [](uint8_t x) { return x == 0; }, 0.15);
@@ -94,9 +100,9 @@ struct BitShift {
 Operators LogicOps() {
   static constexpr Traits kBinary = {.inputs = 2, .strided = Traits::kAllInputs};
   static constexpr Operator kOperators[] = {
-      Define<Logical<std::bit_and<bool>>>("And", kBinary),
-      Define<Logical<std::bit_or<bool>>>("Or", kBinary),
-      Define<Logical<std::bit_xor<bool>>>("Xor", kBinary),
+      Define<Logical<std::bit_and<bool>>, ScalarOp::kMin>("And", kBinary),
+      Define<Logical<std::bit_or<bool>>, ScalarOp::kMax>("Or", kBinary),
+      Define<Logical<std::bit_xor<bool>>, ScalarOp::kNotEqual>("Xor", kBinary),
       Define<Not>("Not", {.strided = 1}),
       Define<Bitwise<std::bit_and<>>>("BitwiseAnd", kBinary),
       Define<Bitwise<std::bit_or<>>>("BitwiseOr", kBinary),

@@ -1,184 +1,128 @@
+// The operators that apply a unary ScalarFunction to each element.
+
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <numbers>
 
-#include "kernels/elementwise/vector_math.h"
 #include "ops/math/elementwise.h"
 #include "ops/math/unary.h"
 
 namespace ortolan {
 namespace {
 
-// The loop of a function that takes x, and then alpha and beta if it needs them.
-template <class Function>
-constexpr auto Loop(Function /*function*/) {
-  return +[](const double* x, double* y, int64_t count, [[maybe_unused]] double alpha, [[maybe_unused]] double beta) {
-    for (int64_t i = 0; i < count; ++i) {
-      if constexpr (std::is_invocable_v<Function, double>) {
-        y[i] = Function()(x[i]);
-      } else if constexpr (std::is_invocable_v<Function, double, double>) {
-        y[i] = Function()(x[i], alpha);
-      } else {
-        y[i] = Function()(x[i], alpha, beta);
-      }
-    }
-  };
-}
-
-template <class Function>
-constexpr auto Exactly(Function /*function*/) {
-  return +[](Call& call, const Unary& /*unary*/) {
-    Dispatch<int32_t, int64_t, uint64_t>(ComputedAs(call.In(0).type()),
-                                         [&]<class T> { MapEach<T, T>(call, Function()); });
-  };
-}
-
-template <class T>
-void RunAs(Call& call, const Unary& unary) {
-  MapElements(call, {{TypeOf<T>()}, TypeOf<T>(), unary.Cycles(TypeOf<T>())},
-              [&](const Stretch& stretch) { unary.Apply(stretch.In<T>(0), stretch.Out<T>(), stretch.count); });
-}
-
-constexpr auto kNegate = []<class T>(T x) { return static_cast<T>(-static_cast<Wrapping<T>>(x)); };
-constexpr auto kMagnitude = []<class T>(T x) { return x > 0 ? x : kNegate(x); };
-constexpr auto kSignum = []<class T>(T x) { return x > 0 ? T{1} : x < T{} ? static_cast<T>(-1) : x; };
-constexpr auto kRectify = []<class T>(T x) { return std::max(x, T{}); };
-
-double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
-double Softplus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
-double HardSigmoid(double x, double alpha, double beta) { return std::clamp(alpha * x + beta, 0.0, 1.0); }
-
-constexpr auto kSelu =
-    Loop([](double x, double alpha, double gamma) { return gamma * (x > 0 ? x : alpha * std::expm1(x)); });
-
-void PropagateNegation(Shapes& io) {
-  PropagateElements(io, [](std::span<const Dim> x) { return 0 - x[0]; });
-}
-
-constexpr UnaryFunction kFunctions[] = {
-    {"Abs", Curve::kAbs, Loop([](double x) { return std::abs(x); }), 0.25, {}, {}, Exactly(kMagnitude)},
-    {"Neg", Curve::kNeg, Loop(kNegate), 0.25, {}, {}, Exactly(kNegate), PropagateNegation},
-    {"Sign", Curve::kSign, Loop(kSignum), 0.25, {}, {}, Exactly(kSignum)},
-    {"Reciprocal", Curve::kReciprocal, Loop([](double x) { return 1 / x; }), 0.5},
-    {"Floor", Curve::kFloor, Loop([](double x) { return std::floor(x); }), 0.5},
-    {"Ceil", Curve::kCeil, Loop([](double x) { return std::ceil(x); }), 0.5},
-    {"Round", Curve::kRound, Loop([](double x) { return std::nearbyint(x); }), 0.5},
-    {"Sqrt", Activation::kSqrt, Loop([](double x) { return std::sqrt(x); }), 0.5},
-    {"Exp", Activation::kExp, Loop([](double x) { return std::exp(x); }), 1},
-    {"Expm1", Curve::kExpm1, Loop([](double x) { return std::expm1(x); }), 1},
-    {"Log", Activation::kLog, Loop([](double x) { return std::log(x); }), 1},
-    {"Log1p", Curve::kLog1p, Loop([](double x) { return std::log1p(x); }), 2},
-    {"Erf", Activation::kErf, Loop([](double x) { return std::erf(x); }), 1, {}, {}, RunAs<double>},
-    {"Sin", Activation::kSin, Loop([](double x) { return std::sin(x); }), 2},
-    {"Cos", Activation::kCos, Loop([](double x) { return std::cos(x); }), 2},
-    {"Tan", Curve::kTan, Loop([](double x) { return std::tan(x); }), 4},
-    {"Asin", Curve::kAsin, Loop([](double x) { return std::asin(x); }), 1},
-    {"Acos", Curve::kAcos, Loop([](double x) { return std::acos(x); }), 1},
-    {"Atan", Curve::kAtan, Loop([](double x) { return std::atan(x); }), 1},
-    {"Sinh", Curve::kSinh, Loop([](double x) { return std::sinh(x); }), 1},
-    {"Cosh", Curve::kCosh, Loop([](double x) { return std::cosh(x); }), 1},
-    {"Tanh", Activation::kTanh, Loop([](double x) { return std::tanh(x); }), 1},
-    {"Asinh", Curve::kAsinh, Loop([](double x) { return std::asinh(x); }), 2},
-    {"Acosh", Curve::kAcosh, Loop([](double x) { return std::acosh(x); }), 2},
-    {"Atanh", Curve::kAtanh, Loop([](double x) { return std::atanh(x); }), 2},
-
-    {"Relu", Activation::kRelu, Loop(kRectify), 0.25, {}, {}, Exactly(kRectify)},
-    {"LeakyRelu",
-     Activation::kLeakyRelu,
-     Loop([](double x, double alpha) { return x < 0 ? alpha * x : x; }),
-     0.25,
-     {"alpha", 0.01F}},
-    {"ThresholdedRelu",
-     Curve::kThresholdedRelu,
-     Loop([](double x, double alpha) { return x > alpha ? x : 0; }),
-     0.25,
-     {"alpha", 1}},
-    {"Shrink",
-     Curve::kShrink,
-     Loop([](double x, double edge, double bias) { return x < -edge  ? x + bias
-                                                          : x > edge ? x - bias
-                                                                     : 0; }),
-     0.25,
-     {"lambd", 0.5F},
-     {"bias", 0},
-     RunAs<double>},
-    {"Elu", Curve::kSelu, kSelu, 1, {"alpha", 1}, {"", 1}},
-    {"Selu", Curve::kSelu, kSelu, 1, {"alpha", 1.67326319F}, {"gamma", 1.05070102F}},
-    {"Celu",
-     Curve::kCelu,
-     Loop([](double x, double alpha) { return x > 0 ? x : alpha * std::expm1(x / alpha); }),
-     1,
-     {"alpha", 1}},
-    {"Sigmoid", Activation::kSigmoid, Loop([](double x) { return Sigmoid(x); }), 1},
-    {"Swish", Activation::kSwish, Loop([](double x, double alpha) { return x * Sigmoid(alpha * x); }), 1, {"alpha", 1}},
-    {"HardSigmoid",
-     Activation::kHardSigmoid,
-     Loop([](double x, double alpha, double beta) { return HardSigmoid(x, alpha, beta); }),
-     0.25,
-     {"alpha", 0.2F},
-     {"beta", 0.5F}},
-    {"HardSwish", Activation::kHardSwish, Loop([](double x) { return x * HardSigmoid(x, 1.0 / 6, 0.5); }), 0.25},
-    {"Softplus", Activation::kSoftplus, Loop([](double x) { return Softplus(x); }), 2},
-    {"Softsign", Curve::kSoftsign, Loop([](double x) { return x / (1 + std::abs(x)); }), 0.5},
-    {"Mish", Curve::kMish, Loop([](double x) { return x * std::tanh(Softplus(x)); }), 1},
-    {"Gelu", Activation::kGelu, Loop([](double x) { return x * std::erfc(-x / std::numbers::sqrt2) / 2; }), 1},
+struct UnaryEntry {
+  std::string_view name;
+  ScalarFunction function;       // With the defaults of its attributes.
+  double cycles;                 // For each float32.
+  std::string_view alpha, beta;  // The attributes that set the function's constants, if any do.
 };
 
-constexpr UnaryFunction kGeluByTanh = {
-    "Gelu", Activation::kGeluTanh, Loop([](double x) {
-      return x * Sigmoid(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi * (x + 0.044715 * x * x * x));
-    }),
-    1};
+constexpr UnaryEntry kFunctions[] = {
+    {"Abs", {ScalarOp::kAbs}, 0.25},
+    {"Neg", {ScalarOp::kNeg}, 0.25},
+    {"Sign", {ScalarOp::kSign}, 0.25},
+    {"Reciprocal", {ScalarOp::kReciprocal}, 0.5},
+    {"Floor", {ScalarOp::kFloor}, 0.5},
+    {"Ceil", {ScalarOp::kCeil}, 0.5},
+    {"Round", {ScalarOp::kRound}, 0.5},
+    {"Sqrt", {ScalarOp::kSqrt}, 0.5},
+    {"Exp", {ScalarOp::kExp}, 1},
+    {"Expm1", {ScalarOp::kExpm1}, 1},
+    {"Log", {ScalarOp::kLog}, 1},
+    {"Log1p", {ScalarOp::kLog1p}, 2},
+    {"Erf", {ScalarOp::kErf}, 1},
+    {"Sin", {ScalarOp::kSin}, 2},
+    {"Cos", {ScalarOp::kCos}, 2},
+    {"Tan", {ScalarOp::kTan}, 4},
+    {"Asin", {ScalarOp::kAsin}, 1},
+    {"Acos", {ScalarOp::kAcos}, 1},
+    {"Atan", {ScalarOp::kAtan}, 1},
+    {"Sinh", {ScalarOp::kSinh}, 1},
+    {"Cosh", {ScalarOp::kCosh}, 1},
+    {"Tanh", {ScalarOp::kTanh}, 1},
+    {"Asinh", {ScalarOp::kAsinh}, 2},
+    {"Acosh", {ScalarOp::kAcosh}, 2},
+    {"Atanh", {ScalarOp::kAtanh}, 2},
 
-const UnaryFunction& FunctionOf(const Attributes& attributes, std::string_view name) {
-  if (name == "Gelu" && attributes.Choice<int>("approximate", "none", {"none", "tanh"}) == 1) return kGeluByTanh;
-  return *std::ranges::find(kFunctions, name, &UnaryFunction::name);
-}
+    {"Relu", kRelu, 0.25},
+    {"LeakyRelu", {ScalarOp::kLeakyRelu, 0.01F}, 0.25, "alpha"},
+    {"ThresholdedRelu", {ScalarOp::kThresholdedRelu, 1}, 0.25, "alpha"},
+    {"Shrink", {ScalarOp::kShrink, 0.5F, 0}, 0.25, "lambd", "bias"},
+    {"Elu", {ScalarOp::kSelu, 1, 1}, 1, "alpha"},
+    {"Selu", {ScalarOp::kSelu, 1.67326319F, 1.05070102F}, 1, "alpha", "gamma"},
+    {"Celu", {ScalarOp::kCelu, 1}, 1, "alpha"},
+    {"Sigmoid", {ScalarOp::kSigmoid}, 1},
+    {"Swish", {ScalarOp::kSwish, 1}, 1, "alpha"},
+    {"HardSigmoid", {ScalarOp::kHardSigmoid, 0.2F, 0.5F}, 0.25, "alpha", "beta"},
+    {"HardSwish", {ScalarOp::kHardSwish}, 0.25},
+    {"Softplus", {ScalarOp::kSoftplus}, 2},
+    {"Softsign", {ScalarOp::kSoftsign}, 0.5},
+    {"Mish", {ScalarOp::kMish}, 1},
+    {"Gelu", {ScalarOp::kGelu}, 1},
+};
 
-float ValueOf(const UnaryFunction::Parameter& parameter, const Attributes& attributes) {
-  return parameter.attribute.empty() ? parameter.usual : attributes.Float(parameter.attribute, parameter.usual);
-}
+const UnaryEntry& EntryOf(std::string_view name) { return *std::ranges::find(kFunctions, name, &UnaryEntry::name); }
+
+struct Unary {
+  ScalarFunction function;
+  double cycles;
+
+  // Abs, Neg, Sign and Relu compute integers exactly. Erf and Shrink take them too, and go through float64.
+  bool IsExactOnIntegers() const {
+    const ScalarOp op = function.op;
+    return op == ScalarOp::kAbs || op == ScalarOp::kNeg || op == ScalarOp::kSign || op == kRelu.op;
+  }
+
+  void Infer(Shapes& io) const {
+    io.Out(0) = io.In(0);
+    const bool integers = IsExactOnIntegers() || function.op == ScalarOp::kErf || function.op == ScalarOp::kShrink;
+    (integers ? Numbers : Floats)(io.Type(0));
+  }
+
+  void Propagate(Shapes& io) const {
+    if (function.op == ScalarOp::kNeg) PropagateElements(io, [](std::span<const Dim> x) { return 0 - x[0]; });
+  }
+
+  ScalarStep AsScalar(const Node& /*node*/) const { return {function}; }
+
+  void Run(Call& call) const {
+    const DataType type = call.In(0).type();
+    if (IsInteger(type) && IsExactOnIntegers()) return RunOnIntegers(call);
+    Dispatch<float, double>(IsInteger(type) ? DataType::kFloat64 : ComputedAs(type), [&]<class T> {
+      MapElements(
+          call, {{TypeOf<T>()}, TypeOf<T>(), std::is_same_v<T, double> ? 16 * cycles : cycles},
+          [&](const Stretch& stretch) { ApplyUnary(function, stretch.In<T>(0), stretch.Out<T>(), stretch.count); });
+    });
+  }
+
+  void RunOnIntegers(Call& call) const {
+    Dispatch<int32_t, int64_t, uint64_t>(ComputedAs(call.In(0).type()), [&]<class T> {
+      const auto negate = [](T x) { return static_cast<T>(-static_cast<Wrapping<T>>(x)); };
+      switch (function.op) {
+        case ScalarOp::kAbs: return MapEach<T, T>(call, [=](T x) { return x > 0 ? x : negate(x); });
+        case ScalarOp::kNeg: return MapEach<T, T>(call, negate);
+        case ScalarOp::kSign:
+          return MapEach<T, T>(call, [](T x) { return x > 0 ? T{1} : x < T{} ? static_cast<T>(-1) : x; });
+        default: return MapEach<T, T>(call, [](T x) { return std::max(x, T{}); });
+      }
+    });
+  }
+};
 
 std::shared_ptr<const Operation> MakeUnary(const Operator& self, const Attributes& attributes) {
-  return Share(new OperationOf<Unary>(Unary(attributes, self.name)));
+  return Share(new OperationOf<Unary>({ReadUnaryFunction(attributes, self.name), EntryOf(self.name).cycles}));
 }
 
 }  // namespace
 
-Unary::Unary(const Attributes& attributes, std::string_view name)
-    : function_(FunctionOf(attributes, name)),
-      alpha_(ValueOf(function_.alpha, attributes)),
-      beta_(ValueOf(function_.beta, attributes)) {}
-
-std::optional<Activation> Unary::activation() const {
-  const auto* kind = std::get_if<Activation::Kind>(&function_.for_floats);
-  return kind == nullptr ? std::nullopt : std::optional(Activation{*kind, alpha_, beta_});
-}
-
-void Unary::Apply(const float* x, float* y, int64_t count) const {
-  if (const std::optional<Activation> fusable = activation())
-    return Kernels<VectorMath>().activate(*fusable, x, y, count);
-  Kernels<ElementKernels>().apply(std::get<Curve>(function_.for_floats), alpha_, beta_, x, y, count);
-}
-
-void Unary::Apply(const double* x, double* y, int64_t count) const {
-  function_.for_doubles(x, y, count, alpha_, beta_);
-}
-
-void Unary::Infer(Shapes& io) const {
-  io.Out(0) = io.In(0);
-  (function_.for_integers != nullptr ? Numbers : Floats)(io.Type(0));
-}
-
-void Unary::Propagate(Shapes& io) const {
-  if (function_.propagate != nullptr) function_.propagate(io);
-}
-
-void Unary::Run(Call& call) const {
-  const DataType type = call.In(0).type();
-  if (IsInteger(type)) return function_.for_integers(call, *this);
-  (type == DataType::kFloat64 ? RunAs<double> : RunAs<float>)(call, *this);
+ScalarFunction ReadUnaryFunction(const Attributes& attributes, std::string_view name) {
+  const UnaryEntry& entry = EntryOf(name);
+  ScalarFunction function = entry.function;
+  if (!entry.alpha.empty()) function.alpha = attributes.Float(entry.alpha, function.alpha);
+  if (!entry.beta.empty()) function.beta = attributes.Float(entry.beta, function.beta);
+  if (function.op == ScalarOp::kGelu && attributes.Choice<int>("approximate", "none", {"none", "tanh"}) == 1) {
+    function.op = ScalarOp::kGeluTanh;
+  }
+  return function;
 }
 
 Operators UnaryOps() {

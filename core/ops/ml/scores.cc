@@ -52,7 +52,7 @@ void TransformScores(const Context& context, PostTransform transform, Tensor sco
   } else if (scores.type() == DataType::kFloat32 && transform == PostTransform::kLogistic) {
     context.ParallelFor(scores.size(), 1, [&](Chunk chunk) {
       float* run = scores.data<float>() + chunk.begin;
-      Kernels<VectorMath>().activate({Activation::kSigmoid}, run, run, chunk.size());
+      Kernels<VectorMath>().activate({ScalarOp::kSigmoid}, run, run, chunk.size());
     });
   } else {
     context.ParallelFor(rows, 30 * static_cast<double>(columns), [&](Chunk chunk) {

@@ -59,14 +59,14 @@ class SupportVectors {
     if (kind_ == Kind::kRbf) {
       const float factor = -gamma_;
       points_->SquaredDistances(context, x, data);
-      math.combine(Arithmetic::kMultiply, data, 1, &factor, 0, data, std::ssize(values));
-      return math.activate({Activation::kExp}, data, data, std::ssize(values));
+      math.combine(ScalarOp::kMultiply, data, 1, &factor, 0, data, std::ssize(values));
+      return math.activate({ScalarOp::kExp}, data, data, std::ssize(values));
     }
     products_->Evaluate(context, x, data);
     if (kind_ == Kind::kLinear) return;
     for (const float gamma = gamma_, offset = offset_; float& value : values) value = gamma * value + offset;
     if (kind_ == Kind::kSigmoid) {
-      math.activate({Activation::kTanh}, data, data, std::ssize(values));
+      math.activate({ScalarOp::kTanh}, data, data, std::ssize(values));
     } else if (degree_ == 2) {
       for (float& value : values) value *= value;
     } else if (degree_ == 3) {

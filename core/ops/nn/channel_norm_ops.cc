@@ -206,9 +206,9 @@ struct Lrn {
     for (int64_t i = 0; i < channels; ++i) y[i] = floor + weight * y[i];
     if constexpr (std::is_same_v<T, float>) {
       const VectorMath& math = Kernels<VectorMath>();
-      math.activate({Activation::kLog}, y, y, channels);
-      math.combine(Arithmetic::kMultiply, y, 1, &exponent, 0, y, channels);
-      math.activate({Activation::kExp}, y, y, channels);
+      math.activate({ScalarOp::kLog}, y, y, channels);
+      math.combine(ScalarOp::kMultiply, y, 1, &exponent, 0, y, channels);
+      math.activate({ScalarOp::kExp}, y, y, channels);
     } else {
       for (int64_t i = 0; i < channels; ++i) y[i] = std::pow(y[i], exponent);
     }

@@ -138,7 +138,7 @@ struct CausalConvWithState {
   static void Swish(const Context& context, Tensor y) {
     context.ParallelFor(y.size(), 1, [&](Chunk chunk) {
       float* values = y.data<float>() + chunk.begin;
-      Kernels<VectorMath>().activate({Activation::kSwish, 1}, values, values, chunk.size());
+      Kernels<VectorMath>().activate({ScalarOp::kSwish, 1}, values, values, chunk.size());
     });
   }
 };

@@ -38,7 +38,7 @@ void AddRun(const VectorMath& math, const T* __restrict values, const T* __restr
   }
   if constexpr (std::is_same_v<T, float>) {
     constexpr int64_t kWorthACall = 64;
-    if (count >= kWorthACall) return math.combine(Arithmetic::kAdd, y, 1, values, 1, y, count);
+    if (count >= kWorthACall) return math.combine(ScalarOp::kAdd, y, 1, values, 1, y, count);
   }
   for (int64_t i = 0; i < count; ++i) y[i] += values[i];
 }

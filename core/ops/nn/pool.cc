@@ -62,7 +62,7 @@ void PoolWholeImages(const Context& context, PoolProblem::Kind kind, const Image
     return PoolImages(context, kind, x, {{.kernel = std::max<int64_t>(x.pixels, 1), .input = x.pixels}}, y);
   }
   const auto reduce = Kernels<VectorMath>().reduce;
-  const Arithmetic operation = kind == PoolProblem::kMax ? Arithmetic::kMax : Arithmetic::kAdd;
+  const ScalarOp operation = kind == PoolProblem::kMax ? ScalarOp::kMax : ScalarOp::kAdd;
   const float divisor = kind == PoolProblem::kAverage ? static_cast<float>(x.pixels) : 1;
   const float* planes = x.tensor.data<float>();
   float* results = y.data<float>();

@@ -140,7 +140,7 @@ struct LpNormalization : AlongAxis {
       if (const float squares = p == 2 && step == 1 ? math.dot(x, x, end) : 0;
           squares > 1e-20F && std::isfinite(squares)) {
         const float factor = 1 / std::sqrt(squares);
-        return math.combine(Arithmetic::kMultiply, x, 1, &factor, 0, y, end);
+        return math.combine(ScalarOp::kMultiply, x, 1, &factor, 0, y, end);
       }
     }
     // Float64 is first scaled by its largest value, so that its powers neither overflow nor vanish.

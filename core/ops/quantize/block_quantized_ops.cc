@@ -57,7 +57,7 @@ struct MatMulNBits {
     } else {
       MultiplyMatrices(context, call.In(kX).ViewAs({rows, format.depth}), Widened(call).Permuted(Shape{1, 0}), y);
     }
-    if (call.Has(kBias)) CombineInto(context, Arithmetic::kAdd, y, call.In(kBias).ViewAs({format.columns}), y);
+    if (call.Has(kBias)) CombineInto(context, ScalarOp::kAdd, y, call.In(kBias).ViewAs({format.columns}), y);
   }
 
   Tensor Widened(Call& call) const {

@@ -35,7 +35,7 @@ void MultiplyIntegers(const Context& context, const Tensor& a, const Tensor& a_z
   if (c.size() == 0 || depth == 0) return Zero(context, c);
   context.Note("integer GEMM", Operations(c.size(), depth));
   Tensor centred = Tensor(DataType::kInt16, {a.size() + 1}, context.memory()).Sliced(0, 0, a.size()).ViewAs(a.shape());
-  CombineInto(context, Arithmetic::kSubtract, a, a_zero, centred);
+  CombineInto(context, ScalarOp::kSubtract, a, a_zero, centred);
   const Tensor zeros_by_column =
       Dense(context, Converted(context, b_zero, DataType::kInt32).BroadcastTo(WithMatrix(b.shape(), 1, columns)));
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "kernels/conv/int8_convolution.h"
-#include "kernels/elementwise/element_kernels.h"
+#include "kernels/elementwise/quantize_kernels.h"
 #include "ops/math/elementwise.h"
 #include "tensor/convert.h"
 
@@ -47,16 +47,16 @@ void Quantize(const Context& context, const Tensor& x, const Tensor& scale, cons
   const float low = IsSigned(type) ? -levels / 2 : 0;
   const LoopSignature signature = {{kFloat, kFloat, kFloat}, DataType::kInt32, 0.7, !Repeats(x, y)};
   MapElements(context, {&x, &scale, &zero}, y, signature, [&](const Stretch& stretch) {
-    Kernels<ElementKernels>().quantize(stretch.In<float>(0), QuantizationOf(stretch), low, low + levels - 1,
-                                       stretch.Out<int32_t>(), stretch.count);
+    Kernels<QuantizeKernels>().quantize(stretch.In<float>(0), QuantizationOf(stretch), low, low + levels - 1,
+                                        stretch.Out<int32_t>(), stretch.count);
   });
 }
 
 void Dequantize(const Context& context, const Tensor& x, const Tensor& scale, const Tensor& zero, Tensor& y) {
   const LoopSignature signature = {{kFloat, kFloat, kFloat}, kFloat, 0.5, !Repeats(x, y)};
   MapElements(context, {&x, &scale, &zero}, y, signature, [](const Stretch& stretch) {
-    Kernels<ElementKernels>().dequantize(stretch.In<float>(0), QuantizationOf(stretch), stretch.Out<float>(),
-                                         stretch.count);
+    Kernels<QuantizeKernels>().dequantize(stretch.In<float>(0), QuantizationOf(stretch), stretch.Out<float>(),
+                                          stretch.count);
   });
 }
 

@@ -104,7 +104,7 @@ struct QuantizeLinear {
     const DataType division = precision != DataType::kUnknown ? precision : scale.type();
     if (division == DataType::kFloat16 || division == DataType::kBfloat16 || division == DataType::kFloat64) {
       Tensor quotient = call.Temporary(division, y.shape()).Strided(y.shape(), y.strides());
-      CombineInto(context, Arithmetic::kDivide, Converted(context, x, division), Converted(context, scale, division),
+      CombineInto(context, ScalarOp::kDivide, Converted(context, x, division), Converted(context, scale, division),
                   quotient);
       x = std::move(quotient);
       scale = Tensor::Scalar(1.0F);

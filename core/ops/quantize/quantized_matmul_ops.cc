@@ -64,7 +64,7 @@ struct MatMulInteger {
   }
 };
 
-Tensor CombinedAsFloats(const Context& context, Arithmetic operation, const Tensor& a, const Tensor& b) {
+Tensor CombinedAsFloats(const Context& context, ScalarOp operation, const Tensor& a, const Tensor& b) {
   Tensor y(DataType::kFloat32, *ToShape(Broadcast(ToDims(a.shape()), ToDims(b.shape()))), context.memory());
   CombineInto(context, operation, a, b, y);
   return y;
@@ -97,14 +97,14 @@ struct QLinearMatMul {
     if (exact) {
       MultiplyIntegers(context, a, a_zero, b, b_zero, sums);
     } else {
-      MultiplyMatrices(context, CombinedAsFloats(context, Arithmetic::kSubtract, a, a_zero),
-                       CombinedAsFloats(context, Arithmetic::kSubtract, b, b_zero), sums);
+      MultiplyMatrices(context, CombinedAsFloats(context, ScalarOp::kSubtract, a, a_zero),
+                       CombinedAsFloats(context, ScalarOp::kSubtract, b, b_zero), sums);
     }
-    const Tensor scales = CombinedAsFloats(context, Arithmetic::kMultiply, Parameter(call, kAScale, kLeft),
+    const Tensor scales = CombinedAsFloats(context, ScalarOp::kMultiply, Parameter(call, kAScale, kLeft),
                                            Parameter(call, kBScale, kRight));
-    const Tensor factors = CombinedAsFloats(context, Arithmetic::kDivide, scales, Parameter(call, kYScale, kRight));
+    const Tensor factors = CombinedAsFloats(context, ScalarOp::kDivide, scales, Parameter(call, kYScale, kRight));
     Tensor levels = sums.Reinterpreted(DataType::kFloat32), y = call.Out(0).ViewAs(shape);
-    CombineInto(context, Arithmetic::kMultiply, sums, factors, levels);
+    CombineInto(context, ScalarOp::kMultiply, sums, factors, levels);
     Quantize(context, levels, Tensor::Scalar(1.0F), call.In(kYZero), y);
   }
 };

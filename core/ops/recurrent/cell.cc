@@ -7,8 +7,8 @@
 namespace ortolan {
 namespace {
 
-std::span<const GateFunction::Kind> DefaultFunctions(Cell::Kind kind) {
-  static constexpr GateFunction::Kind kOfLstm[] = {GateFunction::kSigmoid, GateFunction::kTanh, GateFunction::kTanh};
+std::span<const ScalarFunction> DefaultFunctions(Cell::Kind kind) {
+  static constexpr ScalarFunction kOfLstm[] = {{ScalarOp::kSigmoid}, {ScalarOp::kTanh}, {ScalarOp::kTanh}};
   return kind == Cell::kRnn ? std::span(kOfLstm).last(1) : std::span(kOfLstm).first(kind == Cell::kGru ? 2 : 3);
 }
 
@@ -62,7 +62,7 @@ void Cell::Activate(int64_t function, T* values, int64_t count) const {
     const T bound = *clip_;
     for (int64_t i = 0; i < count; ++i) values[i] = std::min(std::max(values[i], -bound), bound);
   }
-  functions_[function].Apply(values, values, count);
+  ApplyGateFunction(functions_[function], values, values, count);
 }
 
 template <class T>
@@ -98,7 +98,7 @@ void Cell::FinishLstm(const CellStep<T>& step, int64_t row, int64_t size) const 
     AddProducts(step.peepholes + size, memory, output, size);
     Activate(function, output, size);
   }
-  functions_[function + 2].Apply(memory, hidden, size);
+  ApplyGateFunction(functions_[function + 2], memory, hidden, size);
   for (int64_t i = 0; i < size; ++i) hidden[i] *= output[i];
 }
 

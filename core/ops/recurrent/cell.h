@@ -57,7 +57,7 @@ class Cell {
   void FinishLstm(const CellStep<T>& step, int64_t row, int64_t size) const;
 
   Kind kind_;
-  std::vector<GateFunction> functions_;
+  std::vector<ScalarFunction> functions_;
   std::optional<float> clip_;
   bool linear_before_reset_, couples_forget_gate_;
 };

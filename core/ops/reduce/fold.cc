@@ -81,13 +81,13 @@ void FoldExponentials(T* x, int64_t rows, int64_t columns, bool by_rows, T* shif
   for (int64_t row = 0; row < rows; ++row) {
     T* line = x + row * columns;
     if constexpr (std::is_same_v<T, float>) {
-      math.combine(Arithmetic::kSubtract, line, 1, shifts + (by_rows ? row : 0), by_rows ? 0 : 1, line, columns);
+      math.combine(ScalarOp::kSubtract, line, 1, shifts + (by_rows ? row : 0), by_rows ? 0 : 1, line, columns);
     } else {
       for (int64_t i = 0; i < columns; ++i) line[i] -= shifts[by_rows ? row : i];
     }
   }
   if constexpr (std::is_same_v<T, float>) {
-    math.activate({Activation::kExp}, x, x, rows * columns);
+    math.activate({ScalarOp::kExp}, x, x, rows * columns);
   } else {
     for (int64_t i = 0; i < rows * columns; ++i) x[i] = std::exp(x[i]);
   }

@@ -46,7 +46,7 @@ struct EmbeddingGrad {
       for (size_t i = 0; i < indices.size(); ++i) {
         if (indices[i] < own.begin || indices[i] >= own.end || indices[i] == padding) continue;
         float* row = sums + indices[i] * width;
-        combine(Arithmetic::kAdd, row, 1, dy + i * width, 1, row, width);
+        combine(ScalarOp::kAdd, row, 1, dy + i * width, 1, row, width);
       }
     });
   }

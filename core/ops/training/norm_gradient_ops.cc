@@ -47,7 +47,7 @@ class PartialSums {
       const float* sums = sums_.data() + (matrix * parts_ * 2 + which) * columns_;
       std::copy_n(sums, columns_, totals);
       for (int64_t part = 1; part < parts_; ++part) {
-        Kernels<VectorMath>().combine(Arithmetic::kAdd, totals, 1, sums + part * 2 * columns_, 1, totals, columns_);
+        Kernels<VectorMath>().combine(ScalarOp::kAdd, totals, 1, sums + part * 2 * columns_, 1, totals, columns_);
       }
     }
   }

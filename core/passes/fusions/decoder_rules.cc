@@ -1,7 +1,7 @@
 // What surrounds attention in a language model: rotary embedding, the cache of keys and values, and gated MLPs.
 
 #include "ops/common/conversions.h"
-#include "ops/math/activation.h"
+#include "ops/math/scalar_step.h"
 #include "passes/engine/pattern.h"
 #include "passes/rules.h"
 #include "tensor/convert.h"
@@ -87,12 +87,12 @@ bool FuseGate(Patch& patch, const Context& /*context*/) {
   for (const size_t side : {0, 1}) {
     Node* node = patch.In(side).edge()->producer();
     const Wire value = patch.In(1 - side);
-    const std::optional<Activation> activation = node != nullptr ? ActivationOf(*node) : std::nullopt;
-    if (!activation || activation->kind > Activation::kGeluTanh || !AreSiblings(node->In(0), value.edge())) continue;
+    const std::optional<ScalarFunction> activation = node != nullptr ? ActivationOf(*node) : std::nullopt;
+    if (!activation || activation->op > ScalarOp::kGeluTanh || !AreSiblings(node->In(0), value.edge())) continue;
     if (!IsFloat(value.type()) || value.type() == DataType::kFloat64) return false;
     patch.Absorb(*node);
     const Attributes attributes = {
-        {"activation", int64_t{activation->kind}}, {"alpha", activation->alpha}, {"beta", activation->beta}};
+        {"activation", static_cast<int64_t>(activation->op)}, {"alpha", activation->alpha}, {"beta", activation->beta}};
     return patch.Replace(patch.Op("ortolan:Gate", {patch.Use(node->In(0)), value}, attributes));
   }
   return false;

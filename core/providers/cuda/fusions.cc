@@ -6,7 +6,7 @@
 #include "graph/shapes.h"
 #include "ops/common/conversions.h"
 #include "ops/linear/matmul.h"
-#include "ops/math/activation.h"
+#include "ops/math/scalar_step.h"
 #include "ops/nn/conv.h"
 #include "ops/nn/images.h"
 #include "passes/engine/pattern.h"
@@ -75,8 +75,8 @@ constexpr Operator kFusedOperators[] = {Define<ActivatedSum>(kActivatedSum, kFus
                                         Define<NarrowWeights>(kNarrowLinear, kFusedTraits)};
 constexpr Operator kBufferedRecord = {kBufferedAttention, {.strided = Traits::kAllInputs, .impure = true}};
 
-Attributes With(Attributes attributes, const Activation& activation) {
-  attributes.Set({"activation", int64_t{activation.kind}});
+Attributes With(Attributes attributes, const ScalarFunction& activation) {
+  attributes.Set({"activation", static_cast<int64_t>(activation.op)});
   attributes.Set({"alpha", activation.alpha});
   attributes.Set({"beta", activation.beta});
   return attributes;
@@ -127,11 +127,11 @@ bool JoinSums(Patch& patch, const Context& /*context*/) {
 }
 
 bool AbsorbActivation(Patch& patch, const Context& /*context*/) {
-  const std::optional<Activation> activation = ActivationOf(patch.root());
+  const std::optional<ScalarFunction> activation = ActivationOf(patch.root());
   Node* inner = activation ? patch.In(0).edge()->producer() : nullptr;
   if (inner == nullptr) return false;
   const bool sums =
-      inner->op == "Add" || (inner->op == kActivatedSum && ActivationIn(inner->attributes).kind == Activation::kNone);
+      inner->op == "Add" || (inner->op == kActivatedSum && ActivationIn(inner->attributes).op == ScalarOp::kIdentity);
   if (!(sums || (inner->op == "Conv" && IsDepthwise(*inner))) || !RunsOnFloats(*inner)) return false;
   patch.Absorb(*inner);
   return patch.Replace(
@@ -175,9 +175,8 @@ int64_t ReadsFor(const Node& scatter, const Edge* present) {
 
 }  // namespace
 
-Activation ActivationIn(const Attributes& attributes) {
-  return {static_cast<Activation::Kind>(attributes.Int("activation")), attributes.Float("alpha"),
-          attributes.Float("beta")};
+ScalarFunction ActivationIn(const Attributes& attributes) {
+  return {static_cast<ScalarOp>(attributes.Int("activation")), attributes.Float("alpha"), attributes.Float("beta")};
 }
 
 void AddFusedOperators(Registry& registry) {

@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-#include "kernels/elementwise/activation.h"
+#include "kernels/elementwise/scalar_op.h"
 #include "passes/engine/sweep.h"
 
 namespace ortolan::cuda {
@@ -19,7 +19,7 @@ inline constexpr std::string_view kNarrowLinear = "cuda:NarrowLinear";
 inline constexpr std::string_view kBufferedAttention = "cuda:BufferedAttention";
 
 // What such a node's attributes say, which are those of ortolan:Gate.
-Activation ActivationIn(const Attributes& attributes);
+ScalarFunction ActivationIn(const Attributes& attributes);
 
 void AddFusedOperators(Registry& registry);
 Rules DeviceRules();

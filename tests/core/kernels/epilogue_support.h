@@ -19,8 +19,8 @@ class RandomEpilogue {
         bias_(random.Floats(random.OneIn(3) ? 0 : columns)),
         initial_(random.Floats(size)),
         residual_(random.Pick({kNoResidual, kApart, kInPlace})),
-        activation_(random.Pick<Activation>(
-            {{}, {Activation::kRelu}, {Activation::kClip, -0.5F, 2}, {Activation::kLeakyRelu, 0.25F}})) {}
+        activation_(
+            random.Pick<ScalarFunction>({{}, kRelu, {ScalarOp::kClip, -0.5F, 2}, {ScalarOp::kLeakyRelu, 0.25F}})) {}
 
   const std::vector<float>& initial() const { return initial_; }
 
@@ -32,9 +32,8 @@ class RandomEpilogue {
 
   double Apply(double sum, int64_t at, int64_t column) const {
     const double x = scale_ * sum + (bias_.empty() ? 0 : bias_[column]) + (residual_ == kNoResidual ? 0 : initial_[at]);
-    if (activation_.kind == Activation::kRelu) return x < 0 ? 0 : x;
-    if (activation_.kind == Activation::kClip) return std::clamp<double>(x, activation_.alpha, activation_.beta);
-    if (activation_.kind == Activation::kLeakyRelu) return x < 0 ? x * activation_.alpha : x;
+    if (activation_.op == ScalarOp::kClip) return std::clamp<double>(x, activation_.alpha, activation_.beta);
+    if (activation_.op == ScalarOp::kLeakyRelu) return x < 0 ? x * activation_.alpha : x;
     return x;
   }
 
@@ -44,7 +43,7 @@ class RandomEpilogue {
   float scale_;
   std::vector<float> bias_, initial_;
   Residual residual_;
-  Activation activation_;
+  ScalarFunction activation_;
 };
 
 // For a float32 sum of so many terms, each at most 1 in size.

@@ -112,12 +112,19 @@ TEST_CASE("convolutions of bytes are exact, and so is what becomes of their sums
       const Int8Weights weights = {p.weights.data(),  p.signed_weights, p.groups,       p.outputs,     p.inputs,
                                    p.inputs * p.taps, p.taps,           p.zeros.data(), round % 2 == 0};
       const Int8Filter filter(context, weights, p.window, isa);
-      Int8Epilogue epilogue = {Int8Epilogue::kSums,          nullptr, scales.data(), bias.data(), nullptr,
-                               {Activation::kClip, -20, 30}, own,     other,         total,       {Activation::kRelu}};
+      Int8Epilogue epilogue = {Int8Epilogue::kSums,
+                               nullptr,
+                               scales.data(),
+                               {1, bias.data(), nullptr, {ScalarOp::kClip, -20, 30}},
+                               nullptr,
+                               own,
+                               other,
+                               total,
+                               kRelu};
       const auto gives = [&](Int8Epilogue::Output output, const auto& expected, auto y, bool adds = false) {
         y.resize(expected.size());
         epilogue.output = output;
-        epilogue.residual = adds ? y.data() : nullptr;
+        epilogue.byte_residual = adds ? reinterpret_cast<const uint8_t*>(y.data()) : nullptr;
         ConvolveInt8(context, {p.x.data(), Problem::kImages, p.params}, p.window, filter, y.data(), epilogue);
         return y == expected;
       };

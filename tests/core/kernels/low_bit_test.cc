@@ -38,7 +38,7 @@ TEST_CASE("products with weights of few bits match those with the widened weight
     ForEachSetting([&](const Context& context, Isa isa) {
       std::vector<float> c = residual;
       LowBitMatrix(context, matrix, rounds ? LowBitMatrix::kRoundedToInt8 : LowBitMatrix::kExact, isa)
-          .Multiply(context, x.data(), rows, c.data(), {1, bias.data(), c.data(), {Activation::kTanh}});
+          .Multiply(context, x.data(), rows, c.data(), {1, bias.data(), c.data(), {ScalarOp::kTanh}});
       CHECK(Difference(c, expected, {1e-5}) == "");
     });
   }

@@ -44,35 +44,35 @@ TEST_CASE("activations match libm over the whole range of floats") {
   constexpr double kUlp = 0x1p-23;
   constexpr Tolerance kTight = {Limits::denorm_min(), 2 * kUlp}, kGelu = {2e-7, kUlp / 2};
   struct Case {
-    Activation activation;
+    ScalarFunction activation;
     Tolerance tolerance;
     double (*reference)(double);
   };
   const Case cases[] = {
-      {{Activation::kNone}, {}, [](double x) { return x; }},
-      {{Activation::kRelu}, {}, [](double x) { return x < 0 ? 0 : x; }},
-      {{Activation::kClip, -1, 6}, {}, [](double x) { return Clipped(x, -1, 6); }},
-      {{Activation::kLeakyRelu, 0.25F}, {}, [](double x) { return x < 0 ? x / 4 : x; }},
-      {{Activation::kHardSigmoid, 0.25F, 0.5F}, kTight, [](double x) { return Clipped(x / 4 + 0.5, 0, 1); }},
-      {{Activation::kHardSwish}, {2e-7, 2 * kUlp}, [](double x) { return x * Clipped(x / 6 + 0.5, 0, 1); }},
-      {{Activation::kSigmoid}, kTight, Logistic},
-      {{Activation::kSwish, 2}, {1e-43, 2 * kUlp}, [](double x) { return x * Logistic(2 * x); }},
-      {{Activation::kTanh}, kTight, [](double x) { return std::tanh(x); }},
-      {{Activation::kGelu}, kGelu, [](double x) { return Gated(x, std::erfc(-x / std::numbers::sqrt2) / 2); }},
-      {{Activation::kGeluTanh},
+      {{ScalarOp::kIdentity}, {}, [](double x) { return x; }},
+      {kRelu, {}, [](double x) { return x < 0 ? 0 : x; }},
+      {{ScalarOp::kClip, -1, 6}, {}, [](double x) { return Clipped(x, -1, 6); }},
+      {{ScalarOp::kLeakyRelu, 0.25F}, {}, [](double x) { return x < 0 ? x / 4 : x; }},
+      {{ScalarOp::kHardSigmoid, 0.25F, 0.5F}, kTight, [](double x) { return Clipped(x / 4 + 0.5, 0, 1); }},
+      {{ScalarOp::kHardSwish}, {2e-7, 2 * kUlp}, [](double x) { return x * Clipped(x / 6 + 0.5, 0, 1); }},
+      {{ScalarOp::kSigmoid}, kTight, Logistic},
+      {{ScalarOp::kSwish, 2}, {1e-43, 2 * kUlp}, [](double x) { return x * Logistic(2 * x); }},
+      {{ScalarOp::kTanh}, kTight, [](double x) { return std::tanh(x); }},
+      {{ScalarOp::kGelu}, kGelu, [](double x) { return Gated(x, std::erfc(-x / std::numbers::sqrt2) / 2); }},
+      {{ScalarOp::kGeluTanh},
        kGelu,
        [](double x) { return Gated(x, Logistic(std::sqrt(8 / std::numbers::pi) * (x + 0.044715 * x * x * x))); }},
-      {{Activation::kErf}, kTight, [](double x) { return std::erf(x); }},
-      {{Activation::kExp}, kTight, [](double x) { return std::exp(x); }},
-      {{Activation::kLog}, kTight, [](double x) { return std::log(x); }},
-      {{Activation::kSqrt}, {}, [](double x) { return std::sqrt(x); }},
-      {{Activation::kSoftplus}, kTight, [](double x) { return x > 40 ? x : std::log1p(std::exp(x)); }},
-      {{Activation::kSin}, kTight, [](double x) { return std::sin(x); }},
-      {{Activation::kCos}, kTight, [](double x) { return std::cos(x); }},
+      {{ScalarOp::kErf}, kTight, [](double x) { return std::erf(x); }},
+      {{ScalarOp::kExp}, kTight, [](double x) { return std::exp(x); }},
+      {{ScalarOp::kLog}, kTight, [](double x) { return std::log(x); }},
+      {{ScalarOp::kSqrt}, {}, [](double x) { return std::sqrt(x); }},
+      {{ScalarOp::kSoftplus}, kTight, [](double x) { return x > 40 ? x : std::log1p(std::exp(x)); }},
+      {{ScalarOp::kSin}, kTight, [](double x) { return std::sin(x); }},
+      {{ScalarOp::kCos}, kTight, [](double x) { return std::cos(x); }},
   };
   const std::vector<float> x = Arguments();
   for (const Case& test : cases) {
-    INFO("activation ", static_cast<int>(test.activation.kind));
+    INFO("activation ", static_cast<int>(test.activation.op));
     std::vector<double> expected(x.size());
     std::ranges::transform(x, expected.begin(), test.reference);
     ForEachIsa([&](Isa isa) {
@@ -83,10 +83,10 @@ TEST_CASE("activations match libm over the whole range of floats") {
   }
 }
 
-double Apply(Arithmetic operation, double a, double b) {
+double Apply(ScalarOp operation, double a, double b) {
   if (std::isnan(a) || std::isnan(b)) return Limits::quiet_NaN();
   const double results[] = {a + b, a - b, a * b, a / b, std::max(a, b), std::min(a, b)};
-  return results[static_cast<int>(operation)];
+  return results[static_cast<int>(operation) - static_cast<int>(ScalarOp::kAdd)];
 }
 
 TEST_CASE("runs combine exactly, at every length and step, and keep NaN") {
@@ -95,7 +95,7 @@ TEST_CASE("runs combine exactly, at every length and step, and keep NaN") {
     std::vector<float> a = random.Floats(count), b = random.Floats(count);
     if (count > 2) a[random.Between(1, count - 1)] = b[random.Between(1, count - 1)] = Limits::quiet_NaN();
     for (int choice = 0; choice < 24; ++choice) {
-      const auto operation = static_cast<Arithmetic>(choice / 4);
+      const auto operation = static_cast<ScalarOp>(static_cast<int>(ScalarOp::kAdd) + choice / 4);
       const int64_t a_step = choice % 2, b_step = choice / 2 % 2;
       std::vector<double> expected(count + 1, 7);
       for (int64_t i = 0; i < count; ++i) expected[i] = Apply(operation, a[i * a_step], b[i * b_step]);
@@ -109,10 +109,10 @@ TEST_CASE("runs combine exactly, at every length and step, and keep NaN") {
 }
 
 TEST_CASE("runs reduce at every length, and keep NaN") {
-  const std::pair<Arithmetic, float> identities[] = {{Arithmetic::kAdd, 0},
-                                                     {Arithmetic::kMultiply, 1},
-                                                     {Arithmetic::kMax, -Limits::infinity()},
-                                                     {Arithmetic::kMin, Limits::infinity()}};
+  const std::pair<ScalarOp, float> identities[] = {{ScalarOp::kAdd, 0},
+                                                   {ScalarOp::kMultiply, 1},
+                                                   {ScalarOp::kMax, -Limits::infinity()},
+                                                   {ScalarOp::kMin, Limits::infinity()}};
   Random random(3);
   for (int64_t count = 0; count < 150; ++count) {
     std::vector<float> x = random.OneIn(2) ? random.Floats(count, 0.5, 1.5) : random.Floats(count, -1.5, -0.5);
@@ -131,7 +131,7 @@ TEST_CASE("long sums and dot products stay accurate") {
   const std::vector<float> x(2'000'003, 0.1F);
   const double sum = 2'000'003 * static_cast<double>(0.1F);
   ForEachIsa([&](Isa isa) {
-    CHECK(IsClose(Kernels<VectorMath>(isa).reduce(Arithmetic::kAdd, x.data(), std::ssize(x)), sum, {0, 1e-6}));
+    CHECK(IsClose(Kernels<VectorMath>(isa).reduce(ScalarOp::kAdd, x.data(), std::ssize(x)), sum, {0, 1e-6}));
     CHECK(IsClose(Kernels<VectorMath>(isa).dot(x.data(), x.data(), std::ssize(x)), sum * 0.1F, {0, 1e-6}));
   });
 }

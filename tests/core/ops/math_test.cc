@@ -7,7 +7,7 @@
 
 #include "graph/shapes.h"
 #include "ops/common/registry.h"
-#include "ops/math/activation.h"
+#include "ops/math/scalar_step.h"
 
 namespace ortolan::testing {
 namespace {
@@ -37,17 +37,17 @@ std::optional<Dims> Propagated(const Node& node, const std::vector<Dims>& conten
 }
 
 TEST_CASE("activations are recognised with their parameters") {
-  const Activation swish = ActivationOf(Bound("Swish", {{"alpha", 2.0F}})).value();
-  CHECK((swish.kind == Activation::kSwish && swish.alpha == 2));
-  CHECK(ActivationOf(Bound("Gelu", {{"approximate", "tanh"}})).value().kind == Activation::kGeluTanh);
+  const ScalarFunction swish = ActivationOf(Bound("Swish", {{"alpha", 2.0F}})).value();
+  CHECK((swish.op == ScalarOp::kSwish && swish.alpha == 2));
+  CHECK(ActivationOf(Bound("Gelu", {{"approximate", "tanh"}})).value().op == ScalarOp::kGeluTanh);
   CHECK(!ActivationOf(Bound("Elu")));
   CHECK(!ActivationOf(Bound("Add")));
 
   Edge x, six;
   CHECK(!ActivationOf(Bound("Clip", {}, {&x, nullptr, &six})));
   six.SetConstant(Tensor::Scalar(6.0F));
-  const Activation clip = ActivationOf(Bound("Clip", {}, {&x, nullptr, &six})).value();
-  CHECK((clip.kind == Activation::kClip && clip.alpha == -INFINITY && clip.beta == 6));
+  const ScalarFunction clip = ActivationOf(Bound("Clip", {}, {&x, nullptr, &six})).value();
+  CHECK((clip.op == ScalarOp::kClip && clip.alpha == -INFINITY && clip.beta == 6));
 }
 
 TEST_CASE("arithmetic on sizes gives expressions") {

@@ -1,33 +1,20 @@
 #pragma once
 
-#include <array>
-#include <variant>
 #include <vector>
 
-#include "kernels/elementwise/logic_kernels.h"
-#include "kernels/elementwise/vector_math.h"
-#include "ops/math/unary.h"
+#include "graph/call.h"
+#include "graph/shapes.h"
+#include "kernels/elementwise/expression.h"
 
 namespace ortolan {
 
-// Many elementwise operators on float32 and booleans as one loop, which takes a tile at a time through all of them.
-// They use the kernels that they would alone, so the bits are the same. Each output has the shape that all inputs
-// broadcast to.
+// Runs many elementwise operators on float32 and booleans as one loop, which evaluates their Expression on one tile of
+// elements at a time. Each output has the shape that all inputs broadcast to.
 class ElementLoop {
  public:
-  using Function = std::variant<Arithmetic, Logic, Activation, Unary>;
-
-  // Values are numbered: first the inputs, then the result of each step.
-  struct Step {
-    Function function;
-    std::array<size_t, 3> operands;  // Those that the function does not take repeat another.
-  };
-  struct Output {
-    size_t step;
-    DataType type;
-  };
-
-  ElementLoop(size_t inputs, std::vector<Step> steps, std::vector<Output> outputs);
+  // Output i is the value results[i] of the expression, as types[i].
+  ElementLoop(size_t inputs, std::vector<ScalarStep> steps, std::vector<size_t> results, std::vector<DataType> types)
+      : expression_(inputs, std::move(steps), results), results_(std::move(results)), types_(std::move(types)) {}
 
   void Infer(Shapes& io) const;
   void Run(Call& call) const;
@@ -35,11 +22,9 @@ class ElementLoop {
  private:
   Tensor MakeOutput(Call& call, size_t output, const Shape& order) const;
 
-  size_t inputs_;
-  std::vector<Step> steps_;
-  std::vector<Output> outputs_;
-  std::vector<size_t> last_readers_, buffers_;  // Of each value.
-  int buffer_count_ = 0;
+  Expression expression_;
+  std::vector<size_t> results_;
+  std::vector<DataType> types_;
 };
 
 }  // namespace ortolan

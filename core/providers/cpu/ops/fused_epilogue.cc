@@ -1,7 +1,7 @@
 #include "providers/cpu/ops/fused_epilogue.h"
 
 #include "ops/common/tensors.h"
-#include "ops/math/activation.h"
+#include "ops/math/scalar_step.h"
 
 namespace ortolan {
 namespace {
@@ -10,12 +10,12 @@ namespace {
 const OperationWithEpilogue* OpenEpilogue(Wire value) {
   const Node* node = value && IsFloat(value.type()) ? value.edge()->producer() : nullptr;
   const auto* fused = node != nullptr ? dynamic_cast<const OperationWithEpilogue*>(node->operation.get()) : nullptr;
-  return fused != nullptr && fused->epilogue().activation.kind == Activation::kNone ? fused : nullptr;
+  return fused != nullptr && fused->epilogue().activation.op == ScalarOp::kIdentity ? fused : nullptr;
 }
 
 bool FuseActivation(Patch& patch, const Context& /*context*/) {
   const OperationWithEpilogue* fused = OpenEpilogue(patch.Optional(0));
-  const std::optional<Activation> activation = fused != nullptr ? ActivationOf(patch.root()) : std::nullopt;
+  const std::optional<ScalarFunction> activation = fused != nullptr ? ActivationOf(patch.root()) : std::nullopt;
   if (!activation) return false;
   Node& node = *patch.In(0).edge()->producer();
   patch.Absorb(node);

@@ -12,7 +12,7 @@ namespace ortolan {
 // What follows a product or a convolution while its results are still in registers. A residual is the node's input 1.
 struct FusedEpilogue {
   Tensor bias;  // In float32, or no tensor.
-  Activation activation;
+  ScalarFunction activation;
 
   Epilogue With(const float* residual) const {
     return {.bias = bias ? bias.data<float>() : nullptr, .residual = residual, .activation = activation};
@@ -38,7 +38,7 @@ bool IsFloatConstant(Wire value);
 class OperationWithEpilogue : public PackedOperation {
  public:
   virtual const FusedEpilogue& epilogue() const = 0;
-  virtual std::shared_ptr<const Operation> WithActivation(const Activation& activation) const = 0;
+  virtual std::shared_ptr<const Operation> WithActivation(const ScalarFunction& activation) const = 0;
 };
 
 // The inputs of a node, for the one that takes its place. There is always room for a residual.

@@ -42,7 +42,7 @@ class PackedConv final : public OperationWithEpilogue, public StreamsWeights {
     return bytes;
   }
 
-  std::shared_ptr<const Operation> WithActivation(const Activation& activation) const override {
+  std::shared_ptr<const Operation> WithActivation(const ScalarFunction& activation) const override {
     std::vector<Layer> layers = layers_;
     layers.back().epilogue.activation = activation;
     return Share(new PackedConv(type_, std::move(layers)));

@@ -88,9 +88,9 @@ void PackedInt8::Run(Call& call) const {
   Int8Epilogue epilogue = layer_.epilogue;
   epilogue.offsets = DataOrNull<int32_t>(layer_.offsets);
   epilogue.weight_scales = DataOrNull<float>(layer_.weight_scales);
-  epilogue.bias = DataOrNull<float>(layer_.fused.bias);
-  epilogue.activation = layer_.fused.activation;
-  epilogue.residual = to.residual ? to.residual.raw() : nullptr;
+  const bool bytes = epilogue.output == Int8Epilogue::kBytes;
+  epilogue.real = layer_.fused.With(bytes ? nullptr : to.residual_data());
+  if (bytes && to.residual) epilogue.byte_residual = BytesOf(to.residual);
   call.context().Note(layer_.filter->depthwise() ? "int8 depthwise" : "int8 GEMM",
                       Operations(to.output.size() / columns(), ElementCount(layer_.weights_shape)));
   ConvolveInt8(call.context(), {BytesOf(x), images, params}, window, *layer_.filter, to.output.raw(), epilogue);

@@ -21,7 +21,7 @@ struct Int8Layer {
   std::shared_ptr<const Int8Filter> filter;
   Tensor offsets, weight_scales;
   FusedEpilogue fused;
-  Int8Epilogue epilogue;  // But for its arrays and first activation, which are the above.
+  Int8Epilogue epilogue;  // Its arrays and `real` are filled in from the members above in each run.
 };
 
 class PackedInt8 final : public QuantizedOperation {

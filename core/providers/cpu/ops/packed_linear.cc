@@ -25,7 +25,7 @@ class PackedLinear final : public OperationWithEpilogue, public StreamsWeights {
   const FusedEpilogue& epilogue() const override { return epilogue_; }
   int64_t WeightBytes() const override { return weights_.panels().bytes(); }
 
-  std::shared_ptr<const Operation> WithActivation(const Activation& activation) const override {
+  std::shared_ptr<const Operation> WithActivation(const ScalarFunction& activation) const override {
     return Share(new PackedLinear(type_, weights_, {epilogue_.bias, activation}));
   }
 

@@ -14,7 +14,7 @@ class QuantizedOperation : public OperationWithEpilogue {
   virtual int64_t spatial_axes() const { return 0; }
   virtual std::shared_ptr<const Operation> WithEpilogue(FusedEpilogue epilogue) const = 0;
 
-  std::shared_ptr<const Operation> WithActivation(const Activation& activation) const final {
+  std::shared_ptr<const Operation> WithActivation(const ScalarFunction& activation) const final {
     return WithEpilogue({epilogue().bias, activation});
   }
 };

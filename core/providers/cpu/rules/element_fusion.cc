@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "ops/math/activation.h"
+#include "ops/math/scalar_step.h"
 #include "providers/cpu/cpu_provider.h"
 #include "providers/cpu/ops/element_loop.h"
 
@@ -15,31 +15,10 @@ constexpr Operator kLoopRecord = {
 
 // More would push the loop's tiles out of the first-level cache.
 constexpr size_t kMostNodes = 48;
+static_assert(4 * kMostNodes <= 256, "a node adds up to four values to an Expression");
 
-// A node as a step, whose operands still count the node's own inputs.
-std::optional<ElementLoop::Step> StepOf(const Node& node) {
-  struct Entry {
-    std::string_view op;
-    std::variant<Arithmetic, Logic> function;
-    std::array<size_t, 3> operands = {0, 1, 1};
-  };
-  static constexpr Entry kEntries[] = {
-      {"Add", Arithmetic::kAdd},
-      {"Sub", Arithmetic::kSubtract},
-      {"Mul", Arithmetic::kMultiply},
-      {"Div", Arithmetic::kDivide},
-      {"Max", Arithmetic::kMax},
-      {"Min", Arithmetic::kMin},
-      {"And", Arithmetic::kMin},
-      {"Or", Arithmetic::kMax},
-      {"Not", Logic::kNot, {0, 0, 0}},
-      {"Equal", Logic::kEqual},
-      {"Less", Logic::kLess},
-      {"LessOrEqual", Logic::kLessOrEqual},
-      {"Greater", Logic::kLess, {1, 0, 0}},
-      {"GreaterOrEqual", Logic::kLessOrEqual, {1, 0, 0}},
-      {"Where", Logic::kSelect, {0, 1, 2}},
-  };
+// The scalar operation of a node that a loop can take in.
+std::optional<ScalarStep> StepOf(const Node& node) {
   const auto fits = [](const Edge* edge) {
     return edge == nullptr || edge->info.type == DataType::kFloat32 || edge->info.type == DataType::kBool;
   };
@@ -48,18 +27,12 @@ std::optional<ElementLoop::Step> StepOf(const Node& node) {
       !std::ranges::all_of(node.inputs, fits) || !fits(node.outputs[0])) {
     return std::nullopt;
   }
-  if (const auto* entry = std::ranges::find(kEntries, node.op, &Entry::op); entry != std::end(kEntries)) {
-    return std::visit([&](auto function) { return ElementLoop::Step{function, entry->operands}; }, entry->function);
-  }
-  if (const std::optional<Activation> activation = ActivationOf(node)) return {{*activation, {}}};
-  if (const auto* unary = node.As<Unary>()) return {{*unary, {}}};
-  if (node.op == "Cast" && node.In(0)->info.type == DataType::kBool) return {{Activation(), {}}};
-  if (node.op == "Pow" && node.In(1)->constant && node.In(1)->constant.rank() == 0) {
-    const double exponent = ToDouble(node.In(1)->constant);
-    if (exponent == 2) return {{Arithmetic::kMultiply, {}}};
-    if (exponent == 0.5) return {{Activation{Activation::kSqrt}, {}}};
-  }
-  return std::nullopt;
+  return ScalarStepOf(node);
+}
+
+// The numbers of the operands that a step reads.
+std::span<uint8_t> OperandsOf(ScalarStep& step) {
+  return std::span(step.operands).first(OperandCount(step.function.op));
 }
 
 // Nodes in an order that can run. A group is open until an outsider reads one of its values, and so it can always move
@@ -95,11 +68,11 @@ std::list<Group> FindGroups(Graph& graph) {
 }
 
 void ReplaceByLoop(Graph& graph, const std::vector<Node*>& members) {
-  std::vector<Edge*> inputs, results;
-  std::vector<ElementLoop::Step> steps;
+  std::vector<Edge*> inputs, outputs;
+  std::vector<ScalarStep> steps;
   for (const Node* member : members) {
     steps.push_back(*StepOf(*member));
-    for (const size_t operand : steps.back().operands) {
+    for (const size_t operand : OperandsOf(steps.back())) {
       Edge* edge = member->In(operand);
       if (std::ranges::count(members, edge->producer()) == 0 && std::ranges::count(inputs, edge) == 0) {
         inputs.push_back(edge);
@@ -108,27 +81,29 @@ void ReplaceByLoop(Graph& graph, const std::vector<Node*>& members) {
   }
   std::vector<Edge*> values = inputs;
   for (size_t step = 0; step < steps.size(); ++step) {
-    for (size_t& operand : steps[step].operands) {
-      operand = std::ranges::find(values, members[step]->In(operand)) - values.begin();
+    for (uint8_t& operand : OperandsOf(steps[step])) {
+      operand = static_cast<uint8_t>(std::ranges::find(values, members[step]->In(operand)) - values.begin());
     }
     values.push_back(members[step]->outputs[0]);
   }
   const auto is_member = [&](const Reader& reader) { return std::ranges::count(members, reader.node) > 0; };
-  std::vector<ElementLoop::Output> outputs;
+  std::vector<size_t> results;
+  std::vector<DataType> types;
   for (size_t step = 0; step < steps.size(); ++step) {
     Edge* result = members[step]->outputs[0];
     if (std::ranges::all_of(result->readers(), is_member)) continue;
-    results.push_back(result);
-    outputs.push_back({step, result->info.type});
+    outputs.push_back(result);
+    results.push_back(inputs.size() + step);
+    types.push_back(result->info.type);
   }
   const Node& last = *members.back();
   graph.Insert(last.place,
                {.op = std::string(kLoopRecord.name),
                 .label = last.label,
                 .inputs = inputs,
-                .outputs = results,
+                .outputs = outputs,
                 .record = &kLoopRecord,
-                .operation = Share(new OperationOf<ElementLoop>({inputs.size(), std::move(steps), std::move(outputs)})),
+                .operation = Share(new OperationOf<ElementLoop>({inputs.size(), std::move(steps), results, types})),
                 .provider = last.provider});
   for (Node* member : members) graph.Erase(*member);
 }

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "kernels/gemm/finish.h"
+#include "kernels/gemm/epilogue.h"
 #include "ops/common/tensors.h"
-#include "ops/math/activation.h"
+#include "ops/math/scalar_step.h"
 #include "passes/engine/pattern.h"
 #include "providers/cpu/ops/packed_int8.h"
 
@@ -76,10 +76,10 @@ std::optional<Int8Layer> PackLayer(Patch& patch, const Context& context, const T
 }
 
 // Skips a Relu or Clip that makes the value, and has the patch absorb it.
-Activation SkipClamp(Patch& patch, Edge*& value) {
+ScalarFunction SkipClamp(Patch& patch, Edge*& value) {
   Node* node = value->producer();
-  const std::optional<Activation> activation = node != nullptr ? ActivationOf(*node) : std::nullopt;
-  if (!activation || !IsClamp(*activation)) return {};
+  const std::optional<ScalarFunction> activation = node != nullptr ? ActivationOf(*node) : std::nullopt;
+  if (!activation || activation->op != ScalarOp::kClip) return {};
   patch.Absorb(*node);
   value = node->In(0);
   return *activation;
@@ -167,7 +167,7 @@ bool FuseScales(Patch& patch, const Context& context) {
 
 bool FuseQuantization(Patch& patch, const Context& /*context*/) {
   Edge* value = patch.In(0).edge();
-  const Activation activation = SkipClamp(patch, value);
+  const ScalarFunction activation = SkipClamp(patch, value);
   const std::optional<QuantParams> params = ParamsOfQuantize(patch.root());
   const Int8Layer* floats = SoleLayer(value, Int8Epilogue::kFloats);
   if (!params || floats == nullptr) return false;
@@ -180,7 +180,7 @@ bool FuseQuantization(Patch& patch, const Context& /*context*/) {
 
 bool FuseQuantizedResidual(Patch& patch, const Context& /*context*/) {
   Edge* total = patch.In(0).edge();
-  const Activation activation = SkipClamp(patch, total);
+  const ScalarFunction activation = SkipClamp(patch, total);
   const std::optional<QuantParams> params = ParamsOfQuantize(patch.root());
   Node* add = MadeBy(total, "Add");
   for (size_t side = 0; params && add != nullptr && side < 2; ++side) {

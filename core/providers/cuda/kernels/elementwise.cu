@@ -34,12 +34,12 @@ struct Select {
   }
 };
 
-struct Finish {
+struct Activation {
   template <class T>
   __device__ static T Apply(const MapProblem& problem, T a, T b, T c) {
     const auto x = static_cast<float>(a), y = static_cast<float>(b);
-    const bool gates = problem.function == MapProblem::kGate;
-    const float activated = Activate(problem.activation, gates ? x : x + y + static_cast<float>(c));
+    const bool gates = problem.form == MapProblem::kGate;
+    const float activated = Activate(problem.function, gates ? x : x + y + static_cast<float>(c));
     return static_cast<T>(gates ? activated * y : activated);
   }
 };
@@ -68,38 +68,40 @@ struct Arithmetic {
   }
 
   // Out of line, since it is long and seldom needed.
-  [[gnu::noinline]] __device__ static float ComputeSlowly(MapProblem::Function function, float a, float b) {
-    switch (function) {
-      case MapProblem::kPower: return powf(a, b);
-      case MapProblem::kFloor: return floorf(a);
-      case MapProblem::kCeiling: return ceilf(a);
-      case MapProblem::kRound: return rintf(a);
-      case MapProblem::kLog1p: return log1pf(a);
-      case MapProblem::kExpm1: return expm1f(a);
-      default: return Remainder(function == MapProblem::kFlooredRemainder, a, b);
+  [[gnu::noinline]] __device__ static float ComputeSlowly(ScalarOp op, float a, float b) {
+    switch (op) {
+      case ScalarOp::kPower: return powf(a, b);
+      case ScalarOp::kReciprocal: return 1 / a;
+      case ScalarOp::kFloor: return floorf(a);
+      case ScalarOp::kCeil: return ceilf(a);
+      case ScalarOp::kRound: return rintf(a);
+      case ScalarOp::kLog1p: return log1pf(a);
+      case ScalarOp::kExpm1: return expm1f(a);
+      default: return Remainder(op == ScalarOp::kFlooredRemainder, a, b);
     }
   }
 
   template <class T>
   __device__ static T Compute(const MapProblem& problem, T a, T b) {
     const auto x = static_cast<Wrapping<T>>(a), y = static_cast<Wrapping<T>>(b);
-    switch (problem.function) {
-      case MapProblem::kAdd: return static_cast<T>(x + y);
-      case MapProblem::kSubtract: return static_cast<T>(x - y);
-      case MapProblem::kMultiply: return static_cast<T>(x * y);
-      case MapProblem::kDivide: return Quotient(problem, a, b);
-      case MapProblem::kMax: return Larger(a, b);
-      case MapProblem::kMin: return Smaller(a, b);
-      case MapProblem::kAbs: return a > 0 ? a : static_cast<T>(0 - x);
-      case MapProblem::kSign: return a > 0 ? 1 : a != a || a == 0 ? a : static_cast<T>(-1);
-      case MapProblem::kLeak: return a > 0 || a == 0 ? a : static_cast<T>(x * y);
+    switch (problem.function.op) {
+      case ScalarOp::kAdd: return static_cast<T>(x + y);
+      case ScalarOp::kSubtract: return static_cast<T>(x - y);
+      case ScalarOp::kMultiply: return static_cast<T>(x * y);
+      case ScalarOp::kDivide: return Quotient(problem, a, b);
+      case ScalarOp::kMax: return Larger(a, b);
+      case ScalarOp::kMin: return Smaller(a, b);
+      case ScalarOp::kAbs: return a > 0 ? a : static_cast<T>(0 - x);
+      case ScalarOp::kNeg: return static_cast<T>(-x);
+      case ScalarOp::kSign: return a > 0 ? 1 : a != a || a == 0 ? a : static_cast<T>(-1);
+      case ScalarOp::kPRelu: return a > 0 || a == 0 ? a : static_cast<T>(x * y);
       default: break;
     }
     if constexpr (std::is_integral_v<T>) {
       if (b == 0) Report(problem.division_by_zero, a, 0);
-      return Remainder(problem.function == MapProblem::kFlooredRemainder, a, b);
+      return Remainder(problem.function.op == ScalarOp::kFlooredRemainder, a, b);
     } else {
-      return problem.function == MapProblem::kPower && b == 2 ? a * a : ComputeSlowly(problem.function, a, b);
+      return problem.function.op == ScalarOp::kPower && b == 2 ? a * a : ComputeSlowly(problem.function.op, a, b);
     }
   }
 
@@ -113,10 +115,11 @@ struct Compare {
   template <class T>
   __device__ static Boolean Apply(const MapProblem& problem, T a, T b, T /*c*/) {
     const auto x = static_cast<Wide<T>>(a), y = static_cast<Wide<T>>(b);
-    switch (problem.function) {
-      case MapProblem::kEqual: return x == y;
-      case MapProblem::kNotEqual: return x != y;
-      case MapProblem::kLess: return x < y;
+    switch (problem.function.op) {
+      case ScalarOp::kNot: return x == 0;
+      case ScalarOp::kEqual: return x == y;
+      case ScalarOp::kNotEqual: return x != y;
+      case ScalarOp::kLess: return x < y;
       default: return x <= y;
     }
   }
@@ -178,21 +181,18 @@ cudaError_t StartMap(const MapProblem& problem, cudaStream_t stream) {
 }  // namespace
 
 cudaError_t Launch(const MapProblem& problem, cudaStream_t stream) {
-  if (MapProblem::Compares(problem.function)) {
-    return ForAllTypes(problem.from, [&]<class T>(T) { return StartMap<Compare, T>(problem, stream); });
+  const ScalarOp op = problem.function.op;
+  if (op == ScalarOp::kIdentity && problem.form == MapProblem::kPlain) {
+    return ForAllTypes(problem.from, [&]<class From>(From) {
+      return ForAllTypes(problem.to, [&]<class To>(To) { return StartMap<Convert<To>, From>(problem, stream); });
+    });
   }
-  switch (problem.function) {
-    case MapProblem::kConvert:
-      return ForAllTypes(problem.from, [&]<class From>(From) {
-        return ForAllTypes(problem.to, [&]<class To>(To) { return StartMap<Convert<To>, From>(problem, stream); });
-      });
-    case MapProblem::kSelect:
-      return ForAllTypes(problem.from, [&]<class T>(T) { return StartMap<Select, T, Boolean>(problem, stream); });
-    case MapProblem::kFinish:
-    case MapProblem::kGate:
-      return ForFloats(problem.from, [&]<class T>(T) { return StartMap<Finish, T>(problem, stream); });
-    default: return ForAllTypes(problem.from, [&]<class T>(T) { return StartMap<Arithmetic, T>(problem, stream); });
-  }
+  if (IsActivation(op))
+    return ForFloats(problem.from, [&]<class T>(T) { return StartMap<Activation, T>(problem, stream); });
+  return ForAllTypes(problem.from, [&]<class T>(T) {
+    if (op == ScalarOp::kSelect) return StartMap<Select, T, Boolean>(problem, stream);
+    return GivesBoolean(op) ? StartMap<Compare, T>(problem, stream) : StartMap<Arithmetic, T>(problem, stream);
+  });
 }
 
 }  // namespace ortolan::cuda

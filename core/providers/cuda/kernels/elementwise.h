@@ -1,43 +1,19 @@
 #pragma once
 
-#include "kernels/elementwise/activation.h"
+#include "kernels/elementwise/scalar_op.h"
 #include "providers/cuda/kernels/problems.h"
 
 namespace ortolan::cuda {
 
-// y = function(a, b, c) over arrays of one shape and any strides.
+// Computes y from a, b and c, element by element, over arrays of one shape and any strides.
 struct MapProblem {
   static constexpr int kMostAxes = 6, kInputs = 3;
 
-  enum Function : uint8_t {
-    kConvert,  // a, as another type or as the same.
-    kSelect,   // c ? a : b
-    kFinish,   // activation(a + b + c)
-    kGate,     // activation(a) b
-    kAdd,
-    kSubtract,
-    kMultiply,
-    kDivide,
-    kPower,
-    kMax,
-    kMin,
-    kAbs,
-    kSign,
-    kFloor,
-    kCeiling,
-    kRound,
-    kLog1p,
-    kExpm1,
-    kTruncatedRemainder,  // With the sign of a.
-    kFlooredRemainder,    // With the sign of b.
-    kLeak,                // a < 0 ? a b : a
-    kEqual,
-    kNotEqual,
-    kLess,
-    kLessOrEqual,
+  enum Form : uint8_t {
+    kPlain,         // function(a, b, c). With kIdentity, it copies a or converts it to another type.
+    kActivatedSum,  // function(a + b + c), for an activation
+    kGate,          // function(a) b, for an activation
   };
-
-  static constexpr bool Compares(Function function) { return function >= kEqual; }
 
   struct Operand {
     void* data = nullptr;
@@ -45,8 +21,8 @@ struct MapProblem {
     int64_t strides[kMostAxes] = {};
   };
 
-  Function function = kConvert;
-  Activation activation;
+  ScalarFunction function;
+  Form form = kPlain;
   FaultSite division_by_zero;
   DataType from = DataType::kUnknown, to = DataType::kUnknown;
   // Innermost axis first. Where packed, that axis counts packs, along which a stride is kPack or 0.

@@ -3,7 +3,7 @@
 // Kernels that slide a window over images. They read any layout, and write channels last.
 
 #include "kernels/conv/window.h"
-#include "kernels/elementwise/activation.h"
+#include "kernels/elementwise/scalar_op.h"
 #include "providers/cuda/kernels/problems.h"
 
 namespace ortolan::cuda {
@@ -36,7 +36,7 @@ struct SlideProblem {
   int64_t outputs_per_channel = 1;
   const void* weights = nullptr;  // [taps, output channels]
   const void* bias = nullptr;
-  Activation activation;
+  ScalarFunction activation;
 };
 
 // The reverse of unfolding: each row [groups, taps, channels of a group] is a window on y, whose taps are added up.

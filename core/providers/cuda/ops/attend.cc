@@ -202,7 +202,7 @@ Tensor AnglesAt(const Step& step, const Tensor& table, const Tensor& positions) 
 Tensor PositionsFrom(const Step& step, const Tensor& firsts, int64_t tokens) {
   Stream& stream = step.stream();
   Tensor column = Reshaped(stream, Converted(stream, firsts, DataType::kInt64), {firsts.size(), 1});
-  return tokens == 1 ? column : Map(stream, MapProblem::kAdd, {column, CountTo(stream, tokens)});
+  return tokens == 1 ? column : Map(stream, ScalarOp::kAdd, {column, CountTo(stream, tokens)});
 }
 
 }  // namespace ortolan::cuda

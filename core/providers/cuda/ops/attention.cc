@@ -55,7 +55,7 @@ struct Attention : DeviceCode, AttentionPlaces {
     }
     Stream& stream = step.stream();
     task.key_counts = stream.Upload(Tensor::Vector(counts), stream.arena());
-    task.offsets = Map(stream, MapProblem::kSubtract, {task.key_counts, Tensor::Scalar(task.query.dim(2))});
+    task.offsets = Map(stream, ScalarOp::kSubtract, {task.key_counts, Tensor::Scalar(task.query.dim(2))});
   }
 
   void Run(Step& step) const override {

@@ -47,10 +47,10 @@ Tensor AsPixels(const Tensor& x) {
 
 struct Conv : DeviceCode {
   Convolution convolution;
-  Activation activation;
+  ScalarFunction activation;
 
   explicit Conv(const Node& node)
-      : convolution(node.attributes), activation(node.op == "Conv" ? Activation() : ActivationIn(node.attributes)) {
+      : convolution(node.attributes), activation(node.op == "Conv" ? ScalarFunction() : ActivationIn(node.attributes)) {
     RequireFewAxesOfWeights(node);
   }
 
@@ -79,7 +79,8 @@ struct Conv : DeviceCode {
       return stream.Start(problem);
     }
     if (IsPointwise(window) || !ConvolveByCudnn(step, weights, output)) MultiplyRows(step, window, weights, y);
-    if (bias || activation.kind != Activation::kNone) MapInto(stream, {MapProblem::kFinish, activation}, {y, bias}, y);
+    if (bias || activation.op != ScalarOp::kIdentity)
+      MapInto(stream, {activation, MapProblem::kActivatedSum}, {y, bias}, y);
   }
 
   bool ConvolveByCudnn(Step& step, const Tensor& weights, const Tensor& y) const {

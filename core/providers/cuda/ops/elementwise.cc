@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/math/activation.h"
+#include "ops/math/scalar_step.h"
 #include "ops/shape/layout.h"
 #include "providers/cuda/fusions.h"
 #include "providers/cuda/ops/family.h"
@@ -10,7 +10,6 @@
 namespace ortolan::cuda {
 namespace {
 
-using Function = MapProblem::Function;
 using Inputs = SmallVector<Tensor, MapProblem::kInputs>;
 
 Inputs TakeInputs(Step& step) {
@@ -36,47 +35,28 @@ void MapToOutput(Step& step, const MapProblem& problem, Operands inputs) {
   MapInto(step.stream(), problem, inputs, y);
 }
 
-// A function of the inputs as they come, or of the two in the other order.
-struct Plain : DeviceCode {
-  Function function;
-  bool swapped;
+// An operator that is one scalar operation, which the core's record names. elementwise.cu has the formula.
+struct Elementwise : DeviceCode {
+  ScalarStep scalar;
 
-  Plain(const Node& /*node*/, Function function, bool swapped = false) : function(function), swapped(swapped) {}
+  explicit Elementwise(const Node& node) : scalar(*ScalarStepOf(node)) {}
 
   void Run(Step& step) const override {
-    MapProblem problem{function};
-    const bool divides = function == MapProblem::kDivide || function == MapProblem::kTruncatedRemainder ||
-                         function == MapProblem::kFlooredRemainder;
+    MapProblem problem{scalar.function};
+    const ScalarOp op = scalar.function.op;
+    const bool divides =
+        op == ScalarOp::kDivide || op == ScalarOp::kTruncatedRemainder || op == ScalarOp::kFlooredRemainder;
     if (divides && !IsFloat(step.OutType(0))) {
       problem.division_by_zero = step.Watch([](const Fault&, Quoted) { Refuse("cannot divide an integer by zero"); });
     }
-    Inputs inputs = TakeInputs(step);
-    if (swapped) std::swap(inputs[0], inputs[1]);
+    Inputs inputs;
+    for (int operand = 0; operand < OperandCount(op); ++operand) inputs.push_back(step.Take(scalar.operands[operand]));
     MapToOutput(step, problem, inputs);
   }
 };
 
-struct Mod : Plain {
-  explicit Mod(const Node& node)
-      : Plain(node, node.attributes.Flag("fmod") ? MapProblem::kTruncatedRemainder : MapProblem::kFlooredRemainder) {}
-};
-
-// function(number, x)
-struct WithNumber : DeviceCode {
-  Function function;
-  Tensor number;
-
-  WithNumber(const Node& node, Function function, int number)
-      : function(function), number(ScalarOfType(node.In(0)->info.type, number)) {}
-
-  void Run(Step& step) const override {
-    const Tensor inputs[] = {number, step.Take(0)};
-    MapToOutput(step, {function}, inputs);
-  }
-};
-
 struct IsNaN : DeviceCode {
-  void Run(Step& step) const override { MapToOutput(step, {MapProblem::kNotEqual}, Inputs(2, step.In(0))); }
+  void Run(Step& step) const override { MapToOutput(step, {{ScalarOp::kNotEqual}}, Inputs(2, step.In(0))); }
 };
 
 struct IsInf : DeviceCode {
@@ -87,10 +67,10 @@ struct IsInf : DeviceCode {
         negative(node.attributes.Flag("detect_negative", true)) {}
 
   void Run(Step& step) const override {
-    const Tensor x = positive && negative ? Map(step.stream(), MapProblem::kAbs, {step.In(0)}) : step.In(0);
+    const Tensor x = positive && negative ? Map(step.stream(), ScalarOp::kAbs, {step.In(0)}) : step.In(0);
     const double sought = positive ? INFINITY : negative ? -INFINITY : NAN;
     const Tensor inputs[] = {x, ScalarOfType(x.type(), sought)};
-    MapToOutput(step, {MapProblem::kEqual}, inputs);
+    MapToOutput(step, {{ScalarOp::kEqual}}, inputs);
   }
 };
 
@@ -98,54 +78,39 @@ struct Cast : DeviceCode {
   void Run(Step& step) const override {
     const Tensor x = step.Take(0);
     if (x.type() == step.OutType(0) && x.device() != nullptr) return step.Set(0, x);
-    MapToOutput(step, {MapProblem::kConvert}, {&x, 1});
-  }
-};
-
-struct Where : DeviceCode {
-  void Run(Step& step) const override {
-    const Tensor inputs[] = {step.Take(1), step.Take(2), step.Take(0)};
-    MapToOutput(step, {MapProblem::kSelect}, inputs);
+    MapToOutput(step, {}, {&x, 1});
   }
 };
 
 struct Pow : DeviceCode {
   void Run(Step& step) const override {
-    if (step.In(0).type() == step.In(1).type()) return MapToOutput(step, {MapProblem::kPower}, TakeInputs(step));
+    if (step.In(0).type() == step.In(1).type()) return MapToOutput(step, {{ScalarOp::kPower}}, TakeInputs(step));
     const auto widened = [&](size_t input) { return Converted(step.stream(), step.In(input), DataType::kFloat32); };
-    Copy(step.stream(), Map(step.stream(), MapProblem::kPower, {widened(0), widened(1)}), step.Out(0));
+    Copy(step.stream(), Map(step.stream(), ScalarOp::kPower, {widened(0), widened(1)}), step.Out(0));
   }
-};
-
-struct Activate : DeviceCode {
-  Activation activation;
-
-  explicit Activate(const Node& node) : activation(*ActivationOf(node)) {}
-
-  void Run(Step& step) const override { MapToOutput(step, {MapProblem::kFinish, activation}, TakeInputs(step)); }
 };
 
 // A fused node, whose attributes hold its activation.
 struct Activated : DeviceCode {
   MapProblem problem;
 
-  Activated(const Node& node, Function function) : problem{function, ActivationIn(node.attributes)} {}
+  Activated(const Node& node, MapProblem::Form form) : problem{ActivationIn(node.attributes), form} {}
 
   void Run(Step& step) const override { MapToOutput(step, problem, TakeInputs(step)); }
 };
 
 struct Clip : DeviceCode {
-  std::optional<Activation> activation;
+  std::optional<ScalarFunction> activation;
 
   explicit Clip(const Node& node) : activation(IsFloat(node.In(0)->info.type) ? ActivationOf(node) : std::nullopt) {}
 
   void Run(Step& step) const override {
     Tensor x = step.Take(0);
-    if (activation) return MapToOutput(step, {MapProblem::kFinish, *activation}, {&x, 1});
+    if (activation) return MapToOutput(step, {*activation}, {&x, 1});
     const Tensor y = step.Out(0);
     Copy(step.stream(), x, y);
-    if (step.Has(1)) MapInto(step.stream(), {MapProblem::kMax}, {y, step.In(1).ViewAs({})}, y);
-    if (step.Has(2)) MapInto(step.stream(), {MapProblem::kMin}, {y, step.In(2).ViewAs({})}, y);
+    if (step.Has(1)) MapInto(step.stream(), {{ScalarOp::kMax}}, {y, step.In(1).ViewAs({})}, y);
+    if (step.Has(2)) MapInto(step.stream(), {{ScalarOp::kMin}}, {y, step.In(2).ViewAs({})}, y);
   }
 };
 
@@ -154,58 +119,58 @@ struct Clip : DeviceCode {
 DeviceOperators ElementwiseOperators() {
   constexpr Needs kAny = {.as_arguments = Needs::kAll}, kFloats = {.floats = true, .as_arguments = Needs::kAll};
   static constexpr DeviceOperator kOperators[] = {
-      Implement<Plain, MapProblem::kAdd>("Add", kAny),
-      Implement<Plain, MapProblem::kSubtract>("Sub", kAny),
-      Implement<Plain, MapProblem::kMultiply>("Mul", kAny),
-      Implement<Plain, MapProblem::kDivide>("Div", kAny),
-      Implement<Plain, MapProblem::kMax>("Max", kAny),
-      Implement<Plain, MapProblem::kMin>("Min", kAny),
-      Implement<Plain, MapProblem::kAbs>("Abs", kAny),
-      Implement<Plain, MapProblem::kSign>("Sign", kAny),
-      Implement<Plain, MapProblem::kFloor>("Floor", kFloats),
-      Implement<Plain, MapProblem::kCeiling>("Ceil", kFloats),
-      Implement<Plain, MapProblem::kRound>("Round", kFloats),
-      Implement<Plain, MapProblem::kLog1p>("Log1p", kFloats),
-      Implement<Plain, MapProblem::kExpm1>("Expm1", kFloats),
-      Implement<Plain, MapProblem::kLeak>("PRelu", kFloats),
-      Implement<Mod>("Mod", kAny),
-      Implement<Plain, MapProblem::kEqual>("Equal", kAny),
-      Implement<Plain, MapProblem::kLess>("Less", kAny),
-      Implement<Plain, MapProblem::kLess, true>("Greater", kAny),
-      Implement<Plain, MapProblem::kLessOrEqual>("LessOrEqual", kAny),
-      Implement<Plain, MapProblem::kLessOrEqual, true>("GreaterOrEqual", kAny),
-      Implement<Plain, MapProblem::kMin>("And", kAny),
-      Implement<Plain, MapProblem::kMax>("Or", kAny),
-      Implement<Plain, MapProblem::kNotEqual>("Xor", kAny),
-      Implement<WithNumber, MapProblem::kEqual, 0>("Not", kAny),
-      Implement<WithNumber, MapProblem::kMultiply, -1>("Neg", kAny),
-      Implement<WithNumber, MapProblem::kDivide, 1>("Reciprocal", kFloats),
+      Implement<Elementwise>("Add", kAny),
+      Implement<Elementwise>("Sub", kAny),
+      Implement<Elementwise>("Mul", kAny),
+      Implement<Elementwise>("Div", kAny),
+      Implement<Elementwise>("Max", kAny),
+      Implement<Elementwise>("Min", kAny),
+      Implement<Elementwise>("Abs", kAny),
+      Implement<Elementwise>("Sign", kAny),
+      Implement<Elementwise>("Floor", kFloats),
+      Implement<Elementwise>("Ceil", kFloats),
+      Implement<Elementwise>("Round", kFloats),
+      Implement<Elementwise>("Log1p", kFloats),
+      Implement<Elementwise>("Expm1", kFloats),
+      Implement<Elementwise>("PRelu", kFloats),
+      Implement<Elementwise>("Mod", kAny),
+      Implement<Elementwise>("Equal", kAny),
+      Implement<Elementwise>("Less", kAny),
+      Implement<Elementwise>("Greater", kAny),
+      Implement<Elementwise>("LessOrEqual", kAny),
+      Implement<Elementwise>("GreaterOrEqual", kAny),
+      Implement<Elementwise>("And", kAny),
+      Implement<Elementwise>("Or", kAny),
+      Implement<Elementwise>("Xor", kAny),
+      Implement<Elementwise>("Not", kAny),
+      Implement<Elementwise>("Neg", kAny),
+      Implement<Elementwise>("Reciprocal", kFloats),
       Implement<IsNaN>("IsNaN", kFloats),
       Implement<IsInf>("IsInf", kFloats),
       Implement<Cast>("Cast", kAny),
       Implement<Cast>("CastLike", kAny),
       Implement<Cast>("cpu:Convert", kAny),
       Implement<Cast>("cpu:WidenWeights"),
-      Implement<Where>("Where", kAny),
+      Implement<Elementwise>("Where", kAny),
       Implement<Pow>("Pow", kFloats),
       Implement<Clip>("Clip", kAny),
-      Implement<Activate>("Relu", kFloats),
-      Implement<Activate>("LeakyRelu", kFloats),
-      Implement<Activate>("HardSigmoid", kFloats),
-      Implement<Activate>("HardSwish", kFloats),
-      Implement<Activate>("Sigmoid", kFloats),
-      Implement<Activate>("Swish", kFloats),
-      Implement<Activate>("Tanh", kFloats),
-      Implement<Activate>("Gelu", kFloats),
-      Implement<Activate>("Erf", kFloats),
-      Implement<Activate>("Exp", kFloats),
-      Implement<Activate>("Log", kFloats),
-      Implement<Activate>("Sqrt", kFloats),
-      Implement<Activate>("Softplus", kFloats),
-      Implement<Activate>("Sin", kFloats),
-      Implement<Activate>("Cos", kFloats),
+      Implement<Elementwise>("Relu", kFloats),
+      Implement<Elementwise>("LeakyRelu", kFloats),
+      Implement<Elementwise>("HardSigmoid", kFloats),
+      Implement<Elementwise>("HardSwish", kFloats),
+      Implement<Elementwise>("Sigmoid", kFloats),
+      Implement<Elementwise>("Swish", kFloats),
+      Implement<Elementwise>("Tanh", kFloats),
+      Implement<Elementwise>("Gelu", kFloats),
+      Implement<Elementwise>("Erf", kFloats),
+      Implement<Elementwise>("Exp", kFloats),
+      Implement<Elementwise>("Log", kFloats),
+      Implement<Elementwise>("Sqrt", kFloats),
+      Implement<Elementwise>("Softplus", kFloats),
+      Implement<Elementwise>("Sin", kFloats),
+      Implement<Elementwise>("Cos", kFloats),
       Implement<Activated, MapProblem::kGate>("ortolan:Gate", kFloats),
-      Implement<Activated, MapProblem::kFinish>(kActivatedSum, kFloats),
+      Implement<Activated, MapProblem::kActivatedSum>(kActivatedSum, kFloats),
   };
   return kOperators;
 }

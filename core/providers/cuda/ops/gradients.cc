@@ -89,8 +89,8 @@ struct ChannelSums : ChannelReduction {
   using ChannelReduction::ChannelReduction;
 
   void Run(Step& step) const override {
-    const Tensor &dy = step.In(0), terms = Map(step.stream(), MapProblem::kSubtract, {step.In(1), step.In(2)});
-    MapInto(step.stream(), {MapProblem::kMultiply}, {terms, dy}, terms);
+    const Tensor &dy = step.In(0), terms = Map(step.stream(), ScalarOp::kSubtract, {step.In(1), step.In(2)});
+    MapInto(step.stream(), {{ScalarOp::kMultiply}}, {terms, dy}, terms);
     SetSum(step, 0, dy, AxesOf(dy));
     SetSum(step, 1, terms, AxesOf(dy));
   }
@@ -191,7 +191,7 @@ struct TrainingAttentionGrad : TrainingAttention {
       const int64_t heads = step.In(input).dim(1);
       const Tensor groups = InGroups(of_heads, heads);
       const Tensor sums = heads == of_heads.dim(1) ? groups : Reduced(stream, groups, {2}, Statistic::kSum);
-      MapInto(stream, {MapProblem::kMultiply}, {Selected(sums, 2, 0), Tensor::Scalar(factor)}, step.Out(input));
+      MapInto(stream, {{ScalarOp::kMultiply}}, {Selected(sums, 2, 0), Tensor::Scalar(factor)}, step.Out(input));
     };
     set(kValue, Product(step, transposed(AfterDropout(step, weights)), dy), 1);
     Tensor of_scores = AfterDropout(step, Product(step, dy, transposed(task.value)));
@@ -228,12 +228,12 @@ struct NegativeLogLikelihoodLoss : DeviceCode {
     };
     const Tensor of_classes = step.Has(2) ? step.In(2) : Dense(stream, Tensor::Scalar(1.0F)).BroadcastTo({classes});
     const Tensor weights = picked(of_classes, Reshaped(stream, targets, {targets.size()}), 0);
-    Tensor loss = Map(stream, MapProblem::kMultiply,
+    Tensor loss = Map(stream, ScalarOp::kMultiply,
                       {picked(Reshaped(stream, given, {batch, classes, places}), targets, 1), weights});
     if (reduction != "none") loss = Reduced(stream, loss, {0}, Statistic::kSum);
     if (reduction == "mean")
-      loss = Map(stream, MapProblem::kDivide, {loss, Reduced(stream, weights, {0}, Statistic::kSum)});
-    loss = Map(stream, MapProblem::kSubtract, {Tensor::Scalar(0.0F), loss});
+      loss = Map(stream, ScalarOp::kDivide, {loss, Reduced(stream, weights, {0}, Statistic::kSum)});
+    loss = Map(stream, ScalarOp::kSubtract, {Tensor::Scalar(0.0F), loss});
     step.Set(0, Converted(stream, loss, step.OutType(0)).ViewAs(step.OutShape(0)));
   }
 };

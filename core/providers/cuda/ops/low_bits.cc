@@ -35,7 +35,7 @@ struct MatMulNBits : DeviceCode {
     Tensor y = step.Out(0).ViewAs({rows, format.columns});
     step.In(kCodes).size() == 0 ? Fill(stream, 0, y) : MultiplyWeights(step, y);
     if (step.Has(kBias))
-      MapInto(stream, {MapProblem::kAdd}, {y, Reshaped(stream, step.In(kBias), {format.columns})}, y);
+      MapInto(stream, {{ScalarOp::kAdd}}, {y, Reshaped(stream, step.In(kBias), {format.columns})}, y);
   }
 
   void MultiplyWeights(const Step& step, Tensor y) const {

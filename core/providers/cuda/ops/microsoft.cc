@@ -52,22 +52,22 @@ struct MultiHeadAttention : DeviceCode, AttentionOutputs {
     if (mask.rank() == 2 && mask.dim(1) <= 1) return {};
     if (mask.rank() > 1) {
       const Shape shape = {mask.dim(0), 1, mask.rank() == 3 ? mask.dim(1) : 1, mask.dim(-1)};
-      return Map(stream, MapProblem::kLess, {Tensor::Scalar(int64_t{0}), mask}).ViewAs(shape);
+      return Map(stream, ScalarOp::kLess, {Tensor::Scalar(int64_t{0}), mask}).ViewAs(shape);
     }
     const auto bounds = [&](int64_t first) { return mask.Sliced(0, first, batch).ViewAs({batch, 1, 1, 1}); };
     const Tensor numbers = CountTo(stream, keys);
-    Tensor before_end = Map(stream, MapProblem::kLess, {numbers, bounds(0)});
+    Tensor before_end = Map(stream, ScalarOp::kLess, {numbers, bounds(0)});
     if (mask.size() != 2 * batch) return before_end;
-    return Map(stream, MapProblem::kMin, {before_end, Map(stream, MapProblem::kLessOrEqual, {bounds(batch), numbers})});
+    return Map(stream, ScalarOp::kMin, {before_end, Map(stream, ScalarOp::kLessOrEqual, {bounds(batch), numbers})});
   }
 
   Tensor Mask(Step& step, int64_t batch, int64_t keys) const {
     Stream& stream = step.stream();
     const Tensor seen = step.Has(kPadding) ? Seen(step, batch, keys) : Tensor();
     if (!seen) return step.Optional(kScoreBias);
-    Tensor padding = Map(stream, MapProblem::kSelect, {Tensor::Scalar(0.0F), Tensor::Scalar(hidden_score), seen});
+    Tensor padding = Map(stream, ScalarOp::kSelect, {Tensor::Scalar(0.0F), Tensor::Scalar(hidden_score), seen});
     if (!step.Has(kScoreBias)) return padding;
-    return Map(stream, MapProblem::kAdd, {padding, Converted(stream, step.In(kScoreBias), DataType::kFloat32)});
+    return Map(stream, ScalarOp::kAdd, {padding, Converted(stream, step.In(kScoreBias), DataType::kFloat32)});
   }
 
   // With a buffer, of which the past is the start, the present is that buffer with the fresh tokens.

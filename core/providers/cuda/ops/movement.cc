@@ -87,9 +87,9 @@ struct Trilu : DeviceCode {
     const Tensor& x = step.In(0);
     const int64_t diagonal = step.Has(1) ? std::clamp(ToInteger(step.In(1)), -kMaxElements, kMaxElements) : 0;
     const Tensor rows = WithNewAxis(CountTo(stream, x.dim(-2)), 1), columns = CountTo(stream, x.dim(-1));
-    const Tensor edge = Map(stream, MapProblem::kAdd, {rows, Tensor::Scalar(diagonal)});
-    const Tensor kept = Map(stream, MapProblem::kLessOrEqual, {upper ? edge : columns, upper ? columns : edge});
-    MapInto(stream, {MapProblem::kSelect}, {x, Tensor(), kept}, step.Out(0));
+    const Tensor edge = Map(stream, ScalarOp::kAdd, {rows, Tensor::Scalar(diagonal)});
+    const Tensor kept = Map(stream, ScalarOp::kLessOrEqual, {upper ? edge : columns, upper ? columns : edge});
+    MapInto(stream, {{ScalarOp::kSelect}}, {x, Tensor(), kept}, step.Out(0));
   }
 };
 

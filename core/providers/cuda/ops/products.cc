@@ -84,7 +84,7 @@ struct MatMul : DeviceCode {
       y = WithNewAxis(y, y.rank() - 1);
     }
     Multiply(step, a, b, y);
-    if (step.Has(2)) MapInto(step.stream(), {MapProblem::kAdd}, {y, step.In(2)}, y);
+    if (step.Has(2)) MapInto(step.stream(), {{ScalarOp::kAdd}}, {y, step.In(2)}, y);
   }
 };
 
@@ -120,7 +120,7 @@ class DeviceArithmetic final : public TensorArithmetic {
   }
 
   Tensor ElementProduct(const Tensor& a, const Tensor& b, const Shape& /*shape*/) const override {
-    return Map(stream_, MapProblem::kMultiply, {a, b});
+    return Map(stream_, ScalarOp::kMultiply, {a, b});
   }
 
  private:

@@ -91,16 +91,16 @@ void MapInto(Stream& stream, MapProblem problem, Operands inputs, Tensor y) {
   StartMap(stream, problem, std::move(arrays));
 }
 
-Tensor Map(Stream& stream, MapProblem::Function function, std::initializer_list<Tensor> inputs) {
+Tensor Map(Stream& stream, ScalarOp op, std::initializer_list<Tensor> inputs) {
   Dims shape;
   for (const Tensor& input : inputs) shape = Broadcast(shape, ToDims(input.shape()));
-  Tensor y(MapProblem::Compares(function) ? DataType::kBool : inputs.begin()->type(), *ToShape(shape), stream.arena());
-  MapInto(stream, {function}, inputs, y);
+  Tensor y(GivesBoolean(op) ? DataType::kBool : inputs.begin()->type(), *ToShape(shape), stream.arena());
+  MapInto(stream, {{op}}, inputs, y);
   return y;
 }
 
 void Copy(Stream& stream, const Tensor& source, Tensor destination) {
-  MapInto(stream, {MapProblem::kConvert}, {source}, std::move(destination));
+  MapInto(stream, {}, {source}, std::move(destination));
 }
 
 void Fill(Stream& stream, double value, Tensor destination) {

@@ -20,7 +20,7 @@ inline void MapInto(Stream& stream, const MapProblem& problem, std::initializer_
   MapInto(stream, problem, Operands(inputs), std::move(y));
 }
 // Into a new tensor of the type that the function gives.
-Tensor Map(Stream& stream, MapProblem::Function function, std::initializer_list<Tensor> inputs);
+Tensor Map(Stream& stream, ScalarOp op, std::initializer_list<Tensor> inputs);
 
 // Broadcasts and converts.
 void Copy(Stream& stream, const Tensor& source, Tensor destination);
