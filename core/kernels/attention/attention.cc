@@ -15,9 +15,11 @@ namespace {
 
 // Enough for threads that run at unequal speed to finish together.
 constexpr int64_t kTasksPerThread = 8;
-// Threads that share a row's keys meet after so many tiles each, which bounds the memory for partial results.
+// Threads that divide a row's keys merge their results after this many tiles each, which bounds the memory for partial
+// results.
 constexpr int64_t kTilesPerThread = 32;
-// In floats. A page, since a core's prefetcher would otherwise keep taking the lines that its neighbour writes.
+// One page, in floats, between the threads' scratch memory. With less, a core's prefetcher keeps taking lines that its
+// neighbour writes.
 constexpr int64_t kGapBetweenThreads = 1024;
 
 // The heads that share a key head are interleaved into one list of rows, query by query. A task is a run of them.
@@ -68,7 +70,8 @@ class Attention {
                              problem_.head_size + problem_.value_size));
     const Scratch<float> scratch(context_, method_->scratch_floats(problem_, rows_per_task_) + kGapBetweenThreads,
                                  context_.threads());
-    // Panels rearrange their queries and outputs again for each tile that they take alone, and so put up with more.
+    // Dividing the keys makes panels transpose their queries and outputs for every tile, so they do it only when tasks
+    // are very few.
     const bool might_leave_threads_idle = tasks_ < (few_rows_ ? kTasksPerThread : 2) * context_.threads();
     if (context_.threads() > 1 && problem_.keys > kKeyTile && might_leave_threads_idle) return DivideKeys(scratch);
     // Rearranging the queries and the outputs costs about as much as ten keys.
@@ -81,7 +84,7 @@ class Attention {
   }
 
  private:
-  // Whole panels, and less than one only where the keys are too few to be divided instead.
+  // A task has whole panels. It has less than one only if panels are scarce and the keys are too few to divide.
   int64_t RowsPerTask(const PanelAttention& panels, int64_t wanted_tasks) const {
     const int64_t tasks = std::max(wanted_tasks, CeilDivide(rows_, kMostRowsPerBlock));
     const int64_t all_panels = problem_.batch * problem_.key_heads * CeilDivide(rows_, panels.panel_rows);
@@ -91,7 +94,8 @@ class Attention {
   }
 
   Task TaskAt(int64_t number) const {
-    // Later rows come first: under a causal bound they see more keys, and short tasks make a better end.
+    // Later rows come first. Under a causal bound they see more keys, and ending with the short tasks balances the
+    // threads.
     const int64_t head = number / tasks_per_head_;
     const int64_t first_row = (tasks_per_head_ - 1 - number % tasks_per_head_) * rows_per_task_;
     return {number, head / problem_.key_heads, head % problem_.key_heads, first_row,
@@ -135,7 +139,7 @@ class Attention {
   int64_t PartialSize() const { return problem_.value_size + kPartialExtras; }
 
   // Tasks are mostly taken in order, so the next one's first rows are worth fetching during this one's last tile.
-  void Foresee(const Task& task, AttentionBlock& block) const {
+  void PlanPrefetch(const Task& task, AttentionBlock& block) const {
     const auto rows_of = [&](const auto& heads, const Task& of, int64_t columns) {
       return Span(heads, of.batch, of.key_head * group_, of.first_row / group_, of.rows / group_, columns);
     };
@@ -157,7 +161,7 @@ class Attention {
     const float* key = RowOf(problem_.key, task.batch, task.key_head, 0);
     const float* value = RowOf(problem_.value, task.batch, task.key_head, 0);
     AttentionBlock block = {rows, task.rows, key, value, keys, partials != nullptr};
-    if (!few_rows_) Foresee(task, block);
+    if (!few_rows_) PlanPrefetch(task, block);
     method_->attend(context_, problem_, block, scratch);
   }
 
@@ -183,8 +187,8 @@ class Attention {
     }
   }
 
-  // Threads take single tiles, in rounds. A task has a slot for its first tile, in which its total then grows, and one
-  // for each other tile of a round.
+  // Divides the keys among the threads, which take single tiles, in rounds. Slot 0 of a task holds the result of its
+  // first tile and then the running total. Each other tile of a round has a slot of its own.
   void DivideKeys(const Scratch<float>& scratch) const {
     int64_t most_tiles = 0;
     for (int64_t number = 0; number < tasks_; ++number)
@@ -206,7 +210,7 @@ class Attention {
           float* own_slots = slots.data() + task.number * (round + 1) * SlotSize();
           Compute(task, {std::max(begin, first_key), std::min(end, first_key + kKeyTile)},
                   own_slots + (first_slot + index) * SlotSize(), scratch.data(chunk.thread));
-          // The last to arrive merges, so nobody waits.
+          // The thread that finishes a round's last tile merges the results, so no thread waits.
           if (++std::atomic_ref(arrivals[task.number]) == done + count) {
             Merge(task, own_slots, {1, first_slot + count}, done + count == tiles.size());
           }

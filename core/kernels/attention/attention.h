@@ -15,7 +15,8 @@ struct Heads {
   int64_t batch_stride = 0, head_stride = 0, row_stride = 0, column_stride = 1;
 };
 
-// output = softmax(cap(scale query key^T) + mask) value, without ever holding the scores.
+// output = softmax(cap(scale query key^T) + mask) value, computed tile by tile without storing the whole matrix of
+// scores.
 struct AttentionProblem {
   int64_t batch, heads, key_heads;  // Each key head serves heads / key_heads consecutive heads.
   int64_t queries, keys, head_size, value_size;
@@ -25,21 +26,22 @@ struct AttentionProblem {
   float scale = 1;
   float softcap = 0;  // When positive, cap(x) = softcap tanh(x / softcap).
 
-  // Query i stands at position p = i + offset, and sees keys p - keys_before to p + keys_after; -1 is no bound.
-  // Causal attention has keys_after = 0.
+  // Query i is at position p = i + offset, and sees keys p - keys_before to p + keys_after; -1 means no bound. Causal
+  // attention has keys_after = 0.
   int64_t keys_before = -1, keys_after = -1;
   const int64_t* offsets = nullptr;     // One for each batch entry, or null for 0.
   const int64_t* key_counts = nullptr;  // How many keys of each batch entry are real, or null for all.
 
   // A query whose scores are all minus infinity gives zeros instead of NaN.
   bool zero_when_all_masked = false;
-  // So does one whose weights are NaN for any reason, as after Where(IsNaN(weights), 0, weights).
+  // A query whose weights are NaN for any reason gives zeros, as after Where(IsNaN(weights), 0, weights).
   bool zero_when_nan = false;
 
-  Precision precision = Precision::kFloat32;  // The least that will do.
+  Precision precision = Precision::kFloat32;  // The lowest precision that the products may use.
 };
 
-// A query's bits depend on neither the threads nor the batch, nor in float32 on the number of queries.
+// A query's result does not depend on the number of threads or on the batch. In float32, it does not depend on the
+// number of queries either.
 void Attend(const Context& context, const AttentionProblem& problem, Isa isa = ActiveIsa());
 
 }  // namespace ortolan

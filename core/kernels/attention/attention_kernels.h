@@ -1,11 +1,24 @@
 #pragma once
 
-// What Attend asks of each instruction set. All methods do the very same arithmetic for a row, so that the choice among
-// them and the division among threads change no bit:
+// The kernels of Attend. They compute attention tile by tile with an online softmax, as FlashAttention does.
 //
-// 1. Keys fall into tiles that begin at multiples of kKeyTile.
-// 2. Each tile gives a partial result, relative to its own largest score. Every sum in it takes its terms one by one.
-// 3. The partial results are merged from the first tile to the last. One whose keys are all hidden changes nothing.
+// A row is one query of one head. The rows that share a key head are cut into blocks, each of which is one task for a
+// thread. A block is cut into panels of up to three vectors of rows, and the keys into tiles. With AVX-512:
+//
+//                          keys 0-127   128-255   256-383
+//    block, 192 rows     +-----------+---------+---------+
+//      panel, 48 rows    |     1     |    5    |    9    |     The numbers give the order of the work. A tile of keys
+//      panel             |     2     |    6    |   10    |     and values serves every panel while it is in the cache.
+//      panel             |     3     |    7    |   11    |     Only the scores of one cell exist at a time, and a cell
+//      panel             |     4     |    8    |   12    |     that the causal bound or the window hides is skipped.
+//                        +-----------+---------+---------+
+//
+// If there are too few blocks for the threads, as in token generation, threads take single tiles of keys instead. All
+// methods do the same arithmetic for a row, so neither the method nor the division of work changes a bit of the result:
+//
+//  1. Tiles begin at multiples of kKeyTile.
+//  2. Each tile gives a partial result, relative to its own largest score. Its sums add their terms in order.
+//  3. Partial results are merged from the first tile to the last. One whose keys are all hidden changes nothing.
 
 #include <cstdint>
 
@@ -28,7 +41,7 @@ struct AttentionRow {
   const float* query;
   const float* mask;  // Or null.
   float* output;
-  KeyRange keys;  // What it sees. Neither end falls from one row to the next.
+  KeyRange keys;  // The keys that it sees. Neither end decreases from one row to the next.
 };
 
 // Memory that is worth fetching ahead of its use.
@@ -37,14 +50,14 @@ struct RowSpan {
   int64_t rows, stride, columns;
 };
 
-// Rows that share a key head, and the keys to take now.
+// Rows that share a key head, and the range of keys to process for them.
 struct AttentionBlock {
   const AttentionRow* rows;
   int64_t row_count;
   const float *key, *value;
   KeyRange keys;
-  bool partial;         // Whether the keys are of one tile, and the outputs its partial results as in lean_attention.h.
-  RowSpan upcoming[4];  // What this thread will probably touch after the last tile.
+  bool partial;         // The keys lie in one tile, and the outputs are partial results (see lean_attention.h).
+  RowSpan upcoming[4];  // What to prefetch during the last tile.
 };
 
 // One way to compute a block.
@@ -53,16 +66,18 @@ struct AttentionMethod {
   void (*attend)(const Context& context, const AttentionProblem& problem, const AttentionBlock& block, float* scratch);
 };
 
-// Vectors run across the rows. Takes any strides.
+// Each lane of a vector holds another row. It takes operands with any strides.
 struct PanelAttention : AttentionMethod {
   int64_t lanes, panel_rows;
 };
 
-// Vectors run along a row, for when there are too few rows to fill one. Keys and values have dense columns.
+// For blocks with too few rows to fill a vector: the lanes hold the keys or the columns of one row. Keys and values
+// must have dense columns.
 struct RowAttention : AttentionMethod {
   int64_t most_rows;
 
-  // These two serve either method. The first merges the next partial result into `total`.
+  // Both methods use these two. `merge` adds the next partial result to `total`, and `finish` divides by the sum of the
+  // weights.
   void (*merge)(const float* partial, float* total, int64_t value_size);
   void (*finish)(const AttentionProblem& problem, const float* total, float* output);
 };

@@ -1,5 +1,5 @@
-// Attention with a row in each lane. Scores and outputs are held transposed, so keys and values are only ever
-// broadcast from where they lie, and the softmax crosses no lanes.
+// Attention with one row in each lane. Scores and outputs are stored transposed (see panel_products.h), so keys and
+// values are read in place, and the softmax needs no operation across lanes.
 
 #include "kernels/attention/attention_kernels.h"
 #include "kernels/attention/lean_attention.h"
@@ -96,7 +96,8 @@ void HideUnseenKeys(const Panel& panel, int64_t first_key, int64_t keys, Vec* sc
 }
 
 // Applies the cap, a mask that is not shared and the bounds, and says whether any score may have changed.
-bool Adjust(const AttentionProblem& problem, const Panel& panel, int64_t first_key, int64_t keys, Vec* scores) {
+bool ApplyCapAndMasks(const AttentionProblem& problem, const Panel& panel, int64_t first_key, int64_t keys,
+                      Vec* scores) {
   bool changed = false;
   if (const float cap = problem.softcap; cap > 0) {
     for (int64_t i = 0; i < keys * panel.vectors; ++i) scores[i] = SoftCap(scores[i], cap);
@@ -127,7 +128,7 @@ void FindMaxima(int64_t keys, const Vec* scores, Vec* __restrict maxima) {
 
 // Turns scores into weights, and merges their sums with those of earlier tiles.
 template <int kVectors>
-void Weigh(Panel& panel, int64_t keys, const Vec* maxima, Vec* __restrict scores, Rescaling* rescalings) {
+void ScoresToWeights(Panel& panel, int64_t keys, const Vec* maxima, Vec* __restrict scores, Rescaling* rescalings) {
   Vec sums[kVectors] = {};
   for (int64_t key = 0; key < keys; ++key) {
     for (int vector = 0; vector < kVectors; ++vector) {
@@ -157,13 +158,15 @@ struct Tile {
   int64_t first_key, row_stride, column_stride;
 };
 
-// The second product walks down the columns of the values. Rows a multiple of 2 KiB apart crowd into two sets of the
-// level 1 cache, so they are copied to lie an odd number of lines apart.
-bool Crowded(const Heads<const float>& value) { return value.column_stride == 1 && value.row_stride % 512 == 0; }
-constexpr int64_t SpreadStride(int64_t columns) { return Padded(columns) | 16; }
+// The second product reads down the columns of the values. Rows that are a multiple of 2 KiB apart map to only two sets
+// of the level 1 cache, so they are first copied to lie an odd number of cache lines apart.
+bool HasCacheConflicts(const Heads<const float>& value) {
+  return value.column_stride == 1 && value.row_stride % 512 == 0;
+}
+constexpr int64_t OddStride(int64_t columns) { return Padded(columns) | 16; }
 
-void Spread(Tile& tile, int64_t rows, int64_t columns, float* copy) {
-  const int64_t stride = SpreadStride(columns);
+void CopyWithOddStride(Tile& tile, int64_t rows, int64_t columns, float* copy) {
+  const int64_t stride = OddStride(columns);
   for (int64_t row = 0; row < rows; ++row) {
     const float* from = tile.data + row * tile.row_stride;
     ForEachPiece(columns, [=](auto piece) { piece.Write(copy + row * stride, piece.Read(from)); });
@@ -187,8 +190,8 @@ void PairTiles(const AttentionProblem& problem, Tile& key, Tile& value, int64_t 
 
 // With pairs, `first_key` is the first of a pair.
 template <int kVectors, bool kPaired>
-void TakeKeys(const AttentionProblem& problem, const Tile& key, const Tile& value, Panel& panel, int64_t first_key,
-              int64_t keys, Vec* scores, Lookahead& ahead) {
+void AttendToTile(const AttentionProblem& problem, const Tile& key, const Tile& value, Panel& panel, int64_t first_key,
+                  int64_t keys, Vec* scores, Lookahead& ahead) {
   Vec maxima[kVectors];
   Rescaling rescalings[kVectors];
 #pragma GCC unroll 3
@@ -198,8 +201,8 @@ void TakeKeys(const AttentionProblem& problem, const Tile& key, const Tile& valu
   Score<kVectors, kPaired>({key.Row(first_key), keys, kPaired ? Pairs(problem.head_size) : problem.head_size,
                             key.row_stride, key.column_stride},
                            panel.queries, mask, mask_stride, scores, maxima, ahead);
-  if (Adjust(problem, panel, first_key, keys, scores)) FindMaxima<kVectors>(keys, scores, maxima);
-  Weigh<kVectors>(panel, keys, maxima, scores, rescalings);
+  if (ApplyCapAndMasks(problem, panel, first_key, keys, scores)) FindMaxima<kVectors>(keys, scores, maxima);
+  ScoresToWeights<kVectors>(panel, keys, maxima, scores, rescalings);
   if constexpr (kPaired) PairInPlace(scores, keys, kVectors);
   constexpr int kKeysPerRow = kPaired ? 2 : 1;
   AddValues<kVectors, kPaired>({value.Row(first_key), problem.value_size, kPaired ? Pairs(keys) : keys,
@@ -237,7 +240,7 @@ void TakeKeys(const AttentionProblem& problem, const Tile& key, const Tile& valu
 
 int64_t CopiedFloats(const AttentionProblem& problem) {
   if (Paired(problem)) return kKeyTile * (Padded(Pairs(problem.head_size)) + WholeVectors(problem.value_size) / 2);
-  return Crowded(problem.value) ? kKeyTile * SpreadStride(problem.value_size) : 0;
+  return HasCacheConflicts(problem.value) ? kKeyTile * OddStride(problem.value_size) : 0;
 }
 
 int64_t ScratchFloats(const AttentionProblem& problem, int64_t rows) {
@@ -253,7 +256,8 @@ void AttendPanels(const Context& context, const AttentionProblem& problem, const
   Panel* end = panels;
   for (int64_t row = 0; row < block.row_count; row += end++->row_count) {
     const int64_t vectors_left = WholeVectors(block.row_count - row) / kLanes;
-    // A panel of one vector loads as often as it multiplies, so four vectors go as two and two.
+    // A panel of one vector needs a load for each multiplication, so four vectors are split into two and two, not three
+    // and one.
     end->vectors = static_cast<int>(vectors_left == 4 ? 2 : Min<int64_t>(vectors_left, kMostVectors));
     end->rows = block.rows + row;
     end->row_count = Min<int64_t>(end->vectors * kLanes, block.row_count - row);
@@ -262,9 +266,9 @@ void AttendPanels(const Context& context, const AttentionProblem& problem, const
     unused = end->outputs + end->vectors * Padded(problem.value_size);
     Start(problem, *end);
   }
-  constexpr decltype(&TakeKeys<1, false>) kByWidth[][kMostVectors] = {
-      {TakeKeys<1, false>, TakeKeys<2, false>, TakeKeys<3, false>},
-      {TakeKeys<1, kHasPairs>, TakeKeys<2, kHasPairs>, TakeKeys<3, kHasPairs>}};
+  constexpr decltype(&AttendToTile<1, false>) kByWidth[][kMostVectors] = {
+      {AttendToTile<1, false>, AttendToTile<2, false>, AttendToTile<3, false>},
+      {AttendToTile<1, kHasPairs>, AttendToTile<2, kHasPairs>, AttendToTile<3, kHasPairs>}};
   const bool paired = Paired(problem);
   // A pair starts at an even key, whichever rows are in the block.
   const int64_t begin = block.keys.begin - (paired ? block.keys.begin % 2 : 0);
@@ -275,8 +279,8 @@ void AttendPanels(const Context& context, const AttentionProblem& problem, const
     Tile key(block.key, problem.key, tile), value(block.value, problem.value, tile);
     if (paired) {
       PairTiles(problem, key, value, tile_end - tile, scratch);
-    } else if (end - panels > 1 && Crowded(problem.value)) {
-      Spread(value, tile_end - tile, problem.value_size, scratch);
+    } else if (end - panels > 1 && HasCacheConflicts(problem.value)) {
+      CopyWithOddStride(value, tile_end - tile, problem.value_size, scratch);
     }
     Lookahead ahead(problem, block, tile_end, steps);
     for (Panel* panel = panels; panel != end; ++panel) {

@@ -17,8 +17,8 @@ constexpr int kTileVectors = kKeyTile / kLanes;
 
 constexpr int kLineVectors = kAlignment / sizeof(Vec);
 
-// The first load of each line asks for the same place this far on, which keeps memory evenly busy. The processor's own
-// prefetcher starts afresh on every page, and bursts of requests leave memory idle in between.
+// The first load from each cache line prefetches this many floats ahead, which keeps memory evenly busy. The hardware
+// prefetcher restarts on every page, and prefetching in bursts leaves memory idle in between.
 constexpr int64_t kFloatsAhead = 1536;
 
 // A matrix of keys or values.
@@ -26,7 +26,7 @@ struct Stream {
   Stream(const float* first, int64_t row_stride, int64_t size)
       : data(first), stride(row_stride), columns(size), ahead((kFloatsAhead + columns) / (columns + 1) * stride) {}
 
-  // So many vectors after the piece's place in a row.
+  // Loads the vector that lies `vector` vectors after the piece, and prefetches ahead of it.
   template <class Piece>
   Vec Read(Piece piece, const float* row, int vector) const {
     row += vector * kLanes;
@@ -34,7 +34,7 @@ struct Stream {
     return piece.Read(row);
   }
 
-  // Asks for the rows that no load comes early enough to ask for.
+  // Prefetches the first rows, which no earlier load prefetches.
   void Start(KeyRange keys) const {
     const int64_t end = Min(keys.end, keys.begin + (kFloatsAhead + columns) / (columns + 1));
     for (int64_t row = keys.begin; row < end; ++row) {
@@ -53,15 +53,16 @@ struct RowState {
   float *partial, *total;    // The results of the current tile, and of all so far.
 };
 
-// Covers the columns from `at` on with calls of body<number of vectors>(the first's piece), as wide as can be.
+// Cuts the columns from `at` on into blocks that are as wide as possible, and calls body<vectors>(first piece) for
+// each.
 template <int kVectors, class Body>
-[[gnu::always_inline]] inline void ForEachStretch(int64_t at, int64_t columns, Body body) {
+[[gnu::always_inline]] inline void ForEachColumnBlock(int64_t at, int64_t columns, Body body) {
   if constexpr (kVectors < 4) {
     for (; at < columns; at += kLanes) body.template operator()<1>(LastPiece{at, LanesLeft(columns, at)});
   } else {
     for (; at + kVectors * kLanes <= columns; at += kVectors * kLanes)
       body.template operator()<kVectors>(WholePiece{at});
-    ForEachStretch<kVectors / 2>(at, columns, body);
+    ForEachColumnBlock<kVectors / 2>(at, columns, body);
   }
 }
 
@@ -82,7 +83,8 @@ template <int kRows>
 }
 
 // Applies the cap, the mask and the bounds.
-void Adjust(const AttentionProblem& problem, const AttentionRow& row, int64_t first_key, int64_t keys, Vec* scores) {
+void ApplyCapAndMasks(const AttentionProblem& problem, const AttentionRow& row, int64_t first_key, int64_t keys,
+                      Vec* scores) {
   const auto place = [=](int64_t key) { return static_cast<int32_t>(Min(Max<int64_t>(key - first_key, 0), keys)); };
   const int32_t begin = place(row.keys.begin), end = place(row.keys.end);
   const int64_t stride = problem.mask.column_stride;
@@ -96,7 +98,7 @@ void Adjust(const AttentionProblem& problem, const AttentionRow& row, int64_t fi
 }
 
 // Turns scores into weights.
-void Weigh(RowState& state, int64_t vectors) {
+void ScoresToWeights(RowState& state, int64_t vectors) {
   Vec maximum = Splat(kLowest);
   for (int64_t i = 0; i < vectors; ++i) maximum = Max(maximum, state.scores[i]);
   state.maximum = Splat(MaxOfLanes(maximum));
@@ -138,34 +140,35 @@ template <int kRows>
 [[gnu::noinline]] void AddValues(RowState* states, int64_t first, const Stream values, int64_t first_key,
                                  int64_t count) {
   const float* value = values.data + first_key * values.stride;
-  // A lone row waits for memory, which comes fastest in the order of its addresses. So it takes values whole, even if
-  // some of its sums must live on the stack.
-  ForEachStretch<kRows == 1 ? 16 : 4>(0, values.columns, [&]<int kVectors>(auto piece) __attribute__((always_inline)) {
-    AddColumns<kRows, kVectors>(states, first, values, value, count, piece);
-  });
+  // A single row is bound by memory, which is fastest when read in order. So it reads whole rows of values, even if
+  // some of its sums spill to the stack.
+  ForEachColumnBlock<kRows == 1 ? 16 : 4>(0, values.columns,
+                                          [&]<int kVectors>(auto piece) __attribute__((always_inline)) {
+                                            AddColumns<kRows, kVectors>(states, first, values, value, count, piece);
+                                          });
 }
 
-// Covers the rows with calls of body<number of rows>(the first of their states).
+// Cuts the rows into groups of at most kRows, and calls body<rows>(first state) for each.
 template <int kRows = kRowsAtOnce, class Body>
-[[gnu::always_inline]] inline void ForEachFew(RowState* states, int64_t count, Body body) {
+[[gnu::always_inline]] inline void ForEachRowGroup(RowState* states, int64_t count, Body body) {
   for (; count >= kRows; count -= kRows, states += kRows) body.template operator()<kRows>(states);
-  if constexpr (kRows > 1) ForEachFew<kRows - 1>(states, count, body);
+  if constexpr (kRows > 1) ForEachRowGroup<kRows - 1>(states, count, body);
 }
 
 // Leaves the partial result of one tile in each state.
-void TakeKeys(const AttentionProblem& problem, const AttentionBlock& block, const Stream& key, const Stream& value,
-              RowState* states, int64_t first_key, int64_t keys) {
+void AttendToTile(const AttentionProblem& problem, const AttentionBlock& block, const Stream& key, const Stream& value,
+                  RowState* states, int64_t first_key, int64_t keys) {
   Score<kMostRows>(states, block.row_count, key, first_key, keys);
   for (int64_t row = 0; row < block.row_count; ++row) {
-    Adjust(problem, block.rows[row], first_key, keys, states[row].scores);
-    Weigh(states[row], WholeVectors(keys) / kLanes);
+    ApplyCapAndMasks(problem, block.rows[row], first_key, keys, states[row].scores);
+    ScoresToWeights(states[row], WholeVectors(keys) / kLanes);
   }
   float sums[kMostRows] = {};
   for (int64_t at = 0; at < keys; at += kLanes) {
     const int count = LanesLeft(keys, at);
-    ForEachFew(states, block.row_count,
-               [&]<int kRows>(RowState* few) { AddValues<kRows>(few, at, value, first_key + at, count); });
-    // Here these chains of additions run while the values are on their way.
+    ForEachRowGroup(states, block.row_count,
+                    [&]<int kRows>(RowState* few) { AddValues<kRows>(few, at, value, first_key + at, count); });
+    // These dependent additions are placed here so that they overlap with the loads of the values.
     for (int64_t row = 0; row < block.row_count; ++row) {
       for (int i = 0; i < count; ++i) sums[row] += WeightOf(states[row], at + i);
     }
@@ -217,7 +220,7 @@ void AttendRows(const Context& context, const AttentionProblem& problem, const A
   for (int64_t tile = block.keys.begin, tile_end = 0, count = 1; tile < block.keys.end; tile = tile_end, ++count) {
     if (count % 16 == 0) context.CheckStop();
     tile_end = EndOfTile(tile, block.keys.end);
-    TakeKeys(problem, block, key, value, states, tile, tile_end - tile);
+    AttendToTile(problem, block, key, value, states, tile, tile_end - tile);
     for (int64_t row = 0; row < block.row_count; ++row)
       Merge(states[row].partial, states[row].total, problem.value_size);
   }

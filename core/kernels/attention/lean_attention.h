@@ -1,7 +1,7 @@
 #pragma once
 
-// How Lean Attention (arXiv 2405.10480) divides long contexts among workers and merges what they find. It knows
-// nothing of threads or instruction sets, so that any provider can use it.
+// How Lean Attention (arXiv 2405.10480) divides long contexts among workers and merges their partial results. It does
+// not depend on threads or instruction sets, so any provider can use it.
 
 #include <cmath>
 #include <cstdint>
@@ -18,7 +18,11 @@
 namespace ortolan {
 
 // A task is some queries and the tiles of keys that they see. The tiles of all tasks form one list, and each worker
-// gets an equal run of it, so the number of heads does not matter.
+// gets an equal share of it, however many heads there are. For tasks of 5, 1 and 3 tiles, and three workers:
+//
+//    task      0 0 0 0 0 1 2 2 2
+//    worker    0 0 0 1 1 1 2 2 2
+//    slot      0 0 0 1 1 - - - -      Only task 0 is divided, so only it has partial results to merge.
 class LeanDivision {
  public:
   // What one worker does for one task.
@@ -44,11 +48,15 @@ class LeanDivision {
   int64_t slots_ = 0;
 };
 
-// One query's result over some of the keys is its output, not yet divided by the sum of the weights, followed by the
-// largest score (at least the lowest finite float) and by that sum, where a weight is exp(score - largest).
+// The layout of a partial result, which is one query's attention over some of the keys:
+//
+//    [ sum of weight * value, value_size floats | largest score | sum of the weights ]
+//
+// A weight is exp(score - largest score), and the largest score is at least the lowest finite float.
 inline constexpr int64_t kPartialMaximum = 0, kPartialSum = 1, kPartialExtras = 2;
 
-// `count` such results that are `stride` apart. They are taken in order, so the bits do not depend on timing.
+// Merges `count` partial results that are `stride` apart. They are added in order, so the result does not depend on
+// timing.
 template <class Float>
 class Partials {
  public:

@@ -5,8 +5,8 @@
 
 namespace ortolan::ORTOLAN_ISA {
 
-// While attention works on one tile of keys, this fetches what comes after it, a little at each step. The processor's
-// own prefetchers lose track of rows that lie a page apart, and idle while a kernel rereads what it has.
+// Prefetches the next tile of keys and values, a few rows at each step, while attention works on the current one. The
+// hardware prefetchers do not follow rows that lie a page apart, and are idle while a kernel rereads cached data.
 class Lookahead {
  public:
   Lookahead(const AttentionProblem& problem, const AttentionBlock& block, int64_t next_key, int64_t steps) {

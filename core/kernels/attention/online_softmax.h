@@ -7,11 +7,12 @@
 
 namespace ortolan::ORTOLAN_ISA {
 
-// The subtraction comes before the change of base, so that masks as low as the lowest float stay finite. A running
-// maximum starts at kLowest, which gives a score of minus infinity the weight 0 even where no other score is higher.
+// exp(score - maximum). The subtraction comes before the change of base, so that masks as low as the lowest float stay
+// finite. A running maximum starts at kLowest, so a score of minus infinity has the weight 0 even if no score is
+// higher.
 [[gnu::always_inline]] inline Vec Weight(Vec score, Vec maximum) { return FlushedExp2((score - maximum) * kLog2E); }
 
-// Brings what earlier tiles gave and what one more gives to their common maximum.
+// Rescales the running result of the earlier tiles and the result of one more tile to their common maximum.
 class Rescaling {
  public:
   Rescaling() = default;

@@ -1,6 +1,10 @@
 #pragma once
 
-// Attention's operands as pairs of bfloat16, along the depth of each product. Only for AVX-512.
+// Packs attention's operands for the bfloat16 dot product of AVX-512, which multiplies two steps of the depth at once.
+// Each 32-bit lane holds the values of two consecutive rows:
+//
+//    row 0:  a0 a1 a2 ...
+//    row 1:  b0 b1 b2 ...     become     (a0 b0) (a1 b1) (a2 b2) ...
 
 #include "kernels/attention/online_softmax.h"
 #include "kernels/simd/halves.h"
@@ -28,7 +32,7 @@ inline void PairRows(const float* from, int64_t stride, int64_t rows, int64_t co
   }
 }
 #else
-// Named only by code that kHasPairs discards.
+// Declared only, for code that kHasPairs discards.
 Vec MultiplyAddPairs(Vec a, Vec b, Vec sum);
 void PairRows(const float* from, int64_t stride, int64_t rows, int64_t columns, float* to);
 #endif

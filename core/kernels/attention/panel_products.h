@@ -1,6 +1,11 @@
 #pragma once
 
-// Attention's two products, for a panel of rows that lie across the lanes of a few vectors.
+// The two matrix products of attention, for one panel of rows. The panel's matrices are stored transposed, with a row
+// of attention in each lane, so keys and values are read in place and broadcast:
+//
+//    scores[key][rows]     = sum over d   of  keys[key][d]        * queries[d][rows]
+//    outputs[column][rows] = sum over key of  values[key][column] * weights[key][rows]
+//                                             one float             one to three vectors
 
 #include "kernels/attention/lookahead.h"
 #include "kernels/attention/paired_attention.h"
@@ -8,7 +13,8 @@
 
 namespace ortolan::ORTOLAN_ISA {
 
-// A panel is up to three vectors wide, and this many rows of that leave registers for the operands.
+// A panel is up to three vectors wide. A register tile has Height rows of that width, which leaves registers for the
+// operands.
 constexpr int kMostVectors = 3;
 constexpr int Height(int vectors) { return kRegisters == 32 || vectors == 1 ? 8 : 4; }
 
@@ -65,7 +71,7 @@ template <int kRows, int kVectors, class Body>
   for (int i = 0; i < kRows * kVectors; ++i) body(i / kVectors, i % kVectors, tile[i / kVectors][i % kVectors]);
 }
 
-// Also adds `mask`, if any, and raises the maxima to the scores, which is all but free while those are in registers.
+// Computes the scores, adds `mask` if there is one, and updates the maxima while the scores are still in registers.
 template <int kVectors, bool kPaired>
 [[gnu::noinline]] void Score(const Strided& keys, const Vec* queries, const float* mask, int64_t mask_stride,
                              Vec* scores, Vec* maxima, Lookahead& ahead) {

@@ -7,7 +7,7 @@
 
 namespace ortolan {
 
-// The same as Convert, but with the processor's widest instructions where it matters.
+// Gives the same results as Convert, with vector kernels for the common pairs of types.
 void ConvertRun(DataType from, const void* source, DataType to, void* destination, int64_t count,
                 Rounding rounding = {}, Isa isa = ActiveIsa());
 

@@ -8,7 +8,7 @@
 namespace ortolan {
 
 struct ConvertKernels {
-  // Does nothing, and returns false, unless the types are a common pair and the values are easy ones.
+  // Returns false, and leaves the work to Convert, if it has no loop for this pair of types or a value is out of range.
   bool (*convert)(DataType from, const void* source, DataType to, void* destination, int64_t count);
 };
 

@@ -19,7 +19,7 @@ constexpr int64_t kWidestElement = 16;
 // Innermost first.
 using Axes = SmallVector<CopyAxis, 8>;
 
-// The same copy in the destination's order, over as few axes as can be.
+// Sorts the axes into the destination's order, and merges those that are contiguous on both sides.
 Axes FewestAxes(const CopyProblem& problem) {
   const auto size = static_cast<int64_t>(problem.element_size);
   Axes axes;
@@ -60,7 +60,8 @@ bool Transposes(const CopyAxis& rows, const CopyAxis& columns) {
   return rows.source_stride != 0 && std::abs(rows.source_stride) < std::abs(columns.source_stride);
 }
 
-// Takes out the axis along which the destination is densest, and the source's own if it has another.
+// Removes two axes for the kernel: the one along which the destination is densest, and the source's densest if that is
+// another.
 CopyPlane TakePlane(Axes& axes, int64_t element_size) {
   CopyAxis columns = Take(axes, axes.begin());
   const int64_t run = columns.size * element_size;

@@ -27,7 +27,7 @@ template <class Body>
     body(from + row * rows.source_stride, to + row * rows.destination_stride);
 }
 
-// Covers at least one step's length with whole steps, the last of which overlaps the one before.
+// Covers a run of at least kStep with whole steps. The last step overlaps the one before it.
 template <int64_t kStep, class Body>
 [[gnu::always_inline]] inline void Cover(int64_t length, Body body) {
   for (int64_t at = 0; at < length; at += kStep) body(Min(at, length - kStep));
@@ -59,7 +59,7 @@ void FillRuns(const CopyAxis& rows, int64_t bytes, const byte* source, byte* des
   });
 }
 
-// Transposes a square of 16-byte rows by as many perfect shuffles as its side has halvings.
+// Transposes a square of 16-byte rows in log2(side) rounds of perfect shuffles.
 template <class T, int kSide = 16 / sizeof(T)>
 [[gnu::always_inline]] inline void TransposeNarrow(VectorOf<T, 16> (&rows)[kSide]) {
   [&]<int... kAt>(std::integer_sequence<int, kAt...>) {
@@ -111,7 +111,8 @@ void CopyElements(const CopyPlane& plane, const byte* source, byte* destination)
   });
 }
 
-// With the step a constant, the compiler picks elements by shuffles. It serves the colours of pixels, and halving.
+// Gathers every kStep-th element, which the compiler does with shuffles. It splits the colours of pixels, and
+// subsamples by 2.
 template <class T, int64_t kStep>
 void CopyAtStep(const CopyPlane& plane, const byte* source, byte* destination) {
   constexpr int64_t kSize = sizeof(T);
@@ -120,7 +121,7 @@ void CopyAtStep(const CopyPlane& plane, const byte* source, byte* destination) {
   });
 }
 
-// The other way round: a few planes become the colours of pixels.
+// Interleaves a few planes, as the colours of pixels.
 template <class T, int64_t kPlanes>
 void Interleave(const CopyPlane& plane, const byte* source, byte* __restrict destination) {
   constexpr int64_t kSize = sizeof(T);

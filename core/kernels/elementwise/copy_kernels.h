@@ -1,6 +1,6 @@
 #pragma once
 
-// What CopyStrided asks of each instruction set.
+// The kernel of CopyStrided.
 
 #include <cstddef>
 #include <cstdint>

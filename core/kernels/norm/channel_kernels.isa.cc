@@ -22,7 +22,7 @@ void Transform(const T* x, T* y, int64_t pixels, int64_t channels, const Channel
 template <class T>
 void Measure(const T* x, int64_t pixels, int64_t channels, T* __restrict means, T* __restrict squares) {
   for (int64_t i = 0; i < channels; ++i) means[i] = squares[i] = 0;
-  // Summing distances from the first pixel keeps a large mean from swallowing a small spread.
+  // Deviations from the first pixel are summed, so that a large mean does not cancel a small variance.
   for (int64_t pixel = 1; pixel < pixels; ++pixel) {
     for (int64_t i = 0; i < channels; ++i) means[i] += x[pixel * channels + i] - x[i];
   }

@@ -6,7 +6,7 @@
 
 namespace ortolan {
 
-// How many numbers become one. kMax and kMin give NaN where any is NaN.
+// The kinds of reduction. kMax and kMin give NaN if any element is NaN.
 enum class Fold : uint8_t { kSum, kSumOfMagnitudes, kSumOfSquares, kProduct, kMax, kMin };
 
 // Reductions of a matrix of floats that is not empty, on the calling thread.

@@ -56,8 +56,9 @@ void FoldRows(Fold fold, const float* x, int64_t rows, int64_t columns, float* y
 }
 
 void FoldColumns(Fold fold, const float* x, int64_t rows, int64_t columns, int64_t row_stride, float* y) {
-  // The prefetcher follows only a few long rows at once. Short ones are one stream, and their results stay in
-  // registers. Either way a column is summed in the same groups, so its bits do not depend on how many there are.
+  // The hardware prefetcher follows only a few long rows at once, so those are read in bands of kGroup. Short rows form
+  // one stream and are read in a single band. Either way, a column is summed in the same groups of rows, so its result
+  // does not depend on the number of columns.
   constexpr int64_t kGroup = 8;
   const int64_t band = row_stride <= 2 * kLanes ? rows : kGroup;
   WithFold(fold, [=](float identity, auto term, auto join) {

@@ -10,7 +10,7 @@ namespace {
 
 // Longer rows are cut into segments of this many floats, which stay in the level 1 cache between passes.
 constexpr int64_t kSegment = 8192;
-// The same for a strip of columns, whose sums are plain running ones and so must stay short to be accurate.
+// The segment length for a strip of columns. Its sums are simple running sums, and must be short to be accurate.
 constexpr int64_t kStripSegment = 256;
 
 constexpr double kSoftmaxCyclesPerValue = 1, kNormCyclesPerValue = 0.4, kCyclesPerRow = 40;
@@ -30,7 +30,7 @@ void ForEachLongRow(const Context& context, int64_t rows, double cycles_per_row,
   context.ParallelFor(rows, cycles_per_row, [&](Chunk chunk) { run(context.Serial(), chunk.begin, chunk.end); });
 }
 
-// Turns each segment's totals into those that finish it as a part of the whole.
+// Merges the totals of a row's segments, and replaces each by what finish_softmax needs for that segment.
 void MergeTotals(SoftmaxTotals* totals, int64_t segments, int64_t column, bool logarithm) {
   float maximum = totals[0].maxima[column];
   for (int64_t i = 1; i < segments; ++i) maximum = std::max(maximum, totals[i].maxima[column]);
@@ -38,7 +38,7 @@ void MergeTotals(SoftmaxTotals* totals, int64_t segments, int64_t column, bool l
   double sum = 0;
   for (int64_t i = 0; i < segments; ++i) sum += weight(i) * totals[i].sums[column];
   if (logarithm) {
-    // Each segment's sum lacks a 1, and the whole must lack only that of a segment with the maximum.
+    // Each segment's sum leaves out the term of its own maximum. Only that of the overall maximum must stay out.
     const SoftmaxTotals* top = std::find_if(totals, totals + segments,
                                             [&](const SoftmaxTotals& each) { return each.maxima[column] == maximum; });
     for (int64_t i = 0; i < segments; ++i) sum += totals + i == top ? 0 : weight(i);

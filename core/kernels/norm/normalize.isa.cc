@@ -12,13 +12,14 @@ constexpr int64_t kMostRowsAtOnce = 8;
 
 int64_t RowsAtOnce(int64_t length) { return length <= 512 ? kMostRowsAtOnce : length <= 2048 ? 2 : 1; }
 
-// A NaN that this overlooks still reaches the sum, and through that every result.
+// The maximum may miss a NaN. The NaN still reaches the sum, and through that every result.
 [[gnu::always_inline]] inline float RowMaximum(const float* x, int64_t length) {
   return MaxOfLanes(FoldPieces(
       0, length, kLowest, [=](auto piece) { return piece.Read(x); }, [](Vec a, Vec b) { return Max(a, b); }));
 }
 
-// Counts the maxima apart from the other powers, which may be too small to change a sum with 1 in it.
+// exp(distance) for values below the maximum. Maxima are counted separately, since their terms of 1 would absorb small
+// terms.
 [[gnu::always_inline]] inline Vec PowerOfLesser(Vec distance, Vec& maxima) {
   maxima = distance == 0 ? maxima + 1 : maxima;
   return distance == 0 ? Vec{} : Exp(distance);
@@ -100,7 +101,8 @@ void SoftmaxOfRows(const float* x, float* y, int64_t rows, int64_t length, bool 
   for (int64_t i = 0; i < rows; ++i) FinishRow(x + i * length, y + i * length, length, maxima[i], sums[i], logarithm);
 }
 
-// Up to a vector's worth of rows that each fit in one, transposed so that no lane is wasted and none is crossed.
+// Softmax of up to kLanes rows of at most kLanes values. They are transposed, so that every lane works on a row of its
+// own.
 void SoftmaxOfShortRows(const float* x, float* y, int64_t rows, int length, bool logarithm) {
   Vec square[kLanes];
 #pragma GCC unroll 16

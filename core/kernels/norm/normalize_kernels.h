@@ -1,6 +1,6 @@
 #pragma once
 
-// What Softmax and NormalizeRows ask of each instruction set.
+// The kernels of Softmax and NormalizeRows.
 
 #include <cstdint>
 
@@ -8,7 +8,13 @@
 
 namespace ortolan {
 
-// `columns` softmaxes side by side, each over `length` values that are `inner` apart.
+// `columns` softmaxes side by side, each over `length` values that are `inner` apart. In one [length, inner] matrix:
+//
+//             <------------ inner ------------>
+//           ^ . . . . x x x x x x . . . . . . .     Each column of x is one softmax, in one lane of a vector.
+//    length | . . . . x x x x x x . . . . . . .     If inner is 1, vectors run along the length instead.
+//           v . . . . x x x x x x . . . . . . .
+//                     <-columns->
 struct SoftmaxStrip {
   static constexpr int64_t kMostColumns = 64;
 
@@ -25,12 +31,13 @@ struct alignas(64) SoftmaxTotals {
 };
 
 struct Moments {
-  double mean, variance;  // An RMS norm takes the mean for 0.
+  double mean, variance;  // For an RMS norm, the mean is 0.
 };
 
 struct RowNormProblem;
 
-// Each computation comes whole, and in two halves for rows so long that they are measured a segment at a time.
+// Each computation has one kernel that does it all, and two for long rows: `measure` gives the statistics of one
+// segment of a row, and once the caller has merged those, `finish` writes a segment's results.
 struct NormalizeKernels {
   // Of `count` strips, `length * inner` apart.
   void (*softmax)(const SoftmaxStrip& first, int64_t count);

@@ -16,7 +16,8 @@ void KeepLarger(const uint8_t* x, uint8_t* y, int64_t count) {
 
 }  // namespace
 
-// First over all the input lines of an output line, which makes long runs, and then along the one that is left.
+// Pools in two passes: first across the input lines under an output line, in long vector loops, and then along the
+// resulting line.
 void MaxPoolInt8(const Context& context, const Int8Images& x, int64_t channels, const Window& given, uint8_t* y) {
   const Window window = WithoutOverflow(given);
   const WindowAxis &depth = window.axes[0], &height = window.axes[1], &width = window.axes[2];

@@ -7,7 +7,14 @@
 
 namespace ortolan {
 
-// Dense images of one channel, under a small window without dilation whose stride along a line is 1 or 2.
+// Pooling of dense images of one channel, with a small window without dilation whose stride along a line is 1 or 2. It
+// takes two passes. For a maximum over 3 by 3, with padding 1 and stride 2:
+//
+//    input lines     1 5 2 0
+//                    4 1 1 7
+//                    0 2 3 1
+//    pass 1        - 4 5 3 7 -      down the columns, into a padded line
+//    pass 2          5   7          along that line
 struct PlanePool {
   // Positions along an axis.
   struct Bounds {
@@ -17,7 +24,7 @@ struct PlanePool {
 
   WindowAxis rows, columns;
   bool averages;
-  Bounds counted_rows, counted_columns;  // What an average is divided by.
+  Bounds counted_rows, counted_columns;  // An average is divided by the number of taps within these bounds.
   const float* x;
   float* y;
 };

@@ -47,8 +47,8 @@ Vec TapsWithin(Vec starts, int64_t kernel, PlanePool::Bounds bounds) {
   return Max(ends - Max(starts, Splat(static_cast<float>(bounds.begin))), Vec{});
 }
 
-// First down the columns, into padded lines, and then along those. It takes a strip of lines at a time, since a load
-// that straddles two recent stores would wait for them.
+// Each pass handles a strip of lines before the other starts, since a load that straddles two recent stores would wait
+// for them.
 template <bool kMax>
 void PoolLines(const PlanePool& pool, int64_t first_line, int64_t lines) {
   constexpr int64_t kFloats = PlanePool::kLongestLine + 96, kMostLines = 16;

@@ -27,8 +27,8 @@ double Divisor(PoolProblem::Kind kind, const Window& window, const WindowRun& ru
   return divisor;
 }
 
-// With few channels, vectors are better filled along the line: this computes a window at every float of it, and keeps
-// those that the stride asks for.
+// With few channels, vectors are better filled along the line. This computes a window at every position of the line,
+// and keeps those that the stride selects.
 void PoolAlongLine(WindowKernels::Kernel kernel, const WindowRun& run) {
   constexpr int64_t kBuffer = 1024;
   float buffer[kBuffer];
@@ -107,7 +107,7 @@ class PoolInParts {
   const VectorMath& math_;
 };
 
-// Makes one line of a window's lines if nothing lies between them.
+// Treats the lines of a window as one line if they are contiguous in memory.
 void JoinLines(WindowRun& run) {
   auto& [planes, lines, taps] = run.taps;
   if (lines.count > 1 && lines.x_step == taps.count * taps.x_step) taps.count *= std::exchange(lines.count, 1);

@@ -25,7 +25,7 @@ struct PoolProblem {
   Window window;
 };
 
-// Whether channels-first images are pooled faster as they lie than they could be transposed.
+// Whether pooling channels-first images in their own layout is faster than transposing them first.
 bool SuitsPlanes(const Window& window);
 
 void Pool(const Context& context, const PoolProblem& problem, Isa isa = ActiveIsa());

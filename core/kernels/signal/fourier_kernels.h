@@ -12,8 +12,13 @@ struct SplitComplex {
   T *real, *imaginary;
 };
 
-// One pass of Stockham's transform, from [radix, groups, run] to [groups, radix, run]. Result k of group g is turned
-// by twiddle number g k `twiddle_step`.
+// One pass of the Stockham FFT, from [radix, groups, run] to [groups, radix, run]. Result k of group g is multiplied by
+// twiddle factor number g k `twiddle_step`. Each pass moves one factor of the length from `groups` to `run`, so the
+// output is in order without a bit reversal. Vectors run along `run`. For one transform of length 12:
+//
+//    pass   radix   groups   run
+//    1      4       3        1
+//    2      3       1        4
 template <class T>
 struct FourierPass {
   int64_t radix;  // 2, 3, 4 or 5.

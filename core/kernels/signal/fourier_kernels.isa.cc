@@ -5,7 +5,7 @@
 namespace ortolan::ORTOLAN_ISA {
 namespace {
 
-// Of numbers or of vectors.
+// A Unit is a number or a vector of numbers.
 template <class Unit>
 struct Complex {
   Unit real, imaginary;
@@ -19,7 +19,7 @@ struct Complex {
   Complex TimesMinusI() const { return {imaginary, -real}; }
 };
 
-// The transform of a few values, in place.
+// The butterfly: a DFT of kRadix values, in place.
 template <class T, int kRadix, class Unit>
 [[gnu::always_inline]] inline void Butterfly(Complex<Unit> (&v)[kRadix]) {
   const auto split = [&](int low, Complex<Unit> even, Complex<Unit> odd) {
@@ -39,7 +39,7 @@ template <class T, int kRadix, class Unit>
     v[0] = first + v[2] + sum;
     v[2] = first + v[2] - sum;
   } else {
-    // Of one and of two fifths of a turn.
+    // The cosines and sines of 2 pi / 5 and 4 pi / 5.
     constexpr T kCosine1 = 0.30901699437494745, kCosine2 = -0.8090169943749475;
     constexpr T kSine1 = 0.9510565162951535, kSine2 = 0.5877852522924731;
     const Complex<Unit> inner_sum = v[2] + v[3], inner_difference = v[2] - v[3];

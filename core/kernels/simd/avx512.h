@@ -11,7 +11,7 @@ using Vec = float __attribute__((vector_size(64)));
 inline Vec MultiplyAdd(Vec a, Vec b, Vec sum) { return _mm512_fmadd_ps(a, b, sum); }
 inline Vec Sqrt(Vec x) { return _mm512_maskz_sqrt_ps(0xFFFF, x); }
 
-// A NaN in `x` stays. One in `bound` may not.
+// A NaN in `x` is returned. A NaN in `bound` may be ignored.
 inline Vec Min(Vec x, Vec bound) { return _mm512_maskz_min_ps(0xFFFF, bound, x); }
 inline Vec Max(Vec x, Vec bound) { return _mm512_maskz_max_ps(0xFFFF, bound, x); }
 

@@ -2,7 +2,7 @@
 
 #include "kernels/simd/unmasked.h"
 
-// Whatever the compiler makes of 128-bit vectors: SSE2 on x86-64.
+// Portable 128-bit vectors, which the compiler turns into SSE2 on x86-64.
 namespace ortolan::ORTOLAN_ISA {
 
 inline constexpr int kRegisters = 16;

@@ -26,8 +26,8 @@ inline Words SplatWord(const void* from) {
 
 inline Vec ToFloats(Words signed_integers) { return __builtin_convertvector((IntVec)signed_integers, Vec); }
 
-// Hides where a vector comes from. gcc would regroup a chain of sums until it runs out of registers, and take what is
-// done to a splat into slower scalar code.
+// An optimisation barrier for a vector. Without it, gcc regroups a chain of sums until it runs out of registers, and
+// moves operations on a broadcast value into slower scalar code.
 [[gnu::always_inline]] inline Words Opaque(Words words) {
 #if defined(__x86_64__)
   asm("" : "+v"(words));
@@ -137,7 +137,7 @@ template <>
   return sum;
 }
 
-// The 16 bytes at `from`, over and over.
+// The 16 bytes at `from`, repeated to fill a vector.
 inline Words RepeatBytes(const uint8_t* from) {
   const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
 #if defined(__AVX512BW__)
@@ -147,7 +147,7 @@ inline Words RepeatBytes(const uint8_t* from) {
 #endif
 }
 
-// Within each 16 bytes.
+// Permutes the bytes within each group of 16.
 inline Words ShuffleBytes(Words bytes, Words indices) {
 #if defined(__AVX512BW__)
   return (Words)_mm512_shuffle_epi8((__m512i)bytes, (__m512i)indices);
@@ -156,7 +156,7 @@ inline Words ShuffleBytes(Words bytes, Words indices) {
 #endif
 }
 
-// Any of the 16 bytes at `from`.
+// Each byte of the result is from[index], for an index below 16.
 inline Words PickBytes(const uint8_t* from, Words indices) { return ShuffleBytes(RepeatBytes(from), indices); }
 
 // Regroups the two words of each step into the four bytes of its first int16 and those of its second.

@@ -34,7 +34,7 @@ inline float SumOfLanes(Vec x) {
   return FoldLanes(x, [](Vec a, Vec b) { return a + b; })[0];
 }
 
-// May overlook a NaN.
+// The result need not be NaN if a lane is.
 inline float MaxOfLanes(Vec x) {
   return FoldLanes(x, [](Vec a, Vec b) { return Max(a, b); })[0];
 }

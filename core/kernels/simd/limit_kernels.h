@@ -6,7 +6,8 @@
 
 namespace ortolan {
 
-// Loops that do nothing but what a core is best at. Each returns a number that depends on all of its work.
+// Loops that measure a core's peak arithmetic and memory rates. Each result depends on all of the work, so none is
+// elided.
 struct LimitKernels {
   int operations_per_step;
 

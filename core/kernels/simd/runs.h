@@ -7,7 +7,7 @@
 
 namespace ortolan::ORTOLAN_ISA {
 
-// One vector's worth of a run. A loop's body takes either kind, and so is written once.
+// A piece is one vector of a run: a whole one, or the partial one at the end. A loop's body is generic over the two.
 struct WholePiece {
   int64_t at;
 

@@ -23,7 +23,7 @@ template <int kCount, class Body>
 // Whether a part of a vector loads and stores as fast as a whole one, so that one piece of code serves for both.
 inline constexpr bool kMasksAreFree = Has(kIsa, Isa::kAvx512);
 
-// These take a vector of which only the first `lanes` exist if it is `ragged`.
+// These load and store a whole vector, or only its first `lanes` if it is `ragged`.
 [[gnu::always_inline]] inline Vec LoadPart(const float* from, bool ragged, int lanes) {
   return ragged ? LoadFirst(from, lanes) : Load(from);
 }
@@ -32,7 +32,7 @@ inline constexpr bool kMasksAreFree = Has(kIsa, Isa::kAvx512);
   ragged ? StoreFirst(to, value, lanes) : Store(to, value);
 }
 
-// gcc would rather load a vector again for each instruction that uses it.
+// Forces a vector into a register. Otherwise gcc loads it again for each instruction that uses it.
 [[gnu::always_inline]] inline Vec InRegister(Vec x) {
 #if defined(__x86_64__)
   asm("" : "+v"(x));
@@ -48,7 +48,7 @@ struct TilePlace {
   int last_lanes;  // Of each row's last vector, if the tile is ragged.
 };
 
-// Finishes a tile of sums and stores it.
+// Applies the part of the epilogue that runs in registers to a tile of sums, and stores the tile.
 template <bool kRagged, int kRows, int kVectors>
 [[gnu::always_inline]] inline void StoreTile(Vec (&sums)[kRows][kVectors], const Epilogue& epilogue, float* y,
                                              TilePlace place) {

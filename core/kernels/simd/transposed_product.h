@@ -1,7 +1,7 @@
 #pragma once
 
-// A few rows times a matrix that lies along the depth, as keys and PyTorch's weights do. Running vectors along the
-// depth would need fewer shuffles, but would add in another order than the kernels for many rows.
+// Multiplies a few rows by a matrix whose columns are dense, as keys and PyTorch's weights are. Vectors along the depth
+// would need fewer shuffles, but would add in another order than the kernels for many rows.
 
 #include <type_traits>
 
@@ -15,14 +15,14 @@ struct DenseColumns {
   const float* first;
   int64_t stride, depth;
   int count;
-  int64_t ahead;  // What lies this many floats on is fetched meanwhile.
+  int64_t ahead;  // How many floats ahead to prefetch.
 };
 
-// Lane i of sums[row] gains the products of that row and column i, one by one. Spare lanes repeat the last column.
+// Adds the dot product of each row and column i to lane i of sums[row], in order. Spare lanes repeat the last column.
 template <int kRows>
 [[gnu::always_inline]] inline void MultiplyByColumns(const float* const (&rows)[kRows], const DenseColumns columns,
                                                      Vec (&sums)[kRows]) {
-  // Memory comes fastest in the order of its addresses, so columns that lie end to end are asked for in that.
+  // Memory is fastest when read in order, so contiguous columns are prefetched in the order of their addresses.
   const bool adjoin = columns.stride == columns.depth;
   const int64_t step_ahead = adjoin ? kLanes : columns.stride;
   ForEachPiece(columns.depth, [&](auto piece) __attribute__((always_inline)) {

@@ -1,9 +1,9 @@
 #pragma once
 
-// The vector that every kernel in isa/ is written over, for the instruction set being compiled. Arithmetic,
+// The vector that every *.isa.cc kernel is written over, for the instruction set being compiled. Arithmetic,
 // comparisons and ?: come with the compiler's vector types; the header for each set adds what they lack.
 //
-// Code in isa/ and simd/ lives in namespace ortolan::ORTOLAN_ISA and calls no inline function or template from outside
+// Code in *.isa.cc and simd/ is in namespace ortolan::ORTOLAN_ISA and calls no inline function or template from outside
 // it, not even std::min: the linker keeps one copy of such a function, and might keep the AVX-512 one.
 
 #include <cstdint>

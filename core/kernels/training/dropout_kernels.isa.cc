@@ -10,7 +10,7 @@ using Words = uint32_t __attribute__((vector_size(sizeof(Vec))));
 
 constexpr int kHalfBlock = DropoutDraw::kBlock / 2;
 
-// Each round waits for the last, so kCount vectors of counters go through them side by side.
+// Each round depends on the one before, so kCount vectors of counters are interleaved to hide the latency.
 template <int kCount>
 [[gnu::always_inline]] inline void Threefry(uint64_t seed, Words (&a)[kCount], Words (&b)[kCount]) {
   constexpr int kRounds = 13, kRotations[] = {13, 15, 26, 6, 17, 29, 16, 24};

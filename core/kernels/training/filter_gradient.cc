@@ -10,11 +10,17 @@
 namespace ortolan {
 namespace {
 
-// The gradient is a sum of terms, one for each pixel or line, and is cut into blocks of channels. Where those are too
-// few for the threads, the terms are cut into slabs too.
+// The gradient is a sum of terms, one for each pixel or line. It is cut into blocks of output and input channels, one
+// for each task. If that gives too few tasks, the terms are cut into slices too, as in a split-K product, and the
+// slices' sums are added at the end. For 2 by 2 blocks and 2 slices, the tasks are:
+//
+//               first half of the terms      second half
+//    outputs    | 0 | 1 |                +   | 4 | 5 |
+//               | 2 | 3 |                    | 6 | 7 |
+//                inputs
 struct FilterBlocking {
   int64_t outputs, inputs;  // The most channels of a block.
-  int64_t terms, least_slab;
+  int64_t terms, least_slice;
   double cycles_per_term;  // For a whole block.
 };
 
@@ -26,7 +32,7 @@ struct FilterBlock {
   int64_t stride;
 };
 
-// The cuts depend on the sizes alone.
+// The blocking depends only on the sizes, so the result does not depend on the number of threads.
 void SumFilterBlocks(const Context& context, const FilterGradientProblem& problem, const FilterBlocking& blocking,
                      Isa isa, FunctionRef<void(const FilterBlock&)> sum) {
   constexpr int64_t kWantedTasks = 32;
@@ -34,26 +40,26 @@ void SumFilterBlocks(const Context& context, const FilterGradientProblem& proble
   const int64_t size = problem.groups * problem.outputs * problem.inputs * taps;
   const int64_t down = CeilDivide(problem.outputs, blocking.outputs);
   const int64_t across = CeilDivide(problem.inputs, blocking.inputs), blocks = problem.groups * down * across;
-  const int64_t slabs = std::max<int64_t>(1, std::min(kWantedTasks / blocks, blocking.terms / blocking.least_slab));
+  const int64_t slices = std::max<int64_t>(1, std::min(kWantedTasks / blocks, blocking.terms / blocking.least_slice));
   const int64_t stride = ScratchStride(taps * blocking.inputs);
   const Scratch<float> sums(context, blocking.outputs * stride, context.threads());
-  const Scratch<float> later_slabs(context, size, static_cast<int>(slabs - 1));
+  const Scratch<float> later_slices(context, size, static_cast<int>(slices - 1));
   const auto pack = Kernels<PanelKernels>(isa).pack;
 
-  const double cycles = blocking.cycles_per_term * static_cast<double>(blocking.terms / slabs);
-  context.ParallelFor(slabs * blocks, cycles, [&](Chunk chunk) {
+  const double cycles = blocking.cycles_per_term * static_cast<double>(blocking.terms / slices);
+  context.ParallelFor(slices * blocks, cycles, [&](Chunk chunk) {
     for (int64_t task = chunk.begin; task < chunk.end; ++task) {
-      const auto slab = static_cast<int>(task / blocks);
+      const auto slice = static_cast<int>(task / blocks);
       const int64_t output = task / across % down * blocking.outputs, input = task % across * blocking.inputs;
       const FilterBlock block = {task % blocks / (down * across),
                                  {output, std::min(problem.outputs, output + blocking.outputs)},
                                  {input, std::min(problem.inputs, input + blocking.inputs)},
-                                 PartOf(blocking.terms, slabs, slab),
+                                 PartOf(blocking.terms, slices, slice),
                                  chunk.thread,
                                  sums.data(chunk.thread),
                                  stride};
       sum(block);
-      float* to = (slab == 0 ? problem.dw : later_slabs.data(slab - 1)) +
+      float* to = (slice == 0 ? problem.dw : later_slices.data(slice - 1)) +
                   ((block.group * problem.outputs + output) * problem.inputs + input) * taps;
       const int64_t inputs = block.inputs.size();
       if (taps == 1) pack({block.sums, block.outputs.size(), inputs, stride}, to, problem.inputs);
@@ -62,12 +68,12 @@ void SumFilterBlocks(const Context& context, const FilterGradientProblem& proble
       }
     }
   });
-  if (slabs == 1) return;
+  if (slices == 1) return;
   const auto combine = Kernels<VectorMath>(isa).combine;
-  context.ParallelFor(size, 0.2 * static_cast<double>(slabs), [&](Chunk chunk) {
+  context.ParallelFor(size, 0.2 * static_cast<double>(slices), [&](Chunk chunk) {
     float* dw = problem.dw + chunk.begin;
-    for (int slab = 0; slab < slabs - 1; ++slab) {
-      combine(ScalarOp::kAdd, dw, 1, later_slabs.data(slab) + chunk.begin, 1, dw, chunk.size());
+    for (int slice = 0; slice < slices - 1; ++slice) {
+      combine(ScalarOp::kAdd, dw, 1, later_slices.data(slice) + chunk.begin, 1, dw, chunk.size());
     }
   });
 }
@@ -121,7 +127,7 @@ void Unfold(const FilterGradientProblem& problem, const float* x, int64_t channe
   }
 }
 
-// The transposed gradient of the result times the unfolded image.
+// dw = dy^T times the unfolded (im2col) image.
 void DifferentiateDirectly(const Context& context, const FilterGradientProblem& problem, Isa isa) {
   // Each of the three matrices takes at most a quarter of a level-2 cache of 1 MiB.
   constexpr int64_t kSide = 256, kFloats = 72 * 1024, kMostDepth = 192;
@@ -195,8 +201,9 @@ void DifferentiateFilter(const Context& context, const FilterGradientProblem& gi
     context.Note("depthwise filter gradient", operations);
     DifferentiateDepthwise(context, problem, isa);
   } else {
-    // Winograd's method does not serve here. Each weight's gradient reads one channel of either image, and after a ReLU
-    // those are so sparse that many are exactly zero. The transforms would leave noise there, which Adam scales up.
+    // Winograd's method is not used here. Each weight's gradient reads one channel of each image, and after a ReLU
+    // those are so sparse that many gradients are exactly zero. The transforms would leave rounding noise there, which
+    // Adam scales up.
     context.Note("direct filter gradient", operations);
     DifferentiateDirectly(context, problem, isa);
   }

@@ -46,7 +46,7 @@ struct GradientKernels {
   // A softmax in place, which gives zeros where every score is minus infinity.
   void (*weigh_scores)(float* scores, int64_t count);
 
-  // The first maximum of `x` takes it all, or else the last NaN.
+  // The whole gradient goes to the window's first maximum in `x`, or to its last NaN if it has one.
   void (*max_window)(const WindowGradient& window, const float* x);
   void (*average_window)(const WindowGradient& window, float divisor);
 };

@@ -7,7 +7,8 @@ namespace ortolan::ORTOLAN_ISA {
 namespace {
 
 void AddColumns(const ColumnSums& given) {
-  // Short sums round little, and their rows are still in the first-level cache for the next columns.
+  // Summing a few rows at a time keeps the rounding error small, and the rows stay in the level 1 cache for the next
+  // columns.
   constexpr int64_t kRows = 16;
   const ColumnSums problem = given;
   for (int64_t first = 0; first < problem.rows; first += kRows) {

@@ -10,9 +10,9 @@ namespace ortolan {
 namespace {
 
 // A matrix in scratch memory, with one copy for each thread.
-class Sheet {
+class ScratchMatrix {
  public:
-  Sheet(const Context& context, int64_t rows, int64_t columns)
+  ScratchMatrix(const Context& context, int64_t rows, int64_t columns)
       : stride(ScratchStride(RoundUp(columns, DropoutDraw::kBlock))),
         floats_(context, CheckedMultiply(rows, stride), context.threads()) {}
 
@@ -24,7 +24,7 @@ class Sheet {
   Scratch<float> floats_;
 };
 
-// What both passes do for one head at a time.
+// The forward and the backward pass. Each task is one head, whose queries are processed a block of rows at a time.
 class Pass {
  public:
   Pass(const Context& context, const AttentionProblem& problem, const DropoutDraw& dropout, Isa isa)
@@ -34,12 +34,12 @@ class Pass {
         isa_(isa),
         block_(std::min(problem.queries, BlockRows(problem.keys))),
         queries_(context, block_, problem.head_size),
-        keys_across_(context, problem.head_size, problem.keys),
+        transposed_keys_(context, problem.head_size, problem.keys),
         weights_(context, block_, problem.keys),
         factors_(context, 1, problem.keys) {}
 
   void Forward() const {
-    const Sheet values(context_, problem_.keys, problem_.value_size);
+    const ScratchMatrix values(context_, problem_.keys, problem_.value_size);
     ForEachHead(1, [&](const Head& head) {
       Pack(KeyHead(problem_.value, head, problem_.value_size), values, head);
       ForEachBlock(head, [&](IndexRange rows, int64_t keys) {
@@ -57,27 +57,27 @@ class Pass {
   // The gradients of the key and the value are summed transposed, so that the large matrices are read as they lie.
   void Backward(const AttentionGradients& gradients) const {
     const int64_t all_keys = problem_.keys, size = problem_.head_size, value_size = problem_.value_size;
-    const Sheet keys_down(context_, all_keys, size), values_across(context_, value_size, all_keys);
-    const Sheet key_sums(context_, size, all_keys), value_sums(context_, value_size, all_keys);
-    const Sheet outputs(context_, block_, value_size), scores(context_, block_, all_keys);
-    const Sheet across(context_, std::max(size, value_size), block_);
+    const ScratchMatrix packed_keys(context_, all_keys, size), transposed_values(context_, value_size, all_keys);
+    const ScratchMatrix key_sums(context_, size, all_keys), value_sums(context_, value_size, all_keys);
+    const ScratchMatrix outputs(context_, block_, value_size), scores(context_, block_, all_keys);
+    const ScratchMatrix transposed(context_, std::max(size, value_size), block_);
     ForEachHead(2.5, [&](const Head& head) {
       const int thread = head.thread;
-      Pack(KeyHead(problem_.key, head, size), keys_down, head);
-      Pack(Transposed(KeyHead(problem_.value, head, value_size)), values_across, head);
+      Pack(KeyHead(problem_.key, head, size), packed_keys, head);
+      Pack(Transposed(KeyHead(problem_.value, head, value_size)), transposed_values, head);
       std::fill(key_sums.Row(thread), key_sums.Row(thread, size), 0.0F);
       std::fill(value_sums.Row(thread), value_sums.Row(thread, value_size), 0.0F);
       ForEachBlock(head, [&](IndexRange rows, int64_t keys) {
-        const auto add_across = [&](const Sheet& left, int64_t columns, const Sheet& right, const Sheet& sums,
-                                    float scale) {
-          Pack({left.Row(thread), columns, rows.size(), 1, left.stride}, across, head);
-          Multiply({columns, keys, rows.size(), across.Row(thread), across.stride, right.Row(thread), right.stride,
-                    sums.Row(thread), sums.stride, true, scale},
+        const auto add_transposed_product = [&](const ScratchMatrix& left, int64_t columns, const ScratchMatrix& right,
+                                                const ScratchMatrix& sums, float scale) {
+          Pack({left.Row(thread), columns, rows.size(), 1, left.stride}, transposed, head);
+          Multiply({columns, keys, rows.size(), transposed.Row(thread), transposed.stride, right.Row(thread),
+                    right.stride, sums.Row(thread), sums.stride, true, scale},
                    isa_);
         };
         Pack(RowsOf(gradients.output, head, rows, value_size), outputs, head);
-        Multiply({rows.size(), keys, value_size, outputs.Row(thread), outputs.stride, values_across.Row(thread),
-                  values_across.stride, scores.Row(thread), scores.stride},
+        Multiply({rows.size(), keys, value_size, outputs.Row(thread), outputs.stride, transposed_values.Row(thread),
+                  transposed_values.stride, scores.Row(thread), scores.stride},
                  isa_);
         for (int64_t row = 0; row < rows.size(); ++row) {
           float *weight = weights_.Row(thread, row), *score = scores.Row(thread, row);
@@ -89,13 +89,14 @@ class Pass {
           float* wanted = RowOf(gradients.scores, head, rows.begin + row);
           std::fill_n(std::copy_n(score, keys, wanted), all_keys - keys, 0.0F);
         }
-        Multiply({rows.size(), size, keys, scores.Row(thread), scores.stride, keys_down.Row(thread), keys_down.stride,
-                  RowOf(gradients.query, head, rows.begin), gradients.query.row_stride, false, problem_.scale},
-                 isa_);
-        add_across(outputs, value_size, weights_, value_sums, 1);
-        add_across(queries_, size, scores, key_sums, problem_.scale);
+        Multiply(
+            {rows.size(), size, keys, scores.Row(thread), scores.stride, packed_keys.Row(thread), packed_keys.stride,
+             RowOf(gradients.query, head, rows.begin), gradients.query.row_stride, false, problem_.scale},
+            isa_);
+        add_transposed_product(outputs, value_size, weights_, value_sums, 1);
+        add_transposed_product(queries_, size, scores, key_sums, problem_.scale);
       });
-      const auto store = [&](const Sheet& sums, int64_t columns, const Heads<float>& to) {
+      const auto store = [&](const ScratchMatrix& sums, int64_t columns, const Heads<float>& to) {
         pack_({sums.Row(thread), all_keys, columns, 1, sums.stride}, RowOf(to, head, 0), to.row_stride);
       };
       store(key_sums, size, gradients.key);
@@ -109,7 +110,8 @@ class Pass {
     int thread;
   };
 
-  // Two blocks of scores stay in the level-2 cache, unless that leaves too few rows to repay reading the keys.
+  // Two blocks of scores should fit in the level 2 cache, but a block has at least 32 rows, to amortise reading the
+  // keys.
   static int64_t BlockRows(int64_t keys) {
     constexpr int64_t kScores = 48 * 1024;
     return std::clamp<int64_t>(kScores / std::max<int64_t>(keys, 1) / 16, 2, 4) * 16;
@@ -129,8 +131,8 @@ class Pass {
                   columns);
   }
 
-  void Pack(const MatrixView& matrix, const Sheet& sheet, const Head& head) const {
-    pack_(matrix, sheet.Row(head.thread), sheet.stride);
+  void Pack(const MatrixView& matrix, const ScratchMatrix& to, const Head& head) const {
+    pack_(matrix, to.Row(head.thread), to.stride);
   }
 
   int64_t KeysSeenBy(int64_t query) const {
@@ -143,7 +145,7 @@ class Pass {
     context_.ParallelFor(problem_.batch * problem_.heads, cycles, [&](Chunk chunk) {
       for (int64_t item = chunk.begin; item < chunk.end; ++item) {
         const Head head = {item / problem_.heads, item % problem_.heads, chunk.thread};
-        Pack(Transposed(KeyHead(problem_.key, head, problem_.head_size)), keys_across_, head);
+        Pack(Transposed(KeyHead(problem_.key, head, problem_.head_size)), transposed_keys_, head);
         body(head);
       }
     });
@@ -157,8 +159,8 @@ class Pass {
       const int64_t keys = KeysSeenBy(rows.end - 1);
       Pack(RowsOf(problem_.query, head, rows, problem_.head_size), queries_, head);
       Multiply({rows.size(), keys, problem_.head_size, queries_.Row(head.thread), queries_.stride,
-                keys_across_.Row(head.thread), keys_across_.stride, weights_.Row(head.thread), weights_.stride, false,
-                problem_.scale},
+                transposed_keys_.Row(head.thread), transposed_keys_.stride, weights_.Row(head.thread), weights_.stride,
+                false, problem_.scale},
                isa_);
       for (int64_t query = rows.begin; query < rows.end; ++query) {
         float* row = weights_.Row(head.thread, query - first);
@@ -173,7 +175,7 @@ class Pass {
     }
   }
 
-  // Null without dropout.
+  // The dropout factors of a query's weights, or null without dropout.
   const float* Draw(const Head& head, int64_t query, int64_t keys) const {
     if (dropout_.ratio == 0) return nullptr;
     const int64_t row = (head.entry * problem_.heads + head.number) * problem_.queries + query;
@@ -194,7 +196,7 @@ class Pass {
   decltype(VectorMath::combine) combine_ = Kernels<VectorMath>(isa_).combine;
   decltype(DropoutKernels::draw) draw_ = Kernels<DropoutKernels>(isa_).draw;
   int64_t block_;
-  Sheet queries_, keys_across_, weights_, factors_;
+  ScratchMatrix queries_, transposed_keys_, weights_, factors_;
 };
 
 }  // namespace

@@ -6,7 +6,7 @@
 // Attention whose weights go through dropout, and its gradients. Neither keeps the scores: the backward pass computes
 // them again from the query and the key, a block of whole rows at a time.
 //
-// Of an AttentionProblem they take no cap, offsets or key counts, and no bound but `keys_after`. The columns of the
+// They ignore an AttentionProblem's cap, offsets, key counts and every bound but `keys_after`. The columns of the
 // mask have a stride of 0 or 1, and a query that sees no key gives zeros. For dropout, the weights are a matrix with a
 // row for each of [batch, heads, queries].
 namespace ortolan {

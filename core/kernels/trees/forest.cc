@@ -9,18 +9,18 @@ namespace {
 
 using Aggregate = Trees::Aggregate;
 
-constexpr int kAbreast = Paths::kAbreast;
+constexpr int kInterleaved = Paths::kInterleaved;
 constexpr int64_t kMostRows = ForestKernels::kColumnBytes, kRowMultiple = ForestKernels::kRowMultiple;
 // A block's keys and scores should stay in the second-level cache while the trees stream past.
 constexpr int64_t kMostWordsInBlock = 128 * 1024;
 constexpr int64_t kStepsBetweenStops = 1 << 22;
 
-// Blocks of equal size, and as many for each thread.
+// Chooses the rows of a block so that blocks are of equal size and each thread gets the same number of them.
 int64_t BlockRows(int64_t rows, int64_t words_per_row, int threads) {
   const int64_t most =
       std::clamp(kMostWordsInBlock / words_per_row / kRowMultiple * kRowMultiple, kRowMultiple, kMostRows);
   const int64_t even = CeilDivide(rows, RoundUp(CeilDivide(rows, most), threads));
-  return RoundUp(even, even > kRowMultiple / 2 ? kRowMultiple : kAbreast);
+  return RoundUp(even, even > kRowMultiple / 2 ? kRowMultiple : kInterleaved);
 }
 
 }  // namespace
@@ -30,7 +30,7 @@ struct Forest::Block {
   const Real* x;
   int64_t rows, row_size;
   OrderKey<Real>* keys;
-  int8_t* bins;  // Null where crowns are not used.
+  int8_t* bins;  // Null if the state machines are not used.
   Real* scores;  // A line for each target.
   int64_t stride;
 };
@@ -73,26 +73,26 @@ void Forest::CountByTree(const Context& context, const Block<Real>& block) const
     Real* scores = block.scores + (paths_.holds_weights() ? tree.target * block.stride : 0);
     uint32_t depth = tree.depth;
     if (block.bins == nullptr) {
-      std::fill_n(starts, RoundUp(rows, kAbreast), tree.root);
-    } else if (tops_[index].weighs) {
-      tops_.SweepRows(tops_[index], block.bins, rows, scores);
+      std::fill_n(starts, RoundUp(rows, kInterleaved), tree.root);
+    } else if (tops_[index].gives_weights) {
+      tops_.RunStateMachine(tops_[index], block.bins, rows, scores);
       continue;
     } else {
-      tops_.SweepRows(tops_[index], block.bins, rows, starts);
+      tops_.RunStateMachine(tops_[index], block.bins, rows, starts);
       depth = tops_[index].depth_left;
     }
     const OrderKey<Real>* keys = block.keys;
-    for (int64_t row = 0; row < rows; row += kAbreast, keys += group_size) {
-      size_t at[kAbreast];
+    for (int64_t row = 0; row < rows; row += kInterleaved, keys += group_size) {
+      size_t at[kInterleaved];
 #pragma GCC unroll 8
-      for (int i = 0; i < kAbreast; ++i) at[i] = starts[row + i];
+      for (int i = 0; i < kInterleaved; ++i) at[i] = starts[row + i];
       Paths::Walk<1>(words, keys, depth, at);
       if (paths_.holds_weights()) {
 #pragma GCC unroll 8
-        for (int i = 0; i < kAbreast; ++i) scores[row + i] += std::bit_cast<Real>(words[at[i]]);
+        for (int i = 0; i < kInterleaved; ++i) scores[row + i] += std::bit_cast<Real>(words[at[i]]);
       } else {
 #pragma GCC unroll 8
-        for (int i = 0; i < kAbreast; ++i) starts[row + i] = words[at[i]];
+        for (int i = 0; i < kInterleaved; ++i) starts[row + i] = words[at[i]];
       }
     }
     if (paths_.holds_weights()) continue;
@@ -105,22 +105,22 @@ void Forest::CountByRow(const Context& context, const Block<Real>& block) const 
   const OrderKey<Real>* words = paths_.words<Real>();
   const std::span<const Paths::Tree> trees = paths_.trees();
   int64_t steps = 0;
-  for (size_t first = 0; first < trees.size(); first += kAbreast) {
-    const size_t count = std::min<size_t>(kAbreast, trees.size() - first);
+  for (size_t first = 0; first < trees.size(); first += kInterleaved) {
+    const size_t count = std::min<size_t>(kInterleaved, trees.size() - first);
     uint32_t depth = 0;
     for (size_t i = 0; i < count; ++i) depth = std::max(depth, trees[first + i].depth);
-    if ((steps += (depth + 1) * int64_t{kAbreast}) > kStepsBetweenStops) {
+    if ((steps += (depth + 1) * int64_t{kInterleaved}) > kStepsBetweenStops) {
       context.CheckStop();
       steps = 0;
     }
     for (int64_t row = 0; row < block.rows; ++row) {
-      size_t at[kAbreast];
+      size_t at[kInterleaved];
 #pragma GCC unroll 8
-      for (size_t i = 0; i < kAbreast; ++i) at[i] = trees[first + std::min(i, count - 1)].root;
+      for (size_t i = 0; i < kInterleaved; ++i) at[i] = trees[first + std::min(i, count - 1)].root;
       Paths::Walk<0>(words, block.keys + row, depth, at);
-      OrderKey<Real> results[kAbreast];
+      OrderKey<Real> results[kInterleaved];
 #pragma GCC unroll 8
-      for (size_t i = 0; i < kAbreast; ++i) results[i] = words[at[i]];
+      for (size_t i = 0; i < kInterleaved; ++i) results[i] = words[at[i]];
       for (size_t i = 0; i < count; ++i) {
         if (paths_.holds_weights()) {
           block.scores[trees[first + i].target * block.stride + row] += std::bit_cast<Real>(results[i]);
@@ -149,22 +149,22 @@ void Forest::Finish(const Block<Real>& block, Real* y) const {
 template <class Real>
 void Forest::Evaluate(const Context& context, const Real* x, int64_t rows, int64_t row_size, Real* y) const {
   if (rows == 0) return;
-  const int64_t columns = paths_.GroupSize() / kAbreast;
+  const int64_t columns = paths_.GroupSize() / kInterleaved;
   const int64_t block_rows = BlockRows(rows, columns + targets_, context.threads());
   const int64_t blocks = CeilDivide(rows, block_rows);
   const int threads = blocks == 1 ? 1 : context.threads();
-  const bool sweeps = std::is_same_v<Real, float> && tops_.PayFor(block_rows);
-  context.Note(sweeps ? "trees over binned rows" : "interleaved tree walks", 0);
-  // The cache line more keeps the targets of a row out of one another's cache sets.
-  const int64_t stride = sweeps || block_rows >= kRowMultiple ? RoundUp(block_rows, kRowMultiple) + 16 : block_rows;
-  const Scratch<OrderKey<Real>> keys(context, sweeps && tops_.AllWeigh() ? 0 : columns * block_rows, threads);
-  const Scratch<int8_t> bins(context, sweeps ? tops_.BinBytes() : 0, threads);
+  const bool binned = std::is_same_v<Real, float> && tops_.AreFasterFor(block_rows);
+  context.Note(binned ? "trees over binned rows" : "interleaved tree walks", 0);
+  // An extra cache line keeps the scores of one row from falling into the same cache set.
+  const int64_t stride = binned || block_rows >= kRowMultiple ? RoundUp(block_rows, kRowMultiple) + 16 : block_rows;
+  const Scratch<OrderKey<Real>> keys(context, binned && tops_.AllGiveWeights() ? 0 : columns * block_rows, threads);
+  const Scratch<int8_t> bins(context, binned ? tops_.BinBytes() : 0, threads);
   const Scratch<Real> scores(context, CheckedMultiply(targets_, stride), threads);
 
-  // NaN stands for an extreme without a vote yet.
+  // With kMin and kMax, NaN marks a score that has had no vote yet.
   const bool extreme = aggregate_ == Aggregate::kMin || aggregate_ == Aggregate::kMax;
   const Real initial = extreme ? std::numeric_limits<Real>::quiet_NaN() : 0;
-  const double cycles = sweeps ? tops_.cycles_per_row() : static_cast<double>(paths_.steps() + columns);
+  const double cycles = binned ? tops_.cycles_per_row() : static_cast<double>(paths_.steps() + columns);
   context.ParallelFor(
       blocks, (cycles + static_cast<double>(targets_)) * static_cast<double>(block_rows), [&](Chunk chunk) {
         for (int64_t first = chunk.begin * block_rows; first < chunk.end * block_rows; first += block_rows) {
@@ -177,10 +177,10 @@ void Forest::Evaluate(const Context& context, const Real* x, int64_t rows, int64
                                stride};
           std::fill_n(block.scores, targets_ * stride, initial);
           if constexpr (std::is_same_v<Real, float>) {
-            if (sweeps) tops_.Bin(block.x, block.rows, row_size, block.bins = bins.data(chunk.thread));
+            if (binned) tops_.Bin(block.x, block.rows, row_size, block.bins = bins.data(chunk.thread));
           }
-          if (!sweeps || !tops_.AllWeigh()) paths_.MakeKeys(block.x, block.rows, row_size, block.keys);
-          if (!sweeps && block.rows < kAbreast) {
+          if (!binned || !tops_.AllGiveWeights()) paths_.MakeKeys(block.x, block.rows, row_size, block.keys);
+          if (!binned && block.rows < kInterleaved) {
             CountByRow(context, block);
           } else {
             CountByTree(context, block);

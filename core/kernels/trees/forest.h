@@ -11,9 +11,12 @@
 
 namespace ortolan {
 
-// Trees made ready to run. No branch depends on the data: a block of rows is swept through the crown of each tree
-// with vectors, and walks the rest of it eight rows abreast. A lone row walks eight trees abreast instead.
-// Votes always count in the order of the trees, so a row's result is the same in any batch and on any processor.
+// An ensemble of decision trees, laid out so that no branch depends on the data.
+//
+// A block of rows goes through the upper levels of each tree with vector instructions (TreeTops), and through the
+// remaining levels in eight interleaved walks (Paths). With fewer than eight rows, each row walks eight trees at once
+// instead. Votes are always added in the order of the trees, so a row's result is the same in any batch and on any
+// processor.
 class Forest {
  public:
   // Throws if the nodes form a cycle.
@@ -23,7 +26,7 @@ class Forest {
   // How many features a row must have.
   int64_t features() const { return paths_.features(); }
 
-  // From the dense [rows, row_size] to the dense [rows, targets]. For float and double.
+  // Computes the dense [rows, targets] scores of the dense [rows, row_size] features, in float or double.
   template <class Real>
   void Evaluate(const Context& context, const Real* x, int64_t rows, int64_t row_size, Real* y) const;
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// What TreeTops asks of each instruction set.
+// The kernels of TreeTops, which forest_tops.h explains.
 
 #include <cstdint>
 
@@ -8,23 +8,28 @@
 
 namespace ortolan {
 
-// Turns a feature into a column of bytes: how many of up to 255 cuts lie below its key, less 128.
+// Quantises a feature to a column of bytes. A row's bin is the number of cuts below its key, minus 128. There are up to
+// 255 cuts, stored as a complete binary search tree in breadth-first order, from index 1:
+//
+//    index   0  1   2   3   4   5   6   7
+//    cut     -  c4  c2  c6  c1  c3  c5  c7      for c1 < c2 < ... < c7
 struct Binning {
   uint32_t feature;
   int32_t missing_key;
   uint32_t levels;
-  uint32_t first_cut;  // Of a complete search tree, whose level i starts 2^i after this.
+  uint32_t first_cut;  // Where index 0 of the search tree is.
 };
 
-// Rows in state `from` whose bin is above the threshold pass to state `to`. Each byte is there four times.
-struct Move {
+// Rows in state `from` whose bin is above the threshold go to state `to`. Each of these three is a byte, repeated four
+// times so that a 32-bit broadcast fills a vector with it.
+struct Transition {
   uint32_t column_start;
   int32_t threshold, from, to;
 };
 
-struct Sweep {
-  const Move* moves;
-  int64_t move_count;
+struct StateMachine {
+  const Transition* transitions;
+  int64_t transition_count;
   const uint32_t* outcomes;  // One for each state.
   int64_t states;
 };
@@ -33,7 +38,7 @@ struct ForestKernels {
   static constexpr int64_t kColumnBytes = 512;
   // Kernels work on whole vectors of bytes, so their results need room for a multiple of this many rows.
   static constexpr int64_t kRowMultiple = 64;
-  // A table can be read up to the next power of two, and at least this far.
+  // Kernels read a table up to the next power of two, and at least this many entries.
   static constexpr uint32_t kLeastTable = 32;
 
   int vector_bytes;
@@ -42,8 +47,9 @@ struct ForestKernels {
   void (*bin)(const Binning* binnings, int64_t count, const uint32_t* cuts, const float* x, int64_t rows,
               int64_t row_size, int8_t* columns);
 
-  // Each row starts in state 0 and takes the moves in order. Its outcome is stored, or added to a float.
-  void (*sweep)(const Sweep& sweep, const int8_t* columns, int64_t rows, bool add, void* results);
+  // Each row starts in state 0 and takes the transitions in order. The outcome of its final state is stored, or added
+  // to a float.
+  void (*run)(const StateMachine& machine, const int8_t* columns, int64_t rows, bool add, void* results);
 };
 
 }  // namespace ortolan

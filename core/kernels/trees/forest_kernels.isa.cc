@@ -52,12 +52,13 @@ void Bin(const Binning* binnings, int64_t count, const uint32_t* cuts, const flo
 }
 
 template <int kTiles>
-void TakeMoves(const Sweep& sweep, const int8_t* columns, Bytes* final_states) {
+void TakeTransitions(const StateMachine& machine, const int8_t* columns, Bytes* final_states) {
   Bytes states[kTiles] = {};
-  for (const Move* move = sweep.moves; move != sweep.moves + sweep.move_count; ++move) {
-    const auto threshold = (Bytes)(move->threshold + IntVec{});
-    const auto from = (Bytes)(move->from + IntVec{}), to = (Bytes)(move->to + IntVec{});
-    const int8_t* column = columns + move->column_start;
+  for (const Transition* transition = machine.transitions; transition != machine.transitions + machine.transition_count;
+       ++transition) {
+    const auto threshold = (Bytes)(transition->threshold + IntVec{});
+    const auto from = (Bytes)(transition->from + IntVec{}), to = (Bytes)(transition->to + IntVec{});
+    const int8_t* column = columns + transition->column_start;
 #pragma GCC unroll 8
     for (int tile = 0; tile < kTiles; ++tile) {
       const auto bins = (Bytes)LoadInts(column + tile * kTile);
@@ -70,11 +71,11 @@ void TakeMoves(const Sweep& sweep, const int8_t* columns, Bytes* final_states) {
 }
 
 template <int kSize>
-void Deliver(const Sweep& sweep, const Bytes* states, int64_t tiles, bool add, float* results) {
+void WriteOutcomes(const StateMachine& machine, const Bytes* states, int64_t tiles, bool add, float* results) {
   if constexpr (kSize < 256) {
-    if (sweep.states > kSize) return Deliver<2 * kSize>(sweep, states, tiles, add, results);
+    if (machine.states > kSize) return WriteOutcomes<2 * kSize>(machine, states, tiles, add, results);
   }
-  const uint32_t* outcomes = sweep.outcomes;
+  const uint32_t* outcomes = machine.outcomes;
   for (int64_t tile = 0; tile < tiles; ++tile) {
     auto index = (IntVec)states[tile];
 #pragma GCC unroll 1
@@ -85,15 +86,15 @@ void Deliver(const Sweep& sweep, const Bytes* states, int64_t tiles, bool add, f
   }
 }
 
-void SweepRows(const Sweep& sweep, const int8_t* columns, int64_t rows, bool add, void* results) {
+void RunStateMachine(const StateMachine& machine, const int8_t* columns, int64_t rows, bool add, void* results) {
   Bytes states[ForestKernels::kColumnBytes / kTile];
-  // A walk takes eight rows, which is never more than a tile.
+  // Whole tiles also cover the groups of eight rows that the walks read afterwards.
   const int64_t tiles = (rows + kTile - 1) / kTile;
   int64_t tile = 0;
-  for (; tile + 8 <= tiles; tile += 8) TakeMoves<8>(sweep, columns + tile * kTile, states + tile);
-  for (; tile + 3 <= tiles; tile += 3) TakeMoves<3>(sweep, columns + tile * kTile, states + tile);
-  for (; tile < tiles; ++tile) TakeMoves<1>(sweep, columns + tile * kTile, states + tile);
-  Deliver<16>(sweep, states, tiles, add, static_cast<float*>(results));
+  for (; tile + 8 <= tiles; tile += 8) TakeTransitions<8>(machine, columns + tile * kTile, states + tile);
+  for (; tile + 3 <= tiles; tile += 3) TakeTransitions<3>(machine, columns + tile * kTile, states + tile);
+  for (; tile < tiles; ++tile) TakeTransitions<1>(machine, columns + tile * kTile, states + tile);
+  WriteOutcomes<16>(machine, states, tiles, add, static_cast<float*>(results));
 }
 
 }  // namespace
@@ -104,7 +105,7 @@ namespace ortolan {
 template <>
 const ForestKernels& CompiledFor<ForestKernels, ORTOLAN_ISA::kIsa>() {
   using namespace ORTOLAN_ISA;
-  static constexpr ForestKernels kFamily = {sizeof(Vec), Bin, SweepRows};
+  static constexpr ForestKernels kFamily = {sizeof(Vec), Bin, RunStateMachine};
   return kFamily;
 }
 

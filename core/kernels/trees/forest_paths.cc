@@ -15,7 +15,7 @@ uint32_t CommonTarget(uint32_t a, uint32_t b) {
 }
 
 // Fills in each node's height, and returns the target that all leaves under it vote for.
-std::vector<uint32_t> Survey(const Trees& trees, std::span<Paths::Place> places) {
+std::vector<uint32_t> MeasureNodes(const Trees& trees, std::span<Paths::Place> places) {
   enum Progress : uint8_t { kUnseen, kOpen, kDone };
   std::vector<Progress> progress(trees.nodes.size(), kUnseen);
   std::vector<uint32_t> targets(trees.nodes.size(), kNoTarget);
@@ -48,7 +48,7 @@ std::vector<uint32_t> Survey(const Trees& trees, std::span<Paths::Place> places)
 Paths::Paths(const Trees& trees) : places_(trees.nodes.size()) {
   Require(std::max({trees.nodes.size(), trees.roots.size(), trees.votes.size()}) <= Trees::kMaxNodes,
           "it has more than {} nodes", Trees::kMaxNodes);
-  const std::vector<uint32_t> targets = Survey(trees, places_);
+  const std::vector<uint32_t> targets = MeasureNodes(trees, places_);
   holds_weights_ = trees.aggregate == Trees::Aggregate::kSum || trees.aggregate == Trees::Aggregate::kAverage;
   for (const uint32_t root : trees.roots) holds_weights_ &= targets[root] != kManyTargets;
   LayOut(trees);
@@ -106,20 +106,20 @@ void Paths::LayOut(const Trees& trees) {
 template <class Real>
 void Paths::MakeKeys(const Real* x, int64_t rows, int64_t row_size, OrderKey<Real>* groups) const {
   using Key = OrderKey<Real>;
-  for (int64_t first = 0; first < rows; first += kAbreast) {
-    const Real* lanes[kAbreast];
-    for (int i = 0; i < kAbreast; ++i) lanes[i] = x + std::min(first + i, rows - 1) * row_size;
-    groups = std::fill_n(groups, kAbreast, 0);
+  for (int64_t first = 0; first < rows; first += kInterleaved) {
+    const Real* lanes[kInterleaved];
+    for (int i = 0; i < kInterleaved; ++i) lanes[i] = x + std::min(first + i, rows - 1) * row_size;
+    groups = std::fill_n(groups, kInterleaved, 0);
     for (const Column column : columns_) {
       const Key missing = column.missing_above ? ~Key{0} : 0;
-      Real values[kAbreast];
+      Real values[kInterleaved];
 #pragma GCC unroll 8
-      for (int i = 0; i < kAbreast; ++i) values[i] = lanes[i][column.feature];
-      for (int i = 0; i < kAbreast; ++i) {
+      for (int i = 0; i < kInterleaved; ++i) values[i] = lanes[i][column.feature];
+      for (int i = 0; i < kInterleaved; ++i) {
         const Key present = -static_cast<Key>(values[i] == values[i]);
         groups[i] = (KeyOf(values[i]) & present) | (missing & ~present);
       }
-      groups += kAbreast;
+      groups += kInterleaved;
     }
   }
 }

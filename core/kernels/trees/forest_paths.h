@@ -9,22 +9,32 @@
 
 namespace ortolan {
 
-// Trees laid out for walks without branches, several abreast to hide the latency of their loads.
+// Trees laid out for walks without branches. Several walks are interleaved, to hide the latency of their loads.
 //
-// A node is a slot of three words: a threshold, where to find the key to compare it with, and the slot of its lower
-// child. Siblings are interleaved, so a step adds the outcome of the comparison to that last word. A leaf compares
-// with a key of 0 and is its own lower child, so walks rest there, and its threshold is free to hold its result.
+// A node has three words: its threshold, the offset of the key to compare with that, and the slot of its lower child. A
+// node's slot is the index of its threshold. Two siblings are interleaved in six words, so one step is
+//
+//    slot = words[slot + kChildWord] + (words[slot] < keys[words[slot + kKeyWord]])
+//
+// A leaf has the key offset 0, where the key is always 0, and is its own lower child. So a walk stays at a leaf, and
+// the threshold word is free to hold the leaf's result. The tree  x0 > 5 ? (x1 > 2 ? C : B) : A  becomes:
+//
+//    index    0  1  2  3  4  5    6  7  8   9 10 11   12 13 14 15 16 17
+//    word     5  .  8  .  6  .    A  2  0  16  6 12    B  C  0  0 12 13
+//             the root            its two children     the children of x1 > 2
+//
+// The keys of eight rows form a group: eight zeros, then x0 of each row (offset 8), then x1 of each (offset 16).
 class Paths {
  public:
-  static constexpr int kAbreast = 8;
+  static constexpr int kInterleaved = 8;
   static constexpr int kKeyWord = 2, kChildWord = 4, kWordsOfSiblings = 6;
 
   struct Tree {
     uint32_t root;    // A slot.
     uint32_t depth;   // The most steps to a leaf.
-    uint32_t target;  // Where holds_weights().
+    uint32_t target;  // The target that it adds to, if holds_weights().
   };
-  // What was learnt of each node on the way.
+  // A node's slot, and the most steps from it to a leaf.
   struct Place {
     uint32_t slot = 0;
     uint32_t height = 0;
@@ -38,7 +48,8 @@ class Paths {
   int64_t steps() const { return steps_; }
   const Place& place(uint32_t node) const { return places_[node]; }
 
-  // Whether each tree adds to one target alone. A leaf's result is then the bits of its weight, and else its number.
+  // Whether each tree adds to a single target. If so, a leaf's result is the bits of its weight. Otherwise it is the
+  // leaf's number, for FirstVote and EndOfVotes.
   bool holds_weights() const { return holds_weights_; }
   uint32_t FirstVote(uint32_t leaf) const { return vote_ranges_[2 * leaf]; }
   uint32_t EndOfVotes(uint32_t leaf) const { return vote_ranges_[2 * leaf + 1]; }
@@ -48,21 +59,22 @@ class Paths {
     return std::get<std::vector<OrderKey<Real>>>(words_).data();
   }
 
-  // The keys of kAbreast rows are interleaved in a group of this size.
-  int64_t GroupSize() const { return static_cast<int64_t>(columns_.size() + 1) * kAbreast; }
+  // The keys of kInterleaved rows are interleaved in a group of this size.
+  int64_t GroupSize() const { return static_cast<int64_t>(columns_.size() + 1) * kInterleaved; }
   template <class Real>
   void MakeKeys(const Real* x, int64_t rows, int64_t row_size, OrderKey<Real>* groups) const;
 
   // Takes each walk to its leaf. Walk i reads the keys of row i * kRowStep.
   template <int kRowStep, class Key>
-  [[gnu::always_inline]] static void Walk(const Key* words, const Key* keys, uint32_t depth, size_t (&at)[kAbreast]) {
-    // Most leaves of a deep tree are far above its deepest, so there it pays to look now and then.
-    constexpr uint32_t kShallow = 12, kStepsBetweenLooks = 6;
+  [[gnu::always_inline]] static void Walk(const Key* words, const Key* keys, uint32_t depth,
+                                          size_t (&at)[kInterleaved]) {
+    // Most leaves of a deep tree lie far above the deepest, so it pays to check regularly whether all walks have ended.
+    constexpr uint32_t kShallow = 12, kStepsBetweenChecks = 6;
     while (depth > 0) {
-      uint32_t steps = depth <= kShallow ? depth : kStepsBetweenLooks;
+      uint32_t steps = depth <= kShallow ? depth : kStepsBetweenChecks;
       for (depth -= steps; steps > 0; --steps) {
 #pragma GCC unroll 8
-        for (size_t i = 0; i < kAbreast; ++i) {
+        for (size_t i = 0; i < kInterleaved; ++i) {
           const bool above = words[at[i]] < keys[words[at[i] + kKeyWord] + i * kRowStep];
           at[i] = size_t{words[at[i] + kChildWord]} + above;
         }

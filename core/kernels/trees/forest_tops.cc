@@ -9,36 +9,37 @@ namespace {
 constexpr size_t kMostStates = 256, kMostCuts = 255;
 constexpr int16_t kNoState = -1;
 
-// In steps of a walk, each of which takes little more than a cycle.
-constexpr double kCostOfVectorMove = 1.75;
-constexpr double kCostOfSweep = 0.5;
-constexpr double kCostOfArrival = 1.5;
+// Costs are measured in steps of a walk, each of which takes little more than a cycle.
+constexpr double kCostOfVectorTransition = 1.75;
+constexpr double kCostOfStateMachine = 0.5;
+constexpr double kCostOfWalkSetup = 1.5;
 constexpr double kCostOfBinning = 3;
-// A crown that has grown this much dearer than the best so far will not become the best.
-constexpr double kMostSetback = 8;
+// The search for the best number of levels ends when the cost exceeds the best so far by this much.
+constexpr double kMostExtraCost = 8;
 
 int32_t EveryByte(uint32_t byte) { return static_cast<int32_t>((byte & 0xFF) * 0x01010101U); }
 
-Move MakeMove(size_t from, size_t to) { return {0, EveryByte(0x80), EveryByte(from), EveryByte(to)}; }
+Transition MakeTransition(size_t from, size_t to) { return {0, EveryByte(0x80), EveryByte(from), EveryByte(to)}; }
 
 }  // namespace
 
-// The comparison of a move. One without is always taken, since column 0 holds the highest bin.
+// The comparison of a transition. A transition without one reads column 0, which holds the highest bin, and so is
+// always taken.
 struct TreeTops::Test {
   uint32_t column;  // Twice the feature, and 1 more if NaN goes above.
   uint32_t key;
-  uint32_t move;
+  uint32_t transition;
 };
 
 TreeTops::TreeTops(const Trees& trees, const Paths& paths, Isa isa) : kernels_(&Kernels<ForestKernels>(isa)) {
   std::vector<int16_t> state_at(trees.nodes.size(), kNoState);
   std::vector<Test> tests;
   // Trees that share their nodes could otherwise take memory out of all proportion to the model.
-  const size_t most_moves = 4 * trees.nodes.size();
+  const size_t most_transitions = 4 * trees.nodes.size();
   for (const uint32_t root : trees.roots) {
-    cycles_per_row_ += Grow(trees, paths, root, state_at, tests);
-    all_weigh_ &= tops_.back().weighs;
-    if (moves_.size() > most_moves || outcomes_.size() > Trees::kMaxNodes) break;
+    cycles_per_row_ += AddTop(trees, paths, root, state_at, tests);
+    all_give_weights_ &= tops_.back().gives_weights;
+    if (transitions_.size() > most_transitions || outcomes_.size() > Trees::kMaxNodes) break;
   }
   PlanBins(std::move(tests));
   cycles_per_row_ += kCostOfBinning * static_cast<double>(binnings_.size());
@@ -48,17 +49,19 @@ TreeTops::TreeTops(const Trees& trees, const Paths& paths, Isa isa) : kernels_(&
   }
 }
 
-// Turns the highest splits into moves, height by height, and keeps the cheapest crown on the way. Returns its cost.
-double TreeTops::Grow(const Trees& trees, const Paths& paths, uint32_t root, std::vector<int16_t>& state_at,
-                      std::vector<Test>& tests) {
-  const size_t first_move = moves_.size();
-  const double cost_of_move = kCostOfVectorMove / kernels_->vector_bytes;
+// Turns splits into transitions, one level at a time from the root, and keeps the number of levels that costs least.
+// Returns that cost.
+double TreeTops::AddTop(const Trees& trees, const Paths& paths, uint32_t root, std::vector<int16_t>& state_at,
+                        std::vector<Test>& tests) {
+  const size_t first_transition = transitions_.size();
+  const double cost_of_transition = kCostOfVectorTransition / kernels_->vector_bytes;
   std::vector<uint32_t> node_of = {root}, best_nodes = node_of, vacant;
   uint32_t best_height = paths.place(root).height;
-  size_t best_end = first_move;
-  double best_cost = best_height + kCostOfArrival;
+  size_t best_end = first_transition;
+  double best_cost = best_height + kCostOfWalkSetup;
 
-  // The lower child inherits the state of a split, so it needs a move only to join rows that came by another way.
+  // The lower child inherits the state of its split. It needs a transition only if it has a state already, because
+  // another split shares it.
   const auto split = [&](size_t state) {
     const TreeNode& node = trees.nodes[node_of[state]];
     state_at[node_of[state]] = kNoState;
@@ -71,13 +74,13 @@ double TreeTops::Grow(const Trees& trees, const Paths& paths, uint32_t root, std
       node_of[vacant.back()] = node.above;
       vacant.pop_back();
     }
-    tests.push_back({node.feature * 2 + node.missing_above, ThresholdKey<float>(node), uint32_t(moves_.size())});
-    moves_.push_back(MakeMove(state, state_at[node.above]));
+    tests.push_back({node.feature * 2 + node.missing_above, ThresholdKey<float>(node), uint32_t(transitions_.size())});
+    transitions_.push_back(MakeTransition(state, state_at[node.above]));
     node_of[state] = node.below;
     if (state_at[node.below] == kNoState) {
       state_at[node.below] = static_cast<int16_t>(state);
     } else {
-      moves_.push_back(MakeMove(state, state_at[node.below]));
+      transitions_.push_back(MakeTransition(state, state_at[node.below]));
       vacant.push_back(state);
     }
   };
@@ -87,31 +90,32 @@ double TreeTops::Grow(const Trees& trees, const Paths& paths, uint32_t root, std
       const uint32_t node = node_of[state];
       if (state_at[node] == state && paths.place(node).height == height) split(state);
     }
-    const double sweep_cost = kCostOfSweep + cost_of_move * static_cast<double>(moves_.size() - first_move);
-    const double cost = sweep_cost + (height == 1 && paths.holds_weights() ? 0 : height - 1 + kCostOfArrival);
-    if (node_of.size() > kMostStates || cost > best_cost + kMostSetback) break;
+    const double machine_cost =
+        kCostOfStateMachine + cost_of_transition * static_cast<double>(transitions_.size() - first_transition);
+    const double cost = machine_cost + (height == 1 && paths.holds_weights() ? 0 : height - 1 + kCostOfWalkSetup);
+    if (node_of.size() > kMostStates || cost > best_cost + kMostExtraCost) break;
     if (cost >= best_cost) continue;
     best_cost = cost;
     best_height = height - 1;
-    best_end = moves_.size();
+    best_end = transitions_.size();
     best_nodes = node_of;
   }
   for (const uint32_t node : node_of) state_at[node] = kNoState;
-  moves_.resize(best_end);
-  while (!tests.empty() && tests.back().move >= best_end) tests.pop_back();
+  transitions_.resize(best_end);
+  while (!tests.empty() && tests.back().transition >= best_end) tests.pop_back();
 
-  const TreeTop crown = {uint32_t(first_move),
-                         uint32_t(best_end - first_move),
-                         uint32_t(outcomes_.size()),
-                         uint32_t(best_nodes.size()),
-                         best_height,
-                         best_height == 0 && paths.holds_weights()};
+  const TreeTop top = {uint32_t(first_transition),
+                       uint32_t(best_end - first_transition),
+                       uint32_t(outcomes_.size()),
+                       uint32_t(best_nodes.size()),
+                       best_height,
+                       best_height == 0 && paths.holds_weights()};
   for (const uint32_t node : best_nodes) {
     const uint32_t slot = paths.place(node).slot;
-    outcomes_.push_back(crown.weighs ? paths.words<float>()[slot] : slot);
+    outcomes_.push_back(top.gives_weights ? paths.words<float>()[slot] : slot);
   }
-  outcomes_.resize(crown.first_outcome + std::max(std::bit_ceil(crown.states), ForestKernels::kLeastTable));
-  tops_.push_back(crown);
+  outcomes_.resize(top.first_outcome + std::max(std::bit_ceil(top.states), ForestKernels::kLeastTable));
+  tops_.push_back(top);
   return best_cost;
 }
 
@@ -128,8 +132,8 @@ void TreeTops::PlanBins(std::vector<Test> tests) {
         if (keys.size() == kMostCuts) break;
         keys.push_back(tests[next].key);
       }
-      moves_[tests[next].move].column_start = BinBytes();
-      moves_[tests[next].move].threshold = EveryByte((keys.size() - 1) ^ 0x80);
+      transitions_[tests[next].transition].column_start = BinBytes();
+      transitions_[tests[next].transition].threshold = EveryByte((keys.size() - 1) ^ 0x80);
     }
     const uint32_t levels = std::bit_width(keys.size()), first = cuts_.size();
     binnings_.push_back({column / 2, column % 2 == 1 ? INT32_MAX : INT32_MIN, levels, first});
@@ -145,10 +149,10 @@ void TreeTops::Bin(const float* x, int64_t rows, int64_t row_size, int8_t* bins)
   kernels_->bin(binnings_.data(), std::ssize(binnings_), cuts_.data(), x, rows, row_size, bins);
 }
 
-void TreeTops::SweepRows(const TreeTop& crown, const int8_t* bins, int64_t rows, void* results) const {
-  const Sweep sweep = {moves_.data() + crown.first_move, crown.move_count, &outcomes_[crown.first_outcome],
-                       crown.states};
-  kernels_->sweep(sweep, bins, rows, crown.weighs, results);
+void TreeTops::RunStateMachine(const TreeTop& top, const int8_t* bins, int64_t rows, void* results) const {
+  const StateMachine machine = {transitions_.data() + top.first_transition, top.transition_count,
+                                &outcomes_[top.first_outcome], top.states};
+  kernels_->run(machine, bins, rows, top.gives_weights, results);
 }
 
 }  // namespace ortolan

@@ -16,7 +16,7 @@ struct TreeNode {
   uint32_t below = 0, above = 0;  // A split's children, or the range of a leaf's votes.
   bool leaf = false;
   bool inclusive = false;      // The threshold itself counts as above.
-  bool missing_above = false;  // So does NaN.
+  bool missing_above = false;  // NaN counts as above.
 };
 
 struct Vote {
@@ -35,10 +35,11 @@ struct Trees {
   std::vector<Vote> votes;
   int64_t targets = 1;
   Aggregate aggregate = Aggregate::kSum;
-  std::vector<double> bases;  // Added to the first targets, at the end.
+  std::vector<double> bases;  // Added to the final scores of the first targets.
 };
 
-// Features are compared as unsigned integers of the same order, where NaN can take either end.
+// Features are compared as keys: unsigned integers in the same order as the floats. NaN can then be mapped to either
+// end.
 template <class Real>
 using OrderKey = std::conditional_t<sizeof(Real) == 4, uint32_t, uint64_t>;
 
@@ -50,7 +51,7 @@ OrderKey<Real> KeyOf(Real value) {
   return bits ^ (-(bits >> kSignBit) | Key{1} << kSignBit);
 }
 
-// The highest key that goes below.
+// The highest key that goes to the lower child.
 template <class Real>
 OrderKey<Real> ThresholdKey(const TreeNode& split) {
   const auto nearest = static_cast<Real>(split.threshold);

@@ -23,7 +23,7 @@ Shape MemoryOrder(const Tensor& tensor, int64_t rank) {
   return order;
 }
 
-// An expression over symbols is taken not to overflow an int64, but it well might an int32.
+// A symbolic expression is assumed not to overflow an int64, but it might overflow an int32.
 bool Fits(const Dim& element, DataType type) {
   return type != DataType::kInt32 || (element.known() && element.value() == static_cast<int32_t>(element.value()));
 }
@@ -106,7 +106,7 @@ void PropagateElements(Shapes& io, FunctionRef<std::optional<Dim>(std::span<cons
       contents.push_back(*result);
     }
   } catch (const Error&) {
-    return;  // A Dim refuses to overflow, where a run wraps around.
+    return;  // A Dim throws on overflow, whereas a run wraps around.
   }
   io.SetContents(0, std::move(contents));
 }

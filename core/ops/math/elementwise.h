@@ -49,10 +49,11 @@ using Operands = std::array<const Tensor*, kMaxOperands>;
 void MapElements(const Context& context, const Operands& inputs, Tensor& output, const LoopSignature& signature,
                  StretchBody body);
 
-// Makes a call's output in the memory of one of its first `inputs` where it can, and else in the layout of the largest.
+// Makes a call's output. It reuses the memory of one of the first `inputs` if it can, and otherwise has the layout of
+// the largest.
 Tensor ElementwiseOutput(Call& call, size_t inputs);
 
-// From a call's first inputs to such an output.
+// Maps a call's first inputs to an output that ElementwiseOutput makes.
 void MapElements(Call& call, const LoopSignature& signature, StretchBody body);
 
 // A caller's array of booleans may hold any byte, so loops read them as bytes.
@@ -84,7 +85,7 @@ void DispatchComputed(DataType type, Body body) {
 template <class T>
 using Wrapping = typename std::conditional_t<std::is_integral_v<T>, std::make_unsigned<T>, std::type_identity<T>>::type;
 
-// For shape rules. Each gives the type back, or throws.
+// For shape rules. Each returns the type if it is of that class, and throws otherwise.
 DataType Numbers(DataType type);
 DataType Floats(DataType type);
 DataType Integers(DataType type);

@@ -1,4 +1,4 @@
-// <charconv>, unlike strtod and printf, pays no heed to the locale.
+// <charconv>, unlike strtod and printf, ignores the locale.
 
 #include "ops/math/number_text.h"
 
@@ -27,7 +27,7 @@ std::errc ParseWhole(std::string_view text, T& value) {
   return end == text.data() + text.size() ? error : std::errc::invalid_argument;
 }
 
-// Of a number that no double holds: zero or infinity.
+// The value of a number that is out of the range of a double: zero or infinity.
 double LimitOf(std::string_view text) {
   const std::string_view digits = text.substr(0, text.find_first_of("eE"));
   double exponent = 0;

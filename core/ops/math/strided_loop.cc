@@ -1,5 +1,6 @@
-// Walks the output in the order of its memory, a tile at a time. An input that does not lie in a tile as the body wants
-// it goes through a buffer in the first-level cache, so a body sees long dense runs whatever the strides and types.
+// The loop behind MapElements. It visits the output in memory order, one tile at a time. An input that is not dense in
+// a tile, or not of the body's type, is first copied to a buffer in the level 1 cache. So a body always sees long dense
+// runs, whatever the strides and types.
 
 #include <algorithm>
 #include <cstring>
@@ -24,7 +25,7 @@ int64_t BroadcastStride(const Tensor& tensor, int64_t axis_from_end) {
   return axis < 0 || tensor.shape()[axis] == 1 ? 0 : tensor.strides()[axis];
 }
 
-// As few axes as can be, from the output's innermost out.
+// The loop's axes, from the output's innermost outwards. Neighbours that are contiguous in every operand are merged.
 Axes MergedAxes(std::span<const Tensor* const> inputs, const Tensor& output) {
   Axes axes;
   for (int64_t covered = 1; covered < output.size();) {
@@ -81,7 +82,8 @@ struct TileBuffer {
   alignas(kAlignment) std::byte bytes[kStretchBytes];
 };
 
-// A tile is some steps along one axis, the cut one, with all of the axes within that.
+// A tile is a range of one axis, the cut axis, with the whole of every axis inside it. For an output of [N, 1000, 8]
+// and room for 2048 elements, the middle axis is cut, and a tile is at most [1, 256, 8].
 class TiledLoop {
  public:
   TiledLoop(std::span<const Tensor* const> inputs, Tensor& output, const LoopSignature& signature, int64_t capacity)

@@ -12,7 +12,7 @@ namespace ortolan {
 // axes. Where it can, it points into the tensor.
 class ElementReader {
  public:
-  // Some tiles of this many floats stay in the first-level cache together.
+  // Several tiles of this many floats fit in the level 1 cache together.
   static constexpr int64_t kTile = 512;
 
   ElementReader(const Context& context, const Tensor& tensor, const Shape& shape, std::span<const int64_t> order);
@@ -29,7 +29,7 @@ class ElementReader {
   void Gather(int64_t first, int64_t count, float* to) const;
 
   Tensor tensor_;
-  SmallVector<Axis> axes_;  // As few as can be, from the innermost out.
+  SmallVector<Axis> axes_;  // Merged where they are contiguous, from the innermost outwards.
   int64_t period_ = 0;      // If positive, `tensor_` holds a pattern of this length, and then a tile more of it.
 };
 

@@ -6,7 +6,7 @@
 namespace ortolan {
 namespace {
 
-// The operation that makes a value, if no activation has ended its epilogue.
+// The operation that produces a value, if it has an epilogue without an activation, to which more can be added.
 const OperationWithEpilogue* OpenEpilogue(Wire value) {
   const Node* node = value && IsFloat(value.type()) ? value.edge()->producer() : nullptr;
   const auto* fused = node != nullptr ? dynamic_cast<const OperationWithEpilogue*>(node->operation.get()) : nullptr;

@@ -9,7 +9,8 @@
 
 namespace ortolan {
 
-// What follows a product or a convolution while its results are still in registers. A residual is the node's input 1.
+// The constant part of an Epilogue, which a fused node owns. Its residual is the node's input 1, and changes with each
+// run.
 struct FusedEpilogue {
   Tensor bias;  // In float32, or no tensor.
   ScalarFunction activation;

@@ -6,7 +6,8 @@
 namespace ortolan::cuda {
 namespace {
 
-// Which function of a family runs is the same for all threads, so its switch costs little beside the memory traffic.
+// Each struct below is a family of operations that share a kernel. All threads run the same operation, so the switch
+// costs little compared with the memory traffic.
 
 template <class To>
 struct Convert {
