@@ -30,10 +30,11 @@ struct MatMulNBits {
     Require(IsFloat(type) && type != DataType::kFloat64, "needs float32, float16 or bfloat16, got {}", io.In(kX));
     io.Out(0).shape = MatMulShape(io.Shape(kX), {format.depth, format.columns});
     Require(io.Type(kCodes) == DataType::kUint8, "the weights must be uint8, got {}", io.In(kCodes));
-    for (const size_t input : {kScales, kZeros, kBias}) {
-      Require(!io.Has(input) || io.Type(input) == type || (input == kZeros && io.Type(input) == DataType::kUint8),
-              "input {} must be {}, as the first is", input, type);
+    for (const size_t input : {kScales, kBias}) {
+      Require(!io.Has(input) || io.Type(input) == type, "input {} must be {}, as the first is", input, type);
     }
+    Require(!io.Has(kZeros) || IsFloat(io.Type(kZeros)) || io.Type(kZeros) == DataType::kUint8,
+            "the zero points must be uint8 or floats");
     RequireElements(io, kBias, "bias", format.columns);
     // Empty weights stand for a product that is left out, and is all zeros.
     if (io.Known(Product(io.Shape(kCodes))) == 0) return;
