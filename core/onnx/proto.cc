@@ -138,20 +138,8 @@ class Parser {
       }
       Require(node.attributes.size() <= kMaxAttributes, "a node exceeds the limit of {} attributes", kMaxAttributes);
     }
-    if (node.domain == "ai.onnx.preview.training" && node.op_type == "Gradient") AppendNamedValues(node);
+    AppendImplicitInputs(node);
     return node;
-  }
-
-  // Gradient names values in attributes. As further inputs, they are ordered and resolved like any others.
-  static void AppendNamedValues(NodeProto& node) {
-    Attributes attributes;
-    for (const AttributeProto& attribute : node.attributes) {
-      if (attribute.data) attributes.Set({attribute.name, *attribute.data});
-    }
-    for (const char* list : {"xs", "zs"}) {
-      for (std::string& name : attributes.Strings(list)) node.inputs.push_back(std::move(name));
-    }
-    node.inputs.push_back(attributes.String("y", ""));
   }
 
   AttributeProto Attribute(Fields fields, int depth) {
@@ -189,6 +177,18 @@ ModelProto ParseModel(Fields fields, TensorReader& tensors, const Context& conte
 }
 
 std::string CanonicalDomain(std::string domain) { return domain == "ai.onnx" ? "" : std::move(domain); }
+
+void AppendImplicitInputs(NodeProto& node) {
+  if (node.domain != "ai.onnx.preview.training" || node.op_type != "Gradient") return;
+    Attributes attributes;
+    for (const AttributeProto& attribute : node.attributes) {
+      if (attribute.data) attributes.Set({attribute.name, *attribute.data});
+    }
+    for (const char* list : {"xs", "zs"}) {
+      for (std::string& name : attributes.Strings(list)) node.inputs.push_back(std::move(name));
+    }
+    node.inputs.push_back(attributes.String("y", ""));
+  }
 
 std::string Label(const NodeProto& node) {
   const std::string quoted = Format("{}", Quoted{node.op_type});

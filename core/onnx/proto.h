@@ -1,6 +1,6 @@
 #pragma once
 
-// The parts of an ONNX file that matter to running it, still joined by names.
+// The parts of a model file that are needed to run it. Nodes still refer to values by name.
 
 #include <map>
 #include <memory>
@@ -41,7 +41,7 @@ struct GraphProto {
   std::vector<NamedTensor> initializers;
   std::vector<Port> inputs, outputs;
   std::vector<Port> inner_values;  // Read only if the source asks for them.
-  // What it, or a graph in it, reads from outside. Sorted.
+  // The sorted names that it or its subgraphs read from outer scopes.
   std::vector<std::string> outer_names;
 };
 
@@ -59,13 +59,17 @@ struct ModelProto {
   std::vector<FunctionProto> functions;
 };
 
-// The nodes of each graph and function come out in an order that can run.
+// The nodes of each graph and function are sorted topologically.
 ModelProto ParseModel(Fields fields, TensorReader& tensors, const Context& context);
 
 // The default domain has two names. This gives "" for both.
 std::string CanonicalDomain(std::string domain);
 
-// As errors name it.
+// Gradient names the values that it reads in attributes. This appends them to its inputs, so that they are sorted and
+// resolved like any others. A reader calls it for every node.
+void AppendImplicitInputs(NodeProto& node);
+
+// How error messages name the node.
 std::string Label(const NodeProto& node);
 
 }  // namespace ortolan::onnx

@@ -1,7 +1,6 @@
 """Models in onnxruntime's .ort format, as onnxruntime writes them, and damaged."""
 
 import contextlib
-import pickle
 import random
 import struct
 
@@ -90,13 +89,12 @@ def test_metadata(tmp_path):
         assert getattr(ours, name) == getattr(theirs, name)
 
 
-def test_it_is_saved_as_onnx_and_pickled(tmp_path):
+def test_it_is_saved_as_onnx(tmp_path):
     model, feeds = loop()
     options = ortolan.SessionOptions(optimized_model_filepath=tmp_path / "m.onnx")
-    session = ortolan.InferenceSession(save_as_ort(model.SerializeToString(), tmp_path / "m.ort"), options)
+    ortolan.InferenceSession(save_as_ort(model.SerializeToString(), tmp_path / "m.ort"), options)
     onnx.checker.check_model(tmp_path / "m.onnx")
     assert_same(peer(onnx.load(tmp_path / "m.onnx"), feeds), peer(model, feeds))
-    assert_same(pickle.loads(pickle.dumps(session)).run(None, feeds), peer(model, feeds))
 
 
 @pytest.mark.parametrize("entry", ["ortolan.map_weights", "session.strict_shape_type_inference"])

@@ -187,6 +187,7 @@ class OrtParser {
       Require(node.attributes.size() < kMaxAttributes, "a node exceeds the limit of {} attributes", kMaxAttributes);
       node.attributes.push_back(Attribute(attribute, depth));
     });
+    AppendImplicitInputs(node);
     return node;
   }
 

@@ -120,13 +120,16 @@ class NGramHash {
     return call.Has(Place(input)) ? call.In(Place(input)).template data<T>() : nullptr;
   }
 
-  std::vector<int64_t> Bounds(const Call& call) const {
-    const Tensor& ids = call.In(kIds);
-    std::vector<int64_t> bounds = packed_ ? ToIntegers(call.In(kBounds)) : std::vector<int64_t>(ids.dim(0) + 1);
-    for (int64_t row = 0; !packed_ && row <= ids.dim(0); ++row) bounds[row] = row * ids.dim(1);
-    Require(bounds.front() == 0 && bounds.back() == ids.size() && std::ranges::is_sorted(bounds),
-            "cumulative_sequence_length must rise from 0 to the number of tokens, {}", ids.size());
-    return bounds;
+  static void CheckBounds(const Call& call) {
+    const std::span<const int32_t> bounds = call.In(kBounds).values<int32_t>();
+    const int64_t tokens = call.In(kIds).size();
+    Require(bounds.front() == 0 && bounds.back() == tokens && std::ranges::is_sorted(bounds),
+            "cumulative_sequence_length must rise from 0 to the number of tokens, {}", tokens);
+  }
+
+  // Where a sequence starts among all the tokens.
+  int64_t StartOf(const Call& call, int64_t row) const {
+    return packed_ ? call.In(kBounds).data<int32_t>()[row] : row * call.In(kIds).dim(1);
   }
 
   template <class T>
@@ -172,7 +175,8 @@ class NGramHash {
     const int64_t history = order_ - 1, width = history * heads_;
     for (const T modulus : call.In(kModuli).values<T>())
       Require(modulus > 0, "vocab_sizes must be positive, got {}", modulus);
-    const std::vector<int64_t> bounds = Bounds(call);
+    if (packed_) CheckBounds(call);
+    const int64_t batch = packed_ ? call.In(kBounds).size() - 1 : call.In(kIds).dim(0);
     const auto filler = static_cast<T>(call.Has(Place(kEos)) ? ToInteger(call.In(Place(kEos))) : pad_);
     const auto wanted = [&](Output output) { return call.Wants(output) ? call.Out(output) : Tensor(); };
     Tensor hashes = wanted(kHashes), present = wanted(kPresent), segments = wanted(kPresentSegments),
@@ -180,8 +184,8 @@ class NGramHash {
     if (states) std::ranges::fill(states.values<T>(), static_cast<T>(pad_));
 
     Pacer pacer(call.context());
-    for (int64_t row = 0; row + 1 < std::ssize(bounds); ++row) {
-      const int64_t begin = bounds[row], length = bounds[row + 1] - begin;
+    for (int64_t row = 0; row < batch; ++row) {
+      const int64_t begin = StartOf(call, row), length = StartOf(call, row + 1) - begin;
       const Window<T> window = WindowOf<T>(call, row, begin, begin + length, filler);
       pacer.Spend(100 + history);
       for (int64_t token = 0; hashes && token < length; ++token) {

@@ -140,10 +140,9 @@ class AttentionLstm {
     return Dense(context, stack.Sliced(0, way, 1)).ViewAs({stack.dim(1), stack.dim(2)});
   }
 
-  static int64_t LengthOf(const Call& call, Input input, int64_t row, int64_t least, int64_t most) {
+  static int64_t LengthOf(const Call& call, Input input, int64_t row, int64_t most) {
     const int64_t length = call.Has(input) ? call.In(input).data<int32_t>()[row] : most;
-    Require(length >= least && length <= most, "the lengths in input {} must be from {} to {}, got {}", int{input},
-            least, most, length);
+    Require(length >= 1 && length <= most, "the lengths in input {} must be from 1 to {}, got {}", int{input}, most, length);
     return length;
   }
 
@@ -171,8 +170,8 @@ class AttentionLstm {
       const Projection from_attention(context, MatrixOf(context, w.Sliced(2, features, w.dim(2) - features), way), {});
       const T* peepholes = call.Has(kPeepholes) ? call.In(kPeepholes).data<T>() + way * 3 * size_ : nullptr;
       for (int64_t row = 0; row < batch; ++row) {
-        const int64_t length = LengthOf(call, kLengths, row, 0, steps), place = (way * batch + row) * size_;
-        const int64_t remembered = LengthOf(call, kMemoryLengths, row, 1, call.In(kMemory).dim(1));
+        const int64_t length = LengthOf(call, kLengths, row, steps), place = (way * batch + row) * size_;
+        const int64_t remembered = LengthOf(call, kMemoryLengths, row, call.In(kMemory).dim(1));
         T* state = hidden.data<T>() + place;
         std::vector<T> attention(from_attention.inputs());
         for (int64_t count = 0; count < length; ++count) {

@@ -5,14 +5,19 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/cpu/features.h"
-
 namespace ortolan::nchwc {
 namespace {
 
 constexpr int64_t kNarrow = 8, kWide = 16;
 
-int64_t NativeBlockSize() { return Has(SupportedIsas().back(), Isa::kAvx512) ? kWide : kNarrow; }
+// onnxruntime's choice depends on the processor alone, and not on which kernels this build of Ortolan has or may use.
+int64_t NativeBlockSize() {
+#if defined(__x86_64__)
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("avx512f")) return kWide;
+#endif
+  return kNarrow;
+}
 
 bool AllFit(std::span<const StoredFilter> filters, int64_t block) {
   return std::ranges::all_of(filters, [&](const StoredFilter& filter) { return filter.sizes.Fits(block); });

@@ -146,7 +146,7 @@ class BlockedImages {
     AddImage(output);
     const std::vector<int64_t> shape = BroadcastingShape(node);
     if (!shape.empty()) {
-      can_be_plain_ &= split_.contains(node.In(0)) == (shape.size() == 4);
+      can_be_plain_ &= IsBlocked(node.In(0)) && split_.contains(node.In(0)) == (shape.size() == 4);
       if (shape.size() == 5) {
         stated_block_size_ = shape.back();
         split_.insert(output);

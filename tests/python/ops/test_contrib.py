@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 import ortolan
+from formulas import steps_of
 from quantized_support import levels, scales
 from support import Const, assert_same, check_node, peer, randn, run_node, single_node
 
@@ -140,7 +142,7 @@ def test_inverse_pivots():
 @pytest.mark.parametrize("attributes", [{}, {"clip": 0.5, "input_forget": 1}])
 def test_attention_lstm(direction, kept, attributes):
     ways, state = 1 + (direction == "bidirectional"), (3, 4)
-    optional = [randn(ways, 32), int32(5, 2, 3), randn(ways, *state), randn(ways, *state, seed=1), randn(ways, 12)]
+    optional = [randn(ways, 32), int32(5, 1, 3), randn(ways, *state), randn(ways, *state, seed=1), randn(ways, 12)]
     *optional, remembered, layer = some([*optional, int32(6, 1, 4), randn(ways, 4 + 7, 5)], kept)
     attention = [randn(ways, 4, 3), randn(ways, 7, 3), randn(ways, 3), randn(3, 6, 7), remembered, layer]
     weights = [randn(ways, 16, 2 + (7 if layer is None else 5)) / 2, randn(ways, 16, 4) / 2]
@@ -181,6 +183,8 @@ def test_matmul_fp_q4(kind, has_zeros, depth):
     inputs = [x, kind(blocks.ravel()), Const([depth, 5])]
     expected = [x @ decoded_q4(blocks, has_zeros).reshape(5, -1)[:, :depth].T]
     check_node("com.microsoft:MatMulFpQ4", inputs, against=expected, blk_quant_type=has_zeros)
+    if kind is Const:
+        assert len(steps_of(single_node("com.microsoft:MatMulFpQ4", inputs, blk_quant_type=has_zeros)[0])) == 1
     # onnxruntime has the operator only on processors with AVX-512.
     if np._core._multiarray_umath.__cpu_features__.get("AVX512_SKX"):
         check("MatMulFpQ4", inputs, blk_quant_type=has_zeros)
@@ -194,6 +198,12 @@ def test_gather_packed(number, row_bytes):
     # No byte is above 63, so every number in them is finite.
     inputs = [Const(levels(4, row_bytes, high=63)), np.int64([[3, -1], [4, 1]])]
     check("GatherPacked", inputs, packed_type=number, K=256, output_dtype=1)
+
+
+def test_gather_packed_gives_16_bits():
+    inputs = [Const(levels(4, 34, high=63)), int32(2, 0)]
+    check("GatherPacked", inputs, packed_type=8, K=32, output_dtype=TensorProto.FLOAT16)
+    assert run_node("com.microsoft:GatherPacked", inputs, packed_type=8, K=32)[0].dtype.name == "bfloat16"
 
 
 @pytest.mark.parametrize("flat", [False, True])
