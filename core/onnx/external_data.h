@@ -13,7 +13,7 @@
 
 namespace ortolan::onnx {
 
-// The weights that a model keeps in other files. It reads none outside the model's folder.
+// The weights that a model keeps in other files. Reading is confined to the model's folder.
 class ExternalData {
  public:
   struct Place {
@@ -25,7 +25,7 @@ class ExternalData {
   // Adds each file that it opens to `files`.
   ExternalData(const ModelSource& source, std::vector<File::Stamp>& files) : source_(source), files_(files) {}
 
-  // Throws unless the place holds that many bytes. The result is good until the next call.
+  // Throws unless the place holds that many bytes. The result is valid until the next call.
   Extent Find(const Place& place, uint64_t bytes);
 
  private:
@@ -35,12 +35,12 @@ class ExternalData {
   const ModelSource& source_;
   std::vector<File::Stamp>& files_;
   std::unordered_set<std::string> listed_;
-  // One at a time, since a model may have a file for each of thousands of tensors.
+  // Only one file is open at a time, since a model may have a file for each of thousands of tensors.
   std::string open_location_;
   std::unique_ptr<File> open_file_;
 };
 
-// Refuses a location that by its spelling names no file within the model's folder.
+// Throws if a location is absolute or leads out of the model's folder. It looks only at the text, and follows no links.
 void RequireWithinFolder(const std::string& location);
 
 }  // namespace ortolan::onnx

@@ -67,7 +67,7 @@ class Importer {
             kMaxNesting);
   }
 
-  // How many nodes the calls among these bring in. It refuses too many before any is made.
+  // Counts the nodes that inlining would add, so that too many are refused before any is made.
   int64_t CountExpansion(const std::vector<NodeProto>& nodes, int depth) {
     CheckDepth(depth);
     int64_t count = 0;
@@ -119,7 +119,7 @@ class Importer {
     CheckDepth(depth);
     for (const NodeProto& node : nodes) {
       context_.CheckStop();
-      // Subgraphs in functions, and those passed to them, escape the count above.
+      // CountExpansion misses subgraphs that are passed to functions, so the inlined nodes are counted again here.
       if (&setting.opsets != &model_.metadata.opsets) CheckExpansion(++expanded_);
       try {
         const FunctionProto* function = FunctionFor(node);
@@ -169,7 +169,7 @@ class Importer {
     if (!domain.empty()) return 1;
     Require(!model_.metadata.opsets.empty(), "the model imports no opset, so it may be truncated");
     // onnxruntime's float16 tool adds Casts to a model of ai.onnx.ml alone without importing their domain, and
-    // onnxruntime then assumes its newest opset. One that other runtimes know too keeps a saved model usable.
+    // onnxruntime then assumes its newest opset. A slightly older one keeps a saved copy usable in other runtimes.
     constexpr int64_t kRecentOpset = 21;
     return kRecentOpset;
   }
@@ -213,7 +213,7 @@ class Importer {
     auto graph = std::make_shared<Graph>();
     Names names, initializers;
     for (const NamedTensor& initializer : proto.initializers) initializers[initializer.name] = nullptr;
-    // A declared shape is no fact here: what a Loop carries may change it from trip to trip.
+    // Declared shapes are only hints here, since the values that a Loop carries may change shape in each iteration.
     for (const Port& input : proto.inputs) {
       if (initializers.contains(input.name)) continue;
       const ValueInfo& declared = graph->declared_inputs.emplace_back(InfoOf(input.type));

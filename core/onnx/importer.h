@@ -6,8 +6,8 @@
 
 namespace ortolan::onnx {
 
-// Joins a model's nodes by edges in place of names, with functions inlined and each subgraph's outer values made
-// captures. The graph takes `inputs`, and the initializers of other names become constants.
+// Builds a Graph from a parsed model: names become edges, functions are inlined, and the outer values that a subgraph
+// reads become its captures. `inputs` become the graph's inputs, and all other initializers become constants.
 void Import(const ModelProto& model, std::span<const Port> inputs, Graph& graph, const Context& context);
 
 }  // namespace ortolan::onnx

@@ -1,6 +1,6 @@
 #pragma once
 
-// The pieces that an ONNX file is written from.
+// Writers for the Protocol Buffers messages of an ONNX file.
 
 #include <cstdint>
 #include <functional>
@@ -46,11 +46,11 @@ class Message {
   std::string bytes_;
 };
 
-// Is offered a tensor's bytes, and says where it has put them, or nothing to leave them in the message.
+// Stores a tensor's bytes as external data and returns their place, or returns nothing to leave them in the message.
 using DataStore = std::function<std::optional<ExternalData::Place>(std::string_view bytes)>;
 
 Message WriteTensor(std::string_view name, const Tensor& tensor, const DataStore& store = {});
-// One that says that its elements lie in a file of its own name.
+// Writes a tensor without its elements, as external data in a file that has the name of the tensor.
 Message WriteExternalTensor(std::string_view name, const Tensor& tensor);
 Message WritePort(const Port& port);
 Message WriteAttribute(const Attribute& attribute, const DataStore& store = {});

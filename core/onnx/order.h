@@ -7,10 +7,10 @@
 
 namespace ortolan::onnx {
 
-// Moves each node after those that it reads, its subgraphs included, and otherwise keeps the order. Throws on a cycle.
+// A stable topological sort, which also counts the values that a node's subgraphs read. Throws on a cycle.
 void SortNodes(std::vector<NodeProto>& nodes);
 
-// The names that a graph reads and does not define, given those of the graphs in it.
+// The names that a graph reads from outer scopes. The `outer_names` of its subgraphs must be set.
 std::vector<std::string> OuterNames(const GraphProto& graph);
 
 }  // namespace ortolan::onnx

@@ -180,15 +180,15 @@ std::string CanonicalDomain(std::string domain) { return domain == "ai.onnx" ? "
 
 void AppendImplicitInputs(NodeProto& node) {
   if (node.domain != "ai.onnx.preview.training" || node.op_type != "Gradient") return;
-    Attributes attributes;
-    for (const AttributeProto& attribute : node.attributes) {
-      if (attribute.data) attributes.Set({attribute.name, *attribute.data});
-    }
-    for (const char* list : {"xs", "zs"}) {
-      for (std::string& name : attributes.Strings(list)) node.inputs.push_back(std::move(name));
-    }
-    node.inputs.push_back(attributes.String("y", ""));
+  Attributes attributes;
+  for (const AttributeProto& attribute : node.attributes) {
+    if (attribute.data) attributes.Set({attribute.name, *attribute.data});
   }
+  for (const char* list : {"xs", "zs"}) {
+    for (std::string& name : attributes.Strings(list)) node.inputs.push_back(std::move(name));
+  }
+  node.inputs.push_back(attributes.String("y", ""));
+}
 
 std::string Label(const NodeProto& node) {
   const std::string quoted = Format("{}", Quoted{node.op_type});

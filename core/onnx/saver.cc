@@ -23,7 +23,7 @@ void WriteInPieces(AtomicFile& file, std::string_view bytes, StopToken& stop) {
   }
 }
 
-// Errs on the large side, by the bytes that say where each tensor lies.
+// Slightly too large, since it includes the entries that locate external data.
 uint64_t SizeAsOneFile(const Signature& signature, const Graph& graph) {
   uint64_t elements = 0;
   const std::string rest = WriteModel(signature, graph, [&](std::string_view bytes) {
@@ -42,7 +42,7 @@ std::string CanonicalPath(const std::string& path) {
   return ResolvePath(path).value_or(ResolvePath(folder).value_or(folder) + "/" + path.substr(name));
 }
 
-// The original may be replaced as a whole. If only its data were, it would load with other weights.
+// The original may be replaced as a whole. If only its data file were replaced, it would load with wrong weights.
 void RequireOriginalSpared(const Signature& signature, const std::string& model_path, const std::string& path) {
   const bool in_place = signature.has_own_file && CanonicalPath(signature.files[0].path) == CanonicalPath(model_path);
   if (in_place) return;

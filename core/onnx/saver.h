@@ -18,8 +18,8 @@ struct SaveTarget {
   uint64_t min_external_bytes = 1024;
 };
 
-// Takes what WriteModel does. No file is replaced until all are written, and it refuses to overwrite only a part of the
-// files that the model was read from.
+// Saves a graph that meets the requirements of WriteModel. No file is replaced until all are written. It may replace
+// the original model as a whole, but refuses to overwrite only some of its files.
 void SaveModel(const Signature& signature, const Graph& graph, const SaveTarget& target, StopToken& stop);
 
 }  // namespace ortolan

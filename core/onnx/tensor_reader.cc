@@ -12,7 +12,7 @@
 namespace ortolan::onnx {
 namespace {
 
-// A process may have only some 65,000 mappings.
+// Smaller tensors are copied, since a process may have only about 65,000 mappings.
 constexpr uint64_t kMappedFrom = 1 << 20;
 
 uint64_t ParseCount(const std::string& text) {
@@ -34,7 +34,7 @@ void ParsePlaceEntry(Fields fields, ExternalData::Place& place) {
   if (key == "length") place.length = ParseCount(value);
 }
 
-// Spreads a stream of narrow elements, lowest bits first, from the start of the tensor's memory to a byte each.
+// Expands elements of under 8 bits, packed lowest bits first at the start of the tensor's memory, to a byte each.
 void Unpack(Tensor& tensor) {
   const int bits = TraitsOf(tensor.type()).bits;
   auto* bytes = reinterpret_cast<uint8_t*>(tensor.raw());
@@ -45,7 +45,7 @@ void Unpack(Tensor& tensor) {
   }
 }
 
-// Most of the time goes on the first touch of fresh pages, which threads can share.
+// Reads in parallel, since most of the time is spent on page faults in the new memory.
 void Fetch(const Context& context, const Extent& extent, std::span<std::byte> destination) {
   constexpr int64_t kPiece = 128 << 10;
   context.ParallelFor(CeilDivide(std::ssize(destination), kPiece), kPiece, [&](Chunk chunk) {
@@ -71,7 +71,7 @@ Tensor Decode(const Context& context, TensorProto& proto, ExternalData& external
   }
 
   const int bits = TraitsOf(type).bits;
-  // Alone among the narrow types, those of 6 bits are not packed in a list of integers.
+  // Types of under 8 bits are packed, except for 6-bit types in a list of integers.
   const bool packed = bits < 8 && (bits != 6 || proto.raw || proto.is_external);
   const uint64_t needed = packed ? CeilDivide(count * bits, 8) : count * SizeOf(type);
   const std::span<const std::byte> reals =

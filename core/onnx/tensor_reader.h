@@ -51,9 +51,9 @@ class TensorReader {
   const ModelSource& source() const { return source_; }
 
   Tensor ReadAttribute(TensorProto proto) { return Read(std::move(proto), false).tensor; }
-  // The source may have one to give in its place, or ask for it to be mapped. A mapped one may be misaligned.
+  // The ModelSource may replace an initializer, or ask for it to be mapped. A mapped tensor may be misaligned.
   NamedTensor ReadInitializer(TensorProto proto) { return Read(std::move(proto), true); }
-  // Gives the dense tensor that it stands for.
+  // Reads a SparseTensorProto as a dense tensor.
   NamedTensor ReadSparse(Fields fields);
 
  private:

@@ -26,7 +26,7 @@ class Stream {
 
   uint64_t size() const { return size_; }
 
-  // Both must stay below size().
+  // The caller must keep the reads of these within size().
   uint8_t Byte(uint64_t offset) {
     if (offset - window_start_ >= window_.size()) MoveWindow(offset);
     return static_cast<uint8_t>(window_[offset - window_start_]);
@@ -69,7 +69,7 @@ class Fields {
     stream_->Read(start_, std::as_writable_bytes(std::span(values).subspan(before)));
   }
 
-  // For a message that is really a run of bytes.
+  // For a field of raw bytes, which is opened with Message().
   uint64_t remaining() const { return end_ - next_; }
   Extent extent() const { return stream_->From(next_); }
 

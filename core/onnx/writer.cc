@@ -12,7 +12,7 @@ using onnx::WriteAttribute;
 using onnx::WritePort;
 using onnx::WriteTensor;
 
-// Of a subgraph, whose captures come after the edges that it declares.
+// The declared inputs or outputs of a subgraph. Its captures come after them, and are left out.
 std::vector<Port> PortsOf(std::span<Edge* const> edges, std::span<const ValueInfo> declared) {
   std::vector<Port> ports;
   for (size_t i = 0; i < declared.size(); ++i) ports.push_back({edges[i]->name, Declare(declared[i])});

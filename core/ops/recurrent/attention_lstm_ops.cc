@@ -142,7 +142,8 @@ class AttentionLstm {
 
   static int64_t LengthOf(const Call& call, Input input, int64_t row, int64_t most) {
     const int64_t length = call.Has(input) ? call.In(input).data<int32_t>()[row] : most;
-    Require(length >= 1 && length <= most, "the lengths in input {} must be from 1 to {}, got {}", int{input}, most, length);
+    Require(length >= 1 && length <= most, "the lengths in input {} must be from 1 to {}, got {}", int{input}, most,
+            length);
     return length;
   }
 
