@@ -103,6 +103,25 @@ def whisper():
     return encoder_decoder("float[b, 8, n] encoder_input_ids", encode, "", True) | {"model_type": 2}
 
 
+def attending_decoder(buffers):
+    """For whisper(), with real attention. With `buffers`, its caches have a fixed size and are read by beam."""
+    extras = ", int32[1] past_sequence_length, int32[1] beam_width, int32[e, w, p] cache_indirection" * buffers
+    pasts = "past_key_self_0, past_value_self_0"
+    attend = (
+        "com.microsoft.DecoderMaskedMultiHeadAttention<num_heads=1, past_present_share_buffer=1>"
+        f'(x, x, x, "", "", {pasts}, past_sequence_length, beam_width, cache_indirection)'
+        if buffers
+        else f'com.microsoft.MultiHeadAttention<num_heads=1>(x, x, x, "", "", "", {pasts})'
+    )
+    return graph(f"""
+        decoder (int32[b, 1] input_ids, {caches("past", "self", "p")}, {caches("past", "cross", "n")}{extras})
+            => (float[b, 1, {VOCABULARY}] logits, {caches("present", "self", "t")}) {{
+          x = Gather(tokens, input_ids)
+          attended, present_key_self_0, present_value_self_0 = {attend}
+          {logits_of("attended", "past_key_cross_0")}
+        }}""")
+
+
 INPUTS = {
     "GreedySearch": "input max_length min_length repetition_penalty vocab_mask prefix_vocab_mask attention_mask",
     "BeamSearch": "input max_length min_length num_beams num_return_sequences length_penalty repetition_penalty "

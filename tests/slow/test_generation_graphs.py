@@ -25,7 +25,7 @@ SETTINGS = {
 @pytest.fixture(scope="module")
 def converted(install):
     environment = install("converters", group="converters")
-    environment.run("python", Path(__file__).with_name("convert_generation.py"), environment.folder)
+    environment.run("python", Path(__file__).with_name("convert_language_models.py"), environment.folder)
     return environment.folder
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ortolan
-from search_models import END, PAD, VOCABULARY, gpt, search, t5, whisper
+from search_models import END, PAD, VOCABULARY, attending_decoder, gpt, search, t5, whisper
 from support import assert_same, check_node, load, peer, randn
 
 PROMPTS = np.array([[5, 9, 3, 7], [PAD, PAD, 4, 11], [PAD, 8, PAD, 6]])
@@ -85,6 +85,16 @@ def test_whisper(given, width):
     attributes = whisper() | {f"{name}_token_id": 12 + i for i, name in enumerate(names)} | {"eos_token_id": 11}
     beams = {"num_beams": width, "num_return_sequences": 1}
     check_beams("WhisperBeamSearch", attributes, input=randn(3, 8, 5) * 3, **beams, **given)
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_caches_in_buffers_give_what_growing_ones_do(width):
+    given = BEAMS | {"input": randn(3, 8, 5) * 3, "num_beams": width, "num_return_sequences": 1}
+    growing, buffered = (
+        search("WhisperBeamSearch", whisper() | {"decoder": attending_decoder(buffers)}, ["tokens", "scores"], **given)
+        for buffers in (False, True)
+    )
+    assert_same(run(*buffered), entry_by_entry(*growing), 1e-4, 1e-5)
 
 
 def test_the_probability_of_no_speech_is_that_of_the_first_step():

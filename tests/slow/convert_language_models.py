@@ -1,4 +1,4 @@
-"""Runs onnxruntime's converters on small published language models: python convert_generation.py FOLDER [NAME ...]"""
+"""Runs onnxruntime's converters on published models: python convert_language_models.py FOLDER [NAME ...]"""
 
 import sys
 from pathlib import Path
@@ -12,7 +12,8 @@ transformers.GPT2PreTrainedModel._supports_sdpa = False
 # Its optimiser gives T5 an operator that only onnxruntime's CUDA provider has.
 export_t5 = convert_generation.export_t5_onnx_models
 convert_generation.export_t5_onnx_models = lambda **options: export_t5(**options | {"optimize_onnx": False})
-# Its own check of the result would install a package and fetch a data set.
+# Their own checks of the result would need more packages, and fetch a data set.
+convert_generation.test_gpt_model = convert_generation.test_t5_model = lambda *_, **__: None
 convert_whisper.WhisperHelper.verify_onnx = lambda *_: 0
 
 GPT2 = "-m distilbert/distilgpt2"
@@ -32,6 +33,4 @@ for name in sys.argv[2:] or FORMS:
     if name == "whisper":
         convert_whisper.main([*options, "--output", str(folder)])
     else:
-        convert_generation.main(
-            [*options, "--output", f"{folder}/model.onnx", "--disable_parity", "--disable_perf_test"]
-        )
+        convert_generation.main([*options, "--output", f"{folder}/model.onnx"])
