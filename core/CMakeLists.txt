@@ -12,15 +12,15 @@ else()
 endif()
 
 ortolan_choose_folders(layers)
-ortolan_choose_operators(layers)
-include(../cmake/families.cmake)
-ortolan_list_families(families.cc ${layers})
 
 find_package(Threads REQUIRED)
 
 add_library(ortolan_core STATIC ${base} ${system} ${kernels} ${layers} ${CMAKE_CURRENT_BINARY_DIR}/families.cc
             ${isa_objects})
 add_library(ortolan::ortolan ALIAS ortolan_core)
+ortolan_choose_operators(ortolan_core)
+include(../cmake/families.cmake)
+ortolan_list_families(families.cc ${layers})
 ortolan_compile_by_folder(ortolan_core ${base} ${layers})
 # A test links its own in place of the first, and the shared library in place of the second.
 set_property(SOURCE graph/built.cc session/public_api.cc PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)

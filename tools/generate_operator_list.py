@@ -1,12 +1,17 @@
-"""Rewrites the list at the end of docs/operators.md from the registry of the installed Ortolan."""
+"""Rewrites the list at the end of docs/operators.md, and cmake/declarations.cmake, from the current full build."""
 
+import os
+import subprocess
 import textwrap
 from collections import defaultdict
 from pathlib import Path
 
 from ortolan import _core
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("ORTOLAN_BUILD", ROOT / "build" / "release"))
+DECLARATIONS = ROOT / "cmake" / "declarations.cmake"
+PAGE = ROOT / "docs" / "operators.md"
 MARK = f"<!-- tools/{Path(__file__).name} writes all that follows. -->\n"
 WRITTEN_IN_PYTHON = {"ImageDecoder"}
 
@@ -28,5 +33,11 @@ def generate() -> str:
     return PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK + "".join(sections)
 
 
+def declarations() -> str:
+    subprocess.run(["cmake", "--build", BUILD, "--target", "list_declarations"], check=True)
+    return subprocess.check_output([BUILD / "tests" / "minimal" / "list_declarations"], text=True)
+
+
 if __name__ == "__main__":
     PAGE.write_text(generate(), encoding="utf-8")
+    DECLARATIONS.write_text(declarations(), encoding="utf-8")

@@ -15,12 +15,12 @@ namespace ortolan {
 
 struct ValueInfo;
 
-// A graph that an attribute holds, ready to run. Values from outer scopes reach it by themselves.
+// A graph that an attribute holds, ready to run. The executor supplies the values that it captures.
 class Subgraph {
  public:
   virtual size_t InputCount() const = 0;
   virtual size_t OutputCount() const = 0;
-  // What was known at load. For an output, what the file declares fills the gaps, so that one is only a guess.
+  // What was known at load. For an output, gaps are filled from the file's declaration, so it is only a hint.
   virtual const ValueInfo& InputInfo(size_t input) const = 0;
   virtual const ValueInfo& OutputInfo(size_t output) const = 0;
   // Takes the inputs, and fills the outputs, which may have any strides. Throws if either count is wrong.
@@ -35,7 +35,7 @@ class Call {
  public:
   struct Input {
     Value* value = nullptr;  // Null for an input that is left out.
-    bool dies = false;       // Nothing reads it later.
+    bool dies = false;       // This is its last use.
   };
   struct Output {
     Value* value = nullptr;  // Null for an output that nobody reads.
@@ -64,7 +64,7 @@ class Call {
   const Value& InValue(size_t input) const;
   // Moves the input out if nothing reads it later, so that its new holder may be the only one. Else copies it.
   Value Take(size_t input);
-  // For messages.
+  // The input's name, for error messages.
   Quoted Name(size_t input) const { return {site_.InputName(input)}; }
 
   size_t OutputCount() const { return outputs_.size(); }
@@ -73,15 +73,15 @@ class Call {
   DataType OutType(size_t output) const { return Planned(output).type; }
   const Shape& OutShape(size_t output) const;
 
-  // Each of these makes an output, with elements of any value, and returns a view of it. An output that the node has
-  // but nobody reads is made all the same, and lives as long as the call; ask Wants before making an optional one.
+  // Each of these makes an output, with uninitialised elements, and returns a view of it. An output that the node has
+  // but nobody reads is still made, and lives as long as the call; ask Wants before making an optional one.
   Tensor Out(size_t output) { return Out(output, OutShape(output)); }
-  // Where the size depends on data.
+  // For an output whose size depends on the data.
   Tensor Out(size_t output, const Shape& shape);
   // Dense once its axes are put in `order`.
   Tensor OutInOrder(size_t output, std::span<const int64_t> order);
-  // In the memory of an input, and with its strides, if that has the same shape and element size, has no gaps, and
-  // is not needed later. Otherwise makes nothing, and returns no tensor.
+  // Reuses the memory and the strides of an input that has the same shape and element size, has no gaps, and is not
+  // needed later. For any other input it makes nothing, and returns a null tensor.
   Tensor OutInPlace(size_t output, size_t input);
 
   // Hands over a view or a finished value. A tensor of another type than the rule gave is converted to that.

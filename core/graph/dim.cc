@@ -50,7 +50,7 @@ std::optional<Dim> Cancel(const Dim& a, const Dim& b) {
   return Algebra::Sum(0, std::move(quotient));
 }
 
-// What is 0 just where `dim` is: a single term needs no coefficient for that.
+// An expression that is 0 exactly where `dim` is. For a single term, that is the term without its coefficient.
 Dim WithoutCoefficient(const Dim& dim) {
   const std::span<const Dim::Term> terms = Algebra::Terms(dim);
   return dim.value() == 0 && terms.size() == 1 ? Algebra::Sum(0, {{1, terms[0].factors}}) : dim;

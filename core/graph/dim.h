@@ -30,7 +30,7 @@ class Dim {
   int64_t value() const { return constant_; }
   // Whether it is provably at least 0.
   bool NonNegative() const;
-  // Whether it is just as UnknownSize or UnknownInteger gave it.
+  // Whether it is a single symbol, as UnknownSize and UnknownInteger return.
   bool IsSymbol() const;
 
   friend Dim operator+(const Dim& a, const Dim& b);
@@ -60,11 +60,12 @@ Dim Min(const Dim& a, const Dim& b);
 Dim Max(const Dim& a, const Dim& b);
 // `a`, or `b` where `a` is 0.
 Dim NonZeroOr(const Dim& a, const Dim& b);
-// The size that two sizes broadcast to. They must be able to: see MayBroadcast.
+// The size that two sizes broadcast to. MayBroadcast must hold for them.
 Dim Broadcast(const Dim& a, const Dim& b);
 Dim Product(std::span<const Dim> dims);
 
-// False only where the opposite is proved, and so exact for integers. Shape rules require these of their inputs.
+// These are false only where the opposite is proved, so they are exact for integers.
+// Shape rules require these of their inputs.
 bool MayEqual(const Dim& a, const Dim& b);
 bool MayEqual(const Dims& a, const Dims& b);
 bool MayBeAtLeast(const Dim& a, const Dim& b);
@@ -75,7 +76,7 @@ bool MayBroadcastTo(const Dims& from, const Dims& to);
 Dims Broadcast(const Dims& a, const Dims& b);
 
 Dims ToDims(std::span<const int64_t> integers);
-// Gives nothing unless every one is known.
+// Returns nullopt unless every size is known.
 std::optional<Shape> ToShape(std::span<const Dim> dims);
 
 // Appends `dim` to `code` in a form that an attribute can hold, with each symbol under the number that `number_of`

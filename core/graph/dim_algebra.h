@@ -10,7 +10,7 @@
 
 namespace ortolan {
 
-// A symbol, or a function that is no polynomial.
+// A symbol, or a function that is not a polynomial.
 struct Atom {
   enum Kind : uint8_t { kSymbol, kFloorDivide, kMin, kMax, kNonZeroOr, kBroadcast };
 

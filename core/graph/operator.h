@@ -62,7 +62,7 @@ struct Traits {
   // The inputs that may arrive with any strides, as bits. The last bit stands for all later inputs too.
   uint32_t strided = 0;
   Widen widen = Widen::kNothing;
-  // Its outputs are, as a rule, views of its first input.
+  // Its outputs are usually views of its first input.
   bool view = false;
   // It takes or gives values that may not be tensors, or runs a graph. Its shape rule then runs at load only, and Run
   // checks its own inputs and hands over each output with Set.
@@ -105,7 +105,7 @@ class OperationOf final : public Operation {
   Op op_;
 };
 
-// Gives every operator's shared pointer one control block type, which spares much code.
+// Takes ownership. All operations then share one type of control block, which saves much code.
 std::shared_ptr<const Operation> Share(const Operation* operation);
 
 // Makes the record of a struct that has:

@@ -95,6 +95,7 @@ Wire Patch::Constant(Tensor tensor) {
 }
 
 Wire Patch::Scalar(double value, Wire like) {
+  RequireDeclared("CastLike");  // Whether it is needed depends on the model.
   const bool known = like.type() != DataType::kUnknown;
   const Wire scalar = Constant(known ? ScalarOfType(like.type(), value) : Tensor::Scalar(value));
   if (!known || IsHalfFloat(like.type())) scalar.edge()->unrounded = static_cast<float>(value);
@@ -138,6 +139,15 @@ bool Patch::Decline(std::string reason) {
   return false;
 }
 
+void Patch::RequireDeclared(std::string_view op) const {
+  if (!VerifiesGraphs() || op == root_.op || IsListed(op, makes_) ||
+      std::ranges::any_of(absorbed_, [&](const Node* inner) { return inner->op == op; })) {
+    return;
+  }
+  Fail(ErrorCode::kFail, "internal error: a rewrite of {} makes {}, but declares only {}", root_.op, op,
+       Quoted{makes_});
+}
+
 const Edge* Patch::ReadFromOutside() const {
   const auto is_inside = [&](const Reader& reader) {
     return reader.node == &root_ || std::ranges::find(absorbed_, reader.node) != absorbed_.end();
@@ -162,6 +172,9 @@ void Patch::HandOver(Graph& graph, Edge& old, Edge& replacement) const {
 }
 
 std::optional<Graph::Place> Patch::Apply(Graph& graph) {
+  for (const Node& node : nodes_) {
+    if (node.record == nullptr) RequireDeclared(node.op);
+  }
   if (const Edge* shared = ReadFromOutside()) {
     reason_ = Format("the result of {} is also read elsewhere", shared->producer()->label);
     return std::nullopt;

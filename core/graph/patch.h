@@ -12,7 +12,7 @@
 
 namespace ortolan {
 
-// A value in a formula that a Patch is building, or no value. Of one that the patch has made, only constants are known.
+// A value in a formula that a Patch is building, or null. The results of new nodes have no type or shape yet.
 class Wire {
  public:
   Wire() = default;
@@ -22,7 +22,7 @@ class Wire {
   Patch& patch() const { return *patch_; }
   Edge* edge() const { return edge_; }
 
-  // These three throw for no value.
+  // These three throw for a null wire.
   const ValueInfo& info() const;
   DataType type() const { return info().type; }
   std::optional<int64_t> rank() const;
@@ -53,7 +53,7 @@ class Patch {
   size_t OutputCount() const { return root_.outputs.size(); }
   bool Wants(size_t output) const { return root_.Wants(output); }
 
-  // The root's inputs. In throws where one is left out, and Optional gives no value.
+  // The root's inputs. In throws where one is left out, and Optional gives a null wire.
   Wire In(size_t input);
   Wire Optional(size_t input) { return Use(root_.In(input)); }
   Wires Inputs();
@@ -69,10 +69,10 @@ class Patch {
   Wire Constant(Tensor tensor);
   Wire Int(int64_t value) { return Constant(Tensor::Scalar(value)); }
   Wire Ints(const Shape& values) { return Constant(Tensor::Vector(values)); }
-  // Of rank 0, and of the type that `like` has or will have.
+  // A constant of rank 0, with the type that `like` has or will have.
   Wire Scalar(double value, Wire like);
 
-  // Says what stands for each output of the root, as far as they are read. Returns true, for a rule to return.
+  // Sets the value that replaces each output of the root. Unread outputs need none. Returns true, for a rule to return.
   bool Replace(Wires outputs);
   bool Replace(Wire output) { return Replace(Wires{output}); }
   // Replaces the root by the same operator at the newest opset. Its bodies, if it has any, go along.
@@ -85,16 +85,18 @@ class Patch {
   // Says that the one new node has guards, so the root and the absorbed nodes must be kept as its fallback.
   void KeepFallback() { keeps_fallback_ = true; }
 
-  // For a rule that has all but matched. Returns false, for the rule to return, and keeps the reason for the user.
+  // For a rule that nearly matched. Returns false, for the rule to return, and keeps the reason for the user.
   bool Decline(std::string reason);
-  // Why the rule declined, or Apply refused. Empty if the rule was not even near.
+  // Why the rule declined, or Apply refused. Empty if the rule simply did not match.
   const std::string& reason() const { return reason_; }
 
-  // Returns the place of the first new node, or with none of the node after the root; or nothing, if refused.
+  // Changes the graph, and returns the place of the first new node or, if there is none, of the node after the root.
+  // Returns nullopt if it refuses.
   std::optional<Graph::Place> Apply(Graph& graph);
 
  private:
   Node& AddNode(std::string_view name, const Wires& inputs, Attributes attributes, size_t outputs);
+  void RequireDeclared(std::string_view op) const;
   const Edge* ReadFromOutside() const;
   void HandOver(Graph& graph, Edge& old, Edge& replacement) const;
 

@@ -14,10 +14,11 @@ namespace ortolan {
 
 struct Node;
 
-// What a shape rule is handed. The rule runs at load, where sizes may be symbols, and again in a run whenever its
+// The argument of a shape rule. The rule runs at load, where sizes may be symbols, and again in a run whenever its
 // inputs' sizes change, where all is known. So Run may rely on whatever the rule requires.
 //
-// A getter that meets something unknown ends the rule quietly, keeping the outputs set so far: set types first.
+// At load, a getter that meets something unknown ends the rule without an error. The outputs that have been set so far
+// are kept, so set types first.
 class Shapes {
  public:
   // The most elements of an integer tensor whose values are followed through a graph.
@@ -64,7 +65,7 @@ class Shapes {
 
   size_t OutputCount() const { return outputs_.size(); }
   bool Wants(size_t output) const { return output < outputs_.size() && outputs_[output].wanted; }
-  // Setting an output that the node lacks does no harm. A size that depends on data is Dim::UnknownSize().
+  // Writes to an output that the node lacks are ignored. A size that depends on data is Dim::UnknownSize().
   ValueInfo& Out(size_t output);
 
   // For Propagate: whether the elements of a small integer input are known, at least as expressions.

@@ -11,7 +11,7 @@ namespace ortolan {
 // What is known of a value before it is computed. Only a tensor has a type and a shape.
 struct ValueInfo {
   DataType type = DataType::kUnknown;
-  std::optional<Dims> shape;                // Nothing where even the rank is unknown.
+  std::optional<Dims> shape;                // Empty if the rank is unknown.
   DataType item_type = DataType::kUnknown;  // Of the tensors in a sequence.
 };
 

@@ -59,7 +59,7 @@ class Scheduler {
   // The memory of a value and of its views.
   struct Block {
     double bytes;
-    std::set<size_t> readers;  // That are still to run.
+    std::set<size_t> readers;  // The tasks that have yet to read it.
     bool kept = false;
   };
   struct Task {

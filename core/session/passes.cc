@@ -37,8 +37,8 @@ struct Loading {
   Sweeper SweeperFor(Optimization level) const {
     const Sweeper::Settings settings = {.fold = level >= Optimization::kBasic,
                                         .fuse_sizes = level >= Optimization::kExtended,
-                                        .spare_quantized = options.optimization >= Optimization::kLayout,
-                                        .spare_halves = options.half_results != HalfResults::kRounded,
+                                        .defer_quantized = options.optimization >= Optimization::kLayout,
+                                        .defer_halves = options.half_results != HalfResults::kRounded,
                                         .log = options.fusion_log};
     return {registry, context, settings, static_cast<int64_t>(loaded.weight_bytes)};
   }

@@ -1,2 +1,5 @@
 add_executable(load_with_only load_with_only.cc)
 target_link_libraries(load_with_only PRIVATE ortolan_core)
+
+add_executable(list_declarations list_declarations.cc)
+target_link_libraries(list_declarations PRIVATE ortolan_core)

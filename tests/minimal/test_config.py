@@ -81,9 +81,9 @@ def test_operators_that_cannot_be_built_are_warnings(tmp_path):
     ("definitions", "domains"),
     [
         (["ORTOLAN_ML_OPS=OFF"], ("ai.onnx.ml:",)),
-        (["ORTOLAN_MICROSOFT_OPS=OFF"], ("com.microsoft:",)),
-        (["ORTOLAN_MINIMAL=ON"], ("ai.onnx.ml:", "com.microsoft:")),
-        (["ORTOLAN_MINIMAL=ON", "ORTOLAN_ML_OPS=ON"], ("com.microsoft:",)),
+        (["ORTOLAN_MICROSOFT_OPS=OFF"], ("com.microsoft:", "com.microsoft.nchwc:")),
+        (["ORTOLAN_MINIMAL=ON"], ("ai.onnx.ml:", "com.microsoft:", "com.microsoft.nchwc:")),
+        (["ORTOLAN_MINIMAL=ON", "ORTOLAN_ML_OPS=ON"], ("com.microsoft:", "com.microsoft.nchwc:")),
     ],
 )
 def test_switches_leave_out_domains(tmp_path, definitions, domains):

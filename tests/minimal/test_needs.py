@@ -1,5 +1,6 @@
 """A config brings in all that its operators' decompositions and fusions make."""
 
+import runpy
 from pathlib import Path
 
 import onnx
@@ -7,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from examples import standard_cases
-from minimal_support import assert_configs_suffice, changes_when_cut, choose
+from minimal_support import ROOT, assert_configs_suffice, changes_when_cut, choose
 from small_models import affine
 from test_random_graphs import Grower
 
@@ -16,6 +17,11 @@ def save(folder, models):
     for name, model in models.items():
         onnx.save(model, folder / f"{name}.onnx")
     return [folder / f"{name}.onnx" for name in models]
+
+
+def test_cmake_has_the_declarations_of_the_code():
+    tool = runpy.run_path(str(ROOT / "tools/generate_operator_list.py"))
+    assert tool["DECLARATIONS"].read_text(encoding="utf-8") == tool["declarations"](), "run generate_operator_list.py"
 
 
 def test_models_of_the_standard(tmp_path):

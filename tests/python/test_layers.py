@@ -51,12 +51,6 @@ def test_a_folder_that_can_be_left_out_is_reached_through_one_header(stand_in):
     assert used == {name for _, name in SOURCES[stand_in] if name.startswith(folder)}
 
 
-def test_no_header_depends_on_which_operators_are_built():
-    """CMake hands the list only to the sources that include graph/built.h themselves."""
-    headers = {source for source, name in includes('"') if name == "graph/built.h" and source.endswith(".h")}
-    assert headers == {"ops/common/partial_family.h"}
-
-
 def test_no_two_headers_define_a_type_of_one_name():
     """The linker would silently give both the same constructors and destructor."""
     places = defaultdict(list)

@@ -8,8 +8,8 @@
 namespace ortolan {
 
 Registry::Registry() {
-  for (const Operators family : BuiltInFamilies()) {
-    for (const Operator& record : family) {
+  for (const Family& family : BuiltInFamilies()) {
+    for (const Operator& record : family.operators) {
       if (record.name.empty()) continue;
       if (Find(record.name) != nullptr) Fail(ErrorCode::kFail, "internal error: {} is defined twice", record.name);
       if (WhyLeftOut(record.name).empty()) Add(record);

@@ -8,8 +8,14 @@
 
 namespace ortolan {
 
+// The operators of one file.
+struct Family {
+  std::string_view name;  // As in "matmul_ops".
+  Operators operators;
+};
+
 // Every family of this build. The build writes this function.
-std::vector<Operators> BuiltInFamilies();
+std::vector<Family> BuiltInFamilies();
 
 // Finds operators by name. It holds no record, so each must outlive it.
 class Registry {

@@ -68,6 +68,7 @@ class GatherPacked {
             format_.elements, width_);
   }
 
+  static constexpr std::string_view kMakes = "Cast Concat Gather Less Max Reshape Shape Where gguf:Decode";
   // The Python package brings the operator that decodes the formats with codebooks.
   static bool Lower(Patch& patch) {
     const GatherPacked op(patch.attributes());
@@ -121,8 +122,11 @@ class GatherPacked {
 Operators EmbeddingOps() {
   static constexpr Operator kOperators[] = {
       Define<contrib::GatherPacked>("com.microsoft:GatherPacked", {.inputs = 2}),
-      Decompose("com.microsoft:QEmbedLayerNormalization", contrib::LowerQuantizedEmbedding),
-      Decompose("com.microsoft:WordConvEmbedding", contrib::LowerWordConvEmbedding),
+      Decompose("com.microsoft:QEmbedLayerNormalization", contrib::LowerQuantizedEmbedding,
+                "Add Cast CastLike DequantizeLinear Equal Gather LayerNormalization Mul Range ReduceSum Reshape Shape"),
+      Decompose("com.microsoft:WordConvEmbedding", contrib::LowerWordConvEmbedding,
+                "Cast CastLike Conv Gather Greater LessOrEqual Max Range ReduceMax ReduceSum Reshape Shape Squeeze Sub "
+                "Tanh Unsqueeze Where"),
   };
   return kOperators;
 }

@@ -212,7 +212,8 @@ class NGramHash {
 
 Operators EngramOps() {
   static constexpr Operator kOperators[] = {
-      Decompose("com.microsoft:EngramGate", contrib::LowerEngramGate),
+      Decompose("com.microsoft:EngramGate", contrib::LowerEngramGate,
+                "Abs Add Cast CastLike Div Max Mul ReduceMean ReduceSum Shape Sigmoid Sign Sqrt Unsqueeze"),
       Define<contrib::NGramHash, false>("com.microsoft:NGramHashMapping", {.inputs = {3, 7}, .outputs = {1, 2}}),
       Define<contrib::NGramHash, true>("com.microsoft:VarlenNGramHashMapping", {.inputs = {4, 10}, .outputs = {1, 4}}),
   };

@@ -72,15 +72,18 @@ struct Crop {
 
 Operators ExperimentalOps() {
   static constexpr Operator kOperators[] = {
-      Decompose("Affine", LowerAffine),
+      Decompose("Affine", LowerAffine, "Add CastLike Mul"),
       Define<Crop>("Crop", {.strided = 1, .view = true}),
-      Decompose("DynamicSlice", LowerDynamicSlice),
-      Decompose("ImageScaler", LowerImageScaler),
-      Decompose("MemcpyFromHost", LowerDeviceCopy),
-      Decompose("MemcpyToHost", LowerDeviceCopy),
-      Decompose("ParametricSoftplus", [](Patch& patch) { return LowerScaledActivation(patch, "Softplus"); }),
-      Decompose("Scale", LowerScale),
-      Decompose("ScaledTanh", [](Patch& patch) { return LowerScaledActivation(patch, "Tanh"); }),
+      Decompose("DynamicSlice", LowerDynamicSlice, "Slice"),
+      Decompose("ImageScaler", LowerImageScaler, "Add CastLike Mul"),
+      Decompose("MemcpyFromHost", LowerDeviceCopy, "Identity"),
+      Decompose("MemcpyToHost", LowerDeviceCopy, "Identity"),
+      Decompose(
+          "ParametricSoftplus", [](Patch& patch) { return LowerScaledActivation(patch, "Softplus"); },
+          "CastLike Mul Softplus"),
+      Decompose("Scale", LowerScale, "CastLike Mul"),
+      Decompose(
+          "ScaledTanh", [](Patch& patch) { return LowerScaledActivation(patch, "Tanh"); }, "CastLike Mul Tanh"),
   };
   return kOperators;
 }

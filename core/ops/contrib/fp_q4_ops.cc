@@ -41,7 +41,9 @@ bool LowerMatMulFpQ4(Patch& patch) {
 }  // namespace contrib
 
 Operators FpQ4Ops() {
-  static constexpr Operator kOperators[] = {Decompose("com.microsoft:MatMulFpQ4", contrib::LowerMatMulFpQ4)};
+  static constexpr Operator kOperators[] = {
+      Decompose("com.microsoft:MatMulFpQ4", contrib::LowerMatMulFpQ4,
+                "BitCast Cast Mul Pack ReduceSum Reshape Slice Transpose Unpack com.microsoft:MatMulNBits")};
   return kOperators;
 }
 

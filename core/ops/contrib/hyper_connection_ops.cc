@@ -88,11 +88,14 @@ bool LowerGatedAdd(Patch& patch) {
 
 Operators HyperConnectionOps() {
   static constexpr Operator kOperators[] = {
-      Decompose("com.microsoft:BranchwiseRMSNorm", contrib::LowerBranchwiseRmsNorm),
-      Decompose("com.microsoft:GatedAdd", contrib::LowerGatedAdd),
-      Decompose("com.microsoft:HyperConnectionPostMix", contrib::LowerPostMix),
-      Decompose("com.microsoft:HyperConnectionPreMix", contrib::LowerPreMix),
-      Decompose("com.microsoft:ScaledSiLU", contrib::LowerScaledSilu),
+      Decompose("com.microsoft:BranchwiseRMSNorm", contrib::LowerBranchwiseRmsNorm,
+                "Cast CastLike Concat Div Expand Mul RMSNormalization Reshape Shape"),
+      Decompose("com.microsoft:GatedAdd", contrib::LowerGatedAdd, "Add Concat MatMul Mul Reshape Shape Sigmoid"),
+      Decompose("com.microsoft:HyperConnectionPostMix", contrib::LowerPostMix,
+                "Add Cast CastLike Concat Div Einsum Max Mul ReduceProd Reshape Shape Unsqueeze"),
+      Decompose("com.microsoft:HyperConnectionPreMix", contrib::LowerPreMix,
+                "Cast CastLike Concat Div Max Mul ReduceProd ReduceSum Reshape Shape"),
+      Decompose("com.microsoft:ScaledSiLU", contrib::LowerScaledSilu, "Cast CastLike Mul Reshape Swish"),
   };
   return kOperators;
 }

@@ -77,16 +77,17 @@ bool LowerMaxPoolWithMask(Patch& patch) {
 
 Operators StandardVariantOps() {
   static constexpr Operator kOperators[] = {
-      Decompose("com.microsoft:ConvTransposeWithDynamicPads", contrib::LowerConvTransposeWithPads),
-      Decompose("com.microsoft:ExpandDims", contrib::LowerExpandDims),
-      Decompose("com.microsoft:GatherND", contrib::LowerGatherNd),
-      Decompose("com.microsoft:GridSample", contrib::LowerGridSample),
-      Decompose("com.microsoft:MatMulInteger16", contrib::LowerMatMulInteger16),
-      Decompose("com.microsoft:MaxpoolWithMask", contrib::LowerMaxPoolWithMask),
-      Decompose("com.microsoft:Pad", contrib::LowerPad),
-      Decompose("com.microsoft:Range", contrib::LowerRange),
-      Decompose("com.microsoft:Trilu", contrib::LowerTrilu),
-      Decompose("com.microsoft:Unique", contrib::LowerUnique),
+      Decompose("com.microsoft:ConvTransposeWithDynamicPads", contrib::LowerConvTransposeWithPads,
+                "ConvTranspose Pad Reshape Sub"),
+      Decompose("com.microsoft:ExpandDims", contrib::LowerExpandDims, "Cast Reshape Unsqueeze"),
+      Decompose("com.microsoft:GatherND", contrib::LowerGatherNd, "Cast GatherND"),
+      Decompose("com.microsoft:GridSample", contrib::LowerGridSample, "GridSample"),
+      Decompose("com.microsoft:MatMulInteger16", contrib::LowerMatMulInteger16, "Cast MatMul"),
+      Decompose("com.microsoft:MaxpoolWithMask", contrib::LowerMaxPoolWithMask, "Cast CastLike MaxPool Where"),
+      Decompose("com.microsoft:Pad", contrib::LowerPad, "Pad Reshape"),
+      Decompose("com.microsoft:Range", contrib::LowerRange, "CastLike Range Reshape"),
+      Decompose("com.microsoft:Trilu", contrib::LowerTrilu, "Reshape Trilu"),
+      Decompose("com.microsoft:Unique", contrib::LowerUnique, "Unique"),
   };
   return kOperators;
 }

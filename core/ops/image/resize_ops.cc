@@ -118,7 +118,7 @@ struct Resize : Resizing {
 Operators ResizeOps() {
   static constexpr Operator kOperators[] = {
       Define<Resize>("Resize", {.inputs = {1, 4}, .strided = 1}),
-      Decompose("Upsample", LowerUpsample),
+      Decompose("Upsample", LowerUpsample, "Resize"),
   };
   return kOperators;
 }

@@ -118,7 +118,7 @@ struct TensorScatter {
 Operators ScatterOps() {
   static constexpr Operator kOperators[] = {
       Define<ScatterElements>("ScatterElements", {.inputs = 3, .strided = 0b11, .halves = Halves::kMoves}),
-      Decompose("Scatter", LowerScatter),
+      Decompose("Scatter", LowerScatter, "ScatterElements"),
       Define<ScatterND>("ScatterND", {.inputs = 3, .strided = 1, .halves = Halves::kMoves}),
       Define<TensorScatter>("TensorScatter", {.inputs = {2, 3}, .strided = 0b11, .halves = Halves::kMoves}),
   };

@@ -81,7 +81,7 @@ Operators MatmulOps() {
   static constexpr Operator kOperators[] = {
       Define<MatMul>("MatMul", {.inputs = 2, .strided = Traits::kAllInputs, .widen = Widen::kNumbers}),
       Define<Linear>("ortolan:Linear", {.inputs = {2, 3}, .strided = 0b11, .widen = Widen::kFloats}),
-      Decompose("Gemm", LowerGemm),
+      Decompose("Gemm", LowerGemm, "Add Cast CastLike Einsum MatMul Mul Transpose"),
   };
   return kOperators;
 }

@@ -18,6 +18,7 @@ std::optional<float> ConstantBound(const Edge* bound, float missing) {
 }
 
 struct Clip {
+  static constexpr std::string_view kMakes = "CastLike";
   static bool Lower(Patch& patch) {
     if (patch.opset() >= 11) return false;
     const auto bound = [&](std::string_view name) {
@@ -66,6 +67,7 @@ struct Clip {
 };
 
 struct PRelu {
+  static constexpr std::string_view kMakes = "Reshape";
   // Before opset 7, a vector of slopes had one for each channel.
   static bool Lower(Patch& patch) {
     if (patch.opset() >= 7 || patch.In(1).rank() != 1 || patch.In(0).rank() <= 2) return false;

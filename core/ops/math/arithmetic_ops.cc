@@ -45,6 +45,7 @@ bool LowerMean(Patch& patch) {
 struct Binary {
   ScalarOp operation;
 
+  static constexpr std::string_view kMakes = "Unsqueeze";
   static bool Lower(Patch& patch) {
     const std::string& name = patch.root().op;
     if (patch.InputCount() != 2 && (name == "Max" || name == "Min")) return patch.Replace(Chain(patch, name));
@@ -114,6 +115,7 @@ int64_t IntegerPower(int64_t base, int64_t exponent) {
 }
 
 struct Pow {
+  static constexpr std::string_view kMakes = "Unsqueeze";
   static bool Lower(Patch& patch) { return LowerAxisBroadcast(patch); }
 
   void Infer(Shapes& io) const {
@@ -180,8 +182,8 @@ Operators ArithmeticOps() {
       Define<Mod>("Mod", kBinary),
       Define<Pow>("Pow", kBinary),
       Define<Atan2>("ortolan:Atan2", kBinary),
-      Decompose("Sum", LowerSum),
-      Decompose("Mean", LowerMean),
+      Decompose("Sum", LowerSum, "Add"),
+      Decompose("Mean", LowerMean, "Add CastLike Div"),
   };
   return kOperators;
 }

@@ -65,6 +65,7 @@ struct CastLike {
 
   explicit CastLike(const Attributes& attributes) : rounding(RoundingOf(attributes)) {}
 
+  static constexpr std::string_view kMakes = "Cast";
   static bool Lower(Patch& patch) {
     if (patch.In(1).type() == DataType::kUnknown) return false;
     const std::optional<float> meant = patch.In(0).edge()->unrounded;

@@ -26,6 +26,7 @@ struct Comparison {
   ScalarOp relation;  // kEqual, kLess or kLessOrEqual.
   bool mirrored;      // Whether the inputs trade places.
 
+  static constexpr std::string_view kMakes = "Unsqueeze";
   static bool Lower(Patch& patch) { return LowerAxisBroadcast(patch); }
 
   void Infer(Shapes& io) const {

@@ -18,6 +18,7 @@ template <class Function>
 struct Logical {
   ScalarOp on_numbers;  // What gives the same result for the numbers 0 and 1.
 
+  static constexpr std::string_view kMakes = "Unsqueeze";
   static bool Lower(Patch& patch) { return LowerAxisBroadcast(patch); }
 
   void Infer(Shapes& io) const {

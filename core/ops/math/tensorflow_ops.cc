@@ -12,7 +12,7 @@ bool LowerErfc(Patch& patch) { return patch.Replace(1 - patch.Op("Erf", {patch.I
 }  // namespace
 
 Operators TensorflowOps() {
-  static constexpr Operator kOperators[] = {Decompose("Erfc", LowerErfc)};
+  static constexpr Operator kOperators[] = {Decompose("Erfc", LowerErfc, "CastLike Erf Sub")};
   return kOperators;
 }
 

@@ -96,16 +96,20 @@ bool LowerFusedConv(Patch& patch) {
 
 Operators FusedLayerOps() {
   static constexpr Operator kOperators[] = {
-      Decompose("com.microsoft:Gelu", LowerGelu),
-      Decompose("com.microsoft:BiasGelu", LowerGelu),
-      Decompose("com.microsoft:FastGelu", LowerFastGelu),
-      Decompose("com.microsoft:GemmFastGelu", LowerGemmFastGelu),
-      Decompose("com.microsoft:QuickGelu", LowerQuickGelu),
-      Decompose("com.microsoft:FusedMatMul", LowerFusedMatMul),
-      Decompose("com.microsoft:TransposeMatMul", LowerFusedMatMul),
-      Decompose("com.microsoft:SparseToDenseMatMul", LowerFusedMatMul),
-      Decompose("com.microsoft:FusedGemm", LowerFusedGemm),
-      Decompose("com.microsoft:FusedConv", LowerFusedConv),
+      Decompose("com.microsoft:Gelu", LowerGelu, "Add Gelu"),
+      Decompose("com.microsoft:BiasGelu", LowerGelu, "Add Gelu"),
+      Decompose("com.microsoft:FastGelu", LowerFastGelu, "Add Gelu"),
+      Decompose("com.microsoft:GemmFastGelu", LowerGemmFastGelu, "Add Gelu MatMul"),
+      Decompose("com.microsoft:QuickGelu", LowerQuickGelu, "Swish"),
+      Decompose("com.microsoft:FusedMatMul", LowerFusedMatMul, "CastLike Einsum MatMul Mul Transpose"),
+      Decompose("com.microsoft:TransposeMatMul", LowerFusedMatMul, "CastLike Einsum MatMul Mul Transpose"),
+      Decompose("com.microsoft:SparseToDenseMatMul", LowerFusedMatMul, "CastLike Einsum MatMul Mul Transpose"),
+      Decompose("com.microsoft:FusedGemm", LowerFusedGemm,
+                "CastLike Clip Elu Gemm HardSigmoid HardSwish LeakyRelu Mul Relu Selu Sigmoid Softplus Softsign Tanh "
+                "ThresholdedRelu"),
+      Decompose("com.microsoft:FusedConv", LowerFusedConv,
+                "Add CastLike Clip Conv Elu HardSigmoid HardSwish LeakyRelu Mul Relu Selu Sigmoid Softplus Softsign "
+                "Tanh ThresholdedRelu"),
   };
   return kOperators;
 }

@@ -84,12 +84,16 @@ bool LowerGroupNorm(Patch& patch) {
 
 Operators FusedNormOps() {
   static constexpr Operator kOperators[] = {
-      Decompose("SimplifiedLayerNormalization", LowerSimplified),
-      Decompose("com.microsoft:SimplifiedLayerNormalization", LowerSimplified),
-      Decompose("com.microsoft:SkipLayerNormalization", LowerSkip),
-      Decompose("com.microsoft:SkipSimplifiedLayerNormalization", LowerSkipSimplified),
-      Decompose("com.microsoft:EmbedLayerNormalization", LowerEmbedding),
-      Decompose("com.microsoft:GroupNorm", LowerGroupNorm),
+      Decompose("SimplifiedLayerNormalization", LowerSimplified,
+                "Add Cast CastLike Mul RMSNormalization Reciprocal ReduceMean Sqrt"),
+      Decompose("com.microsoft:SimplifiedLayerNormalization", LowerSimplified,
+                "Add Cast CastLike Mul RMSNormalization Reciprocal ReduceMean Sqrt"),
+      Decompose("com.microsoft:SkipLayerNormalization", LowerSkip, "Add LayerNormalization"),
+      Decompose("com.microsoft:SkipSimplifiedLayerNormalization", LowerSkipSimplified,
+                "Add Cast CastLike ConstantOfShape Mul RMSNormalization Reciprocal ReduceMean Shape Sqrt"),
+      Decompose("com.microsoft:EmbedLayerNormalization", LowerEmbedding,
+                "Add Cast CastLike ConstantOfShape Equal Gather LayerNormalization Range ReduceSum Shape"),
+      Decompose("com.microsoft:GroupNorm", LowerGroupNorm, "GroupNormalization Swish Transpose"),
   };
   return kOperators;
 }

@@ -39,6 +39,7 @@ struct GroupQueryAttention : GroupQueryPlaces {
     Require(!slides || window > 0, "sliding_window_cache needs a local_window_size");
   }
 
+  static constexpr std::string_view kMakes = "RMSNormalization Reshape Split";
   // Takes the norms of the query's and the key's heads out of the node.
   static bool Lower(Patch& patch) {
     if (!patch.Optional(kQueryNorm) && !patch.Optional(kKeyNorm)) return false;

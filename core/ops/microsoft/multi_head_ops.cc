@@ -78,6 +78,8 @@ struct MultiHeadAttention : AttentionOutputs {
     return patch.Replace(outputs);
   }
 
+  static constexpr std::string_view kMakes =
+      "Add Cast Expand Flatten GatherElements Mul Range Reshape Shape Slice Squeeze TensorScatter Unsqueeze";
   // Unpacks the inputs, and adds the bias by nodes that the projections can take in.
   static bool Lower(Patch& patch) {
     if (patch.Optional(kPastLength) || patch.Optional(kBeams)) return LowerSharedBuffer(patch);
@@ -260,9 +262,14 @@ Operators MultiHeadOps() {
   static constexpr Operator kOperators[] = {
       Define<MultiHeadAttention>(kMultiHeadAttention,
                                  {.inputs = {3, 8}, .outputs = {1, 4}, .strided = 0b11100111, .narrow = 0b11000000}),
-      Decompose("com.microsoft:Attention", LowerAttention),
-      Decompose("com.microsoft:DecoderMaskedMultiHeadAttention", LowerDecoderMaskedAttention),
-      Decompose("com.microsoft:QAttention", LowerQuantizedAttention),
+      Decompose("com.microsoft:Attention", LowerAttention,
+                "Add Cast CastLike Concat Cos Div MatMul Mul Pow Range Reshape RotaryEmbedding Shape Sin Slice Split "
+                "Squeeze Unsqueeze com.microsoft:MultiHeadAttention"),
+      Decompose("com.microsoft:QAttention", LowerQuantizedAttention,
+                "Add Cast CastLike Concat Cos Div MatMulInteger Mul Pow Range Reshape RotaryEmbedding Shape Sin Slice "
+                "Split Squeeze Unsqueeze com.microsoft:MultiHeadAttention"),
+      Decompose("com.microsoft:DecoderMaskedMultiHeadAttention", LowerDecoderMaskedAttention,
+                "Split com.microsoft:MultiHeadAttention"),
   };
   return kOperators;
 }

@@ -51,6 +51,7 @@ struct LabelEncoder : Translation {
       : Translation(attributes, FirstList(attributes, {"keys_tensor", "keys_strings", "keys_int64s", "keys_floats"}),
                     FirstList(attributes, {"values_tensor", "values_strings", "values_int64s", "values_floats"})) {}
 
+  static constexpr std::string_view kMakes = "ai.onnx.ml:CategoryMapper";
   static bool Lower(Patch& patch) {
     return patch.opset() < 2 ? LowerToCategories(patch) : patch.opset() < 4 && ReverseLists(patch);
   }

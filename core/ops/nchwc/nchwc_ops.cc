@@ -126,16 +126,24 @@ bool LowerBlockedUpsample(Patch& patch) {
 
 Operators NchwcOps() {
   static constexpr Operator kOperators[] = {
-      Decompose("com.microsoft.nchwc:ReorderInput", LowerReorderInput),
-      Decompose("com.microsoft.nchwc:ReorderOutput", LowerReorderOutput),
-      Decompose("com.microsoft.nchwc:Conv", LowerBlockedConv),
-      Decompose("com.microsoft.nchwc:MaxPool", [](Patch& patch) { return LowerBlockedPool(patch, "MaxPool"); }),
-      Decompose("com.microsoft.nchwc:AveragePool", [](Patch& patch) { return LowerBlockedPool(patch, "AveragePool"); }),
-      Decompose("com.microsoft.nchwc:GlobalMaxPool",
-                [](Patch& patch) { return LowerBlockedPool(patch, "GlobalMaxPool"); }),
-      Decompose("com.microsoft.nchwc:GlobalAveragePool",
-                [](Patch& patch) { return LowerBlockedPool(patch, "GlobalAveragePool"); }),
-      Decompose("com.microsoft.nchwc:Upsample", LowerBlockedUpsample),
+      Decompose("com.microsoft.nchwc:ReorderInput", LowerReorderInput,
+                "Concat Gather Mod Pad Reshape Shape Slice Sub Transpose"),
+      Decompose("com.microsoft.nchwc:ReorderOutput", LowerReorderOutput, "Reshape Shape Slice Transpose"),
+      Decompose("com.microsoft.nchwc:Conv", LowerBlockedConv, "Reshape Shape Slice Transpose com.microsoft:FusedConv"),
+      Decompose(
+          "com.microsoft.nchwc:MaxPool", [](Patch& patch) { return LowerBlockedPool(patch, "MaxPool"); },
+          "MaxPool Reshape Shape Transpose"),
+      Decompose(
+          "com.microsoft.nchwc:AveragePool", [](Patch& patch) { return LowerBlockedPool(patch, "AveragePool"); },
+          "AveragePool Reshape Shape Transpose"),
+      Decompose(
+          "com.microsoft.nchwc:GlobalMaxPool", [](Patch& patch) { return LowerBlockedPool(patch, "GlobalMaxPool"); },
+          "GlobalMaxPool Reshape Shape Transpose"),
+      Decompose(
+          "com.microsoft.nchwc:GlobalAveragePool",
+          [](Patch& patch) { return LowerBlockedPool(patch, "GlobalAveragePool"); },
+          "GlobalAveragePool Reshape Shape Transpose"),
+      Decompose("com.microsoft.nchwc:Upsample", LowerBlockedUpsample, "Reshape Resize Shape Transpose"),
   };
   return kOperators;
 }

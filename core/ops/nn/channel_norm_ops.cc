@@ -55,6 +55,7 @@ struct BatchNormalization {
         momentum(attributes.Float("momentum", 0.9F)),
         training(attributes.Flag("training_mode")) {}
 
+  static constexpr std::string_view kMakes = "Flatten Reshape Shape ortolan:BatchNormalizationWithStatistics";
   static bool Lower(Patch& patch) {
     if (patch.opset() >= 14) return false;
     // Asking for statistics meant training, and without `spatial` each element had parameters of its own.

@@ -136,7 +136,8 @@ Operators LayerNormOps() {
   static constexpr Operator kOperators[] = {
       Define<RowNorm, true>("LayerNormalization", {.inputs = {2, 3}, .outputs = {1, 3}, .widen = Widen::kFloats}),
       Define<RowNorm, false>("RMSNormalization", {.inputs = 2, .widen = Widen::kFloats}),
-      Decompose("MeanVarianceNormalization", LowerMeanVarianceNormalization),
+      Decompose("MeanVarianceNormalization", LowerMeanVarianceNormalization,
+                "Add Cast CastLike Div Mul ReduceMean Sqrt Sub"),
   };
   return kOperators;
 }

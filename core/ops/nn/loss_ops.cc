@@ -74,7 +74,7 @@ Operators LossOps() {
   static constexpr Operator kOperators[] = {
       Define<NegativeLogLikelihoodLoss>("NegativeLogLikelihoodLoss",
                                         {.inputs = {2, 3}, .strided = 1, .widen = Widen::kFloats}),
-      Decompose("SoftmaxCrossEntropyLoss", LowerSoftmaxCrossEntropyLoss),
+      Decompose("SoftmaxCrossEntropyLoss", LowerSoftmaxCrossEntropyLoss, "Cast LogSoftmax NegativeLogLikelihoodLoss"),
   };
   return kOperators;
 }

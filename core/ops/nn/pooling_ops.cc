@@ -209,8 +209,12 @@ Operators PoolingOps() {
       Define<GlobalPool, PoolProblem::kAverage>("GlobalAveragePool", kGlobal),
       Define<GlobalPool, PoolProblem::kMax>("GlobalMaxPool", kGlobal),
       Define<GlobalPool, PoolProblem::kSum>("ortolan:GlobalSumPool", kGlobal),
-      Decompose("LpPool", [](Patch& patch) { return LowerLpPool(patch, "ortolan:SumPool"); }),
-      Decompose("GlobalLpPool", [](Patch& patch) { return LowerLpPool(patch, "ortolan:GlobalSumPool"); }),
+      Decompose(
+          "LpPool", [](Patch& patch) { return LowerLpPool(patch, "ortolan:SumPool"); },
+          "Abs Cast CastLike Mul Pow Sqrt ortolan:SumPool"),
+      Decompose(
+          "GlobalLpPool", [](Patch& patch) { return LowerLpPool(patch, "ortolan:GlobalSumPool"); },
+          "Abs Cast CastLike Mul Pow Sqrt ortolan:GlobalSumPool"),
       Define<MaxUnpool>("MaxUnpool", {.inputs = {2, 3}, .widen = Widen::kFloats}),
   };
   return kOperators;

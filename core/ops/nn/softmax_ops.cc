@@ -61,6 +61,7 @@ struct SoftmaxOperator : AlongAxis {
 
   SoftmaxOperator(const Attributes& attributes, bool logarithm) : AlongAxis(attributes), logarithm(logarithm) {}
 
+  static constexpr std::string_view kMakes = "Flatten Reshape Shape";
   static bool Lower(Patch& patch) { return LowerFlattening(patch); }
 
   void Run(Call& call) const {
@@ -95,6 +96,7 @@ struct SoftmaxOperator : AlongAxis {
 struct Hardmax : AlongAxis {
   using AlongAxis::AlongAxis;
 
+  static constexpr std::string_view kMakes = "Flatten Reshape Shape";
   static bool Lower(Patch& patch) { return LowerFlattening(patch); }
 
   void Run(Call& call) const {

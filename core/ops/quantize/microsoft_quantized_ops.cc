@@ -142,25 +142,44 @@ bool Rename(Patch& patch, std::string_view op) {
 
 Operators MicrosoftQuantizedOps() {
   static constexpr Operator kOperators[] = {
-      Decompose("com.microsoft:QuantizeLinear", [](Patch& patch) { return Rename(patch, "QuantizeLinear"); }),
-      Decompose("com.microsoft:DequantizeLinear", [](Patch& patch) { return Rename(patch, "DequantizeLinear"); }),
-      Decompose("com.microsoft:QLinearAdd", [](Patch& patch) { return LowerBinary(patch, "Add"); }),
-      Decompose("com.microsoft:QLinearMul", [](Patch& patch) { return LowerBinary(patch, "Mul"); }),
-      Decompose("com.microsoft:QLinearLeakyRelu", [](Patch& patch) { return LowerActivation(patch, "LeakyRelu"); }),
-      Decompose("com.microsoft:QLinearSigmoid", [](Patch& patch) { return LowerActivation(patch, "Sigmoid"); }),
-      Decompose("com.microsoft:QLinearAveragePool", [](Patch& patch) { return LowerPool(patch, "AveragePool"); }),
-      Decompose("com.microsoft:QLinearGlobalAveragePool",
-                [](Patch& patch) { return LowerPool(patch, "GlobalAveragePool"); }),
-      Decompose("com.microsoft:NhwcMaxPool", LowerNhwcMaxPool),
-      Decompose("com.microsoft:QLinearSoftmax", LowerSoftmax),
-      Decompose("com.microsoft:QLinearReduceMean", LowerReduceMean),
-      Decompose("com.microsoft:QLinearWhere", LowerWhere),
-      Decompose("com.microsoft:QLinearConcat", LowerConcat),
-      Decompose("com.microsoft:QLinearConv", LowerConv),
-      Decompose("com.microsoft:QGemm", LowerGemm),
-      Decompose("com.microsoft:MatMulIntegerToFloat", LowerMatMulIntegerToFloat),
-      Decompose("com.microsoft:DynamicQuantizeMatMul", LowerDynamicMatMul),
-      Decompose("com.microsoft:DynamicQuantizeLSTM", LowerDynamicLstm),
+      Decompose(
+          "com.microsoft:QuantizeLinear", [](Patch& patch) { return Rename(patch, "QuantizeLinear"); },
+          "QuantizeLinear"),
+      Decompose(
+          "com.microsoft:DequantizeLinear", [](Patch& patch) { return Rename(patch, "DequantizeLinear"); },
+          "DequantizeLinear"),
+      Decompose(
+          "com.microsoft:QLinearAdd", [](Patch& patch) { return LowerBinary(patch, "Add"); },
+          "Add CastLike DequantizeLinear QuantizeLinear Transpose"),
+      Decompose(
+          "com.microsoft:QLinearMul", [](Patch& patch) { return LowerBinary(patch, "Mul"); },
+          "CastLike DequantizeLinear Mul QuantizeLinear Transpose"),
+      Decompose(
+          "com.microsoft:QLinearLeakyRelu", [](Patch& patch) { return LowerActivation(patch, "LeakyRelu"); },
+          "CastLike DequantizeLinear LeakyRelu QuantizeLinear Transpose"),
+      Decompose(
+          "com.microsoft:QLinearSigmoid", [](Patch& patch) { return LowerActivation(patch, "Sigmoid"); },
+          "CastLike DequantizeLinear QuantizeLinear Sigmoid Transpose"),
+      Decompose(
+          "com.microsoft:QLinearAveragePool", [](Patch& patch) { return LowerPool(patch, "AveragePool"); },
+          "AveragePool CastLike DequantizeLinear QuantizeLinear Transpose"),
+      Decompose(
+          "com.microsoft:QLinearGlobalAveragePool", [](Patch& patch) { return LowerPool(patch, "GlobalAveragePool"); },
+          "CastLike DequantizeLinear GlobalAveragePool QuantizeLinear Transpose"),
+      Decompose("com.microsoft:NhwcMaxPool", LowerNhwcMaxPool, "MaxPool Transpose"),
+      Decompose("com.microsoft:QLinearSoftmax", LowerSoftmax,
+                "CastLike DequantizeLinear Flatten QuantizeLinear Reshape Shape Softmax"),
+      Decompose("com.microsoft:QLinearReduceMean", LowerReduceMean,
+                "CastLike DequantizeLinear QuantizeLinear ReduceMean"),
+      Decompose("com.microsoft:QLinearWhere", LowerWhere, "CastLike DequantizeLinear QuantizeLinear Where"),
+      Decompose("com.microsoft:QLinearConcat", LowerConcat,
+                "CastLike Concat DequantizeLinear QuantizeLinear Transpose"),
+      Decompose("com.microsoft:QLinearConv", LowerConv, "QLinearConv Transpose"),
+      Decompose("com.microsoft:QGemm", LowerGemm, "Cast CastLike DequantizeLinear Gemm Mul QuantizeLinear"),
+      Decompose("com.microsoft:MatMulIntegerToFloat", LowerMatMulIntegerToFloat, "Add Cast CastLike MatMulInteger Mul"),
+      Decompose("com.microsoft:DynamicQuantizeMatMul", LowerDynamicMatMul,
+                "Add Cast DynamicQuantizeLinear MatMulInteger Mul"),
+      Decompose("com.microsoft:DynamicQuantizeLSTM", LowerDynamicLstm, "Cast LSTM Mul Reshape Sub Transpose"),
   };
   return kOperators;
 }

@@ -154,6 +154,8 @@ struct DequantizePacked {
 
   int64_t Bytes() const { return ElementCount(shape) / format.elements * format.bytes; }
 
+  static constexpr std::string_view kMakes = "Cast Reshape gguf:Decode";
+
   // The Python package brings the operator that has the codebooks.
   static bool Lower(Patch& patch) {
     const DequantizePacked op(patch.attributes());

@@ -154,6 +154,7 @@ struct Dropout {
 
   explicit Dropout(const Attributes& attributes) : generator(attributes) {}
 
+  static constexpr std::string_view kMakes = "CastLike Expand Shape";
   static bool Lower(Patch& patch) {
     const Wire training = patch.Optional(2);
     if (training && (training.constant() == nullptr || ToInteger(*training.constant()) != 0)) return false;

@@ -18,6 +18,7 @@ struct Pad {
 
   explicit Pad(const Attributes& attributes) : mode(PadModeOf(attributes)) {}
 
+  static constexpr std::string_view kMakes = "CastLike";
   static bool Lower(Patch& patch) {
     if (patch.opset() >= 11) return false;
     const Attributes& old = patch.attributes();

@@ -80,9 +80,10 @@ bool LowerMomentum(Patch& patch) {
 
 Operators OptimizerOps() {
   static constexpr Operator kOperators[] = {
-      Decompose("ai.onnx.preview.training:Adagrad", LowerAdagrad),
-      Decompose("ai.onnx.preview.training:Adam", LowerAdam),
-      Decompose("ai.onnx.preview.training:Momentum", LowerMomentum),
+      Decompose("ai.onnx.preview.training:Adagrad", LowerAdagrad, "Add Cast CastLike Div Mul Reshape Sqrt Sub"),
+      Decompose("ai.onnx.preview.training:Adam", LowerAdam,
+                "Add Cast CastLike Div Greater Mul Pow Reshape Sqrt Sub Where"),
+      Decompose("ai.onnx.preview.training:Momentum", LowerMomentum, "Add Cast CastLike Greater Mul Reshape Sub Where"),
   };
   return kOperators;
 }

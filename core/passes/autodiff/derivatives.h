@@ -6,7 +6,7 @@
 
 namespace ortolan {
 
-// One node, on the way back. It has not been lowered, so it may be of any opset, and no shape is known yet.
+// A node in the backward pass. It has not been lowered, so it may be of any opset, and no shape is known yet.
 struct Backward {
   Patch& patch;
   const Node& node;

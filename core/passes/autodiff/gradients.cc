@@ -105,7 +105,7 @@ class Expansion {
   Graph& graph_;
   Node& root_;
   Patch patch_;
-  // All three go by the model's own edges, since one given value may stand in for several variables.
+  // All three are keyed by the model's own edges, since one given value may stand in for several variables.
   std::unordered_map<const Edge*, Edge*> values_;
   std::unordered_set<const Edge*> varying_;
   std::unordered_map<const Edge*, Wire> gradients_;

@@ -55,7 +55,8 @@ bool RestoreTensorflowAtan2(Patch& patch, const Context& /*context*/) {
 }  // namespace
 
 Rules Atan2Rules() {
-  static constexpr Rule kRules[] = {{"Where", RestorePytorchAtan2, "atan2"}, {"Add", RestoreTensorflowAtan2, "atan2"}};
+  static constexpr Rule kRules[] = {{"Where", RestorePytorchAtan2, "atan2", {.makes = "ortolan:Atan2"}},
+                                    {"Add", RestoreTensorflowAtan2, "atan2", {.makes = "ortolan:Atan2"}}};
   return kRules;
 }
 

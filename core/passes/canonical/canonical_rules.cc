@@ -70,10 +70,10 @@ bool CancelReshapes(Patch& patch, const Context& /*context*/) {
   constexpr size_t kLongestChain = 8;
   const std::optional<Dims>& shape = patch.root().outputs.front()->info.shape;
   if (!shape || shape->empty()) return false;
-  SmallVector<const Node*> chain;
+  SmallVector<Node*> chain;
   Edge* start = patch.In(0).edge();
   while (start->info.shape != shape) {
-    const Node* node = start->producer();
+    Node* node = start->producer();
     if (node == nullptr || start->readers().size() > 1 || chain.size() == kLongestChain) return false;
     if (!OnlyReshapes(*node) && !WorksOnRows(*node, shape->back())) return false;
     chain.push_back(node);
@@ -81,7 +81,8 @@ bool CancelReshapes(Patch& patch, const Context& /*context*/) {
   }
   Wire value = patch.Use(start);
   for (size_t i = chain.size(); i-- > 0;) {
-    const Node& node = *chain[i];
+    Node& node = *chain[i];
+    patch.Absorb(node);
     if (OnlyReshapes(node)) continue;
     value = patch.Op(node.op, node.op == "Softmax" ? Wires{value} : Wires{value, patch.Use(node.In(1))});
   }
@@ -119,14 +120,22 @@ bool ExpandSmallPowers(Patch& patch, const Context& /*context*/) {
 
 Rules CanonicalRules() {
   static constexpr Rule kRules[] = {
-      {"Identity", DropIdentity},     {"Reshape", CancelReshapes},
-      {"Flatten", DropIfSameShape},   {"Expand", DropIfSameShape},
-      {"Cast", DropIdleCast},         {"Concat", DropLoneConcat},
-      {"Transpose", MergeTransposes}, {"Add", SqueezeScalars},
-      {"Sub", SqueezeScalars},        {"Mul", SqueezeScalars},
-      {"Div", SqueezeScalars},        {"Pow", SqueezeScalars},
-      {"Mul", DropFactorOfOne},       {"Div", DropFactorOfOne},
-      {"Pow", ExpandSmallPowers},     {"GlobalAveragePool", PoolRowsByMean},
+      {"Identity", DropIdentity},
+      {"Reshape", CancelReshapes},
+      {"Flatten", DropIfSameShape},
+      {"Expand", DropIfSameShape},
+      {"Cast", DropIdleCast},
+      {"Concat", DropLoneConcat},
+      {"Transpose", MergeTransposes},
+      {"Add", SqueezeScalars},
+      {"Sub", SqueezeScalars},
+      {"Mul", SqueezeScalars},
+      {"Div", SqueezeScalars},
+      {"Pow", SqueezeScalars},
+      {"Mul", DropFactorOfOne},
+      {"Div", DropFactorOfOne, "", {.makes = "Reciprocal"}},
+      {"Pow", ExpandSmallPowers, "", {.makes = "Mul"}},
+      {"GlobalAveragePool", PoolRowsByMean, "", {.makes = "ReduceMean"}},
   };
   return kRules;
 }

@@ -27,7 +27,7 @@ Halves HalvesOf(const Node& node) {
 
 bool IsInnerCast(const Node& node) { return node.op == "Cast" && node.outputs.front()->inner_cast; }
 
-// Where a type is unknown, there is no telling what to widen, or what to round to.
+// A node with an unknown type is left alone, since it is unclear what to widen and what to round to.
 bool HasKnownTypes(const Node& node) {
   const auto is_unknown = [](const Edge* edge) {
     return edge != nullptr && !edge->readers().empty() && edge->info.type == DataType::kUnknown;
@@ -110,7 +110,8 @@ class HalfWidener {
     return std::ranges::all_of(node.inputs, [&](const Edge* edge) { return edge == nullptr || IsFromConstants(edge); });
   }
 
-  // Data that is narrow moves as it is. So does a cache on its way from an input to an output, whatever it gains.
+  // Whether a node that only moves data can stay in 16 bits: its inputs are stored in 16 bits, or it appends to a cache
+  // that is an output of the graph.
   bool MovesNarrow(const Node& node) const {
     const auto is_stored = [&](const Edge* edge) {
       return IsHalf(edge) && !IsRounding(edge) && !IsFromConstants(edge);
@@ -119,13 +120,14 @@ class HalfWidener {
            (graph_outputs_.contains(node.outputs.front()) && std::ranges::any_of(node.inputs, is_stored));
   }
 
-  // It spares a wide copy, unless arithmetic needs one anyway, and may be fused with the reduction.
+  // Whether a reduction should read its input in 16 bits, which saves a float32 copy. It should not if arithmetic needs
+  // that copy anyway, because the two may then be fused.
   bool ReducesNarrow(const Node& node) const {
     const Edge* x = node.In(0);
     return !IsRounding(x) && MadeBy(x, "Cast") == nullptr && !operands_.contains(x);
   }
 
-  // Such inputs come in pairs of one type, so all are widened if one is wide already.
+  // The inputs that may stay in 16 bits. They must have one type, so all are widened if one is float32 already.
   static uint32_t NarrowInputs(const Node& node) {
     const uint32_t narrow = node.record->traits.narrow;
     for (size_t input = 0; input < 32; ++input) {
@@ -208,7 +210,8 @@ class HalfWidener {
     return wide;
   }
 
-  // Not so a bias, the scales of quantised weights, or a step towards another constant: those are better folded.
+  // Whether a constant is a large matrix that should stay in 16 bits. Biases, the scales of quantised weights and the
+  // inputs of other constants are better folded.
   bool HoldsWeights(const Edge& edge, const Node& reader) const {
     return edge.constant && edge.constant.size() >= kFewestNarrowWeights && edge.constant.rank() >= 2 &&
            !from_constants_.contains(reader.outputs.front()) && reader.op != "com.microsoft:MatMulNBits";

@@ -15,7 +15,7 @@ const Edge* FollowedOutput(const Node& node) {
 
 }  // namespace
 
-bool SizeChains::Stands(const Source& source, const Dim& symbol) {
+bool SizeChains::IsStillValid(const Source& source, const Dim& symbol) {
   const std::optional<Dims>& shape = source.edge->info.shape;
   return !source.edge->readers().empty() && shape && source.axis < std::ssize(*shape) &&
          (*shape)[source.axis] == symbol;
@@ -27,7 +27,7 @@ void SizeChains::Note(Edge& edge) {
     const Dim& dim = (*edge.info.shape)[axis];
     if (!dim.IsSymbol()) continue;
     Source& source = sources_.try_emplace(dim, Source{&edge, axis}).first->second;
-    if (!Stands(source, dim)) source = {&edge, axis};
+    if (!IsStillValid(source, dim)) source = {&edge, axis};
   }
 }
 
@@ -49,7 +49,7 @@ bool SizeChains::ReplaceBySizes(Patch& patch) const {
   const auto number_of = [&](const Dim& symbol) -> std::optional<int64_t> {
     if (const Dim* seen = std::ranges::find(symbols, symbol); seen != symbols.end()) return seen - symbols.begin();
     const auto found = sources_.find(symbol);
-    if (found == sources_.end() || !Stands(found->second, symbol)) return std::nullopt;
+    if (found == sources_.end() || !IsStillValid(found->second, symbol)) return std::nullopt;
     symbols.push_back(symbol);
     inputs.push_back(patch.Use(found->second.edge));
     axes.push_back(found->second.axis);

@@ -13,7 +13,7 @@ class SizeChains {
  public:
   static constexpr Declaration kDeclaration = {.matches = "Shape Size", .makes = "ortolan:Sizes"};
 
-  // To be shown the edges of one graph, in order.
+  // Records where each symbol first appears. Call it for the edges of one graph, in order.
   void Note(Edge& edge);
 
   static bool ReplaceByConstant(Patch& patch);
@@ -28,7 +28,7 @@ class SizeChains {
     bool operator()(const Dim& a, const Dim& b) const { return Dim::Compare(a, b) < 0; }
   };
 
-  static bool Stands(const Source& source, const Dim& symbol);
+  static bool IsStillValid(const Source& source, const Dim& symbol);
 
   std::map<Dim, Source, Before> sources_;
 };

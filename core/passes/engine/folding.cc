@@ -15,7 +15,7 @@ class ConstantSite final : public Call::Site {
   Subgraph& Body(std::string_view attribute) override { Refuse("the attribute {} is no graph", Quoted{attribute}); }
 };
 
-// Where a size depends on data, as NonZero's does, the inputs must be small instead.
+// Where a size depends on data, as NonZero's does, it is estimated as 256 times that of the inputs.
 int64_t ResultBytes(const Node& node, int64_t input_bytes) {
   constexpr int64_t kCap = int64_t{1} << 60;
   int64_t bytes = 0;

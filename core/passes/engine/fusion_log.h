@@ -9,12 +9,12 @@
 
 namespace ortolan {
 
-// Hears of the fusions that a load makes, and of those that it all but makes.
+// Records the fusions that a load makes, and the near misses.
 class FusionLog {
  public:
   struct Entry {
     std::string_view fusion;
-    std::string node;                   // The last of those concerned, in words.
+    std::string node;                   // The label of the last node involved.
     std::vector<std::string> replaced;  // The operators that are gone, if it was made.
     std::string reason;                 // Why it was refused, if it was.
   };

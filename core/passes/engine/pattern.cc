@@ -82,7 +82,7 @@ class Match::Search {
     return false;
   }
 
-  // The last step of a search. Where all but one constant has fitted, it fails, and tells the user why.
+  // The last step of a search. If everything but one constant has matched, it fails and records that as the reason.
   bool Conclude() {
     return !miss_ ||
            match_.patch_.Decline(Format("a constant is {}, where the formula has {}", miss_->found, miss_->wanted));

@@ -37,7 +37,7 @@ class Pattern {
   std::shared_ptr<const Part> part_;
 };
 
-// Where a pattern fits the root of a patch. The patch then absorbs the nodes that it covers.
+// Matches a pattern against the root of a patch. On success the patch absorbs the nodes that the pattern covers.
 class Match {
  public:
   explicit Match(Patch& patch) : patch_(patch) {}

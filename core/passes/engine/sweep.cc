@@ -42,7 +42,7 @@ class Sweeper::Walk {
     return next;
   }
 
-  // Unlike a fusion, this cannot be done without.
+  // A fusion that is refused is skipped, but a refused lowering is an error.
   Next Lower(Node& node, const Operator& record) {
     Patch patch(node, record.makes);
     if (record.lower == nullptr || !record.lower(patch)) return std::nullopt;
@@ -67,7 +67,7 @@ class Sweeper::Walk {
     return std::next(node.place);
   }
 
-  // Shapes that do not fit are no error in a branch that is never taken, so there they wait for a run.
+  // In a body, a mismatch of shapes is reported only when the node runs, since a branch may never be taken.
   bool Infer(const Node& node) const {
     try {
       InferOutputs(node);
@@ -78,19 +78,20 @@ class Sweeper::Walk {
     }
   }
 
-  bool Spare(const Node& node) {
-    if (sweeper_.settings_.spare_halves && ComputesHalves(node)) return true;
-    if (!sweeper_.settings_.spare_quantized || node.op != "DequantizeLinear") return false;
+  // Whether folding the node must wait for a later pass.
+  bool DefersFolding(const Node& node) {
+    if (sweeper_.settings_.defer_halves && ComputesHalves(node)) return true;
+    if (!sweeper_.settings_.defer_quantized || node.op != "DequantizeLinear") return false;
     const Tensor& levels = node.In(0)->constant;
     if (!levels || levels.rank() < 2 || !IsInteger(levels.type()) || SizeOf(levels.type()) != 1) return false;
-    return sweeper_.has_spared_ = true;
+    return sweeper_.has_deferred_ = true;
   }
 
   Next Rewrite(Node& node) {
     Next next;
     if (sweeper_.settings_.fold) {
       next = Try(node, &SizeChains::ReplaceByConstant);
-      if (!next && !Spare(node)) next = Try(node, [&](Patch& patch) { return sweeper_.folder_.Fold(patch); });
+      if (!next && !DefersFolding(node)) next = Try(node, [&](Patch& patch) { return sweeper_.folder_.Fold(patch); });
       if constexpr (IsBuilt(SizeChains::kDeclaration.matches)) {
         if (!next && sweeper_.settings_.fuse_sizes)
           next = Try(node, [&](Patch& patch) { return sizes_.ReplaceBySizes(patch); }, SizeChains::kDeclaration.makes);
@@ -122,7 +123,7 @@ class Sweeper::Walk {
     for (const Body& body : node.bodies) Walk(sweeper_, *body.graph, rules_, provider_, true).Run();
   }
 
-  // Those that the bodies now hold as constants of their own.
+  // Drops the captures that the bodies now hold as constants of their own.
   void DropNeedlessCaptures(Node& node) {
     const size_t own = node.InputCount();
     const std::vector<Edge*> captures(node.inputs.begin() + static_cast<ptrdiff_t>(own), node.inputs.end());
@@ -159,8 +160,8 @@ void Sweeper::Sweep(Graph& graph, const RuleSets& rule_sets, const Provider* pro
 }
 
 void Sweeper::FoldQuantizedWeights(Graph& graph) {
-  settings_.spare_quantized = false;
-  if (has_spared_) Sweep(graph);
+  settings_.defer_quantized = false;
+  if (has_deferred_) Sweep(graph);
 }
 
 }  // namespace ortolan

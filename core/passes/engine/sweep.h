@@ -45,10 +45,10 @@ class Sweeper {
     bool fold = true;
     // Whether shape arithmetic becomes Ortolan's own operator, which no other runtime could read.
     bool fuse_sizes = true;
-    // Whether quantised weights wait for FoldQuantizedWeights, so that providers can take them as they are.
-    bool spare_quantized = false;
+    // Whether dequantising constant weights waits for FoldQuantizedWeights, so that providers can pack them.
+    bool defer_quantized = false;
     // Whether arithmetic on 16-bit constants waits for WidenHalves.
-    bool spare_halves = false;
+    bool defer_halves = false;
     FusionLog* log = nullptr;
   };
 
@@ -58,10 +58,10 @@ class Sweeper {
   // With a provider, the rules see only the nodes that it has claimed.
   void Sweep(Graph& graph, const RuleSets& rule_sets = {}, const Provider* provider = nullptr);
 
-  // Folds what has been spared so far, and spares no more.
+  // Folds the DequantizeLinear nodes that were deferred so far, and defers no more.
   void FoldQuantizedWeights(Graph& graph);
-  // Spares 16-bit arithmetic no longer, from the next sweep on.
-  void FoldHalves() { settings_.spare_halves = false; }
+  // Folds 16-bit arithmetic too, from the next sweep on.
+  void FoldHalves() { settings_.defer_halves = false; }
 
  private:
   class Walk;
@@ -70,7 +70,7 @@ class Sweeper {
   const Context& context_;
   Settings settings_;
   Folder folder_;
-  bool has_spared_ = false;
+  bool has_deferred_ = false;
 };
 
 }  // namespace ortolan

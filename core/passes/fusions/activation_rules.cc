@@ -50,12 +50,12 @@ bool FuseHardSwish(Patch& patch, const Context& /*context*/) {
 
 Rules ActivationRules() {
   static constexpr Rule kRules[] = {
-      {"Mul", FuseGelu, "GELU"},
-      {"Div", FuseGelu, "GELU"},
-      {"Mul", FuseTanhGelu, "GELU"},
-      {"Mul", FuseSwish, "swish"},
-      {"Mul", FuseHardSwish, "hard swish"},
-      {"Div", FuseHardSwish, "hard swish"},
+      {"Mul", FuseGelu, "GELU", {.matches = "Erf", .makes = "Gelu"}},
+      {"Div", FuseGelu, "GELU", {.matches = "Erf", .makes = "Gelu"}},
+      {"Mul", FuseTanhGelu, "GELU", {.matches = "Tanh", .makes = "Gelu"}},
+      {"Mul", FuseSwish, "swish", {.matches = "Sigmoid", .makes = "Swish"}},
+      {"Mul", FuseHardSwish, "hard swish", {.matches = "Clip HardSigmoid", .makes = "HardSwish"}},
+      {"Div", FuseHardSwish, "hard swish", {.matches = "Clip HardSigmoid", .makes = "HardSwish"}},
   };
   return kRules;
 }

@@ -95,7 +95,7 @@ std::optional<Repeat> RepeatOf(const Edge* repeated) {
   return Repeat{unsqueeze, expand, reshape};
 }
 
-// The keys are rows here.
+// Replaces attention over repeated heads by grouped attention. `key` is [batch, heads, tokens, size], not transposed.
 bool ShareHeads(Patch& patch, const Edge* key, Attributes attributes) {
   const std::optional<Repeat> keys = RepeatOf(key), values = RepeatOf(patch.In(2).edge());
   if (!keys || !values) return false;
@@ -168,10 +168,13 @@ bool FuseAttention(Patch& patch, const Context& /*context*/) {
 
 Rules AttentionRules() {
   static constexpr Rule kRules[] = {
-      {"MatMul", FuseAttention, "attention"},
-      {"Reshape", TransposeDirectly},
-      {"ortolan:Attention", ShareHeadsOfFused, "grouped heads"},
-      {"Attention", ShareHeadsOfStandard, "grouped heads"},
+      {"MatMul", FuseAttention, "attention", {.matches = "Softmax", .makes = "ortolan:Attention"}},
+      {"Reshape", TransposeDirectly, "", {.matches = "Attention Softmax", .makes = "Transpose"}},
+      {"ortolan:Attention",
+       ShareHeadsOfFused,
+       "grouped heads",
+       {.matches = "Expand", .makes = "ortolan:GroupedAttention"}},
+      {"Attention", ShareHeadsOfStandard, "grouped heads", {.matches = "Expand", .makes = "ortolan:GroupedAttention"}},
   };
   return kRules;
 }

@@ -110,10 +110,14 @@ bool FoldPadding(Patch& patch, const Context& /*context*/) {
 }  // namespace
 
 Rules ConvolutionRules() {
-  static constexpr Rule kRules[] = {{"BatchNormalization", FoldBatchNorm, "batch norm into convolution"},
-                                    {"Mul", FoldArithmetic, "constant into convolution"},
-                                    {"Add", FoldArithmetic, "constant into convolution"},
-                                    {"Conv", FoldPadding, "padding into convolution"}};
+  static constexpr Rule kRules[] = {
+      {"BatchNormalization",
+       FoldBatchNorm,
+       "batch norm into convolution",
+       {.matches = "Conv", .makes = "Add CastLike Div Expand Mul Reshape Sqrt Sub"}},
+      {"Mul", FoldArithmetic, "constant into convolution", {.matches = "Conv", .makes = "Reshape"}},
+      {"Add", FoldArithmetic, "constant into convolution", {.matches = "Conv", .makes = "Expand"}},
+      {"Conv", FoldPadding, "padding into convolution", {.matches = "Pad"}}};
   return kRules;
 }
 

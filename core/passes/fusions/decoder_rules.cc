@@ -9,7 +9,7 @@
 namespace ortolan {
 namespace {
 
-// Of a tensor [batch, heads, tokens, size] that attention's kernels can take.
+// Whether a value is a tensor [batch, heads, tokens, size] that attention's kernels can take.
 bool IsHeads(const Edge* edge) {
   const ValueInfo& info = edge->info;
   return info.shape && info.shape->size() == 4 && IsFloat(info.type) && info.type != DataType::kFloat64;
@@ -102,7 +102,9 @@ bool FuseGate(Patch& patch, const Context& /*context*/) {
 
 Rules DecoderRules() {
   static constexpr Rule kRules[] = {
-      {"Add", FuseRotation, "rotary embedding"}, {"Concat", FindCache, "growing cache"}, {"Mul", FuseGate, "gate"}};
+      {"Add", FuseRotation, "rotary embedding", {.matches = "Neg", .makes = "ortolan:RotateHalves"}},
+      {"Concat", FindCache, "growing cache", {.makes = "ortolan:Append"}},
+      {"Mul", FuseGate, "gate", {.matches = "Gelu Relu Sigmoid Split Swish Tanh", .makes = "ortolan:Gate"}}};
   return kRules;
 }
 

@@ -76,11 +76,11 @@ bool AbsorbFactor(Patch& patch, const Context& /*context*/) {
 
 Rules LinearRules() {
   static constexpr Rule kRules[] = {
-      {"MatMul", MakeLinear},
-      {"Add", AbsorbBias, "bias into product"},
-      {"Add", AddBiasBeforeReshape},
-      {"Mul", AbsorbFactor, "factor into product"},
-      {"Div", AbsorbFactor, "factor into product"},
+      {"MatMul", MakeLinear, "", {.makes = kLinear}},
+      {"Add", AbsorbBias, "bias into product", {.matches = kLinear, .makes = "Reshape"}},
+      {"Add", AddBiasBeforeReshape, "", {.matches = kLinear}},
+      {"Mul", AbsorbFactor, "factor into product", {.matches = kLinear}},
+      {"Div", AbsorbFactor, "factor into product", {.matches = kLinear}},
   };
   return kRules;
 }

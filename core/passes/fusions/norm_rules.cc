@@ -121,14 +121,14 @@ bool AbsorbNormBias(Patch& patch, const Context& /*context*/) {
 
 Rules NormRules() {
   static constexpr Rule kRules[] = {
-      {"Div", FuseLayerNorm, "layer norm"},
-      {"Mul", FuseLayerNorm, "layer norm"},
-      {"Add", FuseDistributedLayerNorm, "layer norm"},
-      {"Div", FuseRmsNorm, "RMS norm"},
-      {"Mul", FuseRmsNorm, "RMS norm"},
-      {"Mul", AbsorbScale, "scale into norm"},
-      {"Add", AbsorbNormBias, "bias into norm"},
-      {"Mul", FuseCorrectedLayerNorm, "layer norm"},
+      {"Div", FuseLayerNorm, "layer norm", {.matches = "Sqrt", .makes = "CastLike LayerNormalization"}},
+      {"Mul", FuseLayerNorm, "layer norm", {.matches = "Sqrt", .makes = "CastLike LayerNormalization"}},
+      {"Add", FuseDistributedLayerNorm, "layer norm", {.matches = "Sqrt", .makes = "CastLike LayerNormalization Mul"}},
+      {"Div", FuseRmsNorm, "RMS norm", {.matches = "Sqrt", .makes = "CastLike RMSNormalization"}},
+      {"Mul", FuseRmsNorm, "RMS norm", {.matches = "Sqrt", .makes = "CastLike RMSNormalization"}},
+      {"Mul", AbsorbScale, "scale into norm", {.matches = "LayerNormalization RMSNormalization"}},
+      {"Add", AbsorbNormBias, "bias into norm", {.matches = "LayerNormalization"}},
+      {"Mul", FuseCorrectedLayerNorm, "layer norm", {.matches = "Sqrt", .makes = "CastLike LayerNormalization"}},
   };
   return kRules;
 }

@@ -55,7 +55,7 @@ Wire JoinLinears(Patch& patch, const std::vector<Node*>& siblings) {
   return patch.Op("ortolan:Linear", {patch.In(0), matrix, patch.Op("Concat", biases, {{"axis", 0}})});
 }
 
-// Its codes, scales and zero points all lie column by column.
+// Codes, scales and zero points are stored column by column, so concatenating them joins the columns.
 Wire JoinLowBits(Patch& patch, const std::vector<Node*>& siblings, int64_t width) {
   Wires inputs = patch.Inputs();
   for (size_t input = 1; input < inputs.size(); ++input) {
@@ -87,7 +87,7 @@ void MergeProducts(Graph& graph, const std::vector<Node*>& siblings) {
 
 bool ReadsProjections(const Node& node) { return node.op.ends_with("Attention") || node.op == "ortolan:Gate"; }
 
-// The input that attention still reads, in effect, when it reads this value; or null.
+// Looks through a node that only views, converts, rotates or appends a projection, and returns its input; or null.
 const Edge* SourceOf(const Edge& edge) {
   const Node* node = edge.producer();
   if (node == nullptr) return nullptr;

@@ -184,11 +184,11 @@ void AddFusedOperators(Registry& registry) {
 }
 
 Rules DeviceRules() {
-  static constexpr Rule kRules[] = {{"Conv", TakeOutBias},
-                                    {"ortolan:Linear", KeepWeightsNarrow},
-                                    {"ortolan:Linear", TakeOutBias},
-                                    {"Add", JoinSums},
-                                    {"", AbsorbActivation}};
+  static constexpr Rule kRules[] = {{"Conv", TakeOutBias, "", {.makes = "Add"}},
+                                    {"ortolan:Linear", KeepWeightsNarrow, "", {.makes = kNarrowLinear}},
+                                    {"ortolan:Linear", TakeOutBias, "", {.makes = "Add"}},
+                                    {"Add", JoinSums, "", {.makes = kActivatedSum}},
+                                    {"", AbsorbActivation, "", {.makes = "cuda:ActivatedConv cuda:ActivatedSum"}}};
   return kRules;
 }
 

@@ -16,7 +16,7 @@ Region::Region(Gpu& gpu, const Settings& settings, const OrtolanGraph& excerpt) 
   AddFusedOperators(registry);
   const Context context;
   const bool widens = !settings.narrow_activations;
-  Sweeper sweeper(registry, context, {.fold = settings.simplify, .fuse_sizes = settings.fuse, .spare_halves = widens},
+  Sweeper sweeper(registry, context, {.fold = settings.simplify, .fuse_sizes = settings.fuse, .defer_halves = widens},
                   weight_bytes);
   const auto normalize = [&] { settings.simplify ? Simplify(graph, sweeper) : sweeper.Sweep(graph); };
   normalize();

@@ -63,6 +63,19 @@ TEST_CASE_FIXTURE(Square, "a patch's new node takes over the root's edge, so tha
   graph.Verify();
 }
 
+TEST_CASE_FIXTURE(Square, "in tests, a patch may make only what it declares, absorbs or replaces") {
+  REQUIRE(VerifiesGraphs());
+  const auto apply = [&](std::string_view makes, std::string_view op) {
+    Patch patch(mul, makes);
+    patch.Absorb(add);
+    patch.Replace(patch.Op(op, {patch.Use(x) * patch.Use(x) + patch.Use(x)}));
+    return patch.Apply(graph).has_value();
+  };
+  CHECK_THROWS_WITH_AS(apply("Abs Sinh", "Sin"), doctest::Contains("makes Sin, but declares only"), Error);
+  CHECK_THROWS_WITH_AS(Patch(mul).Scalar(1, {}), doctest::Contains("makes CastLike"), Error);
+  CHECK(apply("Abs Sin", "Sin"));
+}
+
 TEST_CASE_FIXTURE(Square, "the verifier names what is wrong with a graph") {
   Graph other;
   const char* expected = "";
