@@ -3,7 +3,7 @@
 #include "base/memory/lasting_heap.h"
 #include "kernels/conv/convolution_method.h"
 #include "kernels/conv/window_geometry.h"
-#include "kernels/gemm/blocked_product.h"
+#include "kernels/gemm/driver.h"
 
 namespace ortolan {
 namespace {

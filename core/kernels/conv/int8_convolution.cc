@@ -6,7 +6,7 @@
 
 #include "kernels/conv/window_geometry.h"
 #include "kernels/gemm/epilogue.h"
-#include "kernels/gemm/int8_saturation.h"
+#include "kernels/gemm/int8_overflow.h"
 
 namespace ortolan {
 namespace {

@@ -8,7 +8,7 @@
 #include "base/threads/context.h"
 #include "kernels/conv/window.h"
 #include "kernels/gemm/epilogue.h"
-#include "kernels/gemm/int8_filter.h"
+#include "kernels/conv/int8_filter.h"
 
 namespace ortolan {
 

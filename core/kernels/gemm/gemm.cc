@@ -7,7 +7,7 @@
 #include "base/memory/lasting_heap.h"
 #include "kernels/elementwise/half_kernels.h"
 #include "kernels/elementwise/vector_math.h"
-#include "kernels/gemm/blocked_product.h"
+#include "kernels/gemm/driver.h"
 #include "kernels/gemm/small_product.h"
 #include "kernels/operations.h"
 

@@ -82,7 +82,7 @@ struct Int8Kernels {
   int lanes, widest_panel;
   // `multiply` takes this much from each unsigned byte.
   int unsigned_shift;
-  // A run is a multiple of this many words. With two, `multiply` sums in int16: see int8_remainders.h.
+  // A run is a multiple of this many words. With two, `multiply` sums in int16: see int8_outliers.h.
   int step_words;
 
   void (*multiply)(const Int8Panel& panel);

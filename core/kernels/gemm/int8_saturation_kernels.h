@@ -6,7 +6,7 @@
 
 namespace ortolan {
 
-// For kernels with two words in a step: see int8_saturation.h. Each step of a band has a mark, with a bit for each row.
+// For kernels with two words in a step: see int8_overflow.h. Each step of a band has a mark, with a bit for each row.
 // Arrays by step or by word are taken in whole vectors, even past their end.
 struct Int8SaturationKernels {
   static_assert(Int8Kernels::kMostRows <= 64);

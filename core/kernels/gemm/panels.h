@@ -6,7 +6,7 @@
 #include "base/cpu/cpu.h"
 #include "base/function_ref.h"
 #include "base/threads/context.h"
-#include "kernels/gemm/panel_kernels.h"
+#include "kernels/gemm/float_kernels.h"
 #include "kernels/index_range.h"
 
 namespace ortolan {

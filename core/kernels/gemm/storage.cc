@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "kernels/elementwise/half_kernels.h"
-#include "kernels/gemm/panel_kernels.h"
+#include "kernels/gemm/float_kernels.h"
 
 namespace ortolan {
 namespace {

@@ -1,4 +1,4 @@
-#include "kernels/gemm/panel_kernels.h"
+#include "kernels/gemm/float_kernels.h"
 #include "kernels/simd/runs.h"
 #include "kernels/simd/tile.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/gemm/integer_product_kernels.h"
+#include "kernels/gemm/int16_kernels.h"
 #include "kernels/operations.h"
 #include "ops/common/tensors.h"
 #include "ops/math/combine.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "kernels/gemm/low_bit_product.h"
+#include "kernels/gemm/low_bit_matrix.h"
 #include "ops/common/tensors.h"
 #include "ops/linear/matmul.h"
 #include "ops/quantize/block_format.h"

@@ -2,7 +2,7 @@
 
 #include "base/threads/context.h"
 #include "graph/patch.h"
-#include "kernels/gemm/low_bit_product.h"
+#include "kernels/gemm/low_bit_matrix.h"
 
 namespace ortolan {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "kernels/elementwise/convert.h"
-#include "kernels/gemm/packed_table.h"
+#include "kernels/gemm/packed_matrix.h"
 #include "ops/common/tensors.h"
 #include "ops/common/weights.h"
 #include "ops/index/locators.h"

@@ -1,4 +1,4 @@
-#include "kernels/gemm/panel_kernels.h"
+#include "kernels/gemm/float_kernels.h"
 
 #include "base/memory/allocator.h"
 #include "kernels/simd/halves.h"

@@ -1,4 +1,4 @@
-#include "kernels/gemm/blocked_product.h"
+#include "kernels/gemm/driver.h"
 
 #include <algorithm>
 #include <numeric>

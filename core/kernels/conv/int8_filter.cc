@@ -1,11 +1,11 @@
-#include "kernels/gemm/int8_filter.h"
+#include "kernels/conv/int8_filter.h"
 
 #include <algorithm>
 #include <span>
 
 #include "base/memory/lasting_heap.h"
 #include "kernels/conv/window_geometry.h"
-#include "kernels/gemm/int8_saturation.h"
+#include "kernels/gemm/int8_overflow.h"
 
 namespace ortolan {
 

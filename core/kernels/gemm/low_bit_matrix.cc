@@ -1,4 +1,4 @@
-#include "kernels/gemm/low_bit_product.h"
+#include "kernels/gemm/low_bit_matrix.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,6 +1,6 @@
 // Products of 16-bit pairs, which, unlike those of bytes, are exact on every instruction set.
 
-#include "kernels/gemm/integer_product_kernels.h"
+#include "kernels/gemm/int16_kernels.h"
 
 #include "kernels/simd/bytes.h"
 

@@ -1,4 +1,4 @@
-#include "kernels/gemm/int8_saturation.h"
+#include "kernels/gemm/int8_overflow.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,4 +1,4 @@
-#include "kernels/gemm/packed_table.h"
+#include "kernels/gemm/packed_matrix.h"
 
 #include <atomic>
 #include <cstring>

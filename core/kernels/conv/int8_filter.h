@@ -6,7 +6,7 @@
 #include "base/threads/context.h"
 #include "kernels/conv/window.h"
 #include "kernels/gemm/int8_kernels.h"
-#include "kernels/gemm/int8_remainders.h"
+#include "kernels/gemm/int8_outliers.h"
 #include "kernels/index_range.h"
 
 namespace ortolan {

@@ -1,6 +1,6 @@
 #pragma once
 
-// The other way to keep int16 sums exact (see int8_remainders.h), and the faster one where most inputs are
+// The other way to keep int16 sums exact (see int8_outliers.h), and the faster one where most inputs are
 // small. A sum of four products is at most the norm of its inputs times that of its positive or its negative weights.
 // So the weights stay whole, and only a step whose inputs are too large for the heaviest column, a hazard, is done
 // again.
@@ -10,7 +10,7 @@
 
 #include "base/function_ref.h"
 #include "base/threads/context.h"
-#include "kernels/gemm/int8_filter.h"
+#include "kernels/conv/int8_filter.h"
 
 namespace ortolan {
 

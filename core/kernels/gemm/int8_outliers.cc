@@ -1,4 +1,4 @@
-#include "kernels/gemm/int8_remainders.h"
+#include "kernels/gemm/int8_outliers.h"
 
 #include <bit>
 #include <cstdlib>
