@@ -8,19 +8,15 @@
 
 #include "base/cpu/subnormals.h"
 #include "base/os/os.h"
+#include "base/threads/costs.h"
 #include "base/threads/stop_token.h"
 #include "base/threads/thread_pool.h"
 
 namespace ortolan {
 namespace {
 
-// Handing work to another core and waiting for it costs some 2,000 cycles.
-constexpr double kLeastCyclesPerThread = 8'000;
-// Claiming a chunk is one atomic addition; the upper bound keeps a stop prompt.
-constexpr double kLeastCyclesPerChunk = 4'000;
+// Threads check for a stop between chunks, so this keeps a stop prompt.
 constexpr double kMostCyclesPerChunk = 4'000'000;
-// Enough for threads that run at unequal speed to finish together.
-constexpr double kChunksPerThread = 16;
 // An item this long checks for a stop by itself, and is worth watching over.
 constexpr double kCyclesOfLongItem = 100'000'000;
 

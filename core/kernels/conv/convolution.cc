@@ -1,41 +1,63 @@
 #include "kernels/conv/convolution.h"
 
 #include "base/error.h"
-#include "base/integer.h"
 #include "kernels/conv/convolution_method.h"
 #include "kernels/conv/window_geometry.h"
 #include "kernels/operations.h"
 
 namespace ortolan {
 
-PackedFilter::PackedFilter(const Context& context, const float* weights, int64_t output_channels,
-                           int64_t input_channels, int64_t groups, const Window& window, Isa isa,
-                           FilterPrecision precision)
-    : input_channels_(input_channels), output_channels_(output_channels) {
+const ConvolutionMethod& MethodOf(const FilterLayout& layout) {
+  if (layout.method == FilterLayout::kDirect) return kDirectConvolution;
+  return layout.method == FilterLayout::kDepthwise ? kDepthwiseConvolution : kWinogradConvolution;
+}
+
+int64_t FilterLayout::bytes() const { return MethodOf(*this).bytes(*this); }
+
+const char* FilterLayout::name() const {
+  static constexpr const char* kNames[] = {"direct", "depthwise", "Winograd F(2, 3)", "Winograd F(4, 3)"};
+  return matrices.storage == Storage::kBfloat16Pairs ? "direct, bfloat16" : kNames[method];
+}
+
+Filter FilterOf(const float* weights, int64_t output_channels, int64_t input_channels, int64_t groups,
+                const Window& window) {
   Require(groups > 0 && input_channels % groups == 0 && output_channels % groups == 0,
           "{} input and {} output channels do not divide into {} groups", input_channels, output_channels, groups);
-  const Filter filter = {weights, groups, output_channels / groups, input_channels / groups,
-                         Volume(window, &WindowAxis::kernel)};
-  size_ = CheckedMultiply(CheckedMultiply(output_channels, filter.inputs), filter.taps);
-  method_ = PackDepthwise(filter, isa);
-  if (method_ == nullptr && !precision.plain) method_ = PackWinograd(context, filter, window, isa, precision);
-  if (method_ != nullptr) return;
-  const Storage storage = ChooseStorage(context, {weights, static_cast<size_t>(size_)}, filter.inputs, filter.outputs,
-                                        precision.precision, isa);
-  method_ = PackDirect(context, filter, isa, storage);
+  const int64_t taps = Volume(window, &WindowAxis::kernel);
+  CheckedMultiply(CheckedMultiply(output_channels, input_channels / groups), taps);
+  return {weights, groups, output_channels / groups, input_channels / groups, taps};
+}
+
+FilterLayout ChooseLayout(const Context& context, const Filter& filter, const Window& window, Isa isa,
+                          FilterPrecision precision) {
+  FilterLayout layout = {FilterLayout::kDepthwise, filter.groups, filter.outputs, filter.inputs, filter.taps};
+  layout.matrices.isa = isa;
+  if (SuitsDepthwise(filter, isa)) return layout;
+  if (const auto winograd = precision.plain ? std::nullopt : ChooseWinograd(filter, window, isa, precision)) {
+    return *winograd;
+  }
+  layout.method = FilterLayout::kDirect;
+  layout.matrices = DirectMatrices(context, filter, isa, precision.precision);
+  return layout;
+}
+
+void Pack(const Context& context, const Filter& filter, const FilterLayout& layout, std::byte* to) {
+  MethodOf(layout).pack(context, filter, layout, to);
+}
+
+Panels PanelsOf(const PackedFilter& filter) {
+  return {filter.layout.matrices.panels, filter.layout.method == FilterLayout::kDepthwise ? nullptr : filter.data};
 }
 
 double OperationsOf(const ConvolutionStep& step, int64_t batch) {
-  return Operations(batch, Volume(step.window, &WindowAxis::output), step.filter->size());
+  return Operations(batch, Volume(step.window, &WindowAxis::output), step.filter->layout.size());
 }
 
-const Panels* PackedFilter::panels() const { return method_->panels(); }
-
 void Convolve(const Context& context, const float* x, int64_t batch, const Window& window, const PackedFilter& filter,
-              float* y, const Epilogue& epilogue, const Panels* next) {
+              float* y, const Epilogue& epilogue, const Panels& next) {
   if (batch == 0 || Volume(window, &WindowAxis::output) == 0) return;
-  context.Note(filter.method().Name(), OperationsOf({window, &filter}, batch));
-  filter.method().Run(context, {x, batch, WithoutOverflow(window), y, epilogue, next});
+  context.Note(filter.layout.name(), OperationsOf({window, &filter}, batch));
+  MethodOf(filter.layout).run(context, filter, {x, batch, WithoutOverflow(window), y, epilogue, next});
 }
 
 }  // namespace ortolan

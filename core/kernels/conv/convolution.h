@@ -1,7 +1,8 @@
 #pragma once
 
+// Convolutions of floats. Images are dense and channels-last: [batch, depth, height, width, channels].
+
 #include <cstdint>
-#include <memory>
 #include <span>
 
 #include "kernels/conv/window.h"
@@ -9,48 +10,63 @@
 
 namespace ortolan {
 
-class ConvolutionMethod;
+// Weights as a model has them: dense [groups, outputs, inputs, taps].
+struct Filter {
+  const float* weights;
+  int64_t groups;
+  int64_t outputs, inputs;  // The channels of one group.
+  int64_t taps;
+};
+
+// From the numbers of channels over all groups. Throws unless the groups divide them.
+Filter FilterOf(const float* weights, int64_t output_channels, int64_t input_channels, int64_t groups,
+                const Window& window);
 
 struct FilterPrecision {
   Precision precision = Precision::kFloat32;
   bool narrow = false;  // Whether the model has the weights in 16 bits, and so wants them to take little memory.
-  bool plain = false;   // Whether only methods that multiply and add as the definition does will do.
+  bool plain = false;   // Whether to rule out Winograd's method, whose sums of whole numbers are not exact.
 };
 
-// Weights, rearranged for the algorithm that suits them. It owns its memory, and copies share it.
-class PackedFilter {
- public:
-  // `weights` is dense [output_channels, input_channels / groups, depth, height, width]. Of `window`, the kernel,
-  // stride and dilation are binding; its sizes are a hint of what is to come, and 0 where nothing is known.
-  PackedFilter(const Context& context, const float* weights, int64_t output_channels, int64_t input_channels,
-               int64_t groups, const Window& window, Isa isa = ActiveIsa(), FilterPrecision precision = {});
+// Which method computes a convolution, and how its weights are packed: see convolution_method.h.
+struct FilterLayout {
+  enum Method : uint64_t { kDirect, kDepthwise, kWinograd2, kWinograd4 };
 
-  int64_t input_channels() const { return input_channels_; }
-  int64_t output_channels() const { return output_channels_; }
-  int64_t size() const { return size_; }  // Of the weights that it was given.
-  const ConvolutionMethod& method() const { return *method_; }
-  // Null unless they are worth fetching ahead.
-  const Panels* panels() const;
+  int64_t bytes() const;
+  const char* name() const;  // Of the method, for the profiler.
+  int64_t input_channels() const { return groups * inputs; }
+  int64_t output_channels() const { return groups * outputs; }
+  int64_t size() const { return groups * outputs * inputs * taps; }  // Of the model's weights.
 
- private:
-  int64_t input_channels_, output_channels_, size_;
-  std::shared_ptr<const ConvolutionMethod> method_;
+  Method method;
+  int64_t groups, outputs, inputs, taps;  // As in Filter.
+  MatrixLayout matrices;                  // The bytes start with these. The depthwise method has none.
 };
 
-// Images are dense and channels-last: [batch, depth, height, width, channels]. `y` must not overlap `x`. As it
-// ends, it starts to fetch the weights `next`.
+using PackedFilter = Packed<FilterLayout>;
+
+// Reads the weights. The filter can be used for any window with this kernel, stride and dilation. The window's sizes
+// are a hint of the images to come, and are 0 where they are not known.
+FilterLayout ChooseLayout(const Context& context, const Filter& filter, const Window& window, Isa isa = ActiveIsa(),
+                          FilterPrecision precision = {});
+void Pack(const Context& context, const Filter& filter, const FilterLayout& layout, std::byte* to);
+
+// Without data where the weights are too few to be worth prefetching.
+Panels PanelsOf(const PackedFilter& filter);
+
+// `y` must not overlap `x`. The start of the weights `next` is prefetched.
 void Convolve(const Context& context, const float* x, int64_t batch, const Window& window, const PackedFilter& filter,
-              float* y, const Epilogue& epilogue = {}, const Panels* next = nullptr);
+              float* y, const Epilogue& epilogue = {}, const Panels& next = {});
 
 struct ConvolutionStep {
   Window window;
   const PackedFilter* filter;
   Epilogue epilogue;
-  const Panels* next = nullptr;
+  Panels next;
 };
 
-// Gives the very result of convolving `x` with each step in turn, of which there is at least one. Images in between
-// that would not fit the cache are made and used a few lines at a time, and never exist whole.
+// Gives the same bits as convolving `x` with each step in turn, of which there is at least one. An image between two
+// steps that would not fit the cache is made and used a few lines at a time, and is never stored whole.
 void ConvolveChain(const Context& context, const float* x, int64_t batch, std::span<const ConvolutionStep> steps,
                    float* y);
 

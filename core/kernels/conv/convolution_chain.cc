@@ -6,7 +6,6 @@
 #include "kernels/conv/convolution.h"
 #include "kernels/conv/convolution_method.h"
 #include "kernels/conv/window_geometry.h"
-#include "kernels/gemm/panels.h"
 
 namespace ortolan {
 namespace {
@@ -14,13 +13,21 @@ namespace {
 using Steps = std::span<const ConvolutionStep>;
 
 int64_t OutputSize(const ConvolutionStep& step) {
-  return CheckedMultiply(Volume(step.window, &WindowAxis::output), step.filter->output_channels());
+  return CheckedMultiply(Volume(step.window, &WindowAxis::output), step.filter->layout.output_channels());
 }
 
-// Steps that run together on strips of an image. A strip is some slices along the image's outermost axis.
+// Steps that run together on strips of an image. A strip is some slices, usually lines, along the image's outermost
+// axis. For each strip of the last output, a step computes only the slices that the next step needs and does not have
+// yet. With a 1 by 1 step, a padded 3 by 3 one, and strips of 4 lines:
+//
+//     strip                    0       1       2
+//     the 3 by 3 step makes    0-3     4-7     8-11
+//     and so it reads          0-4     3-8     7-12
+//     the 1 by 1 step makes    0-4     5-8     9-12    and keeps the other two lines from the strip before
 class Strips {
  public:
-  // Takes as many of the first steps as profit from it, which may be only one.
+  // Takes as many of the first steps as gain from it, which may be only one. Their weights get a quarter of the
+  // level-2 cache, and the strips a half.
   Strips(Steps steps, int64_t batch, int threads) : batch_(batch) {
     const int64_t cache = CoreCaches().level2 / kFloatBytes;
     while (axis_ + 1 < Window::kAxes && std::ranges::all_of(steps, [&](const auto& step) { return IsFlat(step); })) {
@@ -29,20 +36,21 @@ class Strips {
     // Each thread needs all the weights in its cache, and recomputes the overlap where its share of slices starts.
     int64_t weights = 0;
     for (const ConvolutionStep& step : steps) {
-      weights += step.filter->size();
+      weights += step.filter->layout.size();
       const WindowAxis& axis = step.window.axes[axis_];
-      const bool suits = step.filter->method().WorksInStrips() && weights <= cache / 4 && OutputSize(step) > 0 &&
-                         axis.input > 0 && batch * axis.output >= kFewestSlicesPerThread * threads;
+      const bool suits = MethodOf(step.filter->layout).works_in_strips && weights <= cache / 4 &&
+                         OutputSize(step) > 0 && axis.input > 0 &&
+                         batch * axis.output >= kFewestSlicesPerThread * threads;
       if (!suits) break;
       layers_.push_back({&step, WithoutOverflow(step.window), OutputSize(step) / axis.output});
-      if (Allot(1) > cache / 2) {
+      if (PlaceBuffers(1) > cache / 2) {
         layers_.pop_back();
         break;
       }
-      // An image that fits the threads' caches may as well exist whole.
+      // An image that fits the threads' caches is stored whole.
       if (CheckedMultiply(batch, OutputSize(step)) / threads <= cache / 4) break;
     }
-    // Where the steps must be cut, the image that then exists whole had better be a small one.
+    // The image after the last step is stored whole, so the steps end at the smallest image.
     if (layers_.size() < steps.size()) {
       const auto smallest = std::ranges::min_element(layers_.rbegin(), layers_.rend(), {},
                                                      [](const Layer& layer) { return OutputSize(*layer.step); });
@@ -50,31 +58,32 @@ class Strips {
     }
     if (layers_.size() < 2) return;
 
-    // As high as half of the cache allows, while each thread gets several.
+    // Strips are as high as the cache allows, while each thread gets at least four.
     const int64_t most = std::min(Slices(), CeilDivide(batch * Slices(), int64_t{threads} * 4));
-    while (2 * height_ <= most && Allot(2 * height_) <= cache / 2) height_ *= 2;
-    buffer_size_ = Allot(height_);
+    while (2 * height_ <= most && PlaceBuffers(2 * height_) <= cache / 2) height_ *= 2;
+    buffer_size_ = PlaceBuffers(height_);
   }
 
   size_t steps() const { return layers_.size(); }
 
   void Run(const Context& context, const float* x, float* y) const {
-    // A number that the threads can share evenly.
+    // The number of strips is one that the threads can share evenly.
     const int64_t multiple = context.threads() / std::gcd<int64_t>(batch_, context.threads());
     const int64_t strips = std::min(Slices(), RoundUp(CeilDivide(Slices(), height_), multiple));
     const Scratch<float> buffers(context, buffer_size_, context.threads());
-    const Scratch<Held> held(context, std::ssize(layers_), context.threads());
-    for (int thread = 0; thread < context.threads(); ++thread) std::fill_n(held.data(thread), layers_.size(), Held{});
+    const Scratch<Buffered> buffered(context, std::ssize(layers_), context.threads());
+    for (int thread = 0; thread < context.threads(); ++thread)
+      std::fill_n(buffered.data(thread), layers_.size(), Buffered{});
     double cycles = 0;
     for (const Layer& layer : layers_) {
       cycles += static_cast<double>(Volume(layer.window, &WindowAxis::output)) *
-                static_cast<double>(layer.step->filter->size()) / 16;
+                static_cast<double>(layer.step->filter->layout.size()) / 16;
     }
     context.ParallelFor(batch_ * strips, cycles / static_cast<double>(strips), [&](Chunk chunk) {
       for (int64_t item = chunk.begin; item < chunk.end; ++item) {
         const int64_t image = item / strips;
         const IndexRange slices = PartOf(Slices(), strips, item % strips);
-        const Worker worker = {context.Serial(), x, image, buffers.data(chunk.thread), held.data(chunk.thread)};
+        const Worker worker = {context.Serial(), x, image, buffers.data(chunk.thread), buffered.data(chunk.thread)};
         Compute(worker, layers_.size() - 1, slices, y + (image * Slices() + slices.begin) * layers_.back().slice);
       }
     });
@@ -91,7 +100,7 @@ class Strips {
   };
 
   // What is in a layer's buffer.
-  struct Held {
+  struct Buffered {
     int64_t image = -1;
     IndexRange slices = {0, 0};
   };
@@ -101,7 +110,7 @@ class Strips {
     const float* x;
     int64_t image;
     float* buffers;
-    Held* held;
+    Buffered* buffered;
   };
 
   bool IsFlat(const ConvolutionStep& step) const {
@@ -111,7 +120,7 @@ class Strips {
   int64_t Slices() const { return layers_.back().window.axes[axis_].output; }
 
   // Lays out the buffers for strips that end in so many slices, and returns their size.
-  int64_t Allot(int64_t slices) {
+  int64_t PlaceBuffers(int64_t slices) {
     int64_t size = 0;
     for (size_t index = layers_.size() - 1; index > 0; --index) {
       const WindowAxis& axis = layers_[index].window.axes[axis_];
@@ -131,25 +140,27 @@ class Strips {
 
     const int64_t first = Position(axis, slices.begin, 0);
     const IndexRange needed = Within({first, Position(axis, slices.end - 1, axis.kernel - 1) + 1}, {0, axis.input});
-    const int64_t input_slice = Volume(window, &WindowAxis::input) / axis.input * layer.step->filter->input_channels();
+    const int64_t input_slice =
+        Volume(window, &WindowAxis::input) / axis.input * layer.step->filter->layout.input_channels();
     const float* x = index == 0 ? worker.x + (worker.image * axis.input + needed.begin) * input_slice
                                 : Provide(worker, index - 1, needed);
     axis = {axis.kernel, axis.stride, axis.dilation, needed.begin - first, 0, needed.size(), slices.size()};
-    layer.step->filter->method().Run(worker.context, {x, 1, window, y, epilogue});
+    const PackedFilter& filter = *layer.step->filter;
+    MethodOf(filter.layout).run(worker.context, filter, {x, 1, window, y, epilogue, {}});
   }
 
   // Fills a layer's buffer, keeping what the strip before has left there.
   const float* Provide(const Worker& worker, size_t index, IndexRange slices) const {
     const int64_t slice = layers_[index].slice;
     float* buffer = worker.buffers + layers_[index].buffer;
-    Held& held = worker.held[index];
+    Buffered& buffered = worker.buffered[index];
     int64_t kept = 0;
-    if (held.image == worker.image && held.slices.begin <= slices.begin && slices.begin < held.slices.end) {
-      kept = std::min(held.slices.end, slices.end) - slices.begin;
-      std::memmove(buffer, buffer + (slices.begin - held.slices.begin) * slice, kept * slice * kFloatBytes);
+    if (buffered.image == worker.image && buffered.slices.begin <= slices.begin && slices.begin < buffered.slices.end) {
+      kept = std::min(buffered.slices.end, slices.end) - slices.begin;
+      std::memmove(buffer, buffer + (slices.begin - buffered.slices.begin) * slice, kept * slice * kFloatBytes);
     }
     if (kept < slices.size()) Compute(worker, index, {slices.begin + kept, slices.end}, buffer + kept * slice);
-    held = {worker.image, slices};
+    buffered = {worker.image, slices};
     return buffer;
   }
 
@@ -163,7 +174,7 @@ class Strips {
 
 void ConvolveChain(const Context& context, const float* x, int64_t batch, Steps steps, float* y) {
   if (batch == 0) return;
-  // Images that must exist whole take turns in two blocks.
+  // The images that are stored whole alternate between two buffers.
   std::vector<Strips> stages;
   int64_t sizes[2] = {};
   for (size_t done = 0; done < steps.size();) {
@@ -173,7 +184,7 @@ void ConvolveChain(const Context& context, const float* x, int64_t batch, Steps 
   }
   const ConvolutionStep& heaviest =
       *std::ranges::max_element(steps, {}, [](const ConvolutionStep& step) { return OperationsOf(step, 1); });
-  const char* kernel = stages.size() < steps.size() ? "convolutions in strips" : heaviest.filter->method().Name();
+  const char* kernel = stages.size() < steps.size() ? "convolutions in strips" : heaviest.filter->layout.name();
   const Scratch<float> even(context, sizes[0]), odd(context, sizes[1]);
   for (size_t index = 0; index < stages.size(); ++index) {
     const Strips& stage = stages[index];

@@ -1,9 +1,8 @@
 #include <algorithm>
 
-#include "base/memory/lasting_heap.h"
 #include "kernels/conv/convolution_method.h"
 #include "kernels/conv/window_geometry.h"
-#include "kernels/gemm/driver.h"
+#include "kernels/gemm/operands.h"
 
 namespace ortolan {
 namespace {
@@ -16,8 +15,7 @@ bool IsPointwise(const Window& window) {
   });
 }
 
-// The matrix that has a row for each output pixel, with all that its window covers. It is never written out: a table
-// points to each tap's channels, or to zeros.
+// The left-hand side that has a row for each output pixel. A run is the channels of a tap, or of a whole line of taps.
 class WindowRows final : public LeftOperand {
  public:
   WindowRows(const ConvolutionProblem& problem, int64_t groups, int64_t inputs)
@@ -26,7 +24,7 @@ class WindowRows final : public LeftOperand {
         inputs_(inputs),
         channels_(groups * inputs),
         pointwise_(IsPointwise(window_)) {
-    // Runs of a few channels would be all overhead, so neighbouring taps share one.
+    // Starting a run costs as much as several steps along it, so taps with few channels share one where they can.
     constexpr int64_t kShortRun = 32;
     const WindowAxis& width = window_.axes[2];
     if (groups == 1 && width.dilation == 1 && inputs < kShortRun && inputs * width.kernel <= kLeastBlockDepth) {
@@ -34,21 +32,21 @@ class WindowRows final : public LeftOperand {
     }
   }
 
-  int64_t RunDepth() const override { return taps_per_run_ * inputs_; }
+  int64_t RunDepth(int64_t /*depth*/) const override { return run_depth(); }
 
   int64_t ScratchBytes(int64_t rows, int64_t depth) const override {
     if (pointwise_ || depth == 0) return 0;
-    return rows * (CeilDivide(depth, RunDepth()) * kPointerBytes + (taps_per_run_ > 1 ? depth * kFloatBytes : 0));
+    return rows * (CeilDivide(depth, run_depth()) * kPointerBytes + (taps_per_run_ > 1 ? depth * kFloatBytes : 0));
   }
 
-  LeftRows Fetch(int64_t group, IndexRange rows, IndexRange depth, std::byte* scratch) const override {
+  LeftBlock Fetch(int64_t group, IndexRange rows, IndexRange depth, std::byte* scratch) const override {
     if (depth.size() == 0) return {};
-    if (pointwise_) return {x_ + rows.begin * channels_ + group * inputs_ + depth.begin, channels_};
-    const int64_t first_run = depth.begin / RunDepth(), runs = CeilDivide(depth.size(), RunDepth());
+    if (pointwise_) return {x_ + rows.begin * channels_ + group * inputs_ + depth.begin, channels_ * kFloatBytes};
+    const int64_t first_run = depth.begin / run_depth(), runs = CeilDivide(depth.size(), run_depth());
     auto* table = reinterpret_cast<const float**>(scratch);
     auto* copies = reinterpret_cast<float*>(table + runs * rows.size());
     for (int64_t run = 0; run < runs; ++run) {
-      PointAtRun((first_run + run) * taps_per_run_, group * inputs_ + depth.begin % RunDepth(), rows,
+      PointAtRun((first_run + run) * taps_per_run_, group * inputs_ + depth.begin % run_depth(), rows,
                  table + run * rows.size(), copies);
     }
     return {.table = table, .runs = runs};
@@ -56,6 +54,8 @@ class WindowRows final : public LeftOperand {
 
  private:
   static constexpr int64_t kPointerBytes = sizeof(float*);
+
+  int64_t run_depth() const { return taps_per_run_ * inputs_; }
 
   // Finds, for each of `rows`, the run that starts at one tap and channel.
   void PointAtRun(int64_t tap, int64_t channel, IndexRange rows, const float** table, float*& copies) const {
@@ -84,14 +84,14 @@ class WindowRows final : public LeftOperand {
     }
   }
 
-  // A run that is partly padding is put together in `copies`.
+  // A run that is partly padding is assembled in `copies`.
   const float* RunOnEdge(const float* line, int64_t pixel, float*& copies) const {
     if (taps_per_run_ == 1) return kZeros;
     const WindowAxis& width = window_.axes[2];
     const IndexRange taps = TapsOn(width, pixel, {0, width.input});
     if (taps.size() == 0) return kZeros;
     float* run = copies;
-    copies = std::fill_n(run, RunDepth(), 0.0F);
+    copies = std::fill_n(run, run_depth(), 0.0F);
     std::copy_n(line + Position(width, pixel, taps.begin) * channels_, taps.size() * channels_,
                 run + taps.begin * channels_);
     return run;
@@ -104,82 +104,75 @@ class WindowRows final : public LeftOperand {
   int64_t taps_per_run_ = 1;
 };
 
-// The rows of the matrices go by tap and then by channel, which is the other way round in the filter. A tap may have
-// more rows than the filter has channels, and those are zero.
-void PackFloats(const Context& context, const Filter& filter, int64_t tap_rows, Panels& panels) {
+// The filter goes by channel and then by tap, and the matrices the other way round. With an odd number of channels,
+// each tap of a matrix of pairs ends in a row of zeros.
+void PackFloats(const Context& context, const Filter& filter, const MatrixLayout& layout, std::byte* to) {
   constexpr int64_t kRows = 128;
-  const PanelLayout& layout = panels.layout();
+  const PanelLayout& panels = layout.panels;
+  const auto copy = Kernels<FloatKernels>(layout.isa).copy;
   const int64_t depth = filter.taps * filter.inputs;
-  if (tap_rows > filter.inputs) std::fill(panels.Row(0, 0, 0), panels.Row(filter.groups, 0, 0), 0.0F);
-  ForEachBlock(context, layout, filter.groups, depth, kRows, [&](int64_t group, int64_t panel, IndexRange rows) {
+  if (layout.depth > depth) std::fill_n(to, panels.bytes(), std::byte{});
+  ForEachBlock(context, panels, depth, kRows, [&](int64_t group, int64_t panel, IndexRange rows) {
     const MatrixView matrix = {filter.weights + group * filter.outputs * depth, depth, filter.outputs, 1, depth};
-    const MatrixView block = Block(matrix, rows, layout.Columns(panel));
-    if (filter.taps == 1) return layout.kernels().pack(block, panels.Row(group, panel, rows.begin), block.columns);
-    alignas(kAlignment) float buffer[kRows][PanelKernels::kMostColumns];
-    layout.kernels().pack(block, buffer[0], PanelKernels::kMostColumns);
+    const MatrixView block = Block(matrix, rows, panels.Columns(panel));
+    if (filter.taps == 1) return copy(block, panels.Row<float>(to, group, panel, rows.begin), block.columns);
+    alignas(kAlignment) float buffer[kRows][kMostPanelColumns];
+    copy(block, buffer[0], kMostPanelColumns);
+    const int64_t tap_rows = layout.depth / filter.taps;
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       std::copy_n(buffer[row - rows.begin], block.columns,
-                  panels.Row(group, panel, row % filter.taps * tap_rows + row / filter.taps));
+                  panels.Row<float>(to, group, panel, row % filter.taps * tap_rows + row / filter.taps));
     }
   });
+  PackPadding(layout, to);
 }
 
-class Direct final : public ConvolutionMethod {
- public:
-  Direct(const Context& context, const Filter& filter, Isa isa, Storage storage)
-      : inputs_(filter.inputs),
-        tap_rows_(storage == Storage::kBfloat16Pairs ? RoundUp(inputs_, 2) : inputs_),
-        panels_(filter.groups, CheckedMultiply(filter.taps, tap_rows_), filter.outputs, isa, storage,
-                Outliving(context)) {
-    if (storage == Storage::kFloat32) {
-      PackFloats(context, filter, tap_rows_, panels_);
-      return;
+void PackDirect(const Context& context, const Filter& filter, const FilterLayout& layout, std::byte* to) {
+  const MatrixLayout& matrices = layout.matrices;
+  if (matrices.storage == Storage::kFloat32) return PackFloats(context, filter, matrices, to);
+  const MatrixLayout wide(matrices.depth, filter.outputs, Storage::kFloat32, matrices.isa, filter.groups);
+  const Scratch<std::byte> floats(context, wide.bytes());
+  PackFloats(context, filter, wide, floats.data());
+  Pack(context, PackedMatrix{wide, floats.data()}, matrices, to);
+}
+
+void RunDirect(const Context& context, const PackedFilter& filter, const ConvolutionProblem& given) {
+  const FilterLayout& layout = filter.layout;
+  if (layout.outputs == 0) return;
+  const PackedMatrix weights = {layout.matrices, filter.data};
+  const MicroKernel& kernel = weights.layout.kernel();
+  const Isa isa = weights.layout.isa;
+  const int64_t pixels = given.batch * Volume(given.window, &WindowAxis::output);
+  const PackedRight right(weights, pixels);
+
+  // A kernel that takes pairs gets a copy of the image in which a pair has the place of a float.
+  ConvolutionProblem problem = given;
+  std::optional<PackedLeft> pairs;
+  if (kernel.pack_left != nullptr) {
+    const int64_t rows = given.batch * Volume(given.window, &WindowAxis::input) * layout.groups;
+    const MatrixView x = {given.x, rows, layout.inputs, layout.inputs};
+    if (layout.groups == 1 && IsPointwise(given.window)) {
+      return Multiply(context, PackedGemmProblem{kernel, nullptr, isa, x, right, given.y, layout.outputs,
+                                                 given.epilogue, given.next});
     }
-    Panels floats(filter.groups, panels_.matrix_depth(), filter.outputs, isa, Storage::kFloat32, context);
-    PackFloats(context, filter, tap_rows_, floats);
-    ForEachBlock(context, floats.layout(), filter.groups, floats.depth(), 128,
-                 [&](int64_t group, int64_t panel, IndexRange rows) {
-                   panels_.Write(group, panel, rows, floats.Row(group, panel, rows.begin));
-                 });
+    problem.x = reinterpret_cast<const float*>(pairs.emplace(context, x, kernel, nullptr, isa, rows).data());
   }
-
-  const char* Name() const override { return panels_.paired() ? "direct, bfloat16" : "direct"; }
-  int64_t WeightBytes() const override { return panels_.bytes(); }
-
-  void Run(const Context& context, const ConvolutionProblem& problem) const override {
-    const int64_t groups = panels_.matrices(), outputs = panels_.layout().columns();
-    if (outputs == 0) return;
-    if (!panels_.paired()) return RunOn(context, problem, inputs_);
-    const int64_t pixels = problem.batch * Volume(problem.window, &WindowAxis::input);
-    const MatrixView x = {problem.x, pixels * groups, inputs_, inputs_};
-    if (groups == 1 && IsPointwise(problem.window)) {
-      return Multiply(context, x, panels_, problem.y, outputs, problem.epilogue, problem.next);
-    }
-    const PairedMatrix pairs(context, x, panels_.layout().isa());
-    RunOn(context, {pairs.view().data, problem.batch, problem.window, problem.y, problem.epilogue, problem.next},
-          tap_rows_ / 2);
-  }
-
-  const Panels* panels() const override { return &panels_; }
-
- private:
-  void RunOn(const Context& context, const ConvolutionProblem& problem, int64_t inputs) const {
-    const int64_t groups = panels_.matrices(), outputs = panels_.layout().columns();
-    const int64_t pixels = problem.batch * Volume(problem.window, &WindowAxis::output);
-    Multiply(context, {groups, pixels, panels_.depth(), WindowRows(problem, groups, inputs),
-                       PackedOperand(panels_, pixels), problem.y, groups * outputs,
-                       [&](int64_t group) { return ResultOffsets{group * outputs, group * outputs}; }, problem.epilogue,
-                       problem.next});
-  }
-
-  int64_t inputs_, tap_rows_;
-  Panels panels_;
-};
+  const WindowRows left(problem, layout.groups, CeilDivide(layout.inputs, kernel.depth_group));
+  const auto offsets = [&](int64_t group) { return ResultOffsets{group * layout.outputs, group * layout.outputs}; };
+  Multiply(context, GemmProblem{kernel, isa, pixels, left, right, given.y, layout.output_channels(), offsets,
+                                given.epilogue, &given.next});
+}
 
 }  // namespace
 
-std::unique_ptr<ConvolutionMethod> PackDirect(const Context& context, const Filter& filter, Isa isa, Storage storage) {
-  return std::make_unique<Direct>(context, filter, isa, storage);
+constinit const ConvolutionMethod kDirectConvolution = {
+    [](const FilterLayout& layout) { return layout.matrices.bytes(); }, PackDirect, RunDirect};
+
+MatrixLayout DirectMatrices(const Context& context, const Filter& filter, Isa isa, Precision precision) {
+  const auto size = static_cast<size_t>(filter.groups * filter.outputs * filter.inputs * filter.taps);
+  const Storage storage = ChooseStorage(context, {filter.weights, size}, filter.inputs, filter.outputs, precision, isa);
+  const int64_t tap_rows = storage == Storage::kBfloat16Pairs ? RoundUp(filter.inputs, 2) : filter.inputs;
+  return {CheckedMultiply(filter.taps, tap_rows), filter.outputs, storage, isa, filter.groups};
 }
 
 }  // namespace ortolan

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <span>
 
 #include "kernels/conv/window_geometry.h"
-#include "kernels/gemm/epilogue.h"
+#include "kernels/gemm/driver.h"
 #include "kernels/gemm/int8_overflow.h"
 
 namespace ortolan {
@@ -22,13 +23,13 @@ Requantization RequantizationOf(const QuantParams& params, const ScalarFunction&
   return {std::clamp(real.low / params.scale, low, high), std::clamp(real.high / params.scale, low, high), params.zero};
 }
 
-// Images of unsigned bytes on which every window lies wholly, and past which kernels may read a little. They are the
-// caller's own where those will do.
-class PaddedInput {
+// The left-hand side: uint8 images with their padding written out, past whose end kernels may read a little. It uses
+// the caller's images where those will do, and otherwise a copy. A row is a pointer to the start of an output's window.
+class PaddedInput final : public LeftOperand {
  public:
-  PaddedInput(const Context& context, const Int8Images& x, const Window& window, const Int8Filter& filter)
-      : window_(window), data_(x.data) {
-    bool copies = x.params.is_signed || filter.reads_beyond();
+  PaddedInput(const Context& context, const Int8Images& x, const Window& window, const Int8Layout& filter)
+      : window_(window), filter_(filter), data_(x.data) {
+    bool copies = x.params.is_signed || filter.ReadsBeyondRuns();
     for (int i = 0; i < Window::kAxes; ++i) copies |= window.axes[i].pad_before != 0 || Reach(i) > window.axes[i].input;
     steps_[Window::kAxes] = filter.inputs();
     for (int i = Window::kAxes; i-- > 0;) {
@@ -36,26 +37,30 @@ class PaddedInput {
     }
     if (!copies) return;
     const int64_t bytes = CheckedMultiply(x.count, steps_[0]);
-    uint8_t* copy = copy_.emplace(context, CheckedAdd(bytes, Int8Kernels::kMostLanes)).data();
-    std::fill_n(copy + bytes, Int8Kernels::kMostLanes, 0);
+    uint8_t* copy = copy_.emplace(context, CheckedAdd(bytes, kAlignment)).data();
+    std::fill_n(copy + bytes, kAlignment, 0);
     context.ParallelFor(bytes / steps_[2], 50 + 0.1 * static_cast<double>(steps_[2]), [&](Chunk chunk) {
       for (int64_t line = chunk.begin; line < chunk.end; ++line) CopyLine(x, line, copy + line * steps_[2]);
     });
     data_ = copy;
   }
 
-  const uint8_t* data() const { return data_; }
+  int64_t ScratchBytes(int64_t rows, int64_t /*depth*/) const override { return rows * kPointerBytes; }
 
-  // Where the windows of some output pixels start.
-  void FindWindows(IndexRange pixels, int64_t* starts) const {
+  LeftBlock Fetch(int64_t group, IndexRange pixels, IndexRange /*depth*/, std::byte* scratch) const override {
     const auto& [depth, height, width] = window_.axes;
+    auto* starts = reinterpret_cast<const uint8_t**>(scratch);
+    const int64_t pixel_step = width.stride * steps_[3];
     OutputLine line(window_, pixels.begin / width.output);
-    for (int64_t left = pixels.size(), column = pixels.begin % width.output; left > 0; column = 0) {
-      const int64_t start =
-          line.image * steps_[0] + line.depth * depth.stride * steps_[1] + line.height * height.stride * steps_[2];
-      for (; column < width.output && left > 0; ++column, --left) *starts++ = start + column * width.stride * steps_[3];
-      line.Advance(window_);
+    for (int64_t left = pixels.size(), first = pixels.begin % width.output; left > 0;
+         first = 0, line.Advance(window_)) {
+      const uint8_t* start = data_ + group * filter_.group_inputs + line.image * steps_[0] +
+                             line.depth * depth.stride * steps_[1] + line.height * height.stride * steps_[2];
+      const int64_t end = std::min(width.output, first + left);
+      for (int64_t column = first; column < end; ++column) *starts++ = start + column * pixel_step;
+      left -= end - first;
     }
+    return {.data = scratch, .stride = kPointerBytes, .runs = filter_.runs};
   }
 
   // Where a tap lies, from the start of its window.
@@ -68,6 +73,8 @@ class PaddedInput {
   }
 
  private:
+  static constexpr int64_t kPointerBytes = sizeof(uint8_t*);
+
   // How many positions the windows cover, padding included.
   int64_t Reach(int index) const {
     const WindowAxis& axis = window_.axes[index];
@@ -91,73 +98,92 @@ class PaddedInput {
   }
 
   const Window& window_;
+  const Int8Layout& filter_;
   const uint8_t* data_;
   int64_t steps_[Window::kAxes + 1];  // Between images, planes, lines and pixels.
   std::optional<Scratch<uint8_t>> copy_;
 };
 
-// Turns the sums of a panel into results.
-class Finisher {
- public:
-  Finisher(const QuantParams& x, const Int8Filter& filter, void* y, const Int8Epilogue& epilogue)
-      : filter_(filter), epilogue_(epilogue), y_(static_cast<std::byte*>(y)) {
-    const bool bytes = epilogue.output == Int8Epilogue::kBytes;
-    const QuantParams &residual = epilogue.residual_params, &total = epilogue.total_params;
-    shared_ = {.stride = filter.outputs(),
-               .shifts = filter.shifts(),
-               .totals = filter.totals(),
-               .weight_zeros = filter.weight_zeros(),
-               .input_zero = static_cast<uint32_t>(x.zero - x.lowest()),
-               .offsets = epilogue.offsets,
-               .weight_scales = epilogue.weight_scales,
-               .bias = epilogue.real.bias,
-               .input_scale = x.scale * epilogue.real.scale,
-               .divisor = bytes ? epilogue.params.scale : 1,
-               .result = bytes ? RequantizationOf(epilogue.params, epilogue.real.activation)
-                               : BoundsOf(epilogue.real.activation),
-               .own_factor = epilogue.params.scale / total.scale,
-               .residual_factor = residual.scale / total.scale,
-               .residual_flip = static_cast<uint32_t>(-residual.lowest()),
-               .residual_zero = static_cast<uint32_t>(residual.zero - residual.lowest()),
-               .total = RequantizationOf(total, epilogue.total_activation)};
-  }
+template <class T>
+const T* ArrayAt(const Int8Filter& filter, int64_t offset, bool present = true) {
+  return present ? reinterpret_cast<const T*>(filter.data + offset) : nullptr;
+}
 
-  void Apply(const uint32_t* sums, const uint32_t* row_sums, IndexRange rows, IndexRange columns) const {
-    const bool bytes = epilogue_.output == Int8Epilogue::kBytes;
-    const int64_t at = (rows.begin * filter_.outputs() + columns.begin) * (bytes ? 1 : 4);
-    Int8Finish finish = shared_;
-    finish.sums = sums;
-    finish.rows = rows.size();
-    finish.columns = columns.size();
-    finish.first_column = columns.begin;
-    finish.row_sums = row_sums;
-    finish.y = y_ + at;
-    const void* residual = bytes ? static_cast<const void*>(epilogue_.byte_residual) : epilogue_.real.residual;
-    if (residual != nullptr) finish.residual = static_cast<const std::byte*>(residual) + at;
-    const Int8Kernels& kernels = filter_.kernels();
-    if (epilogue_.output != Int8Epilogue::kFloats) return (bytes ? kernels.to_bytes : kernels.to_integers)(finish);
-    kernels.to_floats(finish);
-    ActivateUnlessClamped(epilogue_.real.activation, static_cast<float*>(finish.y), finish.rows, finish.columns,
-                          finish.stride, filter_.isa());
+Int8Output OutputOf(const QuantParams& x, const Int8Filter& filter, const Int8Layout::Sections& sections, int64_t rows,
+                    const Int8Epilogue& epilogue) {
+  const bool requantizes = epilogue.output == Int8Epilogue::kBytes;
+  const QuantParams &residual = epilogue.residual_params, &total = epilogue.total_params;
+  const ScalarFunction& activation = epilogue.real.activation;
+  return {.matrix_rows = rows,
+          .matrix_columns = filter.layout.panels.columns,
+          .shifts = ArrayAt<uint32_t>(filter, sections.shifts),
+          .totals = ArrayAt<uint32_t>(filter, sections.totals),
+          .weight_zeros = ArrayAt<uint32_t>(filter, sections.weight_zeros, filter.layout.has_weight_zeros != 0),
+          .input_zero = static_cast<uint32_t>(x.zero - x.lowest()),
+          .offsets = epilogue.offsets,
+          .weight_scales = epilogue.weight_scales,
+          .input_scale = x.scale * epilogue.real.scale,
+          .divisor = requantizes ? epilogue.params.scale : 1,
+          .result = requantizes ? RequantizationOf(epilogue.params, activation) : BoundsOf(activation),
+          .residual = epilogue.byte_residual,
+          .own_factor = epilogue.params.scale / total.scale,
+          .residual_factor = residual.scale / total.scale,
+          .residual_flip = static_cast<uint32_t>(-residual.lowest()),
+          .residual_zero = static_cast<uint32_t>(residual.zero - residual.lowest()),
+          .total = RequantizationOf(total, epilogue.total_activation)};
+}
+
+// What must be known about the rows of the input before they are multiplied, and is the same for all panels: their
+// sums if the weights have zero points, and their overflows if the kernel checks for those.
+class RowStatistics {
+ public:
+  // Points `parameters` at the results.
+  RowStatistics(const Context& context, const PaddedInput& input, const Int8Layout& layout, const int32_t* safe_norms,
+                Int8Parameters& parameters) {
+    if (layout.has_weight_zeros == 0 && safe_norms == nullptr) return;
+    const int64_t rows = parameters.output.matrix_rows, groups = layout.panels.matrices;
+    const int64_t band_rows = int64_t{kBandRows} / layout.kernel().tile_rows * layout.kernel().tile_rows;
+    const int64_t bands = CeilDivide(rows, band_rows), stride = OverflowStride(layout.panels.depth);
+    if (layout.has_weight_zeros != 0) {
+      parameters.output.row_sums = sums_.emplace(context, CheckedMultiply(groups, rows)).data();
+    }
+    if (safe_norms != nullptr) {
+      parameters.overflows = {counts_.emplace(context, bands).data(),
+                              overflows_.emplace(context, CheckedMultiply(bands, stride)).data(), stride};
+    }
+    const double cycles = 0.5 * static_cast<double>(std::min(rows, band_rows) * layout.panels.depth);
+    context.ParallelFor(groups * bands, cycles, [&](Chunk chunk) {
+      const uint8_t* starts[kBandRows];
+      for (int64_t item = chunk.begin; item < chunk.end; ++item) {
+        const int64_t group = item / bands, band = item % bands;
+        const IndexRange pixels = {band * band_rows, std::min(rows, (band + 1) * band_rows)};
+        const BlockProduct block = {.rows = pixels.size(),
+                                    .depth = layout.run_depth(),
+                                    .a = input.Fetch(group, pixels, {}, reinterpret_cast<std::byte*>(starts)),
+                                    .parameters = &parameters};
+        for (int64_t row = 0; sums_ && row < pixels.size(); ++row) {
+          sums_->data()[group * rows + pixels.begin + row] = SumOfRow(starts[row], layout, parameters.run_offsets);
+        }
+        if (safe_norms == nullptr) continue;
+        counts_->data()[band] =
+            FindOverflows(Kernels<Int8Kernels>(layout.isa), block, safe_norms, overflows_->data() + band * stride);
+      }
+    });
   }
 
  private:
-  const Int8Filter& filter_;
-  const Int8Epilogue& epilogue_;
-  std::byte* y_;
-  Int8Finish shared_;
-};
-
-void SumRows(const Int8Panel& panel, int64_t run_bytes, uint32_t* sums) {
-  for (int64_t row = 0; row < panel.row_count; ++row) {
+  static uint32_t SumOfRow(const uint8_t* start, const Int8Layout& layout, const int64_t* run_offsets) {
     uint32_t sum = 0;
-    for (int64_t run = 0; run < panel.run_count; ++run) {
-      const uint8_t* x = panel.x + panel.rows[row] + panel.runs[run];
-      for (int64_t i = 0; i < run_bytes; ++i) sum += x[i];
+    for (int64_t run = 0; run < layout.runs; ++run) {
+      for (const uint8_t value : std::span(start + run_offsets[run], layout.run_inputs())) sum += value;
     }
-    sums[row] = sum;
+    return sum;
   }
-}
+
+  std::optional<Scratch<uint32_t>> sums_;
+  std::optional<Scratch<Int8Overflows::Count>> counts_;
+  std::optional<Scratch<uint64_t>> overflows_;
+};
 
 }  // namespace
 
@@ -166,74 +192,47 @@ void ConvolveInt8(const Context& context, const Int8Images& x, const Window& giv
   const Window window = WithoutOverflow(given);
   const int64_t rows = x.count * Volume(window, &WindowAxis::output);
   if (rows == 0) return;
-  const PaddedInput padded(context, x, window, filter);
-  const Finisher finisher(x.params, filter, y, epilogue);
-  const int64_t run_count = filter.runs();
-  const Scratch<int64_t> runs(context, run_count);
-  for (int64_t run = 0; run < run_count; ++run) runs.data()[run] = padded.FindTap(run * filter.run_taps());
+  const Int8Layout& layout = filter.layout;
+  const Int8Layout::Sections sections = layout.sections();
+  const MicroKernel& kernel = layout.kernel();
+  const PaddedInput input(context, x, window, layout);
+  const Scratch<int64_t> run_offsets(context, layout.runs);
+  for (int64_t run = 0; run < layout.runs; ++run) run_offsets.data()[run] = input.FindTap(run * layout.run_taps);
 
-  const std::vector<Int8Filter::Panel>& panels = filter.panels();
-  const int64_t panel_count = std::ssize(panels), panel_words = panels.front().size;
-  const int64_t band = RoundUp(CeilDivide(rows, CeilDivide(rows, Int8Kernels::kMostRows)), Int8Kernels::kTileRows);
-  const int64_t bands = CeilDivide(rows, band);
-  const auto pixels_of = [&](int64_t number) { return IndexRange{number * band, std::min(rows, (number + 1) * band)}; };
-  std::optional<SaturationMap> hazards;
-  if (filter.safe_norms() != nullptr) {
-    hazards.emplace(context, filter, bands, band, [&](int64_t number, int64_t* starts) {
-      padded.FindWindows(pixels_of(number), starts);
-      return Int8Panel{padded.data(), starts, runs.data(), pixels_of(number).size(), run_count, filter.run_words()};
-    });
-  }
-  // Threads divide the larger operand between them, and read it once. Sums of rows are made once for each band.
-  const bool by_panel =
-      filter.weight_zeros() != nullptr ? bands == 1 : 4 * panel_words * panel_count > rows * filter.inputs();
-  const double cycles = static_cast<double>(panel_words * (std::min(band, rows) + 8)) / (2 * filter.kernels().lanes) +
-                        static_cast<double>(16 * std::min(band, rows));
-  context.ParallelFor(bands * panel_count, cycles, [&](Chunk chunk) {
-    alignas(kAlignment) uint32_t sums[Int8Kernels::kMostRows * Int8Kernels::kMostColumns];
-    uint32_t row_sums[Int8Kernels::kMostRows];
-    int64_t starts[Int8Kernels::kMostRows], last_band = -1;
-    const uint8_t* last_x = nullptr;
-    for (int64_t item = chunk.begin; item < chunk.end; ++item) {
-      const int64_t index = by_panel ? item / bands : item % panel_count;
-      const int64_t number = by_panel ? item % bands : item / panel_count;
-      const Int8Filter::Panel &panel = panels[index], &next = panels[std::min(index + 1, panel_count - 1)];
-      const IndexRange pixels = pixels_of(number);
-      const int64_t share = by_panel ? next.size / bands : next.size;
-      const Int8Panel work = {.x = padded.data() + panel.first_input,
-                              .rows = starts,
-                              .runs = runs.data(),
-                              .row_count = pixels.size(),
-                              .run_count = run_count,
-                              .run_words = filter.run_words(),
-                              .weights = panel.words,
-                              .remainders = panel.remainders.view(),
-                              .vectors = panel.vectors,
-                              .sums = sums,
-                              .upcoming = next.words + (by_panel ? number * share : 0),
-                              .upcoming_words = share};
-      if (number != last_band) padded.FindWindows(pixels, starts);
-      if (filter.weight_zeros() != nullptr && (number != last_band || work.x != last_x)) {
-        SumRows(work, filter.run_inputs(), row_sums);
-      }
-      last_band = number;
-      last_x = work.x;
-      if (hazards) {
-        hazards->Multiply(number, work);
-      } else {
-        (filter.depthwise() ? filter.kernels().depthwise : filter.kernels().multiply)(work);
-      }
-      finisher.Apply(sums, row_sums, pixels, panel.columns);
-    }
-  });
+  Int8Parameters parameters = {
+      .output = OutputOf(x.params, filter, sections, rows, epilogue),
+      .run_offsets = run_offsets.data(),
+      .matrix_vectors = layout.panels.stored_columns / kernel.vector_columns,
+      .outliers = {ArrayAt<int64_t>(filter, sections.outlier_starts, layout.outlier_entries > 0),
+                   ArrayAt<Int8Outlier>(filter, sections.outlier_entries),
+                   ArrayAt<int8_t>(filter, sections.outlier_values)}};
+  const auto* safe_norms = ArrayAt<int32_t>(filter, sections.safe_norms, layout.method == Int8Layout::kChecked);
+  const RowStatistics statistics(context, input, layout, safe_norms, parameters);
+
+  const auto& stages = Kernels<Int8OutputKernels>(layout.isa);
+  const OutputStage by_output[] = {stages.to_int32, stages.to_float32, stages.to_int8};
+  const int64_t columns = layout.panels.columns;
+  const auto offsets = [&](int64_t group) { return ResultOffsets{group * columns, group * columns}; };
+  Multiply(context, GemmProblem{.kernel = kernel,
+                                .isa = layout.isa,
+                                .rows = rows,
+                                .a = input,
+                                .b = RightOperand(PanelsOf(filter)),
+                                .c = y,
+                                .c_stride = layout.outputs(),
+                                .offsets = offsets,
+                                .epilogue = epilogue.output == Int8Epilogue::kSums ? Epilogue{} : epilogue.real,
+                                .parameters = &parameters,
+                                .result_bytes = epilogue.output == Int8Epilogue::kBytes ? 1 : 4,
+                                .output_stage = by_output[epilogue.output]});
 }
 
 void QuantizeToInt8(const Context& context, const float* x, const QuantParams& params, uint8_t* y, int64_t count,
                     Isa isa) {
   const auto low = static_cast<float>(params.lowest() - params.zero);
   context.ParallelFor(count, 0.4, [&](Chunk chunk) {
-    Kernels<Int8Kernels>(isa).quantize(x + chunk.begin, params.scale, {low, low + 255, params.zero}, y + chunk.begin,
-                                       chunk.size());
+    Kernels<Int8OutputKernels>(isa).quantize(x + chunk.begin, params.scale, {low, low + 255, params.zero},
+                                             y + chunk.begin, chunk.size());
   });
 }
 

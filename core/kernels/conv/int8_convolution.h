@@ -1,18 +1,18 @@
 #pragma once
 
-// Convolutions of int8 and uint8, of which a matrix product is the one with a single tap. Sums are exact, and results
+// Convolutions of int8 and uint8. A matrix product is a convolution with a single tap. Sums are exact, and results
 // are the same on every instruction set. Images are dense and channels-last.
 
 #include <cstdint>
 
 #include "base/threads/context.h"
+#include "kernels/conv/int8_filter.h"
 #include "kernels/conv/window.h"
 #include "kernels/gemm/epilogue.h"
-#include "kernels/conv/int8_filter.h"
 
 namespace ortolan {
 
-// How bytes stand for real numbers: (level - zero) scale.
+// An 8-bit value q stands for the real number (q - zero) scale.
 struct QuantParams {
   float scale = 1;
   int32_t zero = 0;
@@ -50,11 +50,11 @@ struct Int8Images {
 void ConvolveInt8(const Context& context, const Int8Images& x, const Window& window, const Int8Filter& filter, void* y,
                   const Int8Epilogue& epilogue);
 
-// y = saturate(round(x / scale) + zero), where NaN takes the lowest level.
+// y = saturate(round(x / scale) + zero), where NaN gives the lowest value.
 void QuantizeToInt8(const Context& context, const float* x, const QuantParams& params, uint8_t* y, int64_t count,
                     Isa isa = ActiveIsa());
 
-// Takes the largest level in each window, or the lowest there is where the window misses the image.
+// Takes the largest value in each window, or the lowest of the type where the window misses the image.
 void MaxPoolInt8(const Context& context, const Int8Images& x, int64_t channels, const Window& window, uint8_t* y);
 
 }  // namespace ortolan

@@ -1,76 +1,170 @@
 #include "kernels/conv/int8_filter.h"
 
 #include <algorithm>
+#include <atomic>
+#include <cstring>
 #include <span>
+#include <utility>
+#include <vector>
 
-#include "base/memory/lasting_heap.h"
 #include "kernels/conv/window_geometry.h"
+#include "kernels/gemm/int8_outliers.h"
 #include "kernels/gemm/int8_overflow.h"
 
 namespace ortolan {
+namespace {
 
-Int8Filter::Int8Filter(const Context& context, const Int8Weights& weights, const Window& window, Isa isa)
-    : isa_(isa),
-      kernels_(&Kernels<Int8Kernels>(isa_)),
-      inputs_(weights.groups * weights.inputs),
-      outputs_(weights.groups * weights.outputs),
-      taps_(Volume(window, &WindowAxis::kernel)),
-      depthwise_(weights.groups > 1 && weights.inputs == 1 && weights.outputs == 1),
-      run_taps_(weights.groups == 1 && window.axes[2].dilation == 1 ? window.axes[2].kernel : 1),
-      run_inputs_(run_taps_ * weights.inputs),
-      words_(Outliving(context),
-             CheckedMultiply(column_words(), depthwise_ ? RoundUp(outputs_, kernels_->lanes)
-                                                        : weights.groups * RoundUp(weights.outputs, kernels_->lanes))),
-      shifts_(outputs_),
-      totals_(outputs_),
-      zeros_(outputs_ + Int8Kernels::kMostLanes) {
-  const int64_t together = depthwise_ ? outputs_ : weights.outputs;
-  uint32_t* words = words_.data();
-  for (int64_t first = 0; first < outputs_; first = panels_.back().columns.end, words += panels_.back().size) {
-    const int64_t columns = std::min<int64_t>(kernels_->widest_panel, together - first % together);
-    const auto vectors = static_cast<int>(CeilDivide(columns, kernels_->lanes));
-    panels_.push_back({{first, first + columns},
-                       first / weights.outputs * weights.inputs,
-                       vectors,
-                       words,
-                       column_words() * vectors * kernels_->lanes});
-  }
-  const bool may_overflow = !depthwise_ && kernels_->step_words > 1;
-  const bool checks_saturation = may_overflow && weights.small_inputs && weights.groups == 1;
-  context.ParallelFor(std::ssize(panels_), 8.0 * static_cast<double>(panels_.front().size), [&](Chunk chunk) {
-    for (Panel& panel : std::span(panels_).subspan(chunk.begin, chunk.size())) {
-      Pack(weights, panel);
-      if (may_overflow && !checks_saturation)
-        panel.remainders = RemainderList(panel.words, kernels_->lanes, panel.vectors, runs(), run_words());
+// What makes a weight or its zero point signed.
+int SignShift(const Int8Weights& weights) { return weights.is_signed ? 0 : 128; }
+
+// Writes a panel, and the sum of each of its columns.
+void PackPanel(const Int8Weights& weights, const Int8Layout& layout, int64_t matrix, int64_t panel, uint32_t* to,
+               uint32_t* sums) {
+  const IndexRange columns = layout.panels.Columns(panel);
+  const int64_t width = layout.panels.Stride(panel), group = layout.kernel().depth_group;
+  const int64_t inputs = weights.inputs, input_stride = weights.input_stride;
+  const int64_t run_bytes = layout.run_depth() * width * layout.panels.group_bytes;
+  const int shift = SignShift(weights);
+  std::memset(to, 0, layout.runs * run_bytes);
+  for (int64_t place = 0; place < columns.size(); ++place) {
+    const int64_t output = matrix * layout.panels.columns + columns.begin + place;
+    const uint8_t* from = weights.data + output * weights.output_stride;
+    uint32_t sum = 0;
+    for (int64_t tap = 0; tap < layout.runs * layout.run_taps; ++tap) {
+      auto* run = reinterpret_cast<int8_t*>(to) + tap / layout.run_taps * run_bytes + place * layout.panels.group_bytes;
+      for (int64_t input = 0, at = tap % layout.run_taps * inputs; input < inputs; ++input, ++at) {
+        const auto weight = static_cast<int8_t>(from[input * input_stride + tap] ^ shift);
+        run[(at & -group) * width + (at & (group - 1))] = weight;
+        sum += weight;
+      }
+      // A depthwise weight has 16 bits, so its zero point is subtracted here.
+      if (layout.method == Int8Layout::kDepthwise)
+        to[tap * width + place] = (*run + shift - weights.zeros[output]) & 0xFFFF;
     }
-  });
-  if (checks_saturation) safe_norms_ = SafeNorms(context, *this);
-  if (std::ranges::count(zeros_, 0) == std::ssize(zeros_)) zeros_ = std::vector<uint32_t>();
+    sums[place] = sum;
+  }
 }
 
-void Int8Filter::Pack(const Int8Weights& weights, Panel& panel) {
-  const int64_t width = int64_t{panel.vectors} * kernels_->lanes, run_words = this->run_words();
-  const int64_t inputs = weights.inputs, input_stride = weights.input_stride;
-  const int flip = weights.is_signed ? 0 : 128;  // Makes each weight signed.
-  std::fill_n(panel.words, panel.size, 0);
-  for (int64_t column = panel.columns.begin; column < panel.columns.end; ++column) {
-    const uint8_t* from = weights.data + column * weights.output_stride;
-    uint32_t* words = panel.words + (column - panel.columns.begin);
-    const int32_t zero = weights.zeros[column] - flip;
-    uint32_t total = 0;
-    for (int64_t tap = 0; tap < taps_; ++tap) {
-      auto* run = reinterpret_cast<int8_t*>(words + tap / run_taps_ * run_words * width);
-      for (int64_t input = 0, at = tap % run_taps_ * inputs; input < inputs; ++input, ++at) {
-        const auto weight = static_cast<int8_t>(from[input * input_stride + tap] ^ flip);
-        run[(at & ~int64_t{3}) * width + (at & 3)] = weight;
-        total += weight;
-      }
-      if (depthwise_) words[tap * width] = (*run - zero) & 0xFFFF;
+OutlierList TakeOutliers(const Int8Layout& layout, int64_t panel, uint32_t* words) {
+  const int lanes = layout.kernel().vector_columns;
+  return {words, lanes, layout.panels.Stride(panel) / lanes, layout.runs, layout.run_depth()};
+}
+
+// Calls body(matrix, panel, thread) for each, in parallel.
+void ForEachPanel(const Context& context, const PanelLayout& layout, FunctionRef<void(int64_t, int64_t, int)> body) {
+  const double cycles = 2.0 * static_cast<double>(layout.depth * layout.width * layout.group_bytes);
+  context.ParallelFor(layout.matrices * layout.panels, cycles, [&](Chunk chunk) {
+    for (int64_t item = chunk.begin; item < chunk.end; ++item) {
+      body(item / layout.panels, item % layout.panels, chunk.thread);
     }
-    totals_[column] = total - static_cast<uint32_t>(zero * taps_ * inputs);
-    if (depthwise_) continue;
-    shifts_[column] = total * kernels_->unsigned_shift;
-    zeros_[column] = zero;
+  });
+}
+
+int64_t CountOutlierEntries(const Context& context, const Int8Weights& weights, const Int8Layout& layout) {
+  const Scratch<uint32_t> words(Context(), CheckedMultiply(layout.panels.depth, layout.panels.width),
+                                context.threads());
+  std::atomic<int64_t> count = 0;
+  ForEachPanel(context, layout.panels, [&](int64_t matrix, int64_t panel, int thread) {
+    uint32_t sums[kMostPanelColumns];
+    PackPanel(weights, layout, matrix, panel, words.data(thread), sums);
+    count += std::ssize(TakeOutliers(layout, panel, words.data(thread)).entries);
+  });
+  return count;
+}
+
+// Joins the lists of all panels.
+void WriteOutliers(std::span<const OutlierList> lists, const Int8Layout::Sections& sections, std::byte* to) {
+  auto* starts = reinterpret_cast<int64_t*>(to + sections.outlier_starts);
+  auto* entries = reinterpret_cast<Int8Outlier*>(to + sections.outlier_entries);
+  auto* values = reinterpret_cast<int8_t*>(to + sections.outlier_values);
+  int64_t count = 0;
+  for (const OutlierList& list : lists) {
+    for (const int64_t start : list.starts) *starts++ = count + start;
+    entries = std::ranges::copy(list.entries, entries).out;
+    values = std::ranges::copy(list.values, values).out;
+    count += std::ssize(list.entries);
+  }
+  *starts = count;
+}
+
+}  // namespace
+
+Int8Layout::Sections Int8Layout::sections() const {
+  int64_t end = 0;
+  const auto take = [&](int64_t bytes) { return std::exchange(end, RoundUp(end + bytes, kAlignment)); };
+  const int64_t lanes = method == kWithOutliers ? kernel().vector_columns : 0;
+  take(panels.bytes());
+  return {.shifts = take(4 * outputs()),
+          .totals = take(4 * outputs()),
+          .weight_zeros = take(has_weight_zeros != 0 ? 4 * outputs() : 0),
+          .safe_norms = take(method == kChecked ? 4 * (panels.depth + kMostLanes) : 0),
+          .outlier_starts = take(lanes > 0 ? 8 * (panels.matrices * panels.stored_columns / lanes + 1) : 0),
+          .outlier_entries = take(outlier_entries * int64_t{sizeof(Int8Outlier)}),
+          .outlier_values = take(outlier_entries * 2 * 4 * lanes),
+          .end = end};
+}
+
+const MicroKernel& Int8Layout::kernel() const {
+  const auto& kernels = Kernels<Int8Kernels>(isa);
+  return method == kDepthwise ? kernels.depthwise : method == kChecked ? kernels.checked : kernels.dense;
+}
+
+bool Int8Layout::ReadsBeyondRuns() const {
+  if (method == kDepthwise) return panels.columns != panels.stored_columns;
+  if (method == kWithOutliers) return run_inputs() % Int8Outlier::kInputs != 0;
+  return run_inputs() != run_depth() * kernel().depth_group;
+}
+
+Int8Layout ChooseLayout(const Context& context, const Int8Weights& weights, const Window& window, Isa isa) {
+  using enum Int8Layout::Method;
+  const int64_t outputs = weights.groups * weights.outputs;
+  const int64_t run_taps = weights.groups == 1 && window.axes[2].dilation == 1 ? window.axes[2].kernel : 1;
+  Int8Layout layout = {.groups = weights.groups,
+                       .group_inputs = weights.inputs,
+                       .runs = Volume(window, &WindowAxis::kernel) / run_taps,
+                       .run_taps = run_taps,
+                       .isa = isa,
+                       .method = kDense};
+  if (weights.groups > 1 && weights.inputs == 1 && weights.outputs == 1) {
+    layout.method = kDepthwise;
+    layout.panels = {layout.kernel(), 1, layout.runs, outputs, PanelLayout::kPadded};
+    return layout;
+  }
+  if (Kernels<Int8Kernels>(isa).checked.multiply != nullptr) {
+    layout.method = weights.small_inputs && weights.groups == 1 ? kChecked : kWithOutliers;
+  }
+  const MicroKernel& kernel = layout.kernel();
+  const int64_t run_depth = RoundUp(CeilDivide(layout.run_inputs(), kernel.depth_group), kernel.depth_step);
+  layout.panels = {kernel, weights.groups, layout.runs * run_depth, weights.outputs, PanelLayout::kPadded};
+  layout.has_weight_zeros = std::count(weights.zeros, weights.zeros + outputs, SignShift(weights)) != outputs ? 1 : 0;
+  if (layout.method == kWithOutliers) layout.outlier_entries = CountOutlierEntries(context, weights, layout);
+  return layout;
+}
+
+void Pack(const Context& context, const Int8Weights& weights, const Int8Layout& layout, std::byte* to) {
+  const PanelLayout& panels = layout.panels;
+  const Int8Layout::Sections sections = layout.sections();
+  std::memset(to + panels.bytes(), 0, sections.end - panels.bytes());
+  const auto array = [&](int64_t section) { return reinterpret_cast<uint32_t*>(to + section); };
+  uint32_t *shifts = array(sections.shifts), *totals = array(sections.totals), *zeros = array(sections.weight_zeros);
+
+  std::vector<OutlierList> outliers(layout.method == Int8Layout::kWithOutliers ? panels.matrices * panels.panels : 0);
+  ForEachPanel(context, panels, [&](int64_t matrix, int64_t panel, int /*thread*/) {
+    auto* words = panels.Row<uint32_t>(to, matrix, panel, 0);
+    PackPanel(weights, layout, matrix, panel, words, totals + matrix * panels.columns + panels.Columns(panel).begin);
+    if (!outliers.empty()) outliers[matrix * panels.panels + panel] = TakeOutliers(layout, panel, words);
+  });
+
+  const int input_shift = layout.method == Int8Layout::kDepthwise ? 0 : Kernels<Int8Kernels>(layout.isa).input_shift;
+  for (int64_t output = 0; output < layout.outputs(); ++output) {
+    const int32_t zero = weights.zeros[output] - SignShift(weights);
+    shifts[output] = totals[output] * input_shift;
+    totals[output] -= static_cast<uint32_t>(zero * layout.runs * layout.run_inputs());
+    if (layout.has_weight_zeros != 0) zeros[output] = zero;
+  }
+  if (!outliers.empty()) WriteOutliers(outliers, sections, to);
+  if (layout.method == Int8Layout::kChecked) {
+    FindSafeNorms(context, {panels, to}, reinterpret_cast<int32_t*>(to + sections.safe_norms));
   }
 }
 

@@ -76,8 +76,8 @@ class Runs {
 
 }  // namespace
 
-void ForEachStretch(const Context& context, const ChannelwiseProblem& problem,
-                    FunctionRef<void(int64_t, IndexRange, IndexRange)> body) {
+void ForEachLineSegment(const Context& context, const ChannelwiseProblem& problem,
+                        FunctionRef<void(int64_t, IndexRange, IndexRange)> body) {
   const Window& window = problem.window;
   if (problem.batch == 0 || problem.channels == 0 || Volume(window, &WindowAxis::output) == 0) return;
   const int64_t width = window.axes[2].output, lines = problem.batch * window.axes[0].output * window.axes[1].output;
@@ -108,7 +108,7 @@ void ForEachRun(const Context& context, const ChannelwiseProblem& problem,
                 FunctionRef<void(WindowRun&, const RunPlace&)> body) {
   if (problem.batch == 0) return;
   const Runs runs(problem);
-  ForEachStretch(context, problem, [&](int64_t line, IndexRange pixels, IndexRange channels) {
+  ForEachLineSegment(context, problem, [&](int64_t line, IndexRange pixels, IndexRange channels) {
     runs.Walk(line, pixels, channels, body);
   });
 }

@@ -21,8 +21,8 @@ struct ChannelwiseProblem {
 };
 
 // Covers the outputs with pieces of lines, in parallel. Lines are numbered as for OutputLine.
-void ForEachStretch(const Context& context, const ChannelwiseProblem& problem,
-                    FunctionRef<void(int64_t line, IndexRange pixels, IndexRange channels)> body);
+void ForEachLineSegment(const Context& context, const ChannelwiseProblem& problem,
+                        FunctionRef<void(int64_t line, IndexRange pixels, IndexRange channels)> body);
 
 struct RunPlace {
   int64_t output[Window::kAxes];  // The position of the run's first output in its image.

@@ -1,16 +1,20 @@
-// Winograd's transforms mix all pixels of a patch, so one that is huge spoils outputs whose windows do not hold it, and
-// a window of zeros gives noise. Each patch is therefore screened, and such outputs are computed directly.
+// Winograd's transforms mix all the pixels of a patch. So one huge pixel would spoil outputs whose windows do not hold
+// it, and a window of zeros would give noise. Each patch is therefore screened, and such outputs are computed directly.
+//
+// The products are between the two transforms, on data that never leaves the cache, so this file calls the
+// micro-kernel itself:
+//
+//     patches of some tiles  ->  [point][tile][input]  x  [point][input][panel]  ->  [point][tile][panel]  ->  outputs
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <vector>
 
-#include "base/memory/lasting_heap.h"
 #include "kernels/conv/convolution_method.h"
 #include "kernels/conv/window_geometry.h"
 #include "kernels/conv/winograd_kernels.h"
-#include "kernels/gemm/panels.h"
+#include "kernels/gemm/float_kernels.h"
 
 namespace ortolan {
 namespace {
@@ -20,50 +24,64 @@ constexpr int64_t kLineFloats = kAlignment / kFloatBytes;
 
 int64_t Points(const WinogradTransforms& transforms) { return int64_t{transforms.tile + 2} * (transforms.tile + 2); }
 
-// A filter in the forms that a pass reads.
-struct Weights {
-  Panels points;             // A matrix of [inputs, outputs] for each point of a patch.
-  Panels taps;               // One of [taps * inputs, outputs], for the outputs that are computed directly.
-  std::vector<float> gains;  // How much each input channel can add to an output, for its size.
+const WinogradTransforms& TransformsOf(FilterLayout::Method method, Isa isa) {
+  const auto& kernels = Kernels<WinogradKernels>(isa);
+  return method == FilterLayout::kWinograd2 ? kernels.by_two : kernels.by_four;
+}
+
+// The parts of the packed weights that follow the transformed filter.
+struct Sections {
+  explicit Sections(const FilterLayout& layout)
+      : direct(kTaps * layout.inputs, layout.outputs, Storage::kFloat32, layout.matrices.isa),
+        direct_at(layout.matrices.bytes()),
+        gains_at(direct_at + direct.bytes()),
+        end(gains_at + layout.inputs * kFloatBytes) {}
+
+  MatrixLayout direct;
+  int64_t direct_at, gains_at, end;
 };
 
-// One call. A task transforms the patches of some tiles, then multiplies and transforms back a panel at a time.
+// One convolution. A task transforms the patches of some tiles, then multiplies and transforms back a panel at a time.
 class Pass {
  public:
-  Pass(const WinogradTransforms& transforms, const Weights& weights, const ConvolutionProblem& problem)
-      : transforms_(transforms),
-        weights_(weights),
-        panels_(weights.points),
+  Pass(const PackedFilter& filter, const ConvolutionProblem& problem)
+      : isa_(filter.layout.matrices.isa),
+        transforms_(TransformsOf(filter.layout.method, isa_)),
+        kernel_(filter.layout.matrices.kernel()),
+        points_(PanelsOf(filter)),
         problem_(problem),
         tiling_(problem.window) {
+    const Sections sections(filter.layout);
+    direct_ = {sections.direct.panels, filter.data + sections.direct_at};
+    gains_ = reinterpret_cast<const float*>(filter.data + sections.gains_at);
     for (WindowAxis* axis : {&tiling_.axes[1], &tiling_.axes[2]}) {
-      axis->stride = transforms.tile;
-      axis->output = CeilDivide(axis->output, transforms.tile);
+      axis->stride = transforms_.tile;
+      axis->output = CeilDivide(axis->output, transforms_.tile);
     }
   }
 
   void Run(const Context& context) const {
-    const PanelLayout& layout = panels_.layout();
-    const int64_t tiles = problem_.batch * Volume(tiling_, &WindowAxis::output), points = panels_.matrices();
-    const int64_t inputs = panels_.depth(), threads = context.threads();
+    const PanelLayout& layout = points_.layout;
+    const int64_t tiles = problem_.batch * Volume(tiling_, &WindowAxis::output), points = layout.matrices;
+    const int64_t inputs = points_.layout.depth, threads = context.threads();
 
     // A task's points take half of the level-2 cache, but must be enough to repay reading the weights.
     const int64_t most_tiles =
         std::clamp(CoreCaches().level2 / 2 / (points * inputs * kFloatBytes), 2 * kFewestTiles, kMostTiles);
     int64_t tile_blocks = CeilDivide(tiles, most_tiles);
     tile_blocks = std::max(tile_blocks, std::min(RoundUp(tile_blocks, threads), tiles / kFewestTiles));
-    const int64_t panel_blocks = std::min(layout.panels(), CeilDivide(threads, tile_blocks));
+    const int64_t panel_blocks = std::min(layout.panels, CeilDivide(threads, tile_blocks));
     const int64_t rows = CeilDivide(tiles, tile_blocks);
 
     // An odd number of lines keeps a tile's points out of each other's cache sets.
     const auto stride_for = [&](int64_t columns) { return RoundUp(rows * columns, kLineFloats) | kLineFloats; };
-    const int64_t patch_stride = stride_for(inputs), sum_stride = stride_for(layout.width());
+    const int64_t patch_stride = stride_for(inputs), sum_stride = stride_for(layout.width);
     const Scratch<float> scratch(context, points * (patch_stride + sum_stride) + inputs, context.threads());
-    const double cycles = static_cast<double>(points * rows * inputs * CeilDivide(layout.panels(), panel_blocks)) *
-                          layout.cycles_per_step();
+    const double cycles = static_cast<double>(points * rows * inputs * CeilDivide(layout.panels, panel_blocks)) *
+                          static_cast<double>(layout.width) / kernel_.vector_columns * kernel_.cycles_per_value;
     const int64_t most_direct = rows * transforms_.tile * transforms_.tile;
     const Scratch<const float*> windows(context, 2 * kTaps * most_direct, context.threads());
-    const Scratch<float> direct_sums(context, most_direct * layout.width(), context.threads());
+    const Scratch<float> direct_sums(context, most_direct * layout.width, context.threads());
     context.ParallelFor(tile_blocks * panel_blocks, cycles, [&](Chunk chunk) {
       const PointMatrices patches = {scratch.data(chunk.thread), patch_stride};
       const PointMatrices sums = {patches.data + points * patch_stride, sum_stride};
@@ -71,7 +89,7 @@ class Pass {
       std::fill_n(zeros, inputs, 0.0F);
       for (int64_t task = chunk.begin; task < chunk.end; ++task) {
         const IndexRange own_tiles = PartOf(tiles, tile_blocks, task / panel_blocks);
-        const IndexRange own_panels = PartOf(layout.panels(), panel_blocks, task % panel_blocks);
+        const IndexRange own_panels = PartOf(layout.panels, panel_blocks, task % panel_blocks);
         DirectOutputs direct = {.table = windows.data(chunk.thread), .sums = direct_sums.data(chunk.thread)};
         TransformPatches(own_tiles, zeros, patches, direct);
         for (int64_t panel = own_panels.begin; panel < own_panels.end; ++panel) {
@@ -84,9 +102,10 @@ class Pass {
   }
 
  private:
-  static constexpr int64_t kFewestTiles = 2 * PanelKernels::kTileRows, kMostTiles = 3 * kFewestTiles;
+  // Tiles are the rows of the products, so these are two and six times the micro-kernel's six rows.
+  static constexpr int64_t kFewestTiles = 12, kMostTiles = 3 * kFewestTiles;
 
-  // What screening has taken out of a task's tiles.
+  // The outputs of a task's tiles that screening has left to the direct method.
   struct DirectOutputs {
     WinogradTransforms::Exceptions of_tile[kMostTiles];
     int64_t count = 0;
@@ -118,7 +137,7 @@ class Pass {
   }
 
   void TransformPatches(IndexRange tiles, const float* zeros, PointMatrices patches, DirectOutputs& direct) const {
-    const int64_t inputs = panels_.depth(), tile = transforms_.tile, side = tile + 2;
+    const int64_t inputs = points_.layout.depth, tile = transforms_.tile, side = tile + 2;
     const float** windows = direct.table + kTaps * tiles.size() * tile * tile;  // As [output, tap].
     ForEachTile(tiles, [&](int64_t index, const OutputLine& line, int64_t column) {
       const auto& [depth, height, width] = tiling_.axes;
@@ -134,8 +153,7 @@ class Pass {
         }
       }
       transforms_.patch(pixels, inputs, patches.data + index * inputs, patches.stride);
-      direct.of_tile[index] =
-          transforms_.screen(pixels, weights_.gains.data(), inputs, Extent(1, line.height), Extent(2, column));
+      direct.of_tile[index] = transforms_.screen(pixels, gains_, inputs, Extent(1, line.height), Extent(2, column));
       for (uint32_t rest = direct.of_tile[index].direct; rest != 0; rest &= rest - 1, ++direct.count) {
         const int output = std::countr_zero(rest);
         const float* const* corner = pixels + output / tile * side + output % tile;
@@ -148,30 +166,34 @@ class Pass {
   }
 
   void Multiply(int64_t rows, PointMatrices patches, int64_t panel, int64_t next_panel, PointMatrices sums) const {
-    const int64_t inputs = panels_.depth(), columns = panels_.layout().Columns(panel).size();
-    for (int64_t point = 0; point < panels_.matrices(); ++point) {
-      const bool last = point + 1 == panels_.matrices();
-      panels_.layout().kernels().multiply(
-          {rows, columns, inputs, LeftRows{patches.data + point * patches.stride, inputs},
-           Panel{panels_.Row(point, panel, 0), columns}, sums.data + point * sums.stride, columns, Epilogue{},
-           panels_.Rows(last ? 0 : point + 1, last ? next_panel : panel, {0, inputs})});
+    const PanelLayout& layout = points_.layout;
+    const int64_t inputs = layout.depth, columns = layout.Stride(panel);
+    for (int64_t point = 0; point < layout.matrices; ++point) {
+      const bool last = point + 1 == layout.matrices;
+      kernel_.multiply({.rows = rows,
+                        .columns = columns,
+                        .depth = inputs,
+                        .a = {patches.data + point * patches.stride, inputs * kFloatBytes},
+                        .b = {layout.Row<const void>(points_.data, point, panel, 0), columns},
+                        .c = sums.data + point * sums.stride,
+                        .c_stride = columns,
+                        .prefetch = points_.Rows(last ? 0 : point + 1, last ? next_panel : panel, {0, inputs})});
     }
   }
 
   void MultiplyDirectly(const DirectOutputs& direct, int64_t panel) const {
     if (direct.count == 0) return;
-    const int64_t inputs = panels_.depth(), columns = panels_.layout().Columns(panel).size();
-    // A line of taps at a time, whose weights stay in the cache.
+    const int64_t inputs = points_.layout.depth, columns = points_.layout.Stride(panel);
+    // One line of taps at a time, so that its weights stay in the cache.
     for (int64_t tap = 0; tap < kTaps; tap += 3) {
-      panels_.layout().kernels().multiply({direct.count, columns, inputs,
-                                           LeftRows{.table = direct.table + tap * direct.count, .runs = 3},
-                                           weights_.taps.From(0, panel, tap * inputs), direct.sums, columns,
-                                           Epilogue{.residual = tap > 0 ? direct.sums : nullptr}});
+      kernel_.multiply({direct.count, columns, inputs, LeftBlock{.table = direct.table + tap * direct.count, .runs = 3},
+                        RightBlock{direct_.layout.Row<const void>(direct_.data, 0, panel, tap * inputs), columns},
+                        direct.sums, columns, Epilogue{.residual = tap > 0 ? direct.sums : nullptr}});
     }
   }
 
   void TransformSums(IndexRange tiles, PointMatrices sums, const DirectOutputs& direct, IndexRange channels) const {
-    const int64_t outputs = panels_.layout().columns(), side = transforms_.tile;
+    const int64_t outputs = points_.layout.columns, side = transforms_.tile;
     const float* direct_sums = direct.sums;
     ForEachTile(tiles, [&](int64_t index, const OutputLine& line, int64_t column) {
       const auto& [depth, height, width] = problem_.window.axes;
@@ -191,14 +213,16 @@ class Pass {
       if (tile.direct != 0) direct_sums += std::popcount(tile.direct) * channels.size();
       for (int64_t row = 0; row < tile.rows; ++row) {
         ActivateUnlessClamped(problem_.epilogue.activation, tile.y + row * tile.row_stride, tile.columns,
-                              channels.size(), outputs, panels_.layout().isa());
+                              channels.size(), outputs, isa_);
       }
     });
   }
 
+  Isa isa_;
   const WinogradTransforms& transforms_;
-  const Weights& weights_;
-  const Panels& panels_;
+  const MicroKernel& kernel_;
+  Panels points_, direct_;
+  const float* gains_;
   const ConvolutionProblem& problem_;
   Window tiling_;  // Its outputs are tiles.
 };
@@ -218,8 +242,9 @@ std::vector<float> LargestOfEachInput(const Filter& filter) {
   return largest;
 }
 
-// The factor makes a magnitude overflow long before a product of transforms can. The floor does the same for the
-// transform of a channel whose weights are tiny, and keeps the magnitude of every input but zero from underflowing.
+// Screening weighs each input channel by its gain. The factor of 2^24 makes a weighted input overflow, and so be
+// noticed, long before a product of transforms can. The floor of 2^-16 does the same for the transform of a channel
+// whose weights are tiny, and keeps any weighted input but zero from underflowing.
 std::vector<float> GainsOf(const Filter& filter) {
   std::vector<float> gains = LargestOfEachInput(filter);
   for (float& gain : gains) gain = std::max(gain, 0x1p-16F) * 0x1p24F;
@@ -228,7 +253,7 @@ std::vector<float> GainsOf(const Filter& filter) {
 
 // Whether the direct method has exact results that a program may rely on: the weights are short binary fractions, as
 // those that count or subtract pixels are, or an output channel ignores some taps, as a causal or shifting one does.
-bool IsDesigned(const Filter& filter) {
+bool HasExactResults(const Filter& filter) {
   const int64_t depth = filter.inputs * kTaps;
   for (int64_t output = 0; output < filter.outputs; ++output) {
     const float* weights = filter.weights + output * depth;
@@ -244,52 +269,37 @@ bool IsDesigned(const Filter& filter) {
                      [](float weight) { return std::trunc(weight * 256) == weight * 256; });
 }
 
-class Winograd final : public ConvolutionMethod {
- public:
-  Winograd(const Context& context, const WinogradTransforms& transforms, const Filter& filter, std::vector<float> gains,
-           Isa isa)
-      : transforms_(transforms),
-        weights_{{Points(transforms), filter.inputs, filter.outputs, isa, Storage::kFloat32, Outliving(context)},
-                 {1, kTaps * filter.inputs, filter.outputs, isa, Storage::kFloat32, Outliving(context)},
-                 std::move(gains)} {
-    constexpr int64_t kInputs = 16, kStride = PanelKernels::kMostColumns;
-    const PanelLayout& layout = weights_.points.layout();
-    const MatrixView matrix = {filter.weights, filter.inputs * kTaps, filter.outputs, 1, filter.inputs * kTaps};
-    ForEachBlock(context, layout, 1, filter.inputs, kInputs, [&](int64_t /*matrix*/, int64_t panel, IndexRange inputs) {
-      const MatrixView block = Block(matrix, {inputs.begin * kTaps, inputs.end * kTaps}, layout.Columns(panel));
-      alignas(kAlignment) float buffer[kInputs][kTaps * kStride];
-      layout.kernels().pack(block, buffer[0], kStride);
-      for (int64_t input = inputs.begin; input < inputs.end; ++input) {
-        const float* taps = buffer[input - inputs.begin];
-        transforms_.filter(taps, kStride, block.columns, weights_.points.Row(0, panel, input),
-                           filter.inputs * filter.outputs);
-        layout.kernels().pack({taps, kTaps, block.columns, kStride}, weights_.taps.Row(0, panel, input),
-                              filter.inputs * block.columns);
-      }
-    });
-  }
+void PackWinograd(const Context& context, const Filter& filter, const FilterLayout& layout, std::byte* to) {
+  constexpr int64_t kInputs = 16, kStride = kMostPanelColumns;
+  const Sections sections(layout);
+  const PanelLayout &points = layout.matrices.panels, &direct = sections.direct.panels;
+  const WinogradTransforms& transforms = TransformsOf(layout.method, layout.matrices.isa);
+  const auto copy = Kernels<FloatKernels>(layout.matrices.isa).copy;
+  const MatrixView matrix = {filter.weights, filter.inputs * kTaps, filter.outputs, 1, filter.inputs * kTaps};
+  ForEachBlock(context, direct, filter.inputs, kInputs, [&](int64_t /*matrix*/, int64_t panel, IndexRange inputs) {
+    const MatrixView block = Block(matrix, {inputs.begin * kTaps, inputs.end * kTaps}, direct.Columns(panel));
+    alignas(kAlignment) float buffer[kInputs][kTaps * kStride];
+    copy(block, buffer[0], kStride);
+    for (int64_t input = inputs.begin; input < inputs.end; ++input) {
+      const float* taps = buffer[input - inputs.begin];
+      transforms.filter(taps, kStride, block.columns, points.Row<float>(to, 0, panel, input),
+                        filter.inputs * filter.outputs);
+      copy({taps, kTaps, block.columns, kStride}, direct.Row<float>(to + sections.direct_at, 0, panel, input),
+           filter.inputs * block.columns);
+    }
+  });
+  PackPadding(layout.matrices, to);
+  PackPadding(sections.direct, to + sections.direct_at);
+  std::ranges::copy(GainsOf(filter), reinterpret_cast<float*>(to + sections.gains_at));
+}
 
-  void Run(const Context& context, const ConvolutionProblem& problem) const override {
-    Pass(transforms_, weights_, problem).Run(context);
-  }
-
-  const Panels* panels() const override { return &weights_.points; }
-  bool WorksInStrips() const override { return false; }
-  const char* Name() const override { return transforms_.tile == 2 ? "Winograd F(2, 3)" : "Winograd F(4, 3)"; }
-  int64_t WeightBytes() const override { return weights_.points.bytes(); }
-
- private:
-  const WinogradTransforms& transforms_;
-  Weights weights_;
-};
-
-// The cheapest transforms for an image, or null if none beats the direct method.
-const WinogradTransforms* Choose(const Filter& filter, const Window& window, Isa isa, FilterPrecision precision) {
+// By an estimate of the cost for one image.
+FilterLayout::Method CheapestMethod(const Filter& filter, const Window& window, Isa isa, FilterPrecision precision) {
   constexpr int64_t kUnknownSide = 32;
   const auto side = [&](int axis) { return window.axes[axis].output > 0 ? window.axes[axis].output : kUnknownSide; };
   const auto inputs = static_cast<double>(filter.inputs), outputs = static_cast<double>(filter.outputs);
 
-  // In multiply-adds. While a weight comes from memory, there is time to use it about this often.
+  // Costs are in multiply-adds. Fetching a weight from memory takes as long as about this many.
   constexpr double kUsesPerFetch = 16;
   // What transforming one point of one channel costs.
   constexpr double kTransformCost = 10;
@@ -303,16 +313,17 @@ const WinogradTransforms* Choose(const Filter& filter, const Window& window, Isa
   const double most_growth =
       std::max(allowance, static_cast<double>(side(1)) * static_cast<double>(side(2)) * (inputs + outputs));
 
-  const WinogradTransforms* best = nullptr;
-  // The transforms need all of float32, so they compete with a direct method that pairs make twice as fast.
+  FilterLayout::Method best = FilterLayout::kDirect;
+  // The transforms must be clearly cheaper than the direct method. They need float32, where bfloat16 makes that method
+  // twice as fast.
   const bool paired = precision.precision == Precision::kBfloat16 && MultipliesPairs(isa);
   double least_cost = (paired ? 0.45 : 0.85) * cost(1, kTaps, 0);
-  const auto& kernels = Kernels<WinogradKernels>(isa);
-  for (const WinogradTransforms* transforms : {&kernels.by_two, &kernels.by_four}) {
-    const auto points = static_cast<double>(Points(*transforms));
-    const double own_cost = cost(transforms->tile, points, kTransformCost);
+  for (const auto method : {FilterLayout::kWinograd2, FilterLayout::kWinograd4}) {
+    const WinogradTransforms& transforms = TransformsOf(method, isa);
+    const auto points = static_cast<double>(Points(transforms));
+    const double own_cost = cost(transforms.tile, points, kTransformCost);
     if ((points - kTaps) * inputs * outputs > most_growth || own_cost >= least_cost) continue;
-    best = transforms;
+    best = method;
     least_cost = own_cost;
   }
   return best;
@@ -320,21 +331,30 @@ const WinogradTransforms* Choose(const Filter& filter, const Window& window, Isa
 
 }  // namespace
 
-std::unique_ptr<ConvolutionMethod> PackWinograd(const Context& context, const Filter& filter, const Window& window,
-                                                Isa isa, FilterPrecision precision) {
+constinit const ConvolutionMethod kWinogradConvolution = {
+    .bytes = [](const FilterLayout& layout) { return Sections(layout).end; },
+    .pack = PackWinograd,
+    .run = [](const Context& context, const PackedFilter& filter,
+              const ConvolutionProblem& problem) { Pass(filter, problem).Run(context); },
+    .works_in_strips = false};
+
+std::optional<FilterLayout> ChooseWinograd(const Filter& filter, const Window& window, Isa isa,
+                                           FilterPrecision precision) {
   const auto suits = [](const WindowAxis& axis) { return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1; };
   const auto whole_vectors = [&](int64_t channels) {
-    return channels > 0 && channels % Kernels<PanelKernels>(isa).lanes == 0;
+    return channels > 0 && channels % Kernels<FloatKernels>(isa).float32.vector_columns == 0;
   };
   if (filter.groups != 1 || filter.taps != kTaps || !suits(window.axes[1]) || !suits(window.axes[2]) ||
       !whole_vectors(filter.inputs) || !whole_vectors(filter.outputs)) {
-    return nullptr;
+    return std::nullopt;
   }
-  const WinogradTransforms* transforms = Choose(filter, window, isa, precision);
-  if (transforms == nullptr || IsDesigned(filter)) return nullptr;
-  std::vector<float> gains = GainsOf(filter);
-  if (!std::ranges::all_of(gains, [](float gain) { return std::isfinite(gain); })) return nullptr;
-  return std::make_unique<Winograd>(context, *transforms, filter, std::move(gains), isa);
+  const FilterLayout::Method method = CheapestMethod(filter, window, isa, precision);
+  if (method == FilterLayout::kDirect || HasExactResults(filter) ||
+      !std::ranges::all_of(GainsOf(filter), [](float gain) { return std::isfinite(gain); })) {
+    return std::nullopt;
+  }
+  const MatrixLayout points(filter.inputs, filter.outputs, Storage::kFloat32, isa, Points(TransformsOf(method, isa)));
+  return FilterLayout{method, 1, filter.outputs, filter.inputs, kTaps, points};
 }
 
 }  // namespace ortolan

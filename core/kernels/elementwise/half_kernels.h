@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "kernels/dispatch.h"
-#include "kernels/gemm/gemm.h"
+#include "kernels/gemm/matrix_view.h"
 
 namespace ortolan {
 

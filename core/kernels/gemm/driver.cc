@@ -4,261 +4,325 @@
 #include <numeric>
 #include <optional>
 
+#include "base/cpu/cpu.h"
 #include "base/integer.h"
-#include "kernels/elementwise/half_kernels.h"
+#include "base/threads/costs.h"
 
 namespace ortolan {
 namespace {
 
-constexpr int64_t kTileRows = PanelKernels::kTileRows;
-// The rows of a right-hand side that stream at a time.
-constexpr int64_t kStreams = 32;
+// The level-2 cache gives a fifth to the block of `b` in use, a fifth to the next one, and a quarter each to a task's
+// blocks of `a` and `c`. That leaves a tenth for everything else.
+int64_t CacheForPanel() { return CoreCaches().level2 / 5; }
+int64_t CacheForRows() { return CoreCaches().level2 / 4; }
 
-// Cuts the depth into blocks. This decides the order of additions, so it depends on neither the threads nor the rows.
+// A block of `b` that is used for this many rows costs under 2% of its arithmetic to load (MicroKernel::rows_per_load).
+constexpr int64_t kMostTaskRows = 240;
+// Tasks that are cut for threads keep this many tiles of rows, at which float32 weights cost a sixth to load.
+constexpr int64_t kFewestTaskTiles = 4;
+// The rows of an unpacked `b` that are read at a time. Hardware prefetchers follow about this many streams.
+constexpr int64_t kStreams = 32;
+// Adding the epilogue's terms to a vector of results and storing it.
+constexpr double kCyclesPerStore = 4;
+
+// The depth at which a block of a full panel fills its share of the cache. Weights count as wide as the results, so
+// that 16-bit weights give the same blocks, and therefore the same bits, as float32.
+int64_t CachedDepth(const GemmProblem& product) {
+  const MicroKernel& kernel = product.kernel;
+  const int64_t depth = CacheForPanel() / (kernel.tile_columns * product.result_bytes);
+  return std::clamp(depth, kLeastBlockDepth, kMostBlockDepth) / kernel.depth_step * kernel.depth_step;
+}
+
+// Cuts the depth into blocks of nearly equal size.
 class DepthBlocks {
  public:
-  DepthBlocks(int64_t depth, int64_t run, int64_t limit) : depth_(depth), run_(run), step_(depth) {
-    if (depth <= limit) return;
-    const auto even_step = [](int64_t count, int64_t most) { return CeilDivide(count, CeilDivide(count, most)); };
-    step_ = run > limit ? even_step(run, limit) : run * even_step(depth / run, limit / run);
+  explicit DepthBlocks(const GemmProblem& product)
+      : depth_(product.b.panels().layout.depth), run_(product.a.RunDepth(depth_)), size_(depth_) {
+    if (!product.kernel.splits_depth || depth_ <= kLeastBlockDepth) return;
+    const int64_t limit = CachedDepth(product);
+    if (depth_ <= limit) return;
+    const auto even_part = [](int64_t count, int64_t most) { return CeilDivide(count, CeilDivide(count, most)); };
+    size_ = run_ > limit ? RoundUp(even_part(run_, limit), product.kernel.depth_step)
+                         : run_ * even_part(depth_ / run_, limit / run_);
   }
 
-  int64_t step() const { return step_; }
+  int64_t size() const { return size_; }
 
   IndexRange From(int64_t begin) const {
-    const int64_t bound = step_ < run_ ? (begin / run_ + 1) * run_ : depth_;
-    return {begin, std::min(begin + step_, bound)};
+    const int64_t bound = size_ < run_ ? (begin / run_ + 1) * run_ : depth_;
+    return {begin, std::min(begin + size_, bound)};
   }
 
  private:
-  int64_t depth_, run_, step_;
+  int64_t depth_, run_, size_;
 };
 
-// Sharing by rows makes every thread read all of `b`. Sharing by columns makes each read all of `a`, and leaves `c` in
-// the wrong caches for a next step that goes by rows.
+// Threads that share out the rows each read all of `b`. Threads that share out the columns each read all of `a`, and
+// leave `c` in the wrong caches for a next operator that shares out rows. This picks whichever moves fewer values.
 bool IsSharedByRows(int64_t rows, double depth, double columns) {
   return depth * columns <= static_cast<double>(rows) * (depth + columns);
 }
 
-// The results that one thread computes at a time.
 struct Task {
   int64_t product;
   IndexRange rows, panels;
 };
 
-// Cuts the results into tasks that fit the cache and are enough for the threads.
+// Cuts the results into tasks that fit the cache, and that are enough to keep the threads busy.
 class Tasks {
  public:
-  Tasks(const BlockedProduct& problem, int64_t depth_step, int threads)
-      : products_(problem.products),
-        rows_(problem.rows),
-        tiles_(CeilDivide(rows_, kTileRows)),
-        panels_(problem.b.Layout().panels()) {
-    // A task's block of `a` and its block of `c` each get a quarter of the level-2 cache.
-    const bool shallow = IsShallowAndWide(problem.depth, problem.b.Layout().columns());
-    const int64_t most_tiles = shallow ? 1 : 40;
-    const int64_t quarter = CoreCaches().level2 / 4 / kFloatBytes;
-    row_blocks_ = CeilDivide(tiles_, std::clamp<int64_t>(quarter / (depth_step * kTileRows + 1), 1, most_tiles));
-    column_blocks_ = CeilDivide(panels_, std::max<int64_t>(1, quarter / (most_rows() * problem.b.Layout().width())));
+  // `call_depth` is the most that one call of the kernel takes.
+  Tasks(const GemmProblem& product, int64_t call_depth, int most_threads)
+      : groups_(product.groups),
+        products_(groups_.empty() ? product.b.panels().layout.matrices : std::ssize(groups_)),
+        rows_(product.rows),
+        tile_rows_(product.kernel.tile_rows),
+        tiles_(CeilDivide(rows_, tile_rows_)),
+        panels_(product.b.panels().layout.panels) {
+    const MicroKernel& kernel = product.kernel;
+    const PanelLayout& layout = product.b.panels().layout;
+    const auto groups = static_cast<double>(layout.depth), columns = static_cast<double>(layout.columns);
+    const double depth = groups * static_cast<double>(kernel.depth_group);
+    const double vectors = static_cast<double>(products_) * static_cast<double>(panels_) *
+                           static_cast<double>(layout.width) / kernel.vector_columns;
+    cycles_ = vectors * (static_cast<double>(rows_) + kernel.rows_per_load) *
+              (depth * kernel.cycles_per_value + kCyclesPerStore);
+    threads_ = static_cast<int>(std::clamp<double>(cycles_ / kLeastCyclesPerThread, 1, most_threads));
 
-    const auto depth = static_cast<double>(problem.depth), columns = static_cast<double>(problem.b.Layout().columns());
+    // Results that are written only once need no share of the cache, which then goes to `a`.
+    const bool shallow = IsShallowAndWide(layout.depth * kernel.depth_group, layout.columns);
+    const int64_t cached_tiles =
+        CacheForRows() * (kernel.splits_depth ? 1 : 2) / (call_depth * kernel.left_bytes * tile_rows_ + 1);
+    row_blocks_ = CeilDivide(tiles_, std::clamp<int64_t>(cached_tiles, 1, shallow ? 1 : kMostTaskRows / tile_rows_));
+    const int64_t cached_panels = CacheForRows() / (most_rows() * layout.width * product.result_bytes);
+    column_blocks_ = CeilDivide(panels_, std::max<int64_t>(1, cached_panels));
     by_rows_ = !shallow && IsSharedByRows(rows_, depth, columns);
-    if (threads <= 1) return;
+    if (threads_ == 1) return;
 
-    // Small tasks even out the threads, but a `b` that streams by rows needs long pieces of them.
-    constexpr int64_t kTasksPerThread = 16;
-    const int64_t wanted = threads * (problem.b.Streams() ? 1 : kTasksPerThread);
+    // A streaming `b` needs long pieces of its rows, and so gets one task for each thread.
+    const double tasks_per_thread = product.b.Streams() ? 1 : cycles_ / (kLeastCyclesPerChunk * threads_);
+    const int64_t wanted = threads_ * static_cast<int64_t>(std::min(tasks_per_thread, kChunksPerThread));
     if (by_rows_) {
-      // Each block of rows reads `b` again, which is cheap only if it stays in the cache.
-      const bool b_stays = depth * columns <= static_cast<double>(quarter);
-      Cut(row_blocks_, std::max(row_blocks_, tiles_ / 4), b_stays ? wanted : threads, threads);
-      Cut(column_blocks_, panels_, b_stays ? int64_t{2} * threads : wanted, threads);
+      // Each block of rows reads `b` again, and widens it if it has 16 bits. That is cheap only if it stays cached.
+      const auto group_bytes = static_cast<double>(std::max(layout.group_bytes, kFloatBytes));
+      const bool b_stays = groups * columns * group_bytes <= static_cast<double>(CacheForRows());
+      Cut(row_blocks_, std::max(row_blocks_, tiles_ / kFewestTaskTiles), b_stays ? wanted : threads_);
+      Cut(column_blocks_, panels_, b_stays ? int64_t{2} * threads_ : wanted);
     } else {
-      Cut(column_blocks_, panels_, wanted, threads);
+      Cut(column_blocks_, panels_, wanted);
     }
-    if (count() < int64_t{4} * threads && count() % threads != 0) Cut(row_blocks_, tiles_, count() + 1, threads);
+    // A few tasks that the threads cannot share evenly would leave some idle for long.
+    if (count() < int64_t{4} * threads_ && count() % threads_ != 0) Cut(row_blocks_, tiles_, count() + 1);
   }
 
+  int threads() const { return threads_; }
   int64_t count() const { return products_ * row_blocks_ * column_blocks_; }
-  int64_t most_rows() const { return std::min(rows_, CeilDivide(tiles_, row_blocks_) * kTileRows); }
+  double cycles_per_task() const { return cycles_ / static_cast<double>(count()); }
+  int64_t most_rows() const { return std::min(rows_, CeilDivide(tiles_, row_blocks_) * tile_rows_); }
   int64_t most_panels() const { return CeilDivide(panels_, column_blocks_); }
 
-  // A thread's share is a run of these, so it lies along the side that the threads share.
+  // A thread's share is a run of consecutive tasks, so the side that the threads share out varies slowest.
   Task operator[](int64_t index) const {
     const int64_t blocks = row_blocks_ * column_blocks_, block = index % blocks;
     const IndexRange tiles = PartOf(tiles_, row_blocks_, by_rows_ ? block / column_blocks_ : block % row_blocks_);
-    return {index / blocks,
-            {tiles.begin * kTileRows, std::min(rows_, tiles.end * kTileRows)},
+    // The tasks beyond the end of a short group have no rows.
+    const auto [matrix, rows] = groups_.empty() ? RowGroup{index / blocks, {0, rows_}} : groups_[index / blocks];
+    return {matrix, Within({rows.begin + tiles.begin * tile_rows_, rows.begin + tiles.end * tile_rows_}, rows),
             PartOf(panels_, column_blocks_, by_rows_ ? block % column_blocks_ : block / row_blocks_)};
   }
 
  private:
   // Cuts one side into at most `most` blocks, to get `wanted` tasks in a number that the threads can share evenly.
-  void Cut(int64_t& blocks, int64_t most, int64_t wanted, int threads) const {
+  void Cut(int64_t& blocks, int64_t most, int64_t wanted) const {
     const int64_t others = count() / blocks;
     blocks = std::max(blocks, CeilDivide(wanted, others));
-    if (blocks > 1) blocks = RoundUp(blocks, threads / std::gcd(others, threads));
+    if (blocks > 1) blocks = RoundUp(blocks, threads_ / std::gcd(others, threads_));
     blocks = std::min(blocks, most);
   }
 
-  int64_t products_, rows_, tiles_, panels_;
+  std::span<const RowGroup> groups_;
+  int64_t products_, rows_, tile_rows_, tiles_, panels_;
   int64_t row_blocks_, column_blocks_;
+  double cycles_;
+  int threads_;
   bool by_rows_;
 };
 
+void Call(const MicroKernel& kernel, const BlockProduct& block) {
+  (block.b.multiply != nullptr ? block.b.multiply : kernel.multiply)(block);
+}
+
+// Runs a block through the kernel and the output stage, one band of rows at a time. Not inlined, so that other products
+// do not have its buffer on their stack.
+[[gnu::noinline]] void MultiplyInBands(const GemmProblem& product, BlockProduct band) {
+  alignas(kAlignment) uint32_t sums[kBandRows * kMostPanelColumns];
+  const MicroKernel& kernel = product.kernel;
+  const int64_t band_rows = int64_t{kBandRows} / kernel.tile_rows * kernel.tile_rows;
+  const int64_t end = band.row + band.rows, prefetch_per_row = band.prefetch.bytes / band.rows;
+  const auto advance = [](const void* pointer, int64_t bytes) {
+    return static_cast<const std::byte*>(pointer) + bytes;
+  };
+  auto* c = static_cast<std::byte*>(band.c);
+  for (int64_t bound = (band.row / band_rows + 1) * band_rows;; bound += band_rows) {
+    band.rows = std::min(end, bound) - band.row;
+    band.prefetch.bytes = band.rows * prefetch_per_row;
+    band.c = sums;
+    band.c_stride = kernel.tile_columns;
+    Call(kernel, band);
+    band.c = c;
+    band.c_stride = product.c_stride;
+    product.output_stage(band, sums, kernel.tile_columns);
+    if ((band.row += band.rows) == end) return;
+    band.a.data = advance(band.a.data, band.rows * band.a.stride);
+    band.prefetch.data = advance(band.prefetch.data, band.prefetch.bytes);
+    band.epilogue = band.epilogue.At(band.rows * product.c_stride, 0);
+    c += band.rows * product.c_stride * product.result_bytes;
+  }
+}
+
+// One thread's scratch memory.
 struct Workspace {
   std::byte* a = nullptr;
   std::byte* b = nullptr;
-  float* sums = nullptr;  // For a task's results, a panel after another, while a block is taken in steps.
+  std::byte* partial_sums = nullptr;  // Of a task's results, one panel after another.
 };
 
-// `afterwards` is what this thread will probably read next.
-void Run(const Context& context, const BlockedProduct& problem, const DepthBlocks& blocks, const Task& task,
-         Upcoming afterwards, Workspace workspace) {
-  const PanelLayout& layout = problem.b.Layout();
-  const ResultOffsets offsets = problem.offsets(task.product);
-  const int64_t origin = offsets.c + task.rows.begin * problem.c_stride;
-  // A block is one step, unless `b` streams. Then each goes on from the sums of the one before, which changes no bit.
-  const int64_t step = problem.b.Streams() ? kStreams : problem.depth;
+// `afterwards` is the memory that this thread will probably read once the task is done.
+void Run(const Context& context, const GemmProblem& product, const DepthBlocks& blocks, int64_t call_depth,
+         const Task& task, ByteRange afterwards, Workspace workspace) {
+  const Panels& panels = product.b.panels();
+  const PanelLayout& layout = panels.layout;
+  const ResultOffsets offsets = product.offsets(task.product);
+  const int64_t origin = offsets.c + task.rows.begin * product.c_stride;
+  const auto results = [&](int64_t column) {
+    return static_cast<std::byte*>(product.c) + (origin + column) * product.result_bytes;
+  };
+  BlockProduct call = {
+      .rows = task.rows.size(), .parameters = product.parameters, .product = task.product, .row = task.rows.begin};
+
+  // A depth block is one call for each panel, unless `b` streams. Then it takes several, each of which continues the
+  // partial sums of the one before, so the bits are the same.
   for (IndexRange block = blocks.From(0), depth = {0, 0};;) {
-    depth = {depth.end, std::min(block.end, depth.end + step)};
-    const bool last = depth.end == problem.depth;
-    const LeftRows a = problem.a.Fetch(task.product, task.rows, depth, workspace.a);
-    const int64_t run_depth = depth.size() / a.runs;
+    depth = {depth.end, std::min(block.end, depth.end + call_depth)};
+    const bool last = depth.end == layout.depth;
+    call.a = product.a.Fetch(task.product, task.rows, depth, workspace.a);
+    call.depth = depth.size() / call.a.runs;
     for (int64_t panel = task.panels.begin; panel < task.panels.end; ++panel) {
       const IndexRange columns = layout.Columns(panel);
-      float* c = problem.c + origin + columns.begin;
+      call.column = columns.begin;
+      call.columns = columns.size();
+      call.b = product.b.Fetch(task.product, panel, depth, workspace.b);
+      call.c = results(columns.begin);
+      call.c_stride = product.c_stride;
 
-      // The first block takes in the bias and the residual, which may be what it overwrites. The others add to it.
-      Epilogue epilogue = problem.epilogue.At(origin + columns.begin, offsets.bias + columns.begin);
+      // The first depth block adds the bias and the residual, which may be the memory that it overwrites. Later ones
+      // add to its results, and the last one applies the activation.
+      call.epilogue = product.epilogue.At(origin + columns.begin, offsets.bias + columns.begin);
+      call.accumulates = product.accumulates || block.begin > 0;
       if (block.begin > 0) {
-        epilogue.bias = nullptr;
-        epilogue.residual = c;
+        call.epilogue.bias = nullptr;
+        call.epilogue.residual = static_cast<const float*>(call.c);
       }
-      if (!last) epilogue.activation = {};
+      if (!last) call.epilogue.activation = {};
 
-      Upcoming upcoming = afterwards;
-      if (panel + 1 < task.panels.end) {
-        upcoming = problem.b.Peek(task.product, panel + 1, depth);
-      } else if (!last) {
-        upcoming = problem.b.Peek(task.product, task.panels.begin, blocks.From(block.end));
-      }
-      PanelProduct product = {
-          task.rows.size(), columns.size(), run_depth, a, problem.b.Fetch(task.product, panel, depth, workspace.b), c,
-          problem.c_stride, epilogue,       upcoming};
+      std::byte* sums = nullptr;
       if (depth.size() < block.size()) {
-        float* sums = workspace.sums + (panel - task.panels.begin) * task.rows.size() * layout.width();
-        if (depth.begin > block.begin) product.start = sums;
-        if (depth.end < block.end) {
-          product.c = sums;
-          product.c_stride = columns.size();
-          product.epilogue = {};
-        }
+        sums = workspace.partial_sums + (panel - task.panels.begin) * call.rows * layout.width * product.result_bytes;
       }
-      layout.kernels().multiply(product);
+      call.partial_sums = depth.begin > block.begin ? sums : nullptr;
+      if (depth.end < block.end) {
+        call.c = sums;
+        call.c_stride = columns.size();
+        call.epilogue = {};
+        call.accumulates = false;
+      }
+
+      if (panel + 1 < task.panels.end) {
+        call.prefetch = panels.Rows(task.product, panel + 1, depth);
+      } else {
+        call.prefetch = last ? afterwards : panels.Rows(task.product, task.panels.begin, blocks.From(block.end));
+      }
+      if (product.output_stage != nullptr) {
+        MultiplyInBands(product, call);
+      } else {
+        Call(product.kernel, call);
+      }
     }
     if (last) break;
     if (depth.end == block.end) block = blocks.From(block.end);
     context.CheckStop();
   }
   const IndexRange columns = {layout.Columns(task.panels.begin).begin, layout.Columns(task.panels.end - 1).end};
-  ActivateUnlessClamped(problem.epilogue.activation, problem.c + origin + columns.begin, task.rows.size(),
-                        columns.size(), problem.c_stride, layout.isa());
+  ActivateUnlessClamped(product.epilogue.activation, reinterpret_cast<float*>(results(columns.begin)), task.rows.size(),
+                        columns.size(), product.c_stride, product.isa);
 }
 
-// The block of a panel that is in use and the one that is on its way each take a fifth of the level-2 cache.
-int64_t CachedDepth(const PanelLayout& layout) {
-  const int64_t row_bytes = layout.kernels().widest_panel * kFloatBytes;
-  return std::clamp(CoreCaches().level2 / 5 / row_bytes, kLeastBlockDepth, kMostBlockDepth);
+// What a thread will read first of the next product's weights, if that has the same rows, threads and kernel.
+ByteRange FirstBlockOfNext(const GemmProblem& product, int threads, int thread) {
+  const PanelLayout& layout = product.next->layout;
+  const double depth = static_cast<double>(layout.depth) * static_cast<double>(product.kernel.depth_group);
+  const bool by_rows = IsSharedByRows(product.rows, depth, static_cast<double>(layout.columns));
+  const IndexRange share = by_rows ? IndexRange{0, 1} : PartOf(layout.panels, threads, thread);
+  if (layout.panels == 0 || share.size() == 0) return {};
+  return product.next->Rows(0, share.begin, {0, std::min(layout.depth, CachedDepth(product))});
 }
 
-// What a thread reads first of the right-hand side for so many rows.
-Upcoming FirstBlock(const Panels& panels, int64_t rows, int threads, int thread) {
-  const PanelLayout& layout = panels.layout();
-  const bool by_rows = IsSharedByRows(rows, static_cast<double>(panels.depth()), static_cast<double>(layout.columns()));
-  const IndexRange share = by_rows ? IndexRange{0, 1} : PartOf(layout.panels(), threads, thread);
-  if (layout.columns() == 0 || share.size() == 0) return {};
-  return panels.Rows(0, share.begin, {0, std::min(panels.depth(), CachedDepth(layout))});
-}
+// Keeps a kernel's state on this thread until the end of the scope, which a request to stop leaves by an exception.
+class KernelThreadScope {
+ public:
+  explicit KernelThreadScope(const MicroKernel& kernel) : leave_(kernel.leave_thread) {
+    if (kernel.enter_thread != nullptr) kernel.enter_thread();
+  }
+  KernelThreadScope(const KernelThreadScope&) = delete;
+  KernelThreadScope& operator=(const KernelThreadScope&) = delete;
+  ~KernelThreadScope() {
+    if (leave_ != nullptr) leave_();
+  }
+
+ private:
+  void (*leave_)();
+};
 
 }  // namespace
 
-// Kernels widen a weight for each tile, which most get for free only while they wait for memory. More rows share a
-// wide copy.
-bool PackedOperand::WidensFirst(int64_t panel) const {
-  constexpr int64_t kMostRows = 6 * kTileRows;
-  const PanelKernels& kernels = Layout().kernels();
-  const bool free =
-      rows_ <= kMostRows || (panels_.storage() == Storage::kFloat16 && WidensFloat16ForFree(Layout().isa()));
-  return panels_.widened() && (!free || Layout().Columns(panel).size() <= kernels.widest_panel - kernels.lanes);
-}
+void Multiply(const Context& context, const GemmProblem& product) {
+  const Panels& panels = product.b.panels();
+  if (panels.layout.matrices == 0 || product.rows == 0 || panels.layout.columns == 0) return;
+  const DepthBlocks blocks(product);
+  const int64_t call_depth = product.b.Streams() && product.kernel.splits_depth
+                                 ? std::min(RoundUp(kStreams, product.kernel.depth_step), blocks.size())
+                                 : blocks.size();
+  const Tasks tasks(product, call_depth, context.threads());
 
-int64_t PackedOperand::ScratchBytes(int64_t depth) const {
-  return WidensFirst(Layout().panels() - 1) ? (depth + 1) * Layout().width() * kFloatBytes : 0;
-}
-
-Panel PackedOperand::Fetch(int64_t product, int64_t panel, IndexRange depth, std::byte* scratch) const {
-  if (!WidensFirst(panel)) return panels_.From(product, panel, depth.begin);
-  panels_.Widen(product, panel, depth, reinterpret_cast<float*>(scratch));
-  return {scratch, Layout().Columns(panel).size()};
-}
-
-PairedMatrix::PairedMatrix(const Context& context, const MatrixView& matrix, Isa isa)
-    : rows_(matrix.rows), columns_(CeilDivide(matrix.columns, 2)), pairs_(context, CheckedMultiply(rows_, columns_)) {
-  const auto pair = Kernels<HalfKernels>(isa).pair_columns;
-  const bool dense = matrix.column_stride == 1;
-  const Scratch<float> copy(context, dense ? 0 : CheckedMultiply(rows_, matrix.columns));
-  context.ParallelFor(rows_, 2 + static_cast<double>(columns_) / 3, [&](Chunk chunk) {
-    MatrixView block = Block(matrix, {chunk.begin, chunk.end}, {0, matrix.columns});
-    if (!dense) {
-      float* rows = copy.data() + chunk.begin * block.columns;
-      Kernels<PanelKernels>(isa).pack(block, rows, block.columns);
-      block = {rows, block.rows, block.columns, block.columns};
-    }
-    pair(block, pairs_.data() + chunk.begin * columns_, columns_);
-  });
-}
-
-void Multiply(const Context& context, const BlockedProduct& problem) {
-  const PanelLayout& layout = problem.b.Layout();
-  if (problem.products == 0 || problem.rows == 0 || layout.columns() == 0) return;
-  const DepthBlocks blocks(problem.depth, problem.a.RunDepth(), CachedDepth(layout));
-
-  // With few rows, reading the right-hand side is what takes the time; storing a result is worth a few steps.
-  const double cycles = static_cast<double>(problem.products) * static_cast<double>(problem.rows + 4) *
-                        static_cast<double>(problem.depth + 8) * static_cast<double>(layout.panels()) *
-                        layout.cycles_per_step();
-  constexpr double kLeastCyclesPerThread = 8'000;
-  const auto threads = static_cast<int>(std::clamp<double>(cycles / kLeastCyclesPerThread, 1, context.threads()));
-  const int64_t step = problem.b.Streams() ? std::min(kStreams, blocks.step()) : blocks.step();
-  const Tasks tasks(problem, step, threads);
-
-  const int64_t a_bytes = RoundUp(problem.a.ScratchBytes(tasks.most_rows(), step), kAlignment);
-  const int64_t b_bytes = RoundUp(problem.b.ScratchBytes(step), kAlignment);
-  const int64_t sum_bytes =
-      step < blocks.step() ? tasks.most_rows() * tasks.most_panels() * layout.width() * kFloatBytes : 0;
+  const int64_t a_bytes = RoundUp(product.a.ScratchBytes(tasks.most_rows(), call_depth), kAlignment);
+  const int64_t b_bytes = RoundUp(product.b.ScratchBytes(call_depth), kAlignment);
+  const int64_t sum_bytes = call_depth < blocks.size()
+                                ? tasks.most_rows() * tasks.most_panels() * panels.layout.width * product.result_bytes
+                                : 0;
   std::optional<Scratch<std::byte>> scratch;
-  if (const int64_t bytes = a_bytes + b_bytes + sum_bytes; bytes > 0)
+  if (const int64_t bytes = a_bytes + b_bytes + sum_bytes; bytes > 0) {
     scratch.emplace(context, bytes, context.threads());
+  }
 
-  context.ParallelFor(tasks.count(), cycles / static_cast<double>(tasks.count()), [&](Chunk chunk) {
+  context.ParallelFor(tasks.count(), tasks.cycles_per_task(), [&](Chunk chunk) {
+    const KernelThreadScope scope(product.kernel);
     Workspace workspace;
     if (scratch) {
       std::byte* own = scratch->data(chunk.thread);
-      workspace = {own, own + a_bytes, reinterpret_cast<float*>(own + a_bytes + b_bytes)};
+      workspace = {own, own + a_bytes, own + a_bytes + b_bytes};
     }
-    const int64_t own_end = PartOf(tasks.count(), threads, chunk.thread).end;
+    const bool has_next = product.next != nullptr && product.next->data != nullptr;
+    const int64_t own_end = has_next ? PartOf(tasks.count(), tasks.threads(), chunk.thread).end : 0;
     Task next = tasks[chunk.begin];
     for (int64_t index = chunk.begin; index < chunk.end; ++index) {
       const Task task = next;
-      Upcoming afterwards;
+      ByteRange afterwards;
       if (index + 1 < tasks.count()) {
         next = tasks[index + 1];
-        afterwards = problem.b.Peek(next.product, next.panels.begin, blocks.From(0));
+        afterwards = panels.Rows(next.product, next.panels.begin, blocks.From(0));
       }
-      if (index + 1 == own_end && problem.next != nullptr)
-        afterwards = FirstBlock(*problem.next, problem.rows, threads, chunk.thread);
-      Run(context, problem, blocks, task, afterwards, workspace);
+      if (index + 1 == own_end) afterwards = FirstBlockOfNext(product, tasks.threads(), chunk.thread);
+      if (task.rows.size() > 0) Run(context, product, blocks, call_depth, task, afterwards, workspace);
     }
   });
 }

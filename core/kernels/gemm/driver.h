@@ -1,101 +1,110 @@
 #pragma once
 
+// The one driver of matrix products, and of the convolutions that are built on them. It cuts a product into blocks
+// that fit the cache, shares them among threads, and prefetches weights. A MicroKernel does the arithmetic, and two
+// operands hand it blocks of `a` and `b`.
+//
+//                                         b:  panel   0     1     2     3
+//                                                  +-----+-----+-----+-----+
+//                                    depth block 0 |     |     |  1  |  2  |     A task computes one block of c,
+//                                                  +-----+-----+-----+-----+     here of two panels. The numbers
+//                                    depth block 1 |     |     |  3  |  4  |     give the order of its calls of the
+//       a: depth block  0     1                    +-----+-----+-----+-----+     micro-kernel.
+//                    +-----+-----+             c:  +-----------+-----------+
+//        row block 0 |     |     |                 |           |           |     Each call passes one block of a
+//                    +-----+-----+                 +-----------+-----------+     panel over the task's rows, a tile
+//        row block 1 | 1 2 | 3 4 |                 |           |   task    |     at a time, and meanwhile prefetches
+//                    +-----+-----+                 +-----------+-----------+     the block of the next call.
+//
+// A task's blocks of `a` and `c`, the block of `b` in use and the next one all stay in the level-2 cache.
+//
+// Only the depth blocks decide the order in which a sum is added up. They depend on the depth, the kernel and the
+// cache, and never on the number of rows or threads. So a row gets the same bits in any batch (docs/accuracy.md).
+
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "base/function_ref.h"
 #include "base/threads/context.h"
 #include "kernels/gemm/panels.h"
 
-// The loops around PanelKernels that matrix products and convolutions share. They differ only in their operands.
 namespace ortolan {
 
-// The rows of a panel that may be multiplied in one go, however small or large the cache.
+// The bounds of a depth block, in groups, however small or large the cache. At 256, loading and storing a tile's
+// results costs 3% of its arithmetic, and beyond 1024 there is under 1% left to gain.
 inline constexpr int64_t kLeastBlockDepth = 256, kMostBlockDepth = 1024;
 
-// Such a product does little but store. It goes along a few rows at a time, since processors follow only so many.
+// Such a product does little but store its results. The driver takes one tile of rows at a time, since each row is a
+// stream of stores and a processor follows only a few dozen streams.
 inline bool IsShallowAndWide(int64_t depth, int64_t columns) { return depth <= 16 && columns >= 8192; }
 
+// Gives blocks of `a` in the form that the micro-kernel reads. All depths are in groups.
 class LeftOperand {
  public:
-  // A block's depth covers either whole runs of this length or a part of one.
-  virtual int64_t RunDepth() const = 0;
+  // The length of the runs that a row is made of, if it is more than one. A depth block covers whole runs, or a part
+  // of one.
+  virtual int64_t RunDepth(int64_t depth) const { return depth; }
+  // The memory that Fetch needs for a block of this size.
   virtual int64_t ScratchBytes(int64_t rows, int64_t depth) const = 0;
-  virtual LeftRows Fetch(int64_t product, IndexRange rows, IndexRange depth, std::byte* scratch) const = 0;
+  virtual LeftBlock Fetch(int64_t product, IndexRange rows, IndexRange depth, std::byte* scratch) const = 0;
 
  protected:
   ~LeftOperand() = default;
 };
 
+// Gives blocks of `b`. This class reads packed panels in place, with a matrix for each product.
 class RightOperand {
  public:
-  virtual const PanelLayout& Layout() const = 0;
-  // Whether its rows are read where they lie, each as a stream from memory. Processors follow only so many at a time.
-  virtual bool Streams() const = 0;
-  virtual int64_t ScratchBytes(int64_t depth) const = 0;
-  virtual Panel Fetch(int64_t product, int64_t panel, IndexRange depth, std::byte* scratch) const = 0;
+  explicit RightOperand(const Panels& panels) : panels_(panels) {}
+  virtual ~RightOperand() = default;
 
-  // The memory that such a Fetch will give, if it is worth prefetching.
-  virtual Upcoming Peek(int64_t product, int64_t panel, IndexRange depth) const = 0;
+  // The layout also gives the product its depth and columns. The data is prefetched, if there is any.
+  const Panels& panels() const { return panels_; }
 
- protected:
-  ~RightOperand() = default;
-};
-
-// Gives each product the matrix of the same index.
-class PackedOperand final : public RightOperand {
- public:
-  // Each weight will be multiplied by `rows` numbers.
-  PackedOperand(const Panels& panels, int64_t rows) : panels_(panels), rows_(rows) {}
-
-  const PanelLayout& Layout() const override { return panels_.layout(); }
-  bool Streams() const override { return false; }
-  int64_t ScratchBytes(int64_t depth) const override;
-  Panel Fetch(int64_t product, int64_t panel, IndexRange depth, std::byte* scratch) const override;
-
-  Upcoming Peek(int64_t product, int64_t panel, IndexRange depth) const override {
-    return panels_.Rows(product, panel, depth);
+  // Whether `b` is a large matrix that is read unpacked, so that each of its rows is a separate stream from memory.
+  virtual bool Streams() const { return false; }
+  // The memory that Fetch needs for a block of this depth.
+  virtual int64_t ScratchBytes(int64_t /*depth*/) const { return 0; }
+  virtual RightBlock Fetch(int64_t product, int64_t panel, IndexRange depth, std::byte* /*scratch*/) const {
+    return {panels_.Rows(product, panel, depth).data, panels_.layout.Stride(panel)};
   }
 
  private:
-  bool WidensFirst(int64_t panel) const;
-
-  const Panels& panels_;
-  int64_t rows_;
+  Panels panels_;
 };
 
-// Where a product's results go, in elements after `c` and after the first bias.
+// Where the results of one product of a batch go, in elements after `c` and after the first bias.
 struct ResultOffsets {
   int64_t c = 0, bias = 0;
 };
 
-struct BlockedProduct {
-  int64_t products, rows, depth;
+// c = epilogue(a b), for each of the `b.panels().layout.matrices` products of a batch. Any size may be 0.
+struct GemmProblem {
+  const MicroKernel& kernel;
+  Isa isa;
+  int64_t rows;
   const LeftOperand& a;
   const RightOperand& b;
-  float* c;
+
+  void* c;
   int64_t c_stride;
   FunctionRef<ResultOffsets(int64_t product)> offsets;
-  const Epilogue& epilogue;
-  const Panels* next = nullptr;  // The right-hand side of a product that is likely to follow.
+  Epilogue epilogue;
+  // The weights of the product that is likely to run next. Each thread's last call prefetches their start.
+  const Panels* next = nullptr;
+  // If there are any, these are the products, and `rows` is the most that one has. They must not overlap.
+  std::span<const RowGroup> groups;
+
+  const void* parameters = nullptr;  // As in BlockProduct.
+  int64_t result_bytes = kFloatBytes;
+  bool accumulates = false;  // As in BlockProduct.
+
+  // For a kernel that leaves raw sums, and does not split the depth. It writes a band of them (kBandRows) to a buffer
+  // in the level-1 cache, from which this stage makes the results.
+  OutputStage output_stage = nullptr;
 };
 
-void Multiply(const Context& context, const BlockedProduct& problem);
-
-// Gemm, for the first matrix of `b`.
-void Multiply(const Context& context, const MatrixView& a, const Panels& b, float* c, int64_t c_stride,
-              const Epilogue& epilogue, const Panels* next = nullptr);
-
-// A left-hand side for Storage::kBfloat16Pairs.
-class PairedMatrix {
- public:
-  PairedMatrix(const Context& context, const MatrixView& matrix, Isa isa);
-
-  MatrixView view() const { return {pairs_.data(), rows_, columns_, columns_}; }
-
- private:
-  int64_t rows_, columns_;
-  Scratch<float> pairs_;
-};
+void Multiply(const Context& context, const GemmProblem& product);
 
 }  // namespace ortolan

@@ -3,24 +3,18 @@
 #include <cstdint>
 
 #include "kernels/dispatch.h"
+#include "kernels/gemm/micro_kernel.h"
 
 namespace ortolan {
 
-// Some rows of an integer product, at most one panel of columns wide: c = a (b - zeros). Sums wrap around.
-struct IntegerPanel {
-  const int16_t* a;  // Dense rows, and one element more, of any value. None is beyond 255 in size.
-  const uint8_t* b;
-  bool b_is_signed;
-  const int32_t* zeros;  // One for each column of b.
-  int32_t* c;
-  int64_t rows, depth, columns;
-  int64_t stride;  // Between the rows of b, and those of c.
-};
+// For 8-bit matrices that both arrive at run time. With its zero point subtracted, a value takes 16 bits, and products
+// of those are exact on every instruction set. A group is two int16, and the int32 sums wrap around.
+struct Int16Kernels {
+  MicroKernel int16;
 
-struct IntegerProductKernels {
-  int64_t panel_columns;
-  // `scratch` has room for panel_columns for every two of the depth, rounded up.
-  void (*multiply)(const IntegerPanel& panel, uint32_t* scratch);
+  // Packs a block of `b`, less a zero point for each column, into rows of `tile_columns` groups. Its columns must be
+  // dense. An odd last row is paired with zeros.
+  void (*pack_right)(const BasicMatrixView<uint8_t>& block, bool is_signed, const int32_t* zeros, uint32_t* to);
 };
 
 }  // namespace ortolan

@@ -1,102 +1,73 @@
 #pragma once
 
-#include <cstddef>
+// The micro-kernels for uint8 inputs and int8 weights, whose sums are exact. A group is a word of four values, so a row
+// of a panel is b[0..3][0] b[0..3][1] and so on. They leave raw sums for one of the output stages of int8_output.h.
+//
+// A row of the left-hand side is made of runs, such as the lines of a convolution's window. LeftBlock::data is an array
+// with a pointer for each row, and a run starts at that pointer plus the run's offset.
+//
+// Without VNNI, x86 multiplies fastest in steps of two words. The products of values 0, 1, 4 and 5 of a step are then
+// added in one int16, and those of 2, 3, 6 and 7 in another. Such a sum can overflow, which int8_outliers.h and
+// int8_overflow.h prevent in two different ways.
+
 #include <cstdint>
 
 #include "kernels/dispatch.h"
+#include "kernels/gemm/int8_output.h"
+#include "kernels/gemm/micro_kernel.h"
 
 namespace ortolan {
 
-// Weights that a kernel with two words in a step cannot take there: four for each column of one vector, all for inputs
-// in one block of a run.
-struct Int8Remainder {
+// One entry of a list of outliers. For each column of one vector, it has up to four weights whose inputs all lie in
+// the same 16 bytes of a run.
+struct Int8Outlier {
   static constexpr int kInputs = 16;
 
   uint32_t run, block;
 };
 
-// Those of a panel: vector v has the ones from starts[v] to starts[v + 1].
-struct Int8Remainders {
-  const Int8Remainder* list;
-  const int8_t* contents;  // Two vectors for each: where in the block its inputs are, and its weights.
-  const size_t* starts;
+// The outliers of a filter. The vectors of columns are numbered through all panels and matrices.
+struct Int8Outliers {
+  const int64_t* starts =
+      nullptr;  // Vector v has the entries from starts[v] to starts[v + 1]. Null if there is no list.
+  const Int8Outlier* entries = nullptr;
+  const int8_t* values = nullptr;  // Two vectors for each entry: where in the block the inputs are, and the weights.
 };
 
-// Some rows of unsigned bytes times a panel of weights. A row is pieced together from runs, such as a window's taps.
-struct Int8Panel {
-  const uint8_t* x;
-  const int64_t *rows, *runs;  // A run of a row starts at x + rows[row] + runs[run].
-  int64_t row_count, run_count;
-  int64_t run_words;  // Of four inputs each.
-  // [run, word, column], where a word holds four int8. For depthwise, [run, column], of one int16 in each word.
-  const uint32_t* weights;
-  Int8Remainders remainders;
-  int vectors;     // How wide the panel is.
-  uint32_t* sums;  // In rows that are as long as the widest panel.
-  // Brought into the level-2 cache at an even pace.
-  const uint32_t* upcoming;
-  int64_t upcoming_words;
+// The steps of an input that may overflow, for each band of rows (kBandRows).
+struct Int8Overflows {
+  enum Count : uint8_t { kNone, kFew, kMany };
+
+  const Count* counts = nullptr;
+  const uint64_t* rows = nullptr;  // [band, step], with a bit for each row of the band.
+  int64_t band_stride = 0;
 };
 
-// A real number becomes clamp(round(x), low, high) + zero, in a byte.
-struct Requantization {
-  float low, high;
-  int32_t zero;
-};
-
-// What becomes of a panel's sums.
-struct Int8Finish {
-  const uint32_t* sums;
-  int64_t rows, columns, stride;
-
-  // Arrays by column start at the filter's first. Int8Filter says how these make a sum exact.
-  int64_t first_column;
-  const uint32_t *shifts, *totals;
-  const uint32_t *weight_zeros, *row_sums;  // Where the first is null, the second is not read.
-  uint32_t input_zero;
-  // A sum becomes ((sum + offset) input_scale weight_scale + bias) / divisor. A null array counts as zeros.
-  const int32_t* offsets;
-  const float *weight_scales, *bias;
-  float input_scale, divisor;
-
-  void* y;
-  const void* residual;  // Of the type and layout of y, or null.
-
-  // For floats, only the bounds count.
-  Requantization result;
-  // With a residual of bytes: total(own_factor result + residual_factor ((residual ^ flip) - residual_zero)).
-  float own_factor, residual_factor;
-  uint32_t residual_flip, residual_zero;
-  Requantization total;
+// The `parameters` of these kernels and of their output stages.
+struct Int8Parameters {
+  Int8Output output;  // First, so that an output stage need know no more.
+  const int64_t* run_offsets;
+  int64_t matrix_vectors;  // The vectors of columns in one matrix.
+  Int8Outliers outliers;
+  Int8Overflows overflows;
 };
 
 struct Int8Kernels {
   static constexpr auto kTables = kInt8Tables;
-  // Products run fastest on a multiple of this many rows.
-  static constexpr int kTileRows = 12;
-  // The sums of a band of so many rows, 15 KiB at most, stay in the level-1 cache until they are finished.
-  static constexpr int kMostRows = 5 * kTileRows;
-  // On any instruction set.
-  static constexpr int kMostLanes = 16, kMostVectors = 4, kMostColumns = kMostVectors * kMostLanes;
 
-  int lanes, widest_panel;
-  // `multiply` takes this much from each unsigned byte.
-  int unsigned_shift;
-  // A run is a multiple of this many words. With two, `multiply` sums in int16: see int8_outliers.h.
-  int step_words;
+  // With a `depth_step` of two, this needs weights from which the outliers have been taken.
+  MicroKernel dense;
+  // Column c reads the input at c, so this is a depthwise convolution with a tap for each run. A group is one int16, in
+  // 32 bits. It reads whole vectors of inputs.
+  MicroKernel depthwise;
+  // What `dense` subtracts from each input, for an instruction that takes two signed operands.
+  int input_shift;
 
-  void (*multiply)(const Int8Panel& panel);
-  // In steps of one word, which never overflow. Takes no remainders.
-  void (*multiply_by_words)(const Int8Panel& panel);
-  // Each column has an input of its own, in the byte after that of the one before. Reads whole vectors of them.
-  void (*depthwise)(const Int8Panel& panel);
-
-  void (*to_integers)(const Int8Finish& finish);
-  void (*to_floats)(const Int8Finish& finish);
-  void (*to_bytes)(const Int8Finish& finish);
-
-  // Of x / scale, where NaN takes the lowest level.
-  void (*quantize)(const float* x, float scale, Requantization to, uint8_t* y, int64_t count);
+  // The rest is only for a `depth_step` of two. `checked` takes whole weights, and corrects the sums of `overflows`.
+  MicroKernel checked;
+  // Sets the bit of a row for each step where four inputs that share an int16 have a squared norm above the safe one.
+  // It reads `safe_norms` and writes `rows` in whole vectors, even past their ends.
+  void (*find_overflows)(const BlockProduct& band, const int32_t* safe_norms, uint64_t* rows);
 };
 
 }  // namespace ortolan

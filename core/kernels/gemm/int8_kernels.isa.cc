@@ -1,186 +1,191 @@
 #include "kernels/gemm/int8_kernels.h"
 
-#include "base/memory/allocator.h"
 #include "kernels/simd/bytes.h"
+#include "kernels/simd/runs.h"
 #include "kernels/simd/tile.h"
 
 namespace ortolan::ORTOLAN_ISA {
 namespace {
 
+// Steps of two words keep twice the weights in registers, which leaves room for fewer rows.
 constexpr int kTileRows = kStepWords == 1 ? 6 : 4, kTileVectors = kRegisters / 8;
-constexpr int kColumns = kTileVectors * kLanes;
-static_assert(kLanes <= Int8Kernels::kMostLanes && kTileVectors <= Int8Kernels::kMostVectors);
+constexpr int kColumns = kTileVectors * kLanes, kRowsInBand = kBandRows / kTileRows * kTileRows;
+static_assert(kColumns <= kMostPanelColumns);
 
-struct Lookahead {
+const Int8Parameters& ParametersOf(const BlockProduct& block) {
+  return *static_cast<const Int8Parameters*>(block.parameters);
+}
+
+const uint8_t* const* RowsOf(const BlockProduct& block) { return static_cast<const uint8_t* const*>(block.a.data); }
+
+struct Prefetcher {
   const char* next;
   int64_t step;
 };
 
+template <int kRows, int kVectors>
+[[gnu::always_inline]] inline void AddOutliers(const BlockProduct& block, const uint8_t* const (&rows)[kRows],
+                                               Words (&sums)[kRows][kVectors]) {
+  const Int8Parameters& parameters = ParametersOf(block);
+  if (parameters.outliers.starts == nullptr) return;
+  const int64_t* starts =
+      parameters.outliers.starts + block.product * parameters.matrix_vectors + block.column / kLanes;
+  const Int8Outlier* entries = parameters.outliers.entries;
+  ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) {
+    const int8_t* values = parameters.outliers.values + starts[v] * 2 * sizeof(Words);
+    for (const Int8Outlier *entry = entries + starts[v], *end = entries + starts[v + 1]; entry != end; ++entry) {
+      const int64_t at = parameters.run_offsets[entry->run] + int64_t{entry->block} * Int8Outlier::kInputs;
+      const Words inputs = LoadWords(values), weights = LoadWords(values + sizeof(Words));
+      values += 2 * sizeof(Words);
+      ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
+        sums[row][v] = DotSmall(sums[row][v], PickBytes(rows[row] + at, inputs), weights);
+      }
+    }
+  }
+}
+
 template <int kWords, int kRows, int kVectors>
-[[gnu::noinline]] void MultiplyTile(const Int8Panel& panel, int64_t first_row, Lookahead& shared_lookahead) {
-  Lookahead lookahead = shared_lookahead;
+[[gnu::noinline]] void MultiplyTile(const BlockProduct& block, int64_t first_row, Prefetcher& shared_prefetcher) {
+  Prefetcher prefetcher = shared_prefetcher;
   Words sums[kRows][kVectors];
   ORTOLAN_UNROLL for (auto& row : sums) { ORTOLAN_UNROLL for (Words& sum : row) sum = Words{}; }
   const uint8_t* rows[kRows];
-  ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) rows[row] = panel.x + panel.rows[first_row + row];
-  const uint32_t* weights = panel.weights;
+  ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) rows[row] = RowsOf(block)[first_row + row];
+  const auto* weights = static_cast<const uint32_t*>(block.b.data);
   int64_t run = 0;
   do {
-    int64_t at = panel.runs[run];
-    const int64_t end = at + 4 * panel.run_words;
+    int64_t at = ParametersOf(block).run_offsets[run];
+    const int64_t end = at + 4 * block.depth;
     do {
-      __builtin_prefetch(lookahead.next, 0, 2);
-      lookahead.next += lookahead.step;
+      __builtin_prefetch(prefetcher.next, 0, 2);
+      prefetcher.next += prefetcher.step;
       Words factors[kVectors][kWords], values[kWords];
       ORTOLAN_UNROLL for (int word = 0; word < kWords; ++word) {
         ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v, weights += kLanes) factors[v][word] = LoadWords(weights);
       }
       ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
         ORTOLAN_UNROLL for (int word = 0; word < kWords; ++word) values[word] = SplatWord(rows[row] + at + 4 * word);
-        ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) sums[row][v] =
-            DotStep<kWords>(sums[row][v], values, factors[v]);
-      }
-    } while ((at += 4 * kWords) != end);
-  } while (++run < panel.run_count);
-  if constexpr (kWords > 1) {
-    ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const auto [list, contents, starts] = panel.remainders;
-      const int8_t* content = contents + starts[v] * 2 * sizeof(Words);
-      for (const Int8Remainder *rest = list + starts[v], *end = list + starts[v + 1]; rest != end; ++rest) {
-        const int64_t at = panel.runs[rest->run] + int64_t{rest->block} * Int8Remainder::kInputs;
-        const Words inputs = LoadWords(content), factors = LoadWords(content + sizeof(Words));
-        content += 2 * sizeof(Words);
-        ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
-          sums[row][v] = DotSmall(sums[row][v], PickBytes(rows[row] + at, inputs), factors);
+        ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) {
+          sums[row][v] = DotStep<kWords>(sums[row][v], values, factors[v]);
         }
       }
-    }
-  }
-  uint32_t* to = panel.sums + first_row * kColumns;
+    } while ((at += 4 * kWords) != end);
+  } while (++run < block.a.runs);
+  if constexpr (kWords > 1) AddOutliers(block, rows, sums);
+  uint32_t* to = static_cast<uint32_t*>(block.c) + first_row * kColumns;
   ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
     ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) StoreWords(to + row * kColumns + v * kLanes, sums[row][v]);
   }
-  shared_lookahead = lookahead;
+  shared_prefetcher = prefetcher;
 }
 
+// In steps of `kWords`. Those of one word never overflow.
 template <int kWords, int kVectors = kTileVectors>
-void Multiply(const Int8Panel& panel) {
+void Multiply(const BlockProduct& block) {
   if constexpr (kVectors > 1) {
-    if (panel.vectors < kVectors) return Multiply<kWords, kVectors - 1>(panel);
+    if (block.b.stride < kVectors * kLanes) return Multiply<kWords, kVectors - 1>(block);
   }
-  const int64_t rows = panel.row_count, tiles = rows / kTileRows + (rows % kTileRows + 1) / 2;
-  const int64_t step = 4 * kWords * panel.upcoming_words / (tiles * panel.run_count * panel.run_words);
-  Lookahead lookahead = {reinterpret_cast<const char*>(panel.upcoming), Min<int64_t>(step, kAlignment)};
-  int64_t row = 0;
-  for (; row + kTileRows <= rows; row += kTileRows) MultiplyTile<kWords, kTileRows, kVectors>(panel, row, lookahead);
-  for (; row + 2 <= rows; row += 2) MultiplyTile<kWords, 2, kVectors>(panel, row, lookahead);
-  if (row < rows) MultiplyTile<kWords, 1, kVectors>(panel, row, lookahead);
+  const int64_t tiles = block.rows / kTileRows + (block.rows % kTileRows + 1) / 2;
+  const int64_t step = kWords * block.prefetch.bytes / (tiles * block.a.runs * block.depth);
+  Prefetcher prefetcher = {static_cast<const char*>(step > 0 ? block.prefetch.data : block.b.data),
+                           Min<int64_t>(step, kAlignment)};
+  ForEachTile<kTileRows>(
+      block.rows, [&]<int kRows>(int64_t row) { MultiplyTile<kWords, kRows, kVectors>(block, row, prefetcher); });
 }
 
 template <int kVectors = kTileVectors>
-void Depthwise(const Int8Panel& panel) {
+void MultiplyDepthwise(const BlockProduct& shared_block) {
   if constexpr (kVectors > 1) {
-    if (panel.vectors < kVectors) return Depthwise<kVectors - 1>(panel);
+    if (shared_block.b.stride < kVectors * kLanes) return MultiplyDepthwise<kVectors - 1>(shared_block);
   }
-  for (int64_t row = 0; row < panel.row_count; ++row) {
+  const BlockProduct block = shared_block;
+  const int64_t* run_offsets = ParametersOf(block).run_offsets;
+  const auto* weights = static_cast<const uint32_t*>(block.b.data);
+  for (int64_t row = 0; row < block.rows; ++row) {
     Words sums[kVectors];
     ORTOLAN_UNROLL for (Words& sum : sums) sum = Words{};
-    for (int64_t run = 0; run < panel.run_count; ++run) {
-      const uint8_t* x = panel.x + panel.rows[row] + panel.runs[run];
+    for (int64_t run = 0; run < block.a.runs; ++run) {
+      const uint8_t* x = RowsOf(block)[row] + block.column + run_offsets[run];
       ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[v] += MultiplyPairs(LoadBytes(x + v * kLanes), LoadWords(panel.weights + (run * kVectors + v) * kLanes));
+        sums[v] += MultiplyPairs(LoadBytes(x + v * kLanes), LoadWords(weights + (run * kVectors + v) * kLanes));
       }
     }
-    ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) StoreWords(panel.sums + row * kColumns + v * kLanes, sums[v]);
+    uint32_t* to = static_cast<uint32_t*>(block.c) + row * kColumns;
+    ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) StoreWords(to + v * kLanes, sums[v]);
   }
 }
 
-// What a vector of columns does to its sums. Each thread works it out as it goes, so that none waits for another.
-struct Columns {
-  Words offsets;
-  Vec factors, bias;
-};
-
-[[gnu::always_inline]] inline Columns ColumnsAt(const Int8Finish& finish, int64_t column, int lanes) {
-  const auto read = [&](const void* array) {
-    if (array == nullptr) return Vec{};
-    return LoadPart(static_cast<const float*>(array) + finish.first_column + column, lanes < kLanes, lanes);
-  };
-  return {(Words)read(finish.shifts) - finish.input_zero * (Words)read(finish.totals) + (Words)read(finish.offsets),
-          finish.input_scale * read(finish.weight_scales) / finish.divisor, read(finish.bias) / finish.divisor};
-}
-
-// Calls body(exact sums, their real values, place in the result, lanes that exist) for each vector. No step is fused
-// with another, so every instruction set gives the same bits.
-template <class Body>
-[[gnu::always_inline]] inline void ForEachVector(const Int8Finish& finish, Body body) {
-  // Row by row, since the rows of a band may well compete for the same few sets of the cache.
-  if (finish.columns == kColumns && finish.weight_zeros == nullptr) {
-    Columns all[kTileVectors];
-    ORTOLAN_UNROLL for (int v = 0; v < kTileVectors; ++v) all[v] = ColumnsAt(finish, v * kLanes, kLanes);
-    for (int64_t row = 0; row < finish.rows; ++row) {
-      ORTOLAN_UNROLL for (int v = 0; v < kTileVectors; ++v) {
-        const Words sums = LoadWords(finish.sums + row * kColumns + v * kLanes) + all[v].offsets;
-        body(sums, ToFloats(sums) * all[v].factors + all[v].bias, row * finish.stride + v * kLanes, kLanes);
-      }
-    }
-    return;
-  }
-  for (int64_t column = 0; column < finish.columns; column += kLanes) {
-    const auto lanes = static_cast<int>(Min<int64_t>(kLanes, finish.columns - column));
-    const auto [offsets, factors, bias] = ColumnsAt(finish, column, lanes);
-    for (int64_t row = 0; row < finish.rows; ++row) {
-      Words sums = LoadWords(finish.sums + row * kColumns + column) + offsets;
-      if (finish.weight_zeros != nullptr) {
-        sums -= LoadWords(finish.weight_zeros + finish.first_column + column) * finish.row_sums[row];
-      }
-      body(sums, ToFloats(sums) * factors + bias, row * finish.stride + column, lanes);
+[[maybe_unused]] void FindOverflows(const BlockProduct& shared_band, const int32_t* safe_norms, uint64_t* rows) {
+  using RowSets = uint64_t __attribute__((vector_size(sizeof(Vec))));
+  const BlockProduct band = shared_band;
+  for (int64_t run = 0; run < band.a.runs; ++run, safe_norms += band.depth, rows += band.depth / 2) {
+    const int64_t offset = ParametersOf(band).run_offsets[run];
+    for (int64_t row = 0; row < band.rows; ++row) {
+      const auto* x = reinterpret_cast<const float*>(RowsOf(band)[row] + offset);
+      const RowSets bit = RowSets{} + (uint64_t{1} << row);
+      ForEachPiece(band.depth, [&](auto piece) {
+        const Words inputs = BySharedSum((Words)piece.Read(x));
+        const Words even = inputs & 0x00FF00FF, odd = inputs >> 8 & 0x00FF00FF;
+        const Words norms = MultiplyPairs(even, even) + MultiplyPairs(odd, odd);
+        const auto unsafe = (RowSets)((IntVec)norms > (IntVec)LoadWords(safe_norms + piece.at));
+        StoreWords(rows + piece.at / 2, LoadWords(rows + piece.at / 2) | (Words)(unsafe != 0 ? bit : 0));
+      });
     }
   }
 }
 
-void ToIntegers(const Int8Finish& shared_finish) {
-  const Int8Finish finish = shared_finish;
-  ForEachVector(finish, [&](Words sums, Vec /*values*/, int64_t at, int lanes) {
-    StorePart(static_cast<float*>(finish.y) + at, (Vec)sums, lanes < kLanes, lanes);
-  });
-}
-
-Vec Clamped(Vec x, const Requantization& to) { return Min(Max(x, Splat(to.low)), Splat(to.high)); }
-
-void ToReals(const Int8Finish& shared_finish) {
-  const Int8Finish finish = shared_finish;
-  const auto* residual = static_cast<const float*>(finish.residual);
-  ForEachVector(finish, [&](Words /*sums*/, Vec values, int64_t at, int lanes) {
-    if (residual != nullptr) values += LoadPart(residual + at, lanes < kLanes, lanes);
-    StorePart(static_cast<float*>(finish.y) + at, Clamped(values, finish.result), lanes < kLanes, lanes);
-  });
-}
-
-// In the lowest byte of each lane.
-Words Levels(Vec x, const Requantization& to) { return (Words)(Clamped(x, to) + kIntegerMaker) + to.zero; }
-
-void ToBytes(const Int8Finish& shared_finish) {
-  const Int8Finish finish = shared_finish;
-  auto* y = static_cast<uint8_t*>(finish.y);
-  const auto* residual = static_cast<const uint8_t*>(finish.residual);
-  if (residual == nullptr) {
-    return ForEachVector(finish, [&](Words /*sums*/, Vec values, int64_t at, int lanes) {
-      StoreBytes(y + at, Levels(values, finish.result), lanes);
-    });
+// For a set of rows and one vector of columns, replaces a step's share of the sums by the exact one.
+void CorrectStep(const uint8_t* const* starts, int64_t at, uint64_t rows, const uint32_t* weights, int64_t width,
+                 uint32_t* sums) {
+  Words values[kStepWords], factors[kStepWords];
+  ORTOLAN_UNROLL for (int word = 0; word < kStepWords; ++word) factors[word] = LoadWords(weights + word * width);
+  for (; rows != 0; rows &= rows - 1) {
+    const int row = __builtin_ctzll(rows);
+    Words sum = LoadWords(sums + row * kColumns);
+    ORTOLAN_UNROLL for (int word = 0; word < kStepWords; ++word) {
+      values[word] = Opaque(SplatWord(starts[row] + at + 4 * word));
+      sum = DotStep<1>(sum, values + word, factors + word);
+    }
+    StoreWords(sums + row * kColumns, sum - DotStep<kStepWords>(Words{}, values, factors));
   }
-  ForEachVector(finish, [&](Words /*sums*/, Vec values, int64_t at, int lanes) {
-    const Vec own = Clamped(values, finish.result) + kIntegerMaker - kIntegerMaker;
-    const Vec other = ToFloats((LoadBytes(residual + at, lanes) ^ finish.residual_flip) - finish.residual_zero);
-    StoreBytes(y + at, Levels(own * finish.own_factor + other * finish.residual_factor, finish.total), lanes);
-  });
 }
 
-void Quantize(const float* x, float scale, Requantization to, uint8_t* y, int64_t count) {
-  const auto levels = [&](Vec values) { return values /= scale, Levels(values > to.low ? values : to.low, to); };
-  int64_t at = 0;
-  for (; at + kLanes <= count; at += kLanes) StoreBytes(y + at, levels(Load(x + at)));
-  if (const auto lanes = static_cast<int>(count - at)) StoreBytes(y + at, levels(LoadFirst(x + at, lanes)), lanes);
+[[maybe_unused]] void MultiplyChecked(const BlockProduct& shared_block) {
+  const BlockProduct block = shared_block;
+  const Int8Parameters& parameters = ParametersOf(block);
+  const int64_t band = block.row / kRowsInBand, first_bit = block.row % kRowsInBand, width = block.b.stride;
+  const Int8Overflows::Count count = parameters.overflows.counts[band];
+  if (count == Int8Overflows::kMany) return Multiply<1>(shared_block);
+  Multiply<kStepWords>(shared_block);
+  if (count == Int8Overflows::kNone) return;
+
+  const uint64_t* step_rows = parameters.overflows.rows + band * parameters.overflows.band_stride;
+  const uint64_t own_rows = ~uint64_t{0} >> (64 - block.rows);
+  for (int64_t run = 0; run < block.a.runs; ++run) {
+    for (int64_t word = 0; word < block.depth; word += 2) {
+      const uint64_t rows = *step_rows++ >> first_bit & own_rows;
+      if (rows == 0) continue;
+      const uint32_t* weights = static_cast<const uint32_t*>(block.b.data) + (run * block.depth + word) * width;
+      for (int64_t column = 0; column < width; column += kLanes) {
+        CorrectStep(RowsOf(block), parameters.run_offsets[run] + 4 * word, rows, weights + column, width,
+                    static_cast<uint32_t*>(block.c) + column);
+      }
+    }
+  }
+}
+
+// A dot product takes four values in the time of one float32 multiply-add.
+constexpr MicroKernel Describe(BlockKernel multiply, int depth_group, int depth_step) {
+  return {.multiply = multiply,
+          .tile_rows = kTileRows,
+          .tile_columns = kColumns,
+          .vector_columns = kLanes,
+          .depth_group = depth_group,
+          .depth_step = depth_step,
+          .splits_depth = false,
+          .left_bytes = depth_group,
+          .cycles_per_value = 0.5 / depth_group,
+          .rows_per_load = 8};
 }
 
 }  // namespace
@@ -191,9 +196,10 @@ namespace ortolan {
 template <>
 const Int8Kernels& CompiledFor<Int8Kernels, ORTOLAN_ISA::kIsa>() {
   using namespace ORTOLAN_ISA;
-  static constexpr Int8Kernels kFamily = {kLanes,      kColumns,    kUnsignedShift, kStepWords, Multiply<kStepWords>,
-                                          Multiply<1>, Depthwise<>, ToIntegers,     ToReals,    ToBytes,
-                                          Quantize};
+  static constexpr Int8Kernels kFamily = {Describe(Multiply<kStepWords>, 4, kStepWords),
+                                          Describe(MultiplyDepthwise<>, 1, 1), kUnsignedShift,
+                                          kStepWords > 1 ? Describe(MultiplyChecked, 4, kStepWords) : MicroKernel{},
+                                          kStepWords > 1 ? FindOverflows : nullptr};
   return kFamily;
 }
 

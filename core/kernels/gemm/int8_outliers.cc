@@ -1,5 +1,6 @@
 #include "kernels/gemm/int8_outliers.h"
 
+#include <array>
 #include <bit>
 #include <cstdlib>
 #include <cstring>
@@ -7,16 +8,16 @@
 namespace ortolan {
 namespace {
 
-constexpr int16_t kMostWeight = 128;  // 255 times this is the last multiple that an int16 holds.
+constexpr int16_t kMostWeight = INT16_MAX / UINT8_MAX;
 
-// The words of four columns. Each element holds two weights.
+// The words of four columns. Each element holds two weights, which go to the same int16 sum.
 using Pairs = int16_t __attribute__((vector_size(16)));
 constexpr int kPairsColumns = sizeof(Pairs) / 4;
 
-// How much more weight each sum can take.
-class Room {
+// How much more positive and negative weight each sum of a step can take.
+class Headroom {
  public:
-  // Lessens the weights at `words` to what fits, and gives the rest.
+  // Reduces the weights at `words` to what fits, and returns the excess.
   Pairs Take(uint32_t* words) {
     Pairs pairs;
     std::memcpy(&pairs, words, sizeof pairs);
@@ -41,7 +42,7 @@ class Room {
   Pairs above_ = Pairs{} + kMostWeight, below_ = Pairs{} - kMostWeight;
 };
 
-// Calls body(index, weight) for each that is not 0.
+// Calls body(index, weight) for each weight that is not 0.
 template <class Body>
 void ForEachWeight(Pairs pairs, Body body) {
   int first = 0;
@@ -55,46 +56,49 @@ void ForEachWeight(Pairs pairs, Body body) {
   }
 }
 
+// Puts an outlier of the last vector into the first entry for its block that has a free place in its column, and in
+// which it cannot overflow with its neighbour. Outliers must come in the order of their runs and blocks.
+void Add(OutlierList& list, int lanes, int64_t run, int64_t input, int column, int8_t weight) {
+  const Int8Outlier entry = {static_cast<uint32_t>(run), static_cast<uint32_t>(input / Int8Outlier::kInputs)};
+  const int64_t vector_bytes = int64_t{4} * lanes;
+  int64_t index = std::ssize(list.entries);
+  while (index > list.starts.back() && list.entries[index - 1].run == entry.run &&
+         list.entries[index - 1].block == entry.block) {
+    --index;
+  }
+  for (;; ++index) {
+    if (index == std::ssize(list.entries)) {
+      list.entries.push_back(entry);
+      list.values.resize(list.values.size() + 2 * vector_bytes);
+    }
+    int8_t *inputs = &list.values[2 * index * vector_bytes], *weights = inputs + vector_bytes;
+    for (int at = 4 * column; at < 4 * column + 4; ++at) {
+      if (weights[at] != 0 || std::abs(weights[at ^ 1] + weight) > kMostWeight) continue;
+      weights[at] = weight;
+      inputs[at] = static_cast<int8_t>(input % Int8Outlier::kInputs);
+      return;
+    }
+  }
+}
+
 }  // namespace
 
-RemainderList::RemainderList(uint32_t* words, int lanes, int vectors, int64_t runs, int64_t run_words)
-    : vector_bytes_(lanes * sizeof *words) {
-  const int64_t width = int64_t{vectors} * lanes;
-  for (int vector = 0; vector < vectors; ++vector) {
-    uint32_t* step = words + int64_t{vector} * lanes;
+OutlierList::OutlierList(uint32_t* panel, int lanes, int64_t vectors, int64_t runs, int64_t run_words) {
+  const int64_t width = vectors * lanes;
+  for (int64_t vector = 0; vector < vectors; ++vector) {
+    starts.push_back(std::ssize(entries));
+    uint32_t* step = panel + vector * lanes;
     for (int64_t run = 0; run < runs; ++run) {
       for (int64_t input = 0; input < 4 * run_words; input += 8, step += 2 * width) {
         for (int column = 0; column < lanes; column += kPairsColumns) {
-          Room room;
+          Headroom headroom;
           for (const int word : {0, 1}) {
-            ForEachWeight(room.Take(step + word * width + column), [&](int index, int8_t weight) {
-              Add(vector, run, input + 4 * word + index % 4, column + index / 4, weight);
+            ForEachWeight(headroom.Take(step + word * width + column), [&](int index, int8_t weight) {
+              Add(*this, lanes, run, input + 4 * word + index % 4, column + index / 4, weight);
             });
           }
         }
       }
-    }
-    starts_[vector + 1] = list_.size();
-  }
-  list_.shrink_to_fit();
-  contents_.shrink_to_fit();
-}
-
-void RemainderList::Add(int vector, int64_t run, int64_t input, int column, int8_t weight) {
-  const Int8Remainder empty = {static_cast<uint32_t>(run), static_cast<uint32_t>(input / Int8Remainder::kInputs)};
-  size_t index = list_.size();
-  while (index > starts_[vector] && list_[index - 1].run == empty.run && list_[index - 1].block == empty.block) --index;
-  for (;; ++index) {
-    if (index == list_.size()) {
-      list_.push_back(empty);
-      contents_.resize(contents_.size() + 2 * vector_bytes_);
-    }
-    int8_t *inputs = &contents_[2 * index * vector_bytes_], *weights = inputs + vector_bytes_;
-    for (int at = 4 * column; at < 4 * column + 4; ++at) {
-      if (weights[at] != 0 || std::abs(weights[at ^ 1] + weight) > kMostWeight) continue;
-      weights[at] = weight;
-      inputs[at] = static_cast<int8_t>(input % Int8Remainder::kInputs);
-      return;
     }
   }
 }

@@ -1,33 +1,30 @@
 #pragma once
 
-// Without VNNI, x86 multiplies bytes fastest if four products, from the same halves of two words, are summed in an
-// int16. That is exact for any input where the positive weights among the four total 128 at most, and so do the
-// negative ones. Most trained weights keep to that. What exceeds it is taken out of the panel, and multiplied in steps
-// of its own.
+// The first way to keep sums in int16 exact (see int8_kernels.h), and the one for any input.
+//
+// Four products of uint8 inputs fit an int16 if the positive weights among the four total at most 128, and so do the
+// negative ones. Most trained weights are that small. Whatever exceeds the bound is an outlier: it is taken out of the
+// panel, and the kernel adds its product afterwards from a sparse list. For example:
+//
+//     weights that share an int16     90   -20    70    10
+//     left in the panel               90   -20    38     0
+//     outliers                                    32    10
 
-#include <array>
 #include <vector>
 
 #include "kernels/gemm/int8_kernels.h"
 
 namespace ortolan {
 
-class RemainderList {
- public:
-  RemainderList() = default;
-  // Lessens the weights in `words`, which are laid out as Int8Panel has them.
-  RemainderList(uint32_t* words, int lanes, int vectors, int64_t runs, int64_t run_words);
+// The outliers of one panel, as Int8Outliers has them.
+struct OutlierList {
+  OutlierList() = default;
+  // Takes the outliers out of a panel that has `vectors` of `lanes` columns, and `runs` of `run_words` rows.
+  OutlierList(uint32_t* panel, int lanes, int64_t vectors, int64_t runs, int64_t run_words);
 
-  Int8Remainders view() const { return {list_.data(), contents_.data(), starts_.data()}; }
-
- private:
-  // Weights come in the order of their runs and blocks.
-  void Add(int vector, int64_t run, int64_t input, int column, int8_t weight);
-
-  size_t vector_bytes_ = 0;
-  std::vector<Int8Remainder> list_;
-  std::vector<int8_t> contents_;
-  std::array<size_t, Int8Kernels::kMostVectors + 1> starts_{};
+  std::vector<int64_t> starts;  // One for each vector.
+  std::vector<Int8Outlier> entries;
+  std::vector<int8_t> values;
 };
 
 }  // namespace ortolan

@@ -5,16 +5,15 @@
 #include <cstring>
 #include <span>
 
-#include "kernels/gemm/int8_saturation_kernels.h"
-
 namespace ortolan {
 namespace {
 
-// The words of four columns. Each element holds two weights.
+// The words of four columns. Each element holds two weights, which go to the same int16 sum.
 using Pairs = int16_t __attribute__((vector_size(16)));
 constexpr int kPairsColumns = sizeof(Pairs) / 4;
 
-// No less than a quarter of the squared norm of each sum's positive weights, or of its negative ones.
+// For each sum of a step, an upper bound on the squared norm of its positive weights and on that of its negative ones.
+// It is divided by four to fit an int16.
 Pairs QuarterNorms(const uint32_t* first_words, const uint32_t* second_words) {
   Pairs positive = {}, negative = {};
   for (const uint32_t* words : {first_words, second_words}) {
@@ -31,64 +30,46 @@ Pairs QuarterNorms(const uint32_t* first_words, const uint32_t* second_words) {
 
 }  // namespace
 
-std::vector<int32_t> SafeNorms(const Context& context, const Int8Filter& filter) {
-  std::vector<int32_t> norms(filter.column_words() + Int8Kernels::kMostLanes);
-  constexpr int64_t kSteps = 16;  // Taken from each panel in turn.
-  const int64_t steps = filter.column_words() / 2;
-  context.ParallelFor(CeilDivide(steps, kSteps), static_cast<double>(4 * kSteps * filter.outputs()), [&](Chunk chunk) {
+void FindSafeNorms(const Context& context, const Panels& weights, int32_t* norms) {
+  constexpr int64_t kSteps = 16;  // Read from each panel in turn.
+  const PanelLayout& layout = weights.layout;
+  const int64_t steps = layout.depth / 2;
+  context.ParallelFor(CeilDivide(steps, kSteps), static_cast<double>(4 * kSteps * layout.columns), [&](Chunk chunk) {
     for (int64_t first = chunk.begin * kSteps; first < chunk.end * kSteps; first += kSteps) {
       const int64_t count = std::min(kSteps, steps - first);
-      Pairs heaviest[kSteps] = {};
-      for (const Int8Filter::Panel& panel : filter.panels()) {
-        const int64_t width = int64_t{panel.vectors} * filter.kernels().lanes;
+      Pairs largest[kSteps] = {};
+      for (int64_t panel = 0; panel < layout.panels; ++panel) {
+        const int64_t width = layout.Stride(panel);
         for (int64_t step = 0; step < count; ++step) {
-          const uint32_t* words = panel.words + 2 * (first + step) * width;
+          const auto* words = layout.Row<const uint32_t>(weights.data, 0, panel, 2 * (first + step));
           for (int64_t column = 0; column < width; column += kPairsColumns) {
             const Pairs own = QuarterNorms(words + column, words + width + column);
-            heaviest[step] = own > heaviest[step] ? own : heaviest[step];
+            largest[step] = own > largest[step] ? own : largest[step];
           }
         }
       }
-      for (int64_t word = 0; word < 2 * count; ++word) {
+      for (int64_t sum = 0; sum < 2 * count; ++sum) {
         int32_t most = 1;
         for (int column = 0; column < kPairsColumns; ++column) {
-          most = std::max<int32_t>(most, heaviest[word / 2][2 * column + word % 2]);
+          most = std::max<int32_t>(most, largest[sum / 2][2 * column + sum % 2]);
         }
-        norms[2 * first + word] = INT16_MAX * INT16_MAX / (4 * most);
+        norms[2 * first + sum] = INT16_MAX * INT16_MAX / (4 * most);
       }
     }
   });
-  return norms;
 }
 
-SaturationMap::SaturationMap(const Context& context, const Int8Filter& filter, int64_t bands, int64_t band_rows,
-                             FunctionRef<Int8Panel(int64_t number, int64_t* starts)> describe)
-    : filter_(filter),
-      band_marks_(filter.column_words() / 2 + Int8Kernels::kMostLanes / 2),
-      marks_(context, CheckedMultiply(bands, band_marks_)),
-      counts_(context, bands) {
-  const auto mark = Kernels<Int8SaturationKernels>(filter.isa()).mark;
-  context.ParallelFor(bands, static_cast<double>(band_rows * band_marks_), [&](Chunk chunk) {
-    int64_t starts[Int8Kernels::kMostRows];
-    for (int64_t band = chunk.begin; band < chunk.end; ++band) {
-      const std::span marks(marks_.data() + band * band_marks_, band_marks_);
-      std::ranges::fill(marks, 0);
-      mark(describe(band, starts), filter.safe_norms(), marks.data());
-      int64_t count = 0;
-      for (const uint64_t rows : marks) count += rows != 0 ? std::popcount(rows) : 0;
-      counts_.data()[band] = count;
-    }
-  });
-}
-
-void SaturationMap::Multiply(int64_t band, const Int8Panel& panel) const {
-  // Mending a step takes over four times as long as the step, and single words take over twice as long.
-  const int64_t count = counts_.data()[band], steps = panel.row_count * filter_.column_words() / 2;
-  if (4 * count > steps) return filter_.kernels().multiply_by_words(panel);
-  filter_.kernels().multiply(panel);
-  if (count == 0) return;
-  Kernels<Int8SaturationKernels>(filter_.isa())
-      .mend(panel, marks_.data() + band * band_marks_, filter_.kernels().widest_panel);
+Int8Overflows::Count FindOverflows(const Int8Kernels& kernels, const BlockProduct& band, const int32_t* safe_norms,
+                                   uint64_t* rows) {
+  const int64_t depth = band.a.runs * band.depth;
+  std::fill_n(rows, OverflowStride(depth), 0);
+  kernels.find_overflows(band, safe_norms, rows);
+  int64_t count = 0;
+  for (const uint64_t set : std::span(rows, depth / 2)) count += set != 0 ? std::popcount(set) : 0;
+  // Correcting a step takes over four times as long as the step did, and steps of one word take over twice as long. So
+  // beyond a quarter of the steps, those are faster.
+  if (4 * count > band.rows * depth / 2) return Int8Overflows::kMany;
+  return count > 0 ? Int8Overflows::kFew : Int8Overflows::kNone;
 }
 
 }  // namespace ortolan

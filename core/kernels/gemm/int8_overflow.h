@@ -1,37 +1,29 @@
 #pragma once
 
-// The other way to keep int16 sums exact (see int8_outliers.h), and the faster one where most inputs are
-// small. A sum of four products is at most the norm of its inputs times that of its positive or its negative weights.
-// So the weights stay whole, and only a step whose inputs are too large for the heaviest column, a hazard, is done
-// again.
+// The second way to keep sums in int16 exact (see int8_kernels.h), and the faster one where most inputs are small, as
+// they are after a Relu.
+//
+// By the Cauchy-Schwarz inequality, a sum of four products is at most the norm of its inputs times the norm of its
+// positive weights, or of its negative ones. So the weights stay whole, and each int16 of a step has a safe norm of
+// inputs, at which no column can overflow. If the largest norm of weights is 200, that is 32767 / 200, or 163. Each
+// product first finds the steps of its input that exceed it, and the kernel computes those again exactly.
 
 #include <cstdint>
-#include <vector>
 
-#include "base/function_ref.h"
 #include "base/threads/context.h"
-#include "kernels/conv/int8_filter.h"
+#include "kernels/gemm/int8_kernels.h"
+#include "kernels/gemm/panels.h"
 
 namespace ortolan {
 
-// For each word of a column: the largest squared norm of inputs with which no column can overflow in that half of
-// its step.
-std::vector<int32_t> SafeNorms(const Context& context, const Int8Filter& filter);
+// Writes the squared safe norm of both sums of each step, which is one for each row of the panels.
+void FindSafeNorms(const Context& context, const Panels& weights, int32_t* norms);
 
-// The hazards of one input, for a filter that has safe norms.
-class SaturationMap {
- public:
-  // describe(number, starts) gives a band's inputs, and may keep the starts of its rows in `starts`.
-  SaturationMap(const Context& context, const Int8Filter& filter, int64_t bands, int64_t band_rows,
-                FunctionRef<Int8Panel(int64_t number, int64_t* starts)> describe);
+// The elements of Int8Overflows::rows for one band of an input of so many words, with room for whole vectors.
+inline int64_t OverflowStride(int64_t depth) { return (depth + kMostLanes) / 2; }
 
-  void Multiply(int64_t band, const Int8Panel& panel) const;
-
- private:
-  const Int8Filter& filter_;
-  int64_t band_marks_;
-  Scratch<uint64_t> marks_;
-  Scratch<int64_t> counts_;
-};
+// Fills in a band's elements of Int8Overflows.
+Int8Overflows::Count FindOverflows(const Int8Kernels& kernels, const BlockProduct& band, const int32_t* safe_norms,
+                                   uint64_t* rows);
 
 }  // namespace ortolan

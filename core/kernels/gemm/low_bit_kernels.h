@@ -1,52 +1,52 @@
 #pragma once
 
-#include <cstddef>
+// The micro-kernels for weights of 4 or 8 bits with a scale for each block of a column. A group is one such block.
+//
+// A panel is two vectors of columns wide. For each block it holds rows of 32-bit words, with a word for each column.
+// With 4-bit codes in blocks of 32, and vectors of 16 lanes:
+//
+//                       column 0 ... 15     column 16 ... 31
+//                     +-------------------+-------------------+
+//     codes 0-7       |                   |                   |     A word's bytes hold the codes 0|4, 1|5, 2|6, 3|7
+//       ...           |                   |                   |     as low|high, so a shift and a mask give four
+//     codes 24-31     |                   |                   |     neighbours for an int8 dot product.
+//                     +-------------------+-------------------+
+//     scales          |       float       |       float       |     Where bfloat16 holds all scales and zero points
+//     zero points     |       float       |       float       |     exactly, each of these rows is half as long: word
+//                     +-------------------+-------------------+     i has column i low and column 16 + i high.
+//
+// Zero points are counted from the middle code, and are left out if all are then 0. A packed row of the left-hand side
+// has, for each block, a LowBitInputBlock and then the block's values.
+
 #include <cstdint>
 
 #include "kernels/dispatch.h"
-#include "kernels/gemm/epilogue.h"
+#include "kernels/gemm/micro_kernel.h"
 
 namespace ortolan {
 
-// A prepared row of a left-hand side is a list of these, each followed by its block's values, as floats or as int8.
-struct InputBlock {
-  float scale;    // Of int8 values.
-  int32_t start;  // What their products with the codes start from, which accounts for the middle code.
-  float sum;      // Of the values.
+struct LowBitInputBlock {
+  float scale;     // Of int8 values.
+  int32_t offset;  // What the middle code adds to their dot product with the codes.
+  float sum;       // Of the values, for the zero points.
 };
 
-// How weights of few bits are packed, and how their inputs are prepared.
-//
-// A panel is two vectors of columns, and holds for each block its words of codes, then its scales, then its zero points
-// less the middle code. A word of 4-bit codes has the first four in the low halves of its bytes.
-struct LowBitLayout {
-  static constexpr int kPanelVectors = 2;
-
-  int bits;               // 4 or 8.
-  int64_t block, blocks;  // The first is a multiple of 8.
-  bool has_zeros;
-  bool narrow;  // Scales and zero points are bfloat16, with those of the second vector in the high halves.
-  bool rounds;  // Inputs become int8.
+// The `parameters` of these kernels.
+struct LowBitParameters {
+  int64_t block;  // A multiple of 8.
+  bool has_zeros, in_bfloat16;
+  const float* table;
 };
 
-// c = epilogue(x panel)
-struct LowBitPanel {
-  const std::byte* x;
-  int64_t x_stride, rows;
-  const uint32_t* weights;
-  float* c;
-  int64_t c_stride, columns;
-  Epilogue epilogue;
-};
-
+// The size of a group depends on the block. These give `left_bytes` for one value, and leave the rest to be filled in.
 struct LowBitKernels {
   static constexpr auto kTables = kInt8Tables;
-  // Products run fastest on a multiple of this many rows.
-  static constexpr int kTileRows = 12;
+  static constexpr int kPanelVectors = 2, kTableSize = 16;
 
-  int lanes;
-  void (*prepare)(const LowBitLayout& layout, const float* x, int64_t depth, std::byte* row);
-  void (*multiply)(const LowBitLayout& layout, const LowBitPanel& panel);
+  // For 4 and 8 bits. The second pair quantises each block of the left-hand side to int8.
+  MicroKernel by_floats[2], by_int8[2];
+  // For 4-bit codes that are indices into a table.
+  MicroKernel by_table;
 };
 
 }  // namespace ortolan

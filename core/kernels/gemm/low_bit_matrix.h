@@ -1,53 +1,57 @@
 #pragma once
 
-#include <cstdint>
-#include <memory>
+// Right-hand sides of block-quantised weights, which stay 4 or 8 bits wide when packed. low_bit_kernels.h has the
+// layout of the panels. A table of code values, if there is one, follows them.
 
-#include "base/threads/context.h"
-#include "kernels/gemm/gemm.h"
-#include "kernels/gemm/low_bit_kernels.h"
+#include <cstdint>
+#include <span>
+
+#include "kernels/gemm/packed.h"
+#include "kernels/gemm/panels.h"
 
 namespace ortolan {
 
-// A right-hand side in which each block of a column is (code - zero) scale.
+// Weights as a model has them. Each block of a column is (code - zero) scale. No size may be 0.
 struct BlockCodes {
   int64_t depth, columns;
   int bits;       // 2, 4 or 8.
   int64_t block;  // A multiple of 8.
-  // [columns, blocks, block], with the first code of a byte in its lowest bits.
+  // [matrices, columns, blocks, block], with the first code of a byte in its lowest bits.
   const uint8_t* codes;
-  // [columns, blocks]. Without zeros, each is the middle code, 2^(bits - 1).
+  // [matrices, columns, blocks]. Without zero points, each is the middle code, 2^(bits - 1).
   const float *scales, *zeros;
+  // Null, or the 16 values of 4-bit codes without zero points. A weight is then table[code] scale.
+  const float* table = nullptr;
+  int64_t matrices = 1;
 };
 
-// Such a matrix, rearranged for products but no wider than 4 or 8 bits. It owns its memory, and copies share it.
-class LowBitMatrix {
- public:
-  enum Inputs : uint8_t { kExact, kRoundedToInt8 };
+struct LowBitLayout {
+  // What the left-hand side is multiplied as. Quantising each of its blocks to int8 is faster, and less exact.
+  enum Inputs : uint8_t { kFloats, kInt8 };
 
-  // No size may be 0.
-  LowBitMatrix(const Context& context, const BlockCodes& matrix, Inputs inputs, Isa isa = ActiveIsa());
+  int64_t bytes() const;
+  int64_t columns() const { return panels.columns; }
 
-  int64_t depth() const { return depth_; }
-  int64_t columns() const { return columns_; }
-  int64_t bytes() const { return CeilDivide(columns_, PanelWidth()) * panel_words_ * int64_t{sizeof(uint32_t)}; }
-
-  // c = epilogue(x this), where x and c are dense.
-  void Multiply(const Context& context, const float* x, int64_t rows, float* c, const Epilogue& epilogue = {}) const;
-
-  // Writes depth() floats.
-  void ReadColumn(int64_t column, float* to) const;
-
- private:
-  int64_t PanelWidth() const { return int64_t{LowBitLayout::kPanelVectors} * kernels_->lanes; }
-  void PackPanel(const BlockCodes& matrix, int64_t panel) const;
-
-  int64_t depth_, columns_;
-  LowBitLayout layout_;
-  Isa isa_;
-  const LowBitKernels* kernels_;
-  int64_t panel_words_;
-  std::shared_ptr<const Scratch<uint32_t>> words_;
+  PanelLayout panels;
+  int64_t depth, block;
+  Isa isa;
+  int32_t bits;  // 4 or 8.
+  Inputs inputs;
+  bool has_zeros, in_bfloat16, has_table;
+  int32_t unused = 0;
 };
+
+using LowBitMatrix = Packed<LowBitLayout>;
+
+// Reads the scales and the zero points. Codes with a table, and very long blocks, take floats whatever `inputs` says.
+LowBitLayout ChooseLayout(const BlockCodes& matrix, LowBitLayout::Inputs inputs, Isa isa = ActiveIsa());
+void Pack(const Context& context, const BlockCodes& matrix, const LowBitLayout& layout, std::byte* to);
+
+inline Panels PanelsOf(const LowBitMatrix& matrix) { return {matrix.layout.panels, matrix.data}; }
+
+// These do what their namesakes for a PackedMatrix do.
+void Gemm(const Context& context, const MatrixView& a, const LowBitMatrix& b, float* c, int64_t c_stride,
+          const Epilogue& epilogue = {}, const Panels& next = {}, std::span<const RowGroup> groups = {});
+void ReadColumn(const LowBitMatrix& matrix, int64_t column, float* to);
 
 }  // namespace ortolan

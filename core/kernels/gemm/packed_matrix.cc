@@ -3,55 +3,204 @@
 #include <atomic>
 #include <cstring>
 
+#include "kernels/elementwise/convert.h"
 #include "kernels/elementwise/half_kernels.h"
-#include "kernels/gemm/panels.h"
+#include "kernels/gemm/float_kernels.h"
 
 namespace ortolan {
 namespace {
 
-constexpr int64_t kRows = 64;
+constexpr int64_t kPaddingBytes = kMostLanes * kFloatBytes;
+// The rows of a panel that are converted at a time: 32 KiB of floats, in the level-1 cache.
+constexpr int64_t kPackingRows = 128;
+
+// What differs between the values of Storage, in their order.
+struct StorageFormat {
+  const char* name;
+  MicroKernel FloatKernels::* kernel;       // Null for the kernel of ThinKernels.
+  HalfKernels::Widen HalfKernels::* widen;  // Null for float32.
+  // Writes dense rows of floats into a panel. `to` is where the first of them belongs.
+  void (*write)(const MatrixLayout& layout, const MatrixView& rows, std::byte* to);
+};
+
+constexpr StorageFormat kStorageFormats[] = {
+    {"packed GEMM", &FloatKernels::float32, nullptr,
+     [](const MatrixLayout& /*layout*/, const MatrixView& rows, std::byte* to) {
+       std::memcpy(to, rows.data, rows.rows * rows.columns * kFloatBytes);
+     }},
+    {"packed GEMM, float16 weights", &FloatKernels::float16, &HalfKernels::widen_float16,
+     [](const MatrixLayout& layout, const MatrixView& rows, std::byte* to) {
+       ConvertRun(DataType::kFloat32, rows.data, DataType::kFloat16, to, rows.rows * rows.columns, {}, layout.isa);
+     }},
+    {"packed GEMM, bfloat16 weights", &FloatKernels::bfloat16, &HalfKernels::widen_bfloat16,
+     [](const MatrixLayout& layout, const MatrixView& rows, std::byte* to) {
+       Kernels<HalfKernels>(layout.isa)
+           .round_to_bfloat16(rows.data, rows.rows * rows.columns, reinterpret_cast<uint16_t*>(to));
+     }},
+    {"packed GEMM in bfloat16", &FloatKernels::bfloat16_pairs, &HalfKernels::widen_bfloat16,
+     [](const MatrixLayout& layout, const MatrixView& rows, std::byte* to) {
+       static constexpr float kZeros[kMostPanelColumns] = {};
+       for (int64_t row = 0; row < rows.rows; row += 2) {
+         const float* even = rows.data + row * rows.columns;
+         Kernels<HalfKernels>(layout.isa)
+             .pair_rows(even, row + 1 < rows.rows ? even + rows.columns : kZeros, rows.columns,
+                        reinterpret_cast<uint32_t*>(to) + row / 2 * rows.columns);
+       }
+     }},
+    {"packed GEMM", nullptr, nullptr, [](const MatrixLayout& layout, const MatrixView& rows, std::byte* to) {
+       Kernels<FloatKernels>(layout.isa).copy(Transposed(rows), reinterpret_cast<float*>(to), layout.depth);
+     }}};
+
+const StorageFormat& FormatOf(Storage storage) { return kStorageFormats[static_cast<size_t>(storage)]; }
+
+const MicroKernel& KernelOf(Storage storage, Isa isa) {
+  const auto member = FormatOf(storage).kernel;
+  return member != nullptr ? Kernels<FloatKernels>(isa).*member : Kernels<ThinKernels>(isa).float32;
+}
+
+// Where a row of a panel starts. In column-major order, that is the row's element in the first column.
+template <class Byte>
+Byte* RowOf(const MatrixLayout& layout, Byte* data, int64_t matrix, int64_t panel, int64_t row) {
+  if (layout.storage == Storage::kColumns) return layout.panels.Row<Byte>(data, matrix, 0, 0) + row * kFloatBytes;
+  return layout.panels.Row<Byte>(data, matrix, panel, row);
+}
+
+// Writes rows of a matrix, counted in values, into one panel.
+void Write(const MatrixLayout& layout, int64_t matrix, int64_t panel, IndexRange rows, const float* floats,
+           std::byte* to) {
+  const int64_t width = layout.panels.Stride(panel), row = rows.begin / layout.kernel().depth_group;
+  FormatOf(layout.storage).write(layout, {floats, rows.size(), width, width}, RowOf(layout, to, matrix, panel, row));
+}
+
+// Gives rows of a panel of 16-bit weights as floats, followed by a vector that holds only weights and zeros.
+void Widen(const PackedMatrix& packed, int64_t matrix, int64_t panel, IndexRange rows, float* floats) {
+  const MatrixLayout& layout = packed.layout;
+  const int64_t count = rows.size() * layout.panels.Stride(panel);
+  std::fill_n(floats + count, layout.kernel().vector_columns, 0.0F);
+  (Kernels<HalfKernels>(layout.isa).*FormatOf(layout.storage).widen)(
+      layout.panels.Row<const uint16_t>(packed.data, matrix, panel, rows.begin), count, floats);
+}
 
 }  // namespace
 
+MatrixLayout::MatrixLayout(int64_t depth, int64_t columns, Storage storage, Isa isa, int64_t matrices)
+    : depth(depth), storage(storage), isa(isa) {
+  panels = {kernel(), matrices, CeilDivide(depth, kernel().depth_group), columns};
+}
+
+int64_t MatrixLayout::bytes() const { return CheckedAdd(panels.bytes(), kPaddingBytes); }
+const MicroKernel& MatrixLayout::kernel() const { return KernelOf(storage, isa); }
+const char* MatrixLayout::name() const { return FormatOf(storage).name; }
+
+void PackPadding(const MatrixLayout& layout, std::byte* to) {
+  std::memset(to + layout.panels.bytes(), 0, kPaddingBytes);
+}
+
+void Pack(const Context& context, std::span<const MatrixView> matrices, const MatrixLayout& layout, std::byte* to) {
+  const auto copy = Kernels<FloatKernels>(layout.isa).copy;
+  ForEachBlock(context, layout.panels, layout.depth, kPackingRows, [&](int64_t index, int64_t panel, IndexRange rows) {
+    const MatrixView block = Block(matrices[index], rows, layout.panels.Columns(panel));
+    if (layout.storage == Storage::kFloat32) {
+      return copy(block, layout.panels.Row<float>(to, index, panel, rows.begin), block.columns);
+    }
+    alignas(kAlignment) float floats[kPackingRows * kMostPanelColumns];
+    copy(block, floats, block.columns);
+    Write(layout, index, panel, rows, floats, to);
+  });
+  PackPadding(layout, to);
+}
+
+void Pack(const Context& context, const uint16_t* halves, const MatrixLayout& layout, std::byte* to) {
+  const PanelLayout& panels = layout.panels;
+  ForEachBlock(context, panels, layout.depth, kPackingRows, [&](int64_t matrix, int64_t panel, IndexRange rows) {
+    const IndexRange columns = panels.Columns(panel);
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      std::copy_n(halves + (matrix * layout.depth + row) * panels.columns + columns.begin, columns.size(),
+                  panels.Row<uint16_t>(to, matrix, panel, row));
+    }
+  });
+  PackPadding(layout, to);
+}
+
+void Pack(const Context& context, const PackedMatrix& floats, const MatrixLayout& layout, std::byte* to) {
+  ForEachBlock(context, layout.panels, layout.depth, kPackingRows, [&](int64_t matrix, int64_t panel, IndexRange rows) {
+    Write(layout, matrix, panel, rows, floats.layout.panels.Row<const float>(floats.data, matrix, panel, rows.begin),
+          to);
+  });
+  PackPadding(layout, to);
+}
+
+void ReadColumn(const PackedMatrix& matrix, int64_t column, float* to) {
+  const MatrixLayout& layout = matrix.layout;
+  const int64_t panel = column / layout.panels.width, place = column % layout.panels.width;
+  const int64_t depth = layout.depth, stride = layout.panels.Stride(panel);
+  const auto widen = FormatOf(layout.storage).widen;
+  if (widen == nullptr) {
+    const auto* from = layout.panels.Row<const float>(matrix.data, 0, panel, 0);
+    const MatrixView values = layout.storage == Storage::kColumns ? MatrixView{from + place * depth, 1, depth, 0}
+                                                                  : MatrixView{from + place, 1, depth, 0, stride};
+    return Kernels<FloatKernels>(layout.isa).copy(values, to, depth);
+  }
+  const int64_t group = layout.kernel().depth_group;
+  const uint16_t* from = layout.panels.Row<const uint16_t>(matrix.data, 0, panel, 0) + place * group;
+  uint16_t halves[kPackingRows] = {};
+  float floats[kPackingRows];
+  for (int64_t first = 0; first < depth; first += kPackingRows) {
+    const int64_t count = std::min(kPackingRows, depth - first);
+    for (int64_t k = 0; k < count; ++k) halves[k] = from[((first + k) & -group) * stride + (k & (group - 1))];
+    (Kernels<HalfKernels>(layout.isa).*widen)(halves, count, floats);
+    std::copy_n(floats, count, to + first);
+  }
+}
+
 bool Holds(const Context& context, const PackedMatrix& packed, const MatrixView& matrix) {
-  const Panels& panels = packed.panels();
-  const PanelLayout& layout = panels.layout();
-  if (packed.rows() != matrix.rows || packed.columns() != matrix.columns) return false;
-  if (!panels.widened() && panels.storage() != Storage::kFloat32) return false;
+  const MatrixLayout& layout = packed.layout;
+  const bool widened = layout.panels.group_bytes < kFloatBytes;
+  if (layout.depth != matrix.rows || layout.columns() != matrix.columns) return false;
+  if (!widened && layout.storage != Storage::kFloat32) return false;
+  constexpr int64_t kRows = kPackingRows / 2;
   std::atomic<bool> same = true;
-  ForEachBlock(context, layout, 1, matrix.rows, kRows, [&](int64_t /*matrix*/, int64_t panel, IndexRange rows) {
+  ForEachBlock(context, layout.panels, matrix.rows, kRows, [&](int64_t index, int64_t panel, IndexRange rows) {
     if (!same.load(std::memory_order_relaxed)) return;
-    const MatrixView block = Block(matrix, rows, layout.Columns(panel));
-    alignas(kAlignment) float wanted[kRows * PanelKernels::kMostColumns],
-        wide[(kRows + 1) * PanelKernels::kMostColumns];
-    layout.kernels().pack(block, wanted, block.columns);
-    if (panels.widened()) panels.Widen(0, panel, rows, wide);
-    const void* held = panels.widened() ? wide : panels.Row(0, panel, rows.begin);
-    if (std::memcmp(held, wanted, block.rows * block.columns * kFloatBytes) != 0)
+    const MatrixView block = Block(matrix, rows, layout.panels.Columns(panel));
+    alignas(kAlignment) float wanted[kRows * kMostPanelColumns], wide[(kRows + 1) * kMostPanelColumns];
+    Kernels<FloatKernels>(layout.isa).copy(block, wanted, block.columns);
+    if (widened) Widen(packed, index, panel, rows, wide);
+    const void* held = widened ? wide : layout.panels.Row<const void>(packed.data, index, panel, rows.begin);
+    if (std::memcmp(held, wanted, block.rows * block.columns * kFloatBytes) != 0) {
       same.store(false, std::memory_order_relaxed);
+    }
   });
   return same;
 }
 
-void ReadColumn(const PackedMatrix& packed, int64_t column, float* to) {
-  const Panels& panels = packed.panels();
-  const PanelLayout& layout = panels.layout();
-  const int64_t panel = column / layout.width(), place = column % layout.width();
-  const int64_t depth = panels.depth(), stride = layout.Columns(panel).size();
-  if (!panels.widened()) {
-    return layout.kernels().pack({panels.Row(0, panel, 0) + place, 1, depth, 0, stride}, to, depth);
+// A kernel widens each 16-bit weight again for every tile of rows. On most processors that takes the units that
+// multiply, and is hidden only while the kernel waits for memory, which it does up to about six tiles. More rows share
+// one widened copy of each block. So do panels too narrow for the 16-bit kernels.
+PackedRight::PackedRight(const PackedMatrix& matrix, int64_t rows) : RightOperand(PanelsOf(matrix)), matrix_(matrix) {
+  const MatrixLayout& layout = matrix.layout;
+  if (layout.panels.group_bytes == kFloatBytes) return;
+  constexpr int64_t kMostTiles = 6;
+  const MicroKernel& kernel = layout.kernel();
+  const bool free = rows <= kMostTiles * kernel.tile_rows ||
+                    (layout.storage == Storage::kFloat16 && WidensFloat16ForFree(layout.isa));
+  widest_widened_ = kernel.tile_columns - (free ? kernel.vector_columns : 0);
+}
+
+int64_t PackedRight::ScratchBytes(int64_t depth) const {
+  const PanelLayout& layout = panels().layout;
+  return layout.Stride(layout.panels - 1) <= widest_widened_ ? (depth + 1) * layout.width * kFloatBytes : 0;
+}
+
+RightBlock PackedRight::Fetch(int64_t product, int64_t panel, IndexRange depth, std::byte* scratch) const {
+  const MatrixLayout& layout = matrix_.layout;
+  const int64_t stride = layout.panels.Stride(panel);
+  if (stride > widest_widened_) {
+    return {RowOf(layout, matrix_.data, product, panel, depth.begin),
+            layout.storage == Storage::kColumns ? layout.depth : stride};
   }
-  const auto& kernels = Kernels<HalfKernels>(layout.isa());
-  const auto widen = panels.storage() == Storage::kFloat16 ? kernels.widen_float16 : kernels.widen_bfloat16;
-  uint16_t halves[kRows] = {};
-  float floats[kRows];
-  for (int64_t first = 0; first < depth; first += kRows) {
-    const int64_t count = std::min(kRows, depth - first);
-    const uint16_t* from = panels.Row<uint16_t>(0, panel, first) + place;
-    for (int64_t row = 0; row < count; ++row) halves[row] = from[row * stride];
-    widen(halves, count, floats);
-    std::copy_n(floats, count, to + first);
-  }
+  Widen(matrix_, product, panel, depth, reinterpret_cast<float*>(scratch));
+  return {scratch, stride, Kernels<FloatKernels>(layout.isa).float32.multiply};
 }
 
 }  // namespace ortolan

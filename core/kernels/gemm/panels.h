@@ -1,94 +1,79 @@
 #pragma once
 
+// The layout of packed right-hand sides, whatever their weight format.
+//
+// The columns are cut into panels, as few as the micro-kernel's tile allows and as even as whole vectors allow. Each
+// panel is stored row after row, so that a kernel reads it as one stream. A row holds one group (micro_kernel.h) for
+// each column. For 100 columns of depth 3, with a tile of 64 columns and vectors of 16:
+//
+//              panel 0: columns 0-63        panel 1: columns 64-99
+//            +-------------------------+  +-------------------+
+//    row 0   |   0   1   2  ...     63 |  | 192 193  ...  227 |      The numbers give the order in memory.
+//    row 1   |  64  65  66  ...    127 |  | 228 229  ...  263 |      A padded layout fills the rows of the last panel
+//    row 2   | 128 129 130  ...    191 |  | 264 265  ...  299 |      up to whole vectors, here 48 columns, with zeros.
+//            +-------------------------+  +-------------------+
+//
+// Several matrices of one size, such as the groups of a convolution, follow one another.
+
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 
-#include "base/cpu/cpu.h"
 #include "base/function_ref.h"
 #include "base/threads/context.h"
-#include "kernels/gemm/float_kernels.h"
-#include "kernels/index_range.h"
+#include "kernels/gemm/micro_kernel.h"
 
 namespace ortolan {
 
 inline constexpr int64_t kFloatBytes = sizeof(float);
 
-// How the columns of a right-hand side divide into panels: as few as can be, and as even.
-class PanelLayout {
- public:
-  PanelLayout(int64_t columns, Isa isa);
-
-  Isa isa() const { return isa_; }
-  const PanelKernels& kernels() const { return *kernels_; }
-  int64_t columns() const { return columns_; }
-  int64_t panels() const { return panels_; }
-  int64_t width() const { return width_; }  // Of every panel but the last, which may be narrower. Whole vectors.
-
-  IndexRange Columns(int64_t panel) const { return {panel * width_, std::min(columns_, (panel + 1) * width_)}; }
-
-  // The cost of multiplying one element of a left-hand side by a row of a panel.
-  double cycles_per_step() const { return 0.5 * static_cast<double>(width_) / kernels_->lanes; }
-
- private:
-  Isa isa_;
-  const PanelKernels* kernels_;
-  int64_t columns_, panels_ = 1, width_;
-};
-
-// Right-hand sides of one size, as [matrix, panel, row, column] with no padding but a vector at the very end.
-class Panels {
- public:
-  // Leaves the matrices uninitialised.
-  Panels(int64_t matrices, int64_t depth, int64_t columns, Isa isa, Storage storage = Storage::kFloat32,
-         const Context& context = {});
-
-  const PanelLayout& layout() const { return layout_; }
-  int64_t matrices() const { return matrices_; }
-  Storage storage() const { return storage_; }
-  bool paired() const { return storage_ == Storage::kBfloat16Pairs; }
-  bool widened() const { return element_bytes_ < kFloatBytes; }
-  int64_t bytes() const { return matrices_ * depth_ * layout_.columns() * element_bytes_; }
-
-  // Of the matrices, and of their panels, where a row of pairs counts once.
-  int64_t matrix_depth() const { return matrix_depth_; }
-  int64_t depth() const { return depth_; }
-
-  template <class Element = float>
-  Element* Row(int64_t matrix, int64_t panel, int64_t row) const {
-    const IndexRange columns = layout_.Columns(panel);
-    const int64_t index = (matrix * layout_.columns() + columns.begin) * depth_ + row * columns.size();
-    return reinterpret_cast<Element*>(bytes_.data() + index * element_bytes_);
-  }
-
-  Panel From(int64_t matrix, int64_t panel, int64_t row) const {
-    if (storage_ == Storage::kColumns) return {Row(matrix, 0, 0) + row, depth_, storage_};
-    return {Row<void>(matrix, panel, row), layout_.Columns(panel).size(), storage_};
-  }
-
-  Upcoming Rows(int64_t matrix, int64_t panel, IndexRange rows) const {
-    return {Row<void>(matrix, panel, rows.begin), rows.size() * layout_.Columns(panel).size() * element_bytes_};
-  }
-
-  // Sets a matrix's `rows`, of which the first is even, in one panel. Those of `floats` are dense.
-  void Write(int64_t matrix, int64_t panel, IndexRange rows, const float* floats);
-
-  // The reverse, for panels that are widened. It may write a vector too many.
-  void Widen(int64_t matrix, int64_t panel, IndexRange rows, float* floats) const;
-
- private:
-  PanelLayout layout_;
-  Storage storage_;
-  int64_t element_bytes_, matrices_, matrix_depth_, depth_;
-  Scratch<std::byte> bytes_;
-};
-
-// Covers `matrices` matrices of `depth` rows with blocks of one panel and at most `most_rows`, in parallel.
-void ForEachBlock(const Context& context, const PanelLayout& layout, int64_t matrices, int64_t depth, int64_t most_rows,
-                  FunctionRef<void(int64_t matrix, int64_t panel, IndexRange rows)> body);
-
-inline MatrixView Block(const MatrixView& matrix, IndexRange rows, IndexRange columns) {
-  return {matrix.data + rows.begin * matrix.row_stride + columns.begin * matrix.column_stride, rows.size(),
-          columns.size(), matrix.row_stride, matrix.column_stride};
+// The width of every panel but the last, which may be narrower.
+inline int64_t PanelWidth(const MicroKernel& kernel, int64_t columns) {
+  if (columns > kernel.tile_columns) columns = CeilDivide(columns, CeilDivide(columns, kernel.tile_columns));
+  return (columns + kernel.vector_columns - 1) & -kernel.vector_columns;
 }
+
+struct PanelLayout {
+  enum Padding : uint8_t { kUnpadded, kPadded };
+
+  PanelLayout() = default;
+  PanelLayout(const MicroKernel& kernel, int64_t matrices, int64_t depth, int64_t columns, Padding padding = kUnpadded);
+
+  int64_t bytes() const;
+
+  IndexRange Columns(int64_t panel) const { return {panel * width, std::min(columns, (panel + 1) * width)}; }
+  // The groups in a row of a panel, with any padding.
+  int64_t Stride(int64_t panel) const { return std::min(width, stored_columns - panel * width); }
+
+  // Where a row of a panel starts, if the first matrix is at `data`.
+  template <class T, class Byte>
+  T* Row(Byte* data, int64_t matrix, int64_t panel, int64_t row) const {
+    return reinterpret_cast<T*>(data + ((matrix * stored_columns + panel * width) * depth + row * Stride(panel)) *
+                                           group_bytes);
+  }
+
+  int64_t matrices = 0;
+  int64_t depth = 0;  // In groups.
+  int64_t columns = 0, stored_columns = 0;
+  int64_t panels = 0, width = 0;
+  int64_t group_bytes = 0;
+};
+
+// A layout and the memory that has it. Without `data`, the right-hand side is absent or not packed.
+struct Panels {
+  PanelLayout layout;
+  const std::byte* data = nullptr;
+
+  ByteRange Rows(int64_t matrix, int64_t panel, IndexRange rows) const {
+    if (data == nullptr) return {};
+    return {layout.Row<const void>(data, matrix, panel, rows.begin),
+            rows.size() * layout.Stride(panel) * layout.group_bytes};
+  }
+};
+
+// Covers the matrices of a layout, as if they had `depth` rows, with blocks of one panel and at most `most_rows` rows.
+// Runs in parallel.
+void ForEachBlock(const Context& context, const PanelLayout& layout, int64_t depth, int64_t most_rows,
+                  FunctionRef<void(int64_t matrix, int64_t panel, IndexRange rows)> body);
 
 }  // namespace ortolan

@@ -1,16 +1,25 @@
 #pragma once
 
+// Products of floats on the calling thread and without the driver, for operands that are in the cache already.
+
 #include <cstdint>
 
-#include "base/integer.h"
-#include "kernels/gemm/panels.h"
+#include "kernels/gemm/operands.h"
 
-// Products on the calling thread, for algorithms that have brought their own blocks into the cache.
 namespace ortolan {
 
-// A stride for rows of scratch memory: whole vectors, and an odd number of lines, which spreads them over cache sets.
-inline int64_t ScratchStride(int64_t columns) {
-  return RoundUp(columns, PanelKernels::kMostLanes) | PanelKernels::kMostLanes;
+// Runs a block of any number of columns, one panel after another. Its `b` is either strided or `packed` in panels.
+inline void MultiplyPanels(const MicroKernel& kernel, BlockProduct block, bool packed = false) {
+  const int64_t width = PanelWidth(kernel, block.columns);
+  for (int64_t left = block.columns;; left -= width) {
+    block.columns = std::min(width, left);
+    if (packed) block.b.stride = block.columns;
+    kernel.multiply(block);
+    if (left <= width) return;
+    block.b.data = static_cast<const float*>(block.b.data) + width * (packed ? block.depth : 1);
+    block.c = static_cast<float*>(block.c) + width;
+    block.epilogue = block.epilogue.At(width, width);
+  }
 }
 
 // c = scale a b, or c += scale a b. The rows of `b` are read in whole vectors, even past their end.
@@ -28,18 +37,10 @@ struct SmallProduct {
 
 inline void Multiply(const SmallProduct& product, Isa isa) {
   if (product.rows == 0 || product.columns == 0) return;
-  const PanelLayout layout(product.columns, isa);
-  for (int64_t panel = 0; panel < layout.panels(); ++panel) {
-    const IndexRange columns = layout.Columns(panel);
-    float* c = product.c + columns.begin;
-    layout.kernels().multiply({product.rows, columns.size(), product.depth, LeftRows{product.a, product.a_stride},
-                               Panel{product.b + columns.begin, product.b_stride}, c, product.c_stride,
-                               Epilogue{.scale = product.scale, .residual = product.adds ? c : nullptr}});
-  }
-}
-
-inline MatrixView Transposed(const MatrixView& matrix) {
-  return {matrix.data, matrix.columns, matrix.rows, matrix.column_stride, matrix.row_stride};
+  MultiplyPanels(Kernels<FloatKernels>(isa).float32,
+                 {product.rows, product.columns, product.depth, LeftBlock{product.a, product.a_stride * kFloatBytes},
+                  RightBlock{product.b, product.b_stride}, product.c, product.c_stride,
+                  Epilogue{.scale = product.scale, .residual = product.adds ? product.c : nullptr}});
 }
 
 }  // namespace ortolan

@@ -9,7 +9,7 @@
 namespace ortolan {
 namespace {
 
-// Most weights that are not exact show it in their first block, before any other thread is woken.
+// Weights that are not exact nearly always show it in their first block, which is tested before any thread is woken.
 bool AllAre(const Context& context, std::span<const float> values, HalfKernels::Test exact) {
   constexpr int64_t kBlock = 1024;
   const int64_t count = std::ssize(values);
@@ -30,7 +30,8 @@ bool AllAre(const Context& context, std::span<const float> values, HalfKernels::
 
 Storage ChooseStorage(const Context& context, std::span<const float> weights, int64_t run, int64_t columns,
                       Precision precision, Isa isa) {
-  const int lanes = Kernels<PanelKernels>(isa).lanes;
+  const int lanes = Kernels<FloatKernels>(isa).float32.vector_columns;
+  // Columns that would leave half of a vector empty do better with vectors along the depth.
   const bool thin = columns > 0 && columns <= std::min(ThinKernels::kMostColumns, lanes / 2) && run >= lanes;
   if (thin) return Storage::kColumns;
   if (std::ssize(weights) < kFewestNarrowWeights) return Storage::kFloat32;

@@ -9,27 +9,27 @@
 
 namespace ortolan {
 
-// How packed weights lie in memory.
-enum class Storage : uint8_t {
+// The formats of packed floating-point weights.
+enum class Storage : uint32_t {
   kFloat32,
-  // These two are widened as they are used, so weights that they hold exactly give the very results of kFloat32.
+  // These two are widened as they are used, so weights that they hold exactly give the same results as kFloat32.
   kFloat16,
   kBfloat16,
-  // Two neighbours along the depth share the place of one float, and so do those of the other operand once it is
-  // rounded. Only the instruction that multiplies tells a pair from a float: to all other code the depth is halved.
+  // A group is two bfloat16, and the left-hand side is rounded to such pairs too. A row of a panel holds two rows of
+  // the matrix, interleaved: b[0][0] b[1][0] b[0][1] b[1][1] and so on.
   kBfloat16Pairs,
-  // Float32, a column after another, for matrices too narrow to fill a vector.
+  // Float32 in column-major order, for matrices too narrow to fill a vector.
   kColumns,
 };
 
-// Whether there are kernels for kBfloat16Pairs, and this processor runs them.
+// Whether there is a kernel for kBfloat16Pairs.
 constexpr bool MultipliesPairs(Isa isa) { return Has(isa, Isa::kAvx512Bf16); }
 
-// Weights that are fewer stay in the cache, where widening them would only cost time.
+// Fewer weights than this, 32 KiB of float32, stay in the level-1 cache, where widening them would only cost time.
 inline constexpr int64_t kFewestNarrowWeights = 1 << 13;
 
-// The fastest that loses no more than `precision` allows, for matrices of `columns` whose left-hand sides come in
-// contiguous pieces of `run`.
+// The fastest format that loses no more than `precision` allows, for matrices of `columns` whose left-hand sides come
+// in contiguous runs of `run` values.
 Storage ChooseStorage(const Context& context, std::span<const float> weights, int64_t run, int64_t columns,
                       Precision precision, Isa isa);
 

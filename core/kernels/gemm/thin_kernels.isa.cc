@@ -5,19 +5,20 @@
 namespace ortolan::ORTOLAN_ISA {
 namespace {
 
-// Leaves, for each result of a tile, a vector whose lanes add up to it. The last row repeats where the tile is too
-// high.
+// For each result of a tile, writes a vector whose lanes add up to it. A tile that reaches beyond the last row repeats
+// that row.
 template <int kRows, int kColumns>
-[[gnu::always_inline]] inline void MultiplyTile(const PanelProduct& product, int64_t first_row, Vec* parts) {
+[[gnu::always_inline]] inline void MultiplyTile(const BlockProduct& block, int64_t first_row, Vec* parts) {
   Vec sums[kRows][kColumns] = {};
-  const auto* b = static_cast<const float*>(product.b.data);
-  const int64_t depth = product.run_depth, b_stride = product.b.stride;
-  for (int64_t run = 0; run < product.a.runs; ++run, b += depth) {
+  const auto* b = static_cast<const float*>(block.b.data);
+  const int64_t depth = block.depth, b_stride = block.b.stride;
+  for (int64_t run = 0; run < block.a.runs; ++run, b += depth) {
     const float* a[kRows];
     ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
-      const int64_t index = Min(first_row + row, product.rows - 1);
-      a[row] = product.a.table != nullptr ? product.a.table[run * product.rows + index]
-                                          : product.a.data + index * product.a.stride;
+      const int64_t index = Min(first_row + row, block.rows - 1);
+      a[row] = block.a.table != nullptr
+                   ? block.a.table[run * block.rows + index]
+                   : static_cast<const float*>(block.a.data) + index * block.a.stride / int64_t{sizeof(float)};
     }
     ForEachPiece(depth, [&](auto piece) __attribute__((always_inline)) {
       Vec weights[kColumns];
@@ -36,14 +37,13 @@ template <int kRows, int kColumns>
 
 // Takes as many rows at a time as a vector has lanes, so that their results fill whole vectors.
 template <int kColumns>
-void MultiplyColumns(const PanelProduct& product) {
+void MultiplyColumns(const BlockProduct& block) {
   constexpr int kRows = kRegisters == 16 && kColumns > 2 ? 2 : 4;
-  const Epilogue epilogue = product.epilogue;
+  const Epilogue epilogue = block.epilogue;
   Vec parts[kColumns * kLanes] = {};
-  for (int64_t top = 0; top < product.rows; top += kLanes) {
-    const int64_t rows = Min<int64_t>(kLanes, product.rows - top);
-    for (int row = 0; row < rows; row += kRows)
-      MultiplyTile<kRows, kColumns>(product, top + row, parts + row * kColumns);
+  for (int64_t top = 0; top < block.rows; top += kLanes) {
+    const int64_t rows = Min<int64_t>(kLanes, block.rows - top);
+    for (int row = 0; row < rows; row += kRows) MultiplyTile<kRows, kColumns>(block, top + row, parts + row * kColumns);
     float sums[kColumns * kLanes];
     for (int first = 0; first < rows * kColumns; first += kLanes) {
       Vec square[kLanes];
@@ -52,22 +52,22 @@ void MultiplyColumns(const PanelProduct& product) {
     }
     for (int row = 0; row < rows; ++row) {
       for (int column = 0; column < kColumns; ++column) {
-        const int64_t at = (top + row) * product.c_stride + column;
+        const int64_t at = (top + row) * block.c_stride + column;
         float value = sums[row * kColumns + column];
         if (epilogue.bias != nullptr) value += epilogue.bias[column];
         if (epilogue.residual != nullptr) value += epilogue.residual[at];
-        product.c[at] = epilogue.activation.op == ScalarOp::kClip
-                            ? Min(Max(value, epilogue.activation.alpha), epilogue.activation.beta)
-                            : value;
+        static_cast<float*>(block.c)[at] = epilogue.activation.op == ScalarOp::kClip
+                                               ? Min(Max(value, epilogue.activation.alpha), epilogue.activation.beta)
+                                               : value;
       }
     }
   }
 }
 
-void Multiply(const PanelProduct& product) {
+void Multiply(const BlockProduct& block) {
   static constexpr decltype(&Multiply) kByWidth[ThinKernels::kMostColumns] = {MultiplyColumns<1>, MultiplyColumns<2>,
                                                                               MultiplyColumns<3>, MultiplyColumns<4>};
-  kByWidth[product.columns - 1](product);
+  kByWidth[block.columns - 1](block);
 }
 
 }  // namespace
@@ -77,7 +77,12 @@ namespace ortolan {
 
 template <>
 const ThinKernels& CompiledFor<ThinKernels, ORTOLAN_ISA::kIsa>() {
-  static constexpr ThinKernels kFamily = {ORTOLAN_ISA::Multiply};
+  // Four vectors of sums take two cycles for a whole vector of the depth. Loading `a` takes about as long again.
+  static constexpr ThinKernels kFamily = {{.multiply = ORTOLAN_ISA::Multiply,
+                                           .tile_rows = 4,
+                                           .tile_columns = ThinKernels::kMostColumns,
+                                           .vector_columns = ThinKernels::kMostColumns,
+                                           .cycles_per_value = 4.0 / ORTOLAN_ISA::kLanes}};
   return kFamily;
 }
 

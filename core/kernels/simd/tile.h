@@ -20,6 +20,15 @@ template <int kCount, class Body>
   }(std::make_integer_sequence<int, kCount>());
 }
 
+// Covers `rows` with tiles, and calls body<height>(first row) for each. The heights are kTileRows, 2 and 1.
+template <int kTileRows, class Body>
+[[gnu::always_inline]] inline void ForEachTile(int64_t rows, Body body) {
+  int64_t row = 0;
+  for (; row + kTileRows <= rows; row += kTileRows) body.template operator()<kTileRows>(row);
+  for (; row + 2 <= rows; row += 2) body.template operator()<2>(row);
+  if (row < rows) body.template operator()<1>(row);
+}
+
 // Whether a part of a vector loads and stores as fast as a whole one, so that one piece of code serves for both.
 inline constexpr bool kMasksAreFree = Has(kIsa, Isa::kAvx512);
 

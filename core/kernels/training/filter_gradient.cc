@@ -44,7 +44,7 @@ void SumFilterBlocks(const Context& context, const FilterGradientProblem& proble
   const int64_t stride = ScratchStride(taps * blocking.inputs);
   const Scratch<float> sums(context, blocking.outputs * stride, context.threads());
   const Scratch<float> later_slices(context, size, static_cast<int>(slices - 1));
-  const auto pack = Kernels<PanelKernels>(isa).pack;
+  const auto pack = Kernels<FloatKernels>(isa).copy;
 
   const double cycles = blocking.cycles_per_term * static_cast<double>(blocking.terms / slices);
   context.ParallelFor(slices * blocks, cycles, [&](Chunk chunk) {
@@ -93,7 +93,7 @@ void ForEachTapLine(const Window& window, const OutputLine& line, Body body) {
 
 // Writes a row of [taps, channels] for each of some output pixels. `x` points at the first of those channels.
 void Unfold(const FilterGradientProblem& problem, const float* x, int64_t channels, IndexRange pixels, float* rows,
-            int64_t stride, const PanelKernels& kernels) {
+            int64_t stride, const FloatKernels& kernels) {
   const WindowAxis& width = problem.window.axes[2];
   const int64_t pixel_stride = problem.groups * problem.inputs;
   const int64_t step = std::min(width.stride, width.input) * pixel_stride;
@@ -112,7 +112,7 @@ void Unfold(const FilterGradientProblem& problem, const float* x, int64_t channe
       const auto copy = [&](IndexRange outputs, int64_t tap, int64_t taps) {
         if (outputs.size() == 0) return;
         const float* from = x + (input_line * width.input + Position(width, outputs.begin, tap)) * pixel_stride;
-        kernels.pack({from, outputs.size(), taps * channels, step},
+        kernels.copy({from, outputs.size(), taps * channels, step},
                      rows + (done + outputs.begin - first) * stride + (first_tap + tap) * channels, stride);
       };
       copy(whole, 0, width.kernel);
@@ -132,15 +132,16 @@ void DifferentiateDirectly(const Context& context, const FilterGradientProblem& 
   // Each of the three matrices takes at most a quarter of a level-2 cache of 1 MiB.
   constexpr int64_t kSide = 256, kFloats = 72 * 1024, kMostDepth = 192;
   const int64_t taps = Volume(problem.window, &WindowAxis::kernel);
-  const int64_t inputs = std::min(problem.inputs, taps > kSide ? 1 : RoundUp(kSide / taps, PanelKernels::kMostLanes));
+  const int64_t inputs = std::min(problem.inputs, taps > kSide ? 1 : RoundUp(kSide / taps, kMostLanes));
   const int64_t stride = ScratchStride(taps * inputs), most_rows = std::max<int64_t>(1, kFloats / (taps * inputs));
   const int64_t outputs = std::min({problem.outputs, kSide, most_rows}), depth = std::min(kMostDepth, most_rows);
   const int64_t across_stride = ScratchStride(depth), dy_stride = problem.groups * problem.outputs;
   const Scratch<float> unfolded(context, depth * stride, context.threads());
   const Scratch<float> across(context, outputs * across_stride, context.threads());
-  const auto& kernels = Kernels<PanelKernels>(isa);
+  const auto& kernels = Kernels<FloatKernels>(isa);
   const FilterBlocking blocking = {outputs, inputs, problem.batch * Volume(problem.window, &WindowAxis::output),
-                                   4 * kMostDepth, static_cast<double>((outputs + 8) * stride) / (2 * kernels.lanes)};
+                                   4 * kMostDepth,
+                                   static_cast<double>((outputs + 8) * stride) / (2 * kernels.float32.vector_columns)};
   SumFilterBlocks(context, problem, blocking, isa, [&](const FilterBlock& block) {
     const float* x = problem.x + block.group * problem.inputs + block.inputs.begin;
     const float* dy = problem.dy + block.group * problem.outputs + block.outputs.begin;
@@ -149,7 +150,7 @@ void DifferentiateDirectly(const Context& context, const FilterGradientProblem& 
       const IndexRange own = PartOf(block.terms.size(), parts, part);
       const IndexRange pixels = {block.terms.begin + own.begin, block.terms.begin + own.end};
       Unfold(problem, x, block.inputs.size(), pixels, unfolded.data(block.thread), stride, kernels);
-      kernels.pack({dy + pixels.begin * dy_stride, block.outputs.size(), pixels.size(), 1, dy_stride},
+      kernels.copy({dy + pixels.begin * dy_stride, block.outputs.size(), pixels.size(), 1, dy_stride},
                    across.data(block.thread), across_stride);
       Multiply({block.outputs.size(), taps * block.inputs.size(), pixels.size(), across.data(block.thread),
                 across_stride, unfolded.data(block.thread), stride, block.sums, block.stride, part > 0},

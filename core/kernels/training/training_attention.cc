@@ -192,7 +192,7 @@ class Pass {
   const DropoutDraw& dropout_;
   Isa isa_;
   const GradientKernels& kernels_ = Kernels<GradientKernels>(isa_);
-  decltype(PanelKernels::pack) pack_ = Kernels<PanelKernels>(isa_).pack;
+  MatrixCopier<float> pack_ = Kernels<FloatKernels>(isa_).copy;
   decltype(VectorMath::combine) combine_ = Kernels<VectorMath>(isa_).combine;
   decltype(DropoutKernels::draw) draw_ = Kernels<DropoutKernels>(isa_).draw;
   int64_t block_;

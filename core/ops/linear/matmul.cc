@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "base/error.h"
-#include "kernels/gemm/double_gemm.h"
 #include "kernels/operations.h"
 #include "ops/common/tensors.h"
 

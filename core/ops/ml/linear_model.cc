@@ -17,7 +17,8 @@ LinearModel::LinearModel(std::vector<float> weights, int64_t targets, std::vecto
   if (targets <= kFewTargets && features_ >= kLongRow * targets) {
     weights_ = std::move(weights);
   } else {
-    packed_.emplace(Context(), MatrixView{weights.data(), features_, targets, 1, features_});
+    packed_.emplace(Context(), MatrixView{weights.data(), features_, targets, 1, features_},
+                    MatrixLayout(features_, targets));
   }
 }
 

@@ -26,7 +26,7 @@ class LinearModel {
   std::vector<float> intercepts_;
   // One or the other.
   std::vector<float> weights_;
-  std::optional<PackedMatrix> packed_;
+  std::optional<Owned<MatrixLayout>> packed_;
 };
 
 }  // namespace ortolan

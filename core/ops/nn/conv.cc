@@ -63,8 +63,9 @@ void Convolution::Apply(const Context& context, const Tensor& x, const Tensor& w
   const WindowAxes axes = AxesFor(x.shape(), weights.shape());
   if (x.type() == DataType::kFloat32 && axes.size() <= Window::kAxes) {
     const Window window = ToWindow(axes);
-    const PackedFilter filter(context, Dense(context, weights).data<float>(), y.dim(1), x.dim(1), groups_, window,
-                              ActiveIsa(), {.plain = !fast_methods_});
+    const Tensor dense = Dense(context, weights);
+    const Filter given = FilterOf(dense.data<float>(), y.dim(1), x.dim(1), groups_, window);
+    const Owned filter(context, given, ChooseLayout(context, given, window, ActiveIsa(), {.plain = !fast_methods_}));
     const Tensor dense_bias = bias ? Dense(context, bias) : bias;
     return Convolve(context, images.tensor.data<float>(), images.count, window, filter, y.data<float>(),
                     {.bias = bias ? dense_bias.data<float>() : nullptr});

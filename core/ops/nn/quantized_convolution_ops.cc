@@ -1,8 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/conv/convolution_method.h"
-#include "kernels/conv/window_geometry.h"
+#include "kernels/conv/convolution.h"
 #include "kernels/index_range.h"
 #include "ops/common/family.h"
 #include "ops/nn/conv.h"
@@ -102,11 +101,10 @@ class IntegerConvolution {
     const DataType type = exact && axes.size() <= Window::kAxes ? DataType::kFloat32 : DataType::kFloat64;
     Tensor y(type, sums_.shape(), x_.order, context_.memory());
     if (type == DataType::kFloat32) {
-      // These two methods only multiply and add, which is not true of all that PackedFilter may choose.
       const Filter filter = {weights.data<float>(), groups, outputs / groups, channels.size(), taps};
-      auto method = PackDepthwise(filter, ActiveIsa());
-      if (method == nullptr) method = PackDirect(context_, filter, ActiveIsa());
-      method->Run(context_, {x.data<float>(), x_.count, WithoutOverflow(ToWindow(axes)), y.data<float>(), {}});
+      const Window window = ToWindow(axes);
+      const Owned packed(context_, filter, ChooseLayout(context_, filter, window, ActiveIsa(), {.plain = true}));
+      Convolve(context_, x.data<float>(), x_.count, window, packed, y.data<float>());
     } else {
       Shape x_shape = x_.tensor.shape(), weights_shape = weights_.shape();
       x_shape[1] = groups * channels.size();

@@ -15,7 +15,7 @@ namespace {
 constexpr Operator kPacked = {"ortolan:PackedConvTranspose", {.inputs = {1, 3}, .strided = Traits::kAllInputs}};
 
 struct ConvTranspose : TransposedSliding {
-  std::optional<PackedMatrix> packed;  // In the place of the weights.
+  std::optional<Owned<MatrixLayout>> packed;  // In the place of the weights.
   Shape packed_shape;
 
   explicit ConvTranspose(const Attributes& attributes) : TransposedSliding(attributes) {}
@@ -109,7 +109,8 @@ bool PackTransposedWeights(Patch& patch, const Context& context) {
 
   ConvTranspose transposed = *plain;
   const Tensor by_tap = Dense(context, WithoutSubnormals(context, *weights).Permuted(ChannelsLast(weights->rank())));
-  transposed.packed.emplace(context, FirstMatrix(by_tap.ViewAs({by_tap.dim(0), by_tap.size() / by_tap.dim(0)})));
+  const MatrixView matrix = FirstMatrix(by_tap.ViewAs({by_tap.dim(0), by_tap.size() / by_tap.dim(0)}));
+  transposed.packed.emplace(context, matrix, MatrixLayout(matrix.rows, matrix.columns));
   transposed.packed_shape = weights->shape();
   Wires inputs = patch.Inputs();
   inputs[1] = Wire();

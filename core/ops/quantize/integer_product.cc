@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/gemm/driver.h"
 #include "kernels/gemm/int16_kernels.h"
 #include "kernels/operations.h"
 #include "ops/common/tensors.h"
@@ -9,9 +10,6 @@
 
 namespace ortolan {
 namespace {
-
-// Packing a panel costs as much as multiplying a few rows by it, and is done again for each such block.
-constexpr int64_t kRowBlock = 256;
 
 Shape WithMatrix(Shape shape, int64_t rows, int64_t columns) {
   shape[shape.size() - 2] = rows;
@@ -27,6 +25,53 @@ int64_t OffsetOfMatrix(const Tensor& stack, int64_t index) {
   return offset;
 }
 
+// A stack of dense int16 matrices. With an odd depth, the last pair of a row ends in the next row, and meets zeros.
+class Int16Left final : public LeftOperand {
+ public:
+  explicit Int16Left(Tensor stack) : stack_(std::move(stack)) {}
+
+  int64_t ScratchBytes(int64_t /*rows*/, int64_t /*depth*/) const override { return 0; }
+
+  LeftBlock Fetch(int64_t product, IndexRange rows, IndexRange pairs, std::byte* /*scratch*/) const override {
+    const int64_t depth = stack_.dim(-1);
+    return {stack_.data<int16_t>() + OffsetOfMatrix(stack_, product) + rows.begin * depth + 2 * pairs.begin,
+            depth * int64_t{sizeof(int16_t)}};
+  }
+
+ private:
+  const Tensor stack_;
+};
+
+// A stack of dense 8-bit matrices, each with a row of zero points. It is packed one block at a time.
+class Int16Right final : public RightOperand {
+ public:
+  Int16Right(Tensor stack, Tensor zeros, int64_t products, const Int16Kernels& kernels)
+      : RightOperand({{kernels.int16, products, CeilDivide(stack.dim(-2), 2), stack.dim(-1)}}),
+        stack_(std::move(stack)),
+        zeros_(std::move(zeros)),
+        kernels_(kernels) {}
+
+  int64_t ScratchBytes(int64_t pairs) const override {
+    return pairs * kernels_.int16.tile_columns * kernels_.int16.right_bytes;
+  }
+
+  RightBlock Fetch(int64_t product, int64_t panel, IndexRange pairs, std::byte* scratch) const override {
+    const IndexRange columns = panels().layout.Columns(panel);
+    const BasicMatrixView<uint8_t> matrix = {
+        reinterpret_cast<const uint8_t*>(stack_.raw()) + OffsetOfMatrix(stack_, product), stack_.dim(-2),
+        stack_.dim(-1), stack_.dim(-1)};
+    kernels_.pack_right(ortolan::Block(matrix, {2 * pairs.begin, std::min(2 * pairs.end, matrix.rows)}, columns),
+                        IsSigned(stack_.type()),
+                        zeros_.data<int32_t>() + OffsetOfMatrix(zeros_, product) + columns.begin,
+                        reinterpret_cast<uint32_t*>(scratch));
+    return {scratch, kernels_.int16.tile_columns};
+  }
+
+ private:
+  const Tensor stack_, zeros_;
+  const Int16Kernels& kernels_;
+};
+
 }  // namespace
 
 void MultiplyIntegers(const Context& context, const Tensor& a, const Tensor& a_zero, const Tensor& b,
@@ -41,31 +86,13 @@ void MultiplyIntegers(const Context& context, const Tensor& a, const Tensor& a_z
 
   // One right-hand side for the whole stack makes one tall product.
   const int64_t rows = b.size() == depth * columns ? c.size() / columns : c.dim(-2);
-  const Tensor left = centred.BroadcastTo(WithMatrix(c.shape(), c.dim(-2), depth));
-  const Tensor right = Dense(context, b).BroadcastTo(WithMatrix(c.shape(), depth, columns));
-  const Tensor zeros = zeros_by_column.BroadcastTo(WithMatrix(c.shape(), 1, columns));
-
-  const IntegerProductKernels& kernels = Kernels<IntegerProductKernels>();
-  const int64_t width = kernels.panel_columns, panels = CeilDivide(columns, width),
-                blocks = CeilDivide(rows, kRowBlock);
-  const Scratch<uint32_t> scratch(context, CeilDivide(depth, 2) * width, context.threads());
-  const double cycles = static_cast<double>(depth) * static_cast<double>(std::min(rows, kRowBlock) + 8);
-  context.ParallelFor(c.size() / (rows * columns) * blocks * panels, cycles, [&](Chunk chunk) {
-    for (int64_t item = chunk.begin; item < chunk.end; ++item) {
-      const int64_t matrix = item / (blocks * panels), row = item / panels % blocks * kRowBlock,
-                    column = item % panels * width;
-      kernels.multiply({.a = left.data<int16_t>() + OffsetOfMatrix(left, matrix) + row * depth,
-                        .b = reinterpret_cast<const uint8_t*>(right.raw()) + OffsetOfMatrix(right, matrix) + column,
-                        .b_is_signed = IsSigned(b.type()),
-                        .zeros = zeros.data<int32_t>() + OffsetOfMatrix(zeros, matrix) + column,
-                        .c = c.data<int32_t>() + (matrix * rows + row) * columns + column,
-                        .rows = std::min(kRowBlock, rows - row),
-                        .depth = depth,
-                        .columns = std::min(width, columns - column),
-                        .stride = columns},
-                       scratch.data(chunk.thread));
-    }
-  });
+  const auto& kernels = Kernels<Int16Kernels>();
+  const Int16Left left(centred.BroadcastTo(WithMatrix(c.shape(), c.dim(-2), depth)));
+  const Int16Right right(Dense(context, b).BroadcastTo(WithMatrix(c.shape(), depth, columns)),
+                         zeros_by_column.BroadcastTo(WithMatrix(c.shape(), 1, columns)), c.size() / (rows * columns),
+                         kernels);
+  const auto offsets = [&](int64_t product) { return ResultOffsets{product * rows * columns}; };
+  Multiply(context, GemmProblem{kernels.int16, ActiveIsa(), rows, left, right, c.data<int32_t>(), columns, offsets});
 }
 
 }  // namespace ortolan

@@ -93,11 +93,11 @@ class Packing {
   int width_;
 };
 
-struct Pack {
+struct PackBits {
   Packing packing;
   DataType word;
 
-  explicit Pack(const Attributes& attributes)
+  explicit PackBits(const Attributes& attributes)
       : packing(attributes), word(attributes.Type("output_type", DataType::kUint8)) {}
 
   void Infer(Shapes& io) const {
@@ -114,10 +114,10 @@ struct Pack {
   }
 };
 
-struct Unpack {
+struct UnpackBits {
   Packing packing;
 
-  explicit Unpack(const Attributes& attributes) : packing(attributes) {}
+  explicit UnpackBits(const Attributes& attributes) : packing(attributes) {}
 
   void Infer(Shapes& io) const {
     io.Out(0).type = DataType::kUint8;
@@ -194,8 +194,8 @@ struct DequantizePacked {
 
 Operators PackingOps() {
   static constexpr Operator kOperators[] = {
-      Define<Pack>("Pack", {.strided = 1, .halves = Halves::kAsDeclared}),
-      Define<Unpack>("Unpack", {.inputs = 2, .strided = 1}),
+      Define<PackBits>("Pack", {.strided = 1, .halves = Halves::kAsDeclared}),
+      Define<UnpackBits>("Unpack", {.inputs = 2, .strided = 1}),
       Define<DequantizePacked>("DequantizePacked"),
   };
   return kOperators;

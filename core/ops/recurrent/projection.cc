@@ -1,6 +1,5 @@
 #include "ops/recurrent/projection.h"
 
-#include "kernels/gemm/double_gemm.h"
 #include "ops/common/tensors.h"
 
 namespace ortolan {
@@ -17,8 +16,8 @@ Tensor OwnCopy(const Context& context, const Tensor& tensor) {
 Projection::Projection(const Context& context, const Tensor& weights, const Tensor& bias)
     : inputs_(weights.dim(1)), outputs_(weights.dim(0)), bias_(bias ? OwnCopy(context, bias) : Tensor()) {
   if (weights.type() == DataType::kFloat32) {
-    packed_.emplace(context,
-                    MatrixView{weights.data<float>(), inputs_, outputs_, weights.stride(1), weights.stride(0)});
+    packed_.emplace(context, MatrixView{weights.data<float>(), inputs_, outputs_, weights.stride(1), weights.stride(0)},
+                    MatrixLayout(inputs_, outputs_));
   } else {
     transposed_ = OwnCopy(context, weights.Permuted(Shape{1, 0}));
   }

@@ -24,8 +24,8 @@ class Projection {
 
  private:
   int64_t inputs_, outputs_;
-  std::optional<PackedMatrix> packed_;  // Float32.
-  Tensor transposed_;                   // Float64.
+  std::optional<Owned<MatrixLayout>> packed_;  // Float32.
+  Tensor transposed_;                          // Float64.
   Tensor bias_;
 };
 

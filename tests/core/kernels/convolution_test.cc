@@ -59,7 +59,7 @@ void CheckLayer(Random& random, const Layer& layer) {
   tolerance.absolute *= layer.rounding;
   CheckEverywhere(expected, tolerance, [&](const Context& context, Isa isa) {
     std::vector<float> y = epilogue.initial();
-    const PackedFilter filter(context, weights.data(), outputs, inputs, layer.groups, hint, isa);
+    const auto filter = PackFilter(context, weights.data(), outputs, inputs, layer.groups, hint, isa);
     Convolve(context, x.data(), layer.batch, window, filter, y.data(), epilogue.For(y));
     return y;
   });
@@ -179,7 +179,7 @@ TEST_CASE("Winograd's error is bounded by each output's own window") {
       std::vector<float> y(expected.size(), 7);
       KernelNote note;
       Convolve(context.Noting(note), x.data(), 1, window,
-               PackedFilter(context, weights.data(), kOutputs, kInputs, 1, window, isa), y.data());
+               PackFilter(context, weights.data(), kOutputs, kInputs, 1, window, isa), y.data());
       CHECK(std::string_view(note.kernel).starts_with("Winograd"));
       return y;
     });
@@ -191,12 +191,12 @@ void CheckChain(Random& random, const std::vector<Layer>& layers, int64_t batch)
   const std::vector<float> x =
       random.Floats(batch * Count(first.window, &WindowAxis::input) * first.groups * first.inputs);
   const std::vector<float> weights = random.Floats(40'000);
-  std::vector<PackedFilter> filters;
+  std::vector<Owned<FilterLayout>> filters;
   std::vector<RandomEpilogue> epilogues;
   std::vector<float> expected = x;
   for (const Layer& layer : layers) {
     const int64_t outputs = layer.groups * layer.outputs;
-    filters.emplace_back(Context(), weights.data(), outputs, layer.groups * layer.inputs, layer.groups, layer.window);
+    filters.push_back(PackFilter({}, weights.data(), outputs, layer.groups * layer.inputs, layer.groups, layer.window));
     epilogues.emplace_back(random, batch * Count(layer.window, &WindowAxis::output) * outputs, outputs);
     std::vector<float> y = epilogues.back().initial();
     Convolve({}, expected.data(), batch, layer.window, filters.back(), y.data(), epilogues.back().For(y));
@@ -254,7 +254,7 @@ TEST_CASE("Convolve refuses a window that 64 bits cannot address") {
   window.axes[2] = {.stride = INT64_MAX, .pad_before = INT64_MAX, .output = 3};
   const float one = 1;
   float y[3];
-  CHECK_THROWS_AS(Convolve({}, &one, 1, window, PackedFilter({}, &one, 1, 1, 1, window), y), Error);
+  CHECK_THROWS_AS(Convolve({}, &one, 1, window, PackFilter({}, &one, 1, 1, 1, window), y), Error);
 }
 
 TEST_CASE("Convolve stops when asked") {
@@ -263,7 +263,7 @@ TEST_CASE("Convolve stops when asked") {
   std::vector<float> y(x.size());
   for (const int64_t kernel : {3, 5}) {
     for (const int64_t groups : {int64_t{1}, kChannels}) {
-      const PackedFilter filter({}, x.data(), kChannels, kChannels, groups, Square(kSide, kernel));
+      const auto filter = PackFilter({}, x.data(), kChannels, kChannels, groups, Square(kSide, kernel));
       CheckStops(
           [&](const Context& context) { Convolve(context, x.data(), 1, Square(kSide, kernel), filter, y.data()); });
     }

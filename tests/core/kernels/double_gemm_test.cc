@@ -1,6 +1,5 @@
-#include "kernels/gemm/double_gemm.h"
-
 #include "kernels/epilogue_support.h"
+#include "kernels/gemm/gemm.h"
 
 namespace ortolan::testing {
 namespace {

@@ -6,10 +6,23 @@
 #include <limits>
 
 #include "base/threads/stop_token.h"
+#include "kernels/conv/convolution.h"
 #include "kernels/gemm/gemm.h"
 #include "kernels/support.h"
 
 namespace ortolan::testing {
+
+inline Owned<MatrixLayout> PackMatrix(const Context& context, const MatrixView& matrix, Isa isa,
+                                      Storage storage = Storage::kFloat32) {
+  return {context, matrix, MatrixLayout(matrix.rows, matrix.columns, storage, isa)};
+}
+
+inline Owned<FilterLayout> PackFilter(const Context& context, const float* weights, int64_t outputs, int64_t inputs,
+                                      int64_t groups, const Window& window, Isa isa = ActiveIsa(),
+                                      FilterPrecision precision = {}) {
+  const Filter filter = FilterOf(weights, outputs, inputs, groups, window);
+  return {context, filter, ChooseLayout(context, filter, window, isa, precision)};
+}
 
 // Any mix of scale, bias, residual and activation, with the outputs that it starts from.
 class RandomEpilogue {

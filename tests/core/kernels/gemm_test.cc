@@ -70,8 +70,8 @@ void CheckProduct(Random& random, const Shape& shape) {
   INFO("packed");
   CheckEverywhere(expected, ForSumOf(shape.depth), [&](const Context& context, Isa isa) {
     std::vector<float> c = epilogue.initial();
-    const PackedMatrix next(context, a.view, isa);
-    Gemm(context, a.view, PackedMatrix(context, b.view, isa), c.data(), stride, epilogue.For(c), &next.panels());
+    const auto next = PackMatrix(context, a.view, isa);
+    Gemm(context, a.view, PackMatrix(context, b.view, isa), c.data(), stride, epilogue.For(c), PanelsOf(next));
     return c;
   });
 }

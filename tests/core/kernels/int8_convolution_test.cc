@@ -26,6 +26,10 @@ float Rounded(float x, const QuantParams& params) {
   return std::clamp<float>(std::nearbyint(x), params.lowest() - params.zero, params.lowest() + 255 - params.zero);
 }
 
+Owned<Int8Layout> PackInt8(const Context& context, const Int8Weights& weights, const Window& window, Isa isa) {
+  return {context, weights, ChooseLayout(context, weights, window, isa)};
+}
+
 struct Problem {
   explicit Problem(Random& random) : params(RandomQuantParams(random, 0.25F)), signed_weights(random.OneIn(2)) {
     const int64_t kind = random.Between(0, 3);
@@ -111,7 +115,7 @@ TEST_CASE("convolutions of bytes are exact, and so is what becomes of their sums
     ForEachSetting([&](const Context& context, Isa isa) {
       const Int8Weights weights = {p.weights.data(),  p.signed_weights, p.groups,       p.outputs,     p.inputs,
                                    p.inputs * p.taps, p.taps,           p.zeros.data(), round % 2 == 0};
-      const Int8Filter filter(context, weights, p.window, isa);
+      const auto filter = PackInt8(context, weights, p.window, isa);
       Int8Epilogue epilogue = {Int8Epilogue::kSums,
                                nullptr,
                                scales.data(),
@@ -149,7 +153,8 @@ TEST_CASE("the largest inputs are exact under weights on either side of what a 1
       expected[i / kInputs] += 255 * LevelOf(weights[i], true);
     }
     ForEachSetting([&](const Context& context, Isa isa) {
-      const Int8Filter filter(context, {weights.data(), true, 1, kOutputs, kInputs, kInputs, 1, zeros.data()}, {}, isa);
+      const auto filter =
+          PackInt8(context, {weights.data(), true, 1, kOutputs, kInputs, kInputs, 1, zeros.data()}, {}, isa);
       ConvolveInt8(context, {x.data(), 1, {}}, {}, filter, y.data(), {});
       CHECK(y == expected);
     });
@@ -172,15 +177,36 @@ TEST_CASE("inputs that were expected to be small are exact, however many of them
     p.params = {};
     const std::vector<int32_t> expected = p.Sums();
     ForEachSetting([&](const Context& context, Isa isa) {
-      const Int8Filter filter(context,
-                              {p.weights.data(), p.signed_weights, p.groups, p.outputs, p.inputs, p.inputs * p.taps,
-                               p.taps, p.zeros.data(), true},
-                              p.window, isa);
+      const auto filter = PackInt8(context,
+                                   {p.weights.data(), p.signed_weights, p.groups, p.outputs, p.inputs,
+                                    p.inputs * p.taps, p.taps, p.zeros.data(), true},
+                                   p.window, isa);
       std::vector<int32_t> y(expected.size());
       ConvolveInt8(context, {p.x.data(), Problem::kImages, p.params}, p.window, filter, y.data(), {});
       CHECK(y == expected);
     });
   }
+}
+
+TEST_CASE("inputs that were expected to be small are exact wherever tasks cut the bands of rows") {
+  constexpr int64_t kRows = 530, kInputs = 64, kOutputs = 70;
+  Random random(6);
+  const std::vector<uint8_t> weights = RandomBytes(random, kOutputs * kInputs);
+  const std::vector<int32_t> zeros(kOutputs, 5);
+  std::vector<uint8_t> x(kRows * kInputs, 1);
+  std::vector<int32_t> expected(kRows * kOutputs);
+  for (int64_t row = 0; row < kRows; ++row) {
+    if (random.OneIn(2)) std::fill_n(&x[row * kInputs + 8 * random.Between(0, 7)], 8, 255);
+    for (int64_t i = 0; i < kOutputs * kInputs; ++i) {
+      expected[row * kOutputs + i / kInputs] += x[row * kInputs + i % kInputs] * (LevelOf(weights[i], true) - 5);
+    }
+  }
+  ForEachSetting([&](const Context& context, Isa isa) {
+    std::vector<int32_t> y(expected.size());
+    const Int8Weights given = {weights.data(), true, 1, kOutputs, kInputs, kInputs, 1, zeros.data(), true};
+    ConvolveInt8(context, {x.data(), kRows, {}}, {}, PackInt8(context, given, {}, isa), y.data(), {});
+    CHECK(y == expected);
+  });
 }
 
 TEST_CASE("a lone step is exact at every level of its inputs, under weights of every size") {
@@ -195,8 +221,8 @@ TEST_CASE("a lone step is exact at every level of its inputs, under weights of e
     std::vector<int32_t> expected(kLevels * kOutputs), y = expected;
     for (int level = 0; level < kLevels; ++level) expected[level * kOutputs + column] = 8 * level * weight;
     ForEachSetting([&](const Context& context, Isa isa) {
-      const Int8Filter filter(context, {weights.data(), true, 1, kOutputs, kInputs, kInputs, 1, zeros.data(), true}, {},
-                              isa);
+      const auto filter =
+          PackInt8(context, {weights.data(), true, 1, kOutputs, kInputs, kInputs, 1, zeros.data(), true}, {}, isa);
       ConvolveInt8(context, {x.data(), kLevels, {}}, {}, filter, y.data(), {});
       CHECK(y == expected);
     });

@@ -4,6 +4,39 @@
 namespace ortolan::testing {
 namespace {
 
+void MultiplyBy(const Context& context, const BlockCodes& matrix, LowBitLayout::Inputs inputs, Isa isa, const float* x,
+                int64_t rows, float* c, const Epilogue& epilogue = {}) {
+  const Owned packed(context, matrix, ChooseLayout(matrix, inputs, isa));
+  Gemm(context, {x, rows, matrix.depth, matrix.depth}, packed, c, matrix.columns, epilogue);
+}
+
+TEST_CASE("codes that index a table stand for its values, in products and in columns that are read back") {
+  constexpr int64_t kRows = 9, kDepth = 60, kBlock = 16, kBlocks = 4, kColumns = 37;
+  Random random(2);
+  std::vector<uint8_t> codes(kColumns * kBlocks * kBlock / 2);
+  for (uint8_t& byte : codes) byte = random.Bits();
+  const std::vector<float> table = random.Floats(16), scales = random.Floats(kColumns * kBlocks);
+  const std::vector<float> x = random.Floats(kRows * kDepth);
+  std::vector<float> weights;
+  std::vector<double> expected(kRows * kColumns);
+  for (int64_t column = 0; column < kColumns; ++column) {
+    for (int64_t k = 0, at = column * kBlocks * kBlock; k < kDepth; ++k, ++at) {
+      weights.push_back(table[codes[at / 2] >> at % 2 * 4 & 15] * scales[at / kBlock]);
+      for (int64_t row = 0; row < kRows; ++row)
+        expected[row * kColumns + column] += x[row * kDepth + k] * weights.back();
+    }
+  }
+  const BlockCodes matrix = {kDepth, kColumns, 4, kBlock, codes.data(), scales.data(), nullptr, table.data()};
+  ForEachSetting([&](const Context& context, Isa isa) {
+    std::vector<float> c(expected.size()), read(weights.size());
+    MultiplyBy(context, matrix, LowBitLayout::kInt8, isa, x.data(), kRows, c.data());
+    CHECK(Difference(c, expected, {1e-5}) == "");
+    const Owned packed(context, matrix, ChooseLayout(matrix, LowBitLayout::kFloats, isa));
+    for (int64_t column = 0; column < kColumns; ++column) ReadColumn(packed, column, &read[column * kDepth]);
+    CHECK(read == weights);
+  });
+}
+
 TEST_CASE("products with weights of few bits match those with the widened weights") {
   Random random(1);
   for (int round = 0; round < 120; ++round) {
@@ -37,8 +70,8 @@ TEST_CASE("products with weights of few bits match those with the widened weight
         depth, columns, bits, block, codes.data(), scales.data(), has_zeros ? zeros.data() : nullptr};
     ForEachSetting([&](const Context& context, Isa isa) {
       std::vector<float> c = residual;
-      LowBitMatrix(context, matrix, rounds ? LowBitMatrix::kRoundedToInt8 : LowBitMatrix::kExact, isa)
-          .Multiply(context, x.data(), rows, c.data(), {1, bias.data(), c.data(), {ScalarOp::kTanh}});
+      MultiplyBy(context, matrix, rounds ? LowBitLayout::kInt8 : LowBitLayout::kFloats, isa, x.data(), rows, c.data(),
+                 {1, bias.data(), c.data(), {ScalarOp::kTanh}});
       CHECK(Difference(c, expected, {1e-5}) == "");
     });
   }
@@ -57,9 +90,8 @@ TEST_CASE("the largest codes and rounded inputs are exact in blocks of any lengt
       }
       ForEachSetting([&](const Context& context, Isa isa) {
         std::vector<float> c(kRows);
-        LowBitMatrix(context, {kDepth, 1, bits, block, codes.data(), scales.data(), nullptr},
-                     LowBitMatrix::kRoundedToInt8, isa)
-            .Multiply(context, x.data(), kRows, c.data());
+        MultiplyBy(context, {kDepth, 1, bits, block, codes.data(), scales.data(), nullptr}, LowBitLayout::kInt8, isa,
+                   x.data(), kRows, c.data());
         CHECK(Difference(c, expected, {}) == "");
       });
     }
@@ -76,8 +108,7 @@ TEST_CASE("rounding inputs to int8 keeps NaN, and takes blocks of zeros and of t
   x[33] = 0.6F;
   ForEachSetting([&](const Context& context, Isa isa) {
     std::vector<float> c(4);
-    LowBitMatrix(context, {16, 1, 4, 16, codes.data(), &scale, nullptr}, LowBitMatrix::kRoundedToInt8, isa)
-        .Multiply(context, x.data(), 4, c.data());
+    MultiplyBy(context, {16, 1, 4, 16, codes.data(), &scale, nullptr}, LowBitLayout::kInt8, isa, x.data(), 4, c.data());
     CHECK(Difference(c, std::vector<float>{NAN, 0, 128, 0}, {}) == "");
   });
 }

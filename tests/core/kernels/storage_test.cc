@@ -64,7 +64,7 @@ TEST_CASE("Every 16-bit weight is widened to its own value") {
   ForEachIsa([&](Isa isa) {
     for (const Storage storage : {kFloat16, kBfloat16}) {
       std::vector<float> c(count);
-      Gemm({}, {&one, 1, 1, 1}, PackedMatrix({}, halves.data(), 1, count, isa, storage), c.data(), count);
+      Gemm({}, {&one, 1, 1, 1}, Owned(Context(), halves.data(), MatrixLayout(1, count, storage, isa)), c.data(), count);
       CHECK(Difference(c, Widened(halves, TypeOf(storage)), {}) == "");
     }
   });
@@ -95,14 +95,15 @@ TEST_CASE("Gemm gives the very same results from weights in 16 bits") {
     ForEachSetting([&](const Context& context, Isa isa) {
       const auto multiply = [&](const PackedMatrix& packed) {
         std::vector<float> c = epilogue.initial();
-        Gemm(context, {a.data(), rows, depth, depth}, packed, c.data(), columns, epilogue.For(c), &packed.panels());
+        Gemm(context, {a.data(), rows, depth, depth}, packed, c.data(), columns, epilogue.For(c), PanelsOf(packed));
         return c;
       };
       const MatrixView view = {b.data(), depth, columns, columns};
-      const std::vector<float> expected = multiply({context, view, isa});
-      CHECK(Difference(multiply({context, view, isa, storage}), expected, {}) == "");
+      const std::vector<float> expected = multiply(PackMatrix(context, view, isa));
+      CHECK(Difference(multiply(PackMatrix(context, view, isa, storage)), expected, {}) == "");
       const std::vector<uint16_t> halves = Narrowed(b, TypeOf(storage));
-      CHECK(Difference(multiply({context, halves.data(), depth, columns, isa, storage}), expected, {}) == "");
+      CHECK(Difference(multiply(Owned(context, halves.data(), MatrixLayout(depth, columns, storage, isa))), expected,
+                       {}) == "");
     });
   }
 }
@@ -121,7 +122,7 @@ TEST_CASE("Gemm in bfloat16 rounds its factors to the nearest, and adds in float
       const auto multiply = [&](const std::vector<float>& x, const std::vector<float>& weights, Storage storage) {
         std::vector<float> c = epilogue.initial();
         Gemm(context, {x.data(), rows, depth, left.row_stride, left.column_stride},
-             PackedMatrix(context, {weights.data(), depth, columns, columns}, isa, storage), c.data(), columns,
+             PackMatrix(context, {weights.data(), depth, columns, columns}, isa, storage), c.data(), columns,
              epilogue.For(c));
         return c;
       };
@@ -145,7 +146,7 @@ TEST_CASE("Gemm takes a few columns that lie one after another") {
     const auto multiply = [&](const Context& context, Isa isa, Storage storage) {
       std::vector<float> c = epilogue.initial();
       Gemm(context, {a.data(), rows, depth, depth},
-           PackedMatrix(context, {b.data(), depth, columns, columns}, isa, storage), c.data(), stride, epilogue.For(c));
+           PackMatrix(context, {b.data(), depth, columns, columns}, isa, storage), c.data(), stride, epilogue.For(c));
       return c;
     };
     const std::vector<float> expected = multiply({}, Isa::kBaseline, kFloat32);
@@ -178,8 +179,8 @@ TEST_CASE("Convolve takes weights in 16 bits, and multiplies in bfloat16 if aske
                                 Precision precision) {
         std::vector<float> y = epilogue.initial();
         Convolve(context, image.data(), 2, window,
-                 PackedFilter(context, filter.data(), outputs, inputs, layer.groups, window, isa, {precision}),
-                 y.data(), epilogue.For(y));
+                 PackFilter(context, filter.data(), outputs, inputs, layer.groups, window, isa, {precision}), y.data(),
+                 epilogue.For(y));
         return y;
       };
       // One weight that is too small to matter keeps them all in float32.

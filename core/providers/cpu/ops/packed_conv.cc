@@ -1,7 +1,6 @@
 #include "providers/cpu/ops/packed_conv.h"
 
 #include "kernels/conv/convolution.h"
-#include "kernels/conv/convolution_method.h"
 #include "ops/common/conversions.h"
 #include "ops/common/tensors.h"
 #include "ops/common/weights.h"
@@ -23,7 +22,7 @@ constexpr size_t kLongestChain = 12;
 struct Layer {
   Convolution convolution;
   Shape weights_shape;
-  PackedFilter filter;
+  Owned<FilterLayout> filter;
   FusedEpilogue epilogue;
 };
 
@@ -38,7 +37,7 @@ class PackedConv final : public OperationWithEpilogue, public StreamsWeights {
 
   int64_t WeightBytes() const override {
     int64_t bytes = 0;
-    for (const Layer& layer : layers_) bytes += layer.filter.method().WeightBytes();
+    for (const Layer& layer : layers_) bytes += layer.filter.layout.bytes();
     return bytes;
   }
 
@@ -48,11 +47,11 @@ class PackedConv final : public OperationWithEpilogue, public StreamsWeights {
     return Share(new PackedConv(type_, std::move(layers)));
   }
 
-  const Panels* FirstWeights() const override { return WeightsFrom(0); }
+  Panels FirstWeights() const override { return WeightsFrom(0); }
 
   std::shared_ptr<const Operation> Before(const Panels& next) const override {
     auto* copy = new PackedConv(*this);
-    copy->next_ = &next;
+    copy->next_ = next;
     return Share(copy);
   }
 
@@ -84,16 +83,16 @@ class PackedConv final : public OperationWithEpilogue, public StreamsWeights {
   }
 
  private:
-  const Panels* WeightsFrom(size_t layer) const {
+  Panels WeightsFrom(size_t layer) const {
     for (; layer < layers_.size(); ++layer) {
-      if (const Panels* panels = layers_[layer].filter.panels()) return panels;
+      if (const Panels panels = PanelsOf(layers_[layer].filter); panels.data != nullptr) return panels;
     }
     return next_;
   }
 
   DataType type_;
   std::vector<Layer> layers_;
-  const Panels* next_ = nullptr;
+  Panels next_;
 };
 
 // The input's shape, with 0 for what is not known.
@@ -119,10 +118,11 @@ bool PackConv(Patch& patch, const Context& context) {
   while (std::ssize(unknown) < rank) unknown.push_back(Dim::UnknownSize());
   convolution.OutputShape(x.info().shape.value_or(unknown), ToDims(shape));
   const Tensor floats = Converted(context, WithoutSubnormals(context, *weights.constant()), DataType::kFloat32);
-  const PackedFilter filter(context, floats.data<float>(), shape[0], shape[1] * convolution.groups(),
-                            convolution.groups(), convolution.WindowFor(ExpectedShape(x.info(), rank), shape),
-                            ActiveIsa(),
-                            {CpuProvider::PrecisionOf(patch.root()), weights.type() != DataType::kFloat32});
+  const Window window = convolution.WindowFor(ExpectedShape(x.info(), rank), shape);
+  const Filter given =
+      FilterOf(floats.data<float>(), shape[0], shape[1] * convolution.groups(), convolution.groups(), window);
+  const FilterPrecision precision = {CpuProvider::PrecisionOf(patch.root()), weights.type() != DataType::kFloat32};
+  const Owned filter(context, given, ChooseLayout(context, given, window, ActiveIsa(), precision));
   const FusedEpilogue epilogue{
       bias ? Converted(context, WithoutSubnormals(context, *bias.constant()), DataType::kFloat32) : Tensor()};
   return patch.Replace(

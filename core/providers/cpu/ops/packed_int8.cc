@@ -41,7 +41,8 @@ Int8Layer PackedInt8::Pack(const Context& context, std::optional<Convolution> co
                             .zeros = zeros.data<int32_t>(),
                             .small_inputs = small_inputs};
   const Window window = convolution ? convolution->WindowFor(Shape(shape.size(), 0), shape) : Window();
-  return {std::move(convolution), shape, std::make_shared<Int8Filter>(context, view, window)};
+  return {std::move(convolution), shape,
+          std::make_shared<Owned<Int8Layout>>(context, view, ChooseLayout(context, view, window))};
 }
 
 Wire PackedInt8::Add(Patch& patch, Int8Layer layer, const Wires& inputs) {
@@ -79,7 +80,7 @@ void PackedInt8::Run(Call& call) const {
     window = layer_.convolution->WindowFor(given.shape(), layer_.weights_shape);
   }
   // Each row of a matrix is an image of one pixel.
-  const int64_t images = layer_.convolution ? given.dim(0) : given.size() / layer_.filter->inputs();
+  const int64_t images = layer_.convolution ? given.dim(0) : given.size() / layer_.filter->layout.inputs();
   const Tensor x = DenseInOrder(call.context(), given, order);
   const QuantParams params = {
       call.Has(Int8Layer::kScale) ? *call.In(Int8Layer::kScale).data<float>() : 1,
@@ -91,7 +92,7 @@ void PackedInt8::Run(Call& call) const {
   const bool bytes = epilogue.output == Int8Epilogue::kBytes;
   epilogue.real = layer_.fused.With(bytes ? nullptr : to.residual_data());
   if (bytes && to.residual) epilogue.byte_residual = BytesOf(to.residual);
-  call.context().Note(layer_.filter->depthwise() ? "int8 depthwise" : "int8 GEMM",
+  call.context().Note(layer_.filter->layout.method == Int8Layout::kDepthwise ? "int8 depthwise" : "int8 GEMM",
                       Operations(to.output.size() / columns(), ElementCount(layer_.weights_shape)));
   ConvolveInt8(call.context(), {BytesOf(x), images, params}, window, *layer_.filter, to.output.raw(), epilogue);
 }

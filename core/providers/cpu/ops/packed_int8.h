@@ -35,7 +35,7 @@ class PackedInt8 final : public QuantizedOperation {
   explicit PackedInt8(Int8Layer layer) : layer_(std::move(layer)) {}
 
   const Int8Layer& layer() const { return layer_; }
-  int64_t columns() const override { return layer_.filter->outputs(); }
+  int64_t columns() const override { return layer_.filter->layout.outputs(); }
   int64_t spatial_axes() const override { return std::ssize(layer_.weights_shape) - 2; }
   const FusedEpilogue& epilogue() const override { return layer_.fused; }
   int64_t WeightBytes() const override { return ElementCount(layer_.weights_shape); }

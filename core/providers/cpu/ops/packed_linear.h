@@ -10,6 +10,6 @@ namespace ortolan {
 bool PackLinear(Patch& patch, const Context& context);
 
 // Null unless PackLinear made the node.
-const PackedMatrix* PackedWeightsOf(const Node& node);
+const Owned<MatrixLayout>* PackedWeightsOf(const Node& node);
 
 }  // namespace ortolan

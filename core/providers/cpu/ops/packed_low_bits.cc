@@ -18,20 +18,20 @@ constexpr Operator kLowBitRecord = {"cpu:LowBitLinear",
 
 class PackedLowBits final : public QuantizedOperation {
  public:
-  PackedLowBits(DataType type, LowBitMatrix weights, FusedEpilogue epilogue)
+  PackedLowBits(DataType type, Owned<LowBitLayout> weights, FusedEpilogue epilogue)
       : type_(type), weights_(std::move(weights)), epilogue_(std::move(epilogue)) {}
 
-  const LowBitMatrix& weights() const { return weights_; }
-  int64_t columns() const override { return weights_.columns(); }
+  const Owned<LowBitLayout>& weights() const { return weights_; }
+  int64_t columns() const override { return weights_.layout.columns(); }
   const FusedEpilogue& epilogue() const override { return epilogue_; }
-  int64_t WeightBytes() const override { return weights_.bytes(); }
+  int64_t WeightBytes() const override { return weights_.layout.bytes(); }
   std::shared_ptr<const Operation> WithEpilogue(FusedEpilogue epilogue) const override {
     return Share(new PackedLowBits(type_, weights_, std::move(epilogue)));
   }
 
   void Infer(Shapes& io) const override {
     io.Out(0).type = type_;
-    InferWithResidual(io, type_, MatMulShape(io.Shape(0), {weights_.depth(), weights_.columns()}));
+    InferWithResidual(io, type_, MatMulShape(io.Shape(0), {weights_.layout.depth, weights_.layout.columns()}));
   }
 
   void Run(Call& call) const override {
@@ -39,21 +39,22 @@ class PackedLowBits final : public QuantizedOperation {
     Shape order(x.rank());
     std::iota(order.begin(), order.end(), 0);
     Destination to = MakeDestination(call, order);
-    weights_.Multiply(call.context(), x.data<float>(), x.size() / weights_.depth(), to.output.data<float>(),
-                      epilogue_.With(to.residual_data()));
+    const int64_t depth = weights_.layout.depth;
+    Gemm(call.context(), {x.data<float>(), x.size() / depth, depth, depth}, weights_, to.output.data<float>(),
+         columns(), epilogue_.With(to.residual_data()));
   }
 
  private:
   DataType type_;
-  LowBitMatrix weights_;
+  Owned<LowBitLayout> weights_;
   FusedEpilogue epilogue_;
 };
 
 bool ReplaceByProduct(Patch& patch, const Context& context, DataType type, const BlockCodes& codes,
-                      LowBitMatrix::Inputs inputs, Wire bias) {
+                      LowBitLayout::Inputs inputs, Wire bias) {
   if (bias && (!bias.constant() || bias.type() != type || bias.constant()->size() != codes.columns)) return false;
   FusedEpilogue epilogue{bias ? Converted(context, *bias.constant(), DataType::kFloat32) : Tensor()};
-  const auto* operation = new PackedLowBits(type, LowBitMatrix(context, codes, inputs), std::move(epilogue));
+  const auto* operation = new PackedLowBits(type, {context, codes, ChooseLayout(codes, inputs)}, std::move(epilogue));
   return patch.Replace(patch.Op(kLowBitRecord, Share(operation), {patch.In(0)}));
 }
 
@@ -112,11 +113,11 @@ bool PackMatMulNBits(Patch& patch, const Context& context) {
                              factors.data<float>(),
                              zeros ? points.data<float>() : nullptr};
   const bool rounds = patch.attributes().Int("accuracy_level", 0) == 4;
-  return ReplaceByProduct(patch, context, scales.type(), matrix,
-                          rounds ? LowBitMatrix::kRoundedToInt8 : LowBitMatrix::kExact, patch.Optional(kBias));
+  return ReplaceByProduct(patch, context, scales.type(), matrix, rounds ? LowBitLayout::kInt8 : LowBitLayout::kFloats,
+                          patch.Optional(kBias));
 }
 
-const LowBitMatrix& LowBitWeightsOf(const Node& node) {
+const Owned<LowBitLayout>& LowBitWeightsOf(const Node& node) {
   return static_cast<const PackedLowBits&>(*node.operation).weights();
 }
 
@@ -145,8 +146,7 @@ bool PackDequantizedLinear(Patch& patch, const Context& context) {
   return ReplaceByProduct(
       patch, context, patch.In(1).type(),
       {depth, columns, bits, block, codes.data<uint8_t>(), scales.data<float>(), zeros.data<float>()},
-      CpuProvider::RoundsInputsOf(patch.root()) ? LowBitMatrix::kRoundedToInt8 : LowBitMatrix::kExact,
-      patch.Optional(2));
+      CpuProvider::RoundsInputsOf(patch.root()) ? LowBitLayout::kInt8 : LowBitLayout::kFloats, patch.Optional(2));
 }
 
 }  // namespace ortolan

@@ -12,6 +12,6 @@ bool PackMatMulNBits(Patch& patch, const Context& context);
 bool PackDequantizedLinear(Patch& patch, const Context& context);
 
 // Of a node that one of those has made.
-const LowBitMatrix& LowBitWeightsOf(const Node& node);
+const Owned<LowBitLayout>& LowBitWeightsOf(const Node& node);
 
 }  // namespace ortolan

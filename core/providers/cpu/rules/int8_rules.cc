@@ -110,7 +110,7 @@ bool PackQLinearLayer(Patch& patch, const Context& context) {
   std::optional<Int8Layer> layer = PackLayer(patch, context, node.In(kWeights)->constant, node.In(kWeightZeros),
                                              node.In(kWeightScales), StartAtZero(node.In(kX), node.In(kXZero)));
   if (!layer) return false;
-  layer->offsets = Spread(context, node.In(kBias), DataType::kInt32, layer->filter->outputs());
+  layer->offsets = Spread(context, node.In(kBias), DataType::kInt32, layer->filter->layout.outputs());
   layer->epilogue = {.output = Int8Epilogue::kBytes, .params = *params};
   return layer->offsets && patch.Replace(PackedInt8::Add(patch, std::move(*layer),
                                                          {patch.In(kX), {}, patch.In(kXScale), patch.In(kXZero)}));

@@ -10,8 +10,8 @@ namespace ortolan {
 // An operation that streams packed weights, and starts to fetch those of the next as it ends.
 class StreamsWeights {
  public:
-  // The first that it reads, or null. They last as long as the program does.
-  virtual const Panels* FirstWeights() const = 0;
+  // The first that it reads, without data if there are none. They last as long as the program does.
+  virtual Panels FirstWeights() const = 0;
   virtual std::shared_ptr<const Operation> Before(const Panels& next) const = 0;
 
  protected:

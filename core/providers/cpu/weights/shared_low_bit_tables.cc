@@ -19,13 +19,13 @@ enum GatherInput : uint8_t { kTable, kIndices, kScales, kZeros };
 
 class LowBitGather final : public Operation {
  public:
-  LowBitGather(DataType type, LowBitMatrix table) : type_(type), table_(std::move(table)) {}
+  LowBitGather(DataType type, Owned<LowBitLayout> table) : type_(type), table_(std::move(table)) {}
 
   void Infer(Shapes& io) const override {
     io.Out(0).type = type_;
     RequireIndices(io, 0);
     Dims shape = io.Shape(0);
-    shape.push_back(table_.depth());
+    shape.push_back(table_.layout.depth);
     io.Out(0).shape = std::move(shape);
   }
 
@@ -33,13 +33,13 @@ class LowBitGather final : public Operation {
     const Context& context = call.context();
     const Tensor indices = Converted(context, call.In(0), DataType::kInt64);
     Tensor y = call.Out(0);
-    const int64_t size = table_.depth(), entries = table_.columns();
+    const int64_t size = table_.layout.depth, entries = table_.layout.columns();
     const Scratch<float> entry(context, size, context.threads());
     context.ParallelFor(indices.size(), 20 * static_cast<double>(size), [&](Chunk chunk) {
       float* floats = entry.data(chunk.thread);
       for (int64_t i = chunk.begin; i < chunk.end; ++i) {
         if (const int64_t index = indices.data<int64_t>()[i]; index >= -entries && index < entries) {
-          table_.ReadColumn(index < 0 ? index + entries : index, floats);
+          ReadColumn(table_, index < 0 ? index + entries : index, floats);
         } else {
           std::fill_n(floats, size, 0.0F);
         }
@@ -50,7 +50,7 @@ class LowBitGather final : public Operation {
 
  private:
   DataType type_;
-  LowBitMatrix table_;
+  Owned<LowBitLayout> table_;
 };
 
 // Whether both are left out, or are constants with the same elements in any shape. Scales may have been widened.

@@ -21,14 +21,14 @@ constexpr int64_t kFewestElements = 1 << 18;
 
 class PackedGather final : public Operation {
  public:
-  PackedGather(DataType type, std::string name, PackedMatrix table)
+  PackedGather(DataType type, std::string name, Owned<MatrixLayout> table)
       : type_(type), name_(std::move(name)), table_(std::move(table)) {}
 
   void Infer(Shapes& io) const override {
     io.Out(0).type = type_;
     RequireIndices(io, 0);
     Dims shape = io.Shape(0);
-    shape.push_back(table_.rows());
+    shape.push_back(table_.layout.depth);
     io.Out(0).shape = std::move(shape);
   }
 
@@ -36,13 +36,13 @@ class PackedGather final : public Operation {
     const Context& context = call.context();
     const Tensor indices = Converted(context, call.In(0), DataType::kInt64);
     Tensor y = call.Out(0);
-    const int64_t size = table_.rows();
+    const int64_t size = table_.layout.depth;
     const Scratch<float> entry(context, size, context.threads());
-    for (const int64_t index : indices.values<int64_t>()) Position(index, table_.columns(), {name_});
+    for (const int64_t index : indices.values<int64_t>()) Position(index, table_.layout.columns(), {name_});
     context.ParallelFor(indices.size(), 8 * static_cast<double>(size), [&](Chunk chunk) {
       float* floats = entry.data(chunk.thread);
       for (int64_t i = chunk.begin; i < chunk.end; ++i) {
-        ReadColumn(table_, Position(indices.data<int64_t>()[i], table_.columns(), {name_}), floats);
+        ReadColumn(table_, Position(indices.data<int64_t>()[i], table_.layout.columns(), {name_}), floats);
         ConvertRun(DataType::kFloat32, floats, type_, y.raw() + i * size * SizeOf(type_), size);
       }
     });
@@ -51,7 +51,7 @@ class PackedGather final : public Operation {
  private:
   DataType type_;
   std::string name_;
-  PackedMatrix table_;
+  Owned<MatrixLayout> table_;
 };
 
 bool ReadsRowsOfLargeTable(Patch& patch) {
@@ -61,17 +61,18 @@ bool ReadsRowsOfLargeTable(Patch& patch) {
          (axis == 0 || axis == -2);
 }
 
-void ShareTable(Graph& graph, const Context& context, Node& gather, std::span<const PackedMatrix> candidates) {
+void ShareTable(Graph& graph, const Context& context, Node& gather, std::span<const Owned<MatrixLayout>> candidates) {
   Patch patch(gather);
   if (!ReadsRowsOfLargeTable(patch)) return;
   const Edge& table = *gather.In(0);
   // Products of the same size are few, but nothing stops a model from having thousands.
   constexpr int kMostTries = 8;
   int tries = 0;
-  for (const PackedMatrix& packed : candidates) {
-    if (table.constant.shape() != Shape{packed.columns(), packed.rows()}) continue;
+  for (const Owned<MatrixLayout>& packed : candidates) {
+    if (table.constant.shape() != Shape{packed.layout.columns(), packed.layout.depth}) continue;
     const Tensor floats = Converted(context, WithoutSubnormals(context, table.constant), DataType::kFloat32);
-    if (Holds(context, packed, {floats.data<float>(), packed.rows(), packed.columns(), 1, packed.rows()})) {
+    if (Holds(context, packed,
+              {floats.data<float>(), packed.layout.depth, packed.layout.columns(), 1, packed.layout.depth})) {
       patch.Replace(
           patch.Op(kGatherRecord, Share(new PackedGather(table.constant.type(), table.name, packed)), {patch.In(1)}));
       patch.Apply(graph);
@@ -84,11 +85,11 @@ void ShareTable(Graph& graph, const Context& context, Node& gather, std::span<co
 }  // namespace
 
 void ShareTables(Graph& graph, const Context& context) {
-  std::vector<PackedMatrix> candidates;
+  std::vector<Owned<MatrixLayout>> candidates;
   std::vector<Node*> gathers;
   for (Node& node : graph.nodes) {
     for (const Body& body : node.bodies) ShareTables(*body.graph, context);
-    if (const PackedMatrix* weights = PackedWeightsOf(node)) candidates.push_back(*weights);
+    if (const Owned<MatrixLayout>* weights = PackedWeightsOf(node)) candidates.push_back(*weights);
     if (node.op == "Gather") gathers.push_back(&node);
   }
   std::ranges::reverse(candidates);  // An output layer comes last.
