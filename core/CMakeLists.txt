@@ -23,7 +23,7 @@ include(../cmake/families.cmake)
 ortolan_list_families(families.cc ${layers})
 ortolan_compile_by_folder(ortolan_core ${base} ${layers})
 # A test links its own in place of the first, and the shared library in place of the second.
-set_property(SOURCE graph/built.cc session/public_api.cc PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
+set_property(SOURCE graph/built.cc base/threads/stop_token.cc PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 ortolan_reject_static_destructors(ortolan_core)
 target_compile_features(ortolan_core PUBLIC cxx_std_20)
 target_include_directories(ortolan_core PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>

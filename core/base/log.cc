@@ -21,7 +21,21 @@ Logger::Logger() {
   }
 }
 
-void Logger::Write(Severity severity, std::string_view message) {
+Logger::Logger(const Logger& other) : threshold_(other.threshold()), sink_(other.sink()) {}
+
+void Logger::set_sink(LogSink sink) {
+  std::shared_ptr<const LogSink> other = sink ? std::make_shared<LogSink>(std::move(sink)) : nullptr;
+  const std::scoped_lock lock(os::ProcessMutex());
+  sink_.swap(other);
+}
+
+std::shared_ptr<const LogSink> Logger::sink() const {
+  const std::scoped_lock lock(os::ProcessMutex());
+  return sink_;
+}
+
+void Logger::Write(Severity severity, std::string_view message) const {
+  if (const std::shared_ptr<const LogSink> receiver = sink()) return (*receiver)(severity, message);
   os::WriteToStandardError(Format("[ortolan {}] {}\n", kSeverityNames[static_cast<size_t>(severity)], message));
 }
 

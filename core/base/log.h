@@ -1,24 +1,24 @@
 #pragma once
 
 #include <atomic>
-#include <cstdint>
+#include <memory>
 
 #include "base/format.h"
+#include "ortolan/log.h"
 
 namespace ortolan {
 
-// The numbers are onnxruntime's.
-enum class Severity : uint8_t { kVerbose, kInfo, kWarning, kError, kFatal };
-
-// Writes whole lines to standard error.
+// Writes whole lines to standard error, or to a sink. Any thread may use it.
 class Logger {
  public:
   // Starts at the level that ORTOLAN_LOG names, or at warnings.
   Logger();
   explicit Logger(Severity threshold) : threshold_(threshold) {}
+  Logger(const Logger& other);
 
   Severity threshold() const { return threshold_; }
   void set_threshold(Severity threshold) { threshold_ = threshold; }
+  void set_sink(LogSink sink);
   bool Enabled(Severity severity) const { return severity >= threshold_; }
 
   template <class... Args>
@@ -27,9 +27,11 @@ class Logger {
   }
 
  private:
-  static void Write(Severity severity, std::string_view message);
+  std::shared_ptr<const LogSink> sink() const;
+  void Write(Severity severity, std::string_view message) const;
 
   std::atomic<Severity> threshold_ = Severity::kWarning;
+  std::shared_ptr<const LogSink> sink_;  // os::ProcessMutex() guards it.
 };
 
 }  // namespace ortolan

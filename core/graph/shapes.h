@@ -41,6 +41,9 @@ class Shapes {
   Shapes(std::span<const Input> inputs, std::span<Output> outputs, const Node* node)
       : inputs_(inputs), outputs_(outputs), node_(node) {}
 
+  // Null in a run.
+  const Node* node() const { return node_; }
+
   size_t InputCount() const { return inputs_.size(); }
   bool Has(size_t input) const { return input < inputs_.size() && inputs_[input].info != nullptr; }
 

@@ -16,4 +16,10 @@ void Print(std::string& out, const DeclaredType& type) {
   }
 }
 
+std::vector<PortInfo> DescribePorts(std::span<const Port> ports) {
+  std::vector<PortInfo> infos;
+  for (const Port& port : ports) infos.push_back({port.name, port.type, static_cast<bool>(port.initial)});
+  return infos;
+}
+
 }  // namespace ortolan

@@ -18,12 +18,6 @@
 
 namespace ortolan {
 
-// A provider is missing or at fault, so the CPU might succeed where it has failed.
-class ProviderError : public Error {
- public:
-  explicit ProviderError(std::string message) : Error(ErrorCode::kFail, std::move(message)) {}
-};
-
 // Some nodes of a graph, as a model of their own.
 struct Excerpt {
   std::string onnx;

@@ -6,10 +6,11 @@
 
 #include "base/threads/context.h"
 #include "graph/call.h"
-#include "runtime/profile.h"
 #include "runtime/program.h"
 
 namespace ortolan {
+
+struct Profile;
 
 // The executor: what one thread needs to run a program, kept between runs so that a run allocates little.
 class Frame {

@@ -4,14 +4,14 @@
 #include <string>
 
 #include "graph/operator.h"
-#include "session/options.h"
+#include "ortolan/custom.h"
 
 namespace ortolan {
 
-// The record of an operator that the host program implements.
+// The record of an operator that the calling program implements.
 class CustomRecord : public Operator {
  public:
-  CustomRecord(std::string name, std::shared_ptr<const CustomOperator> implementation);
+  CustomRecord(std::string name, KernelFactory factory);
   CustomRecord(const CustomRecord&) = delete;
   CustomRecord& operator=(const CustomRecord&) = delete;
 
@@ -19,7 +19,7 @@ class CustomRecord : public Operator {
   static std::shared_ptr<const Operation> Make(const Operator& self, const Attributes& attributes);
 
   std::string owned_name_;
-  std::shared_ptr<const CustomOperator> implementation_;
+  KernelFactory factory_;
 };
 
 }  // namespace ortolan

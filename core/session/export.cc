@@ -62,15 +62,13 @@ void HideQuantizedWeights(Graph& graph) {
 }
 
 // Loads the model, and keeps of it only its signature and what folding has found for the outputs of its nodes.
-Constants FoldConstants(Env& env, const ModelSource& source, SessionOptions options, StopToken& stop,
+Constants FoldConstants(const ModelSource& source, SessionOptions options, StopToken& stop,
                         Signature& signature) {
   options.optimization = std::min(options.optimization, Optimization::kBasic);
   options.half_results = HalfResults::kUnfolded;
-  options.providers.clear();
-  options.cpu_may_take_rest = true;
   std::unordered_set<std::string> computed;
   Graph graph;
-  const Loaded loaded = Load(env, source, options, stop, graph, [&](Graph& read) {
+  const Loaded loaded = Load(source, options, stop, graph, [&](Graph& read) {
     MakeNamesUnique(read);
     HideQuantizedWeights(read);
     for (const Node& node : read.nodes) {
@@ -132,9 +130,14 @@ void AdoptConstants(const Constants& constants, Graph& graph) {
   }
 }
 
-SaveTarget TargetOf(const ExportOptions& wanted) {
-  SaveTarget target{wanted.path, wanted.data_file};
-  if (const std::string& text = wanted.min_external_bytes; !text.empty()) {
+SaveTarget TargetOf(const SessionOptions& options) {
+  const std::string& path = options.optimized_model_path;
+  if (path.ends_with(".ort") || options.HasEntry("session.save_model_format", "ORT")) {
+    Fail(ErrorCode::kNotImplemented, "{} cannot be written in the .ort format, but only as ONNX", Quoted{path});
+  }
+  SaveTarget target{path, std::string(options.Entry("session.optimized_model_external_initializers_file_name"))};
+  const std::string_view text = options.Entry("session.optimized_model_external_initializers_min_size_in_bytes");
+  if (!text.empty()) {
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), target.min_external_bytes);
     Require(error == std::errc() && end == text.data() + text.size(),
             "session.optimized_model_external_initializers_min_size_in_bytes must be a number of bytes, but is {}",
@@ -145,12 +148,11 @@ SaveTarget TargetOf(const ExportOptions& wanted) {
 
 }  // namespace
 
-void ExportModel(Env& env, const ModelSource& source, const SessionOptions& options, const ExportOptions& wanted,
-                 StopToken& stop) {
+void ExportModel(const ModelSource& source, const SessionOptions& options, StopToken& stop) {
   try {
-    const SaveTarget target = TargetOf(wanted);
+    const SaveTarget target = TargetOf(options);
     Signature signature;
-    const Constants constants = FoldConstants(env, source, options, stop, signature);
+    const Constants constants = FoldConstants(source, options.OnCpu(), stop, signature);
     Graph graph;
     ReadModel(source, graph, Context(nullptr, 1, &stop, Heap()));
     MakeNamesUnique(graph);

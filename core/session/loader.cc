@@ -6,14 +6,13 @@
 #include "base/cpu/subnormals.h"
 #include "base/error.h"
 #include "base/memory/lasting_heap.h"
-#include "base/os/os.h"
 #include "session/declared_shapes.h"
 #include "session/passes.h"
 
 namespace ortolan {
 namespace {
 
-constexpr std::string_view kStrictShapes = "session.strict_shape_type_inference";
+constexpr ConfigKey kStrictShapes = "session.strict_shape_type_inference";
 
 void FixFreeAxes(const SessionOptions& options, Port& input, Edge& edge) {
   if (!input.type.shape || !edge.info.shape) return;
@@ -32,15 +31,14 @@ void FixFreeAxes(const SessionOptions& options, Port& input, Edge& edge) {
 
 }  // namespace
 
-Loaded Load(Env& env, const ModelSource& source, const SessionOptions& options, StopToken& stop, Graph& graph,
+Loaded Load(const ModelSource& source, const SessionOptions& options, StopToken& stop, Graph& graph,
             const std::function<void(Graph&)>& after_reading) {
-  Require(options.threads >= 0, "the number of threads cannot be {}", options.threads);
-  const Logger logger(options.log_severity.value_or(env.logger().threshold()));
+  Env& env = options.environment.env();
   const Isa isa = ActiveIsa();
   Loaded loaded;
-  loaded.threads = std::min(options.threads > 0 ? options.threads : os::UsableCores(), ThreadPool::kMaxThreads);
+  loaded.threads = options.threads;
   loaded.subnormals_as_zero = options.HasEntry("session.set_denormal_as_zero");
-  loaded.providers = ChooseProviders(env, options, loaded.threads, logger);
+  loaded.providers = ChooseProviders(options);
   const Context context(&env.pool(), loaded.threads, &stop, LastingHeap());
   try {
     try {
@@ -60,7 +58,7 @@ Loaded Load(Env& env, const ModelSource& source, const SessionOptions& options, 
   } catch (...) {
     RethrowWithContext(source.path ? Format("cannot load {}", Quoted{*source.path}) : "cannot load the model");
   }
-  logger.Log(Severity::kVerbose, "loaded a model of {} steps, for {} threads and {}", graph.nodes.size(),
+  options.logger.Log(Severity::kVerbose, "loaded a model of {} steps, for {} threads and {}", graph.nodes.size(),
              loaded.threads, Name(isa));
   return loaded;
 }

@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "base/threads/stop_token.h"
+#include "ortolan/stop_token.h"
 #include "onnx/reader.h"
 #include "providers/plugin/plugins.h"
 #include "session/custom_operators.h"
@@ -29,7 +29,7 @@ struct Loaded {
 
 // Takes a model the whole way from its source to a graph that is ready to be planned.
 // `after_reading` sees the graph as the file has it.
-Loaded Load(Env& env, const ModelSource& source, const SessionOptions& options, StopToken& stop, Graph& graph,
+Loaded Load(const ModelSource& source, const SessionOptions& options, StopToken& stop, Graph& graph,
             const std::function<void(Graph&)>& after_reading = {});
 
 }  // namespace ortolan

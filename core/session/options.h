@@ -1,30 +1,52 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
-#include <map>
-#include <memory>
-#include <optional>
-#include <string>
 #include <string_view>
-#include <vector>
 
 #include "base/log.h"
-#include "base/precision.h"
-#include "graph/attributes.h"
-#include "tensor/value.h"
+#include "onnx/model.h"
+#include "ortolan/environment.h"
+#include "ortolan/options.h"
+#include "ortolan/stop_token.h"
 
 namespace ortolan {
 
-class Delegate;
 class FusionLog;
 
-// The numbers are onnxruntime's.
-enum class Optimization : uint8_t {
-  kNone = 0,      // Each node runs as it stands, once brought to the newest opset.
-  kBasic = 1,     // Constants are folded and forms made canonical.
-  kExtended = 2,  // Operators are fused.
-  kLayout = 3,    // Providers pack weights and choose layouts.
-  kAll = 99,
+struct ConfigEntry {
+  std::string_view key;
+  std::string_view fallback;                // Its value when it is not set.
+  std::array<std::string_view, 2> choices;  // If there are any, another value is an error.
+};
+
+// The config entries that mean something. Any other is accepted and ignored. docs/python.md describes them for users.
+inline constexpr ConfigEntry kConfigEntries[] = {
+    {"optimization.enable_cast_chain_elimination"},
+    {"optimization.enable_gelu_approximation"},
+    {"ortolan.grow_caches"},
+    {"ortolan.map_weights"},
+    {"ortolan.precision", "f32", {"f32", "bf16"}},
+    {"ortolan.round_halves"},  // Each result in float16 or bfloat16 is rounded, as in PyTorch.
+    {"ortolan.training"},
+    {"ortolan.use_arena", "1"},  // With "0", runs use the heap, so that any value can leave without a copy.
+    {"session.disable_cpu_ep_fallback"},
+    {"session.enable_quant_qdq_cleanup"},
+    {"session.model_external_initializers_file_folder_path"},
+    {"session.optimized_model_external_initializers_file_name"},
+    {"session.optimized_model_external_initializers_min_size_in_bytes"},
+    {"session.qdq_matmulnbits_accuracy_level"},
+    {"session.save_model_format"},
+    {"session.set_denormal_as_zero"},
+    {"session.strict_shape_type_inference"},
+};
+
+// A key of the table above. Any other does not compile.
+struct ConfigKey {
+  consteval ConfigKey(const char* key) : entry(*std::ranges::find(kConfigEntries, key, &ConfigEntry::key)) {}
+
+  ConfigEntry entry;
 };
 
 // What becomes of the results of arithmetic in float16 and bfloat16.
@@ -34,56 +56,26 @@ enum class HalfResults : uint8_t {
   kUnfolded,  // None is computed at load. For a model that is saved, whose constants could hold them only rounded.
 };
 
-// An operator that the host program implements.
-class CustomOperator {
- public:
-  virtual ~CustomOperator() = default;
+// A caller's options, checked and with their defaults filled in.
+struct SessionOptions : LoadOptions {
+  SessionOptions(const Environment& environment, const LoadOptions& given);
 
-  // Runs on the thread that called Session::Run. The inputs are dense and its own to keep, and one that is left out is
-  // none. An exception whose type is not of the standard library reaches that caller unchanged.
-  virtual std::vector<Value> Run(std::vector<Value> inputs, const Attributes& attributes, size_t outputs) const = 0;
+  std::string_view Entry(ConfigKey key) const;
+  bool HasEntry(ConfigKey key, std::string_view value = "1") const { return Entry(key) == value; }
 
-  // Whether the inputs may come as they lie instead: with any strides, shared, and only to be read. It may keep them
-  // only in a session with SessionOptions::memory.
-  virtual bool TakesViews() const { return false; }
-};
+  // False if the caller wants an error rather than have the CPU stand in for another provider.
+  bool MayLeaveToCpu() const;
+  // The same options without any other provider.
+  SessionOptions OnCpu() const;
+  void Warn(std::string_view message) const;
 
-struct SessionOptions {
-  int threads = 0;  // 0 follows the CPU affinity and the cgroup's quota.
-  Optimization optimization = Optimization::kAll;
-  Precision precision = Precision::kFloat32;
-  bool training = false;  // Whether elementwise nodes are fused into loops, and all ordered for a low peak of memory.
+  Environment environment;
+  Logger logger;
   HalfResults half_results = HalfResults::kWide;
-  std::optional<Severity> log_severity;  // In place of the Env's.
-
-  // In order of preference. The CPU's comes last unless it is named.
-  std::vector<std::string> providers;
-  std::map<std::string, std::map<std::string, std::string>> provider_options;
-  // Those among them that the host program implements.
-  std::map<std::string, std::shared_ptr<const Delegate>> custom_providers;
-  bool fall_back = true;          // A provider that is not available is a warning, and not a ProviderError.
-  bool cpu_may_take_rest = true;  // If not, a node that no other provider takes is an error.
-
-  // Where set, runs take all their memory from it and none from an arena, and outputs leave as they lie: with any
-  // strides, and perhaps as views of one another, of inputs or of constants.
-  Allocator* memory = nullptr;
-
-  // The config entries that have no field here, under onnxruntime's keys. Those that mean nothing are ignored.
-  std::map<std::string, std::string, std::less<>> config;
-
-  bool HasEntry(std::string_view key, std::string_view value = "1") const {
-    const auto found = config.find(key);
-    return found != config.end() && found->second == value;
-  }
-
-  // These fix free axes of the inputs.
-  std::map<std::string, int64_t> sizes_by_name;
-  std::map<std::string, int64_t> sizes_by_denotation;
-
-  // By names as in Operator::name. They come before the built-in ones.
-  std::map<std::string, std::shared_ptr<const CustomOperator>> custom_operators;
-
-  FusionLog* fusion_log = nullptr;  // Needed only while the model loads.
+  FusionLog* fusion_log = nullptr;
 };
+
+// The model with the data and the initializers that the options supply.
+ModelSource SourceOf(const Model& model, const SessionOptions& options, StopToken& stop);
 
 }  // namespace ortolan

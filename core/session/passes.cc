@@ -84,7 +84,7 @@ void OfferToDelegates(Loading& load) {
 void ListAssignments(Loading& load) {
   Loaded& loaded = load.loaded;
   if (loaded.providers.delegates.empty()) ListNodes(load.graph, load.cpu(), loaded.assignments);
-  if (!load.options.cpu_may_take_rest) RequireNoneOnCpu(loaded.providers, loaded.assignments);
+  if (!load.options.MayLeaveToCpu()) RequireNoneOnCpu(loaded.providers, loaded.assignments);
 }
 
 void WidenAndNormalize(Loading& load) {
@@ -93,7 +93,7 @@ void WidenAndNormalize(Loading& load) {
 }
 
 bool IsQuantized(const Loading& load) { return HasAnyOf(load.graph, kQuantizedOperators); }
-bool Trains(const Loading& load) { return load.options.training; }
+bool Trains(const Loading& load) { return load.options.HasEntry("ortolan.training"); }
 
 // Empties the rows that could find nothing to do in this build, so that their code is not linked.
 template <size_t kCount>
@@ -209,8 +209,8 @@ std::span<const Pass> Passes() { return kPasses; }
 
 void RunPasses(const SessionOptions& options, const Context& context, Loaded& loaded, Graph& graph) {
   Registry registry;
-  for (const auto& [name, implementation] : options.custom_operators) {
-    registry.Add(loaded.custom_records.emplace_back(name, implementation));
+  for (const auto& [name, factory] : options.custom_operators) {
+    registry.Add(loaded.custom_records.emplace_back(name, factory));
   }
   std::unordered_set<const Buffer*> counted;
   loaded.weight_bytes = WeightBytes(graph, counted);

@@ -4,25 +4,28 @@
 
 #include "base/error.h"
 #include "providers/plugin/plugins.h"
+#include "session/custom_providers.h"
 
 namespace ortolan {
 namespace {
 
 // Null, after a warning, if it is not available.
-std::shared_ptr<const Delegate> Start(Env& env, const std::string& name, const SessionOptions& options, int threads,
-                                      const Logger& logger) {
-  if (const auto own = options.custom_providers.find(name); own != options.custom_providers.end()) return own->second;
-  if (const std::optional<Plugins::Absence> absence = env.plugins().WhyUnavailable(name)) {
-    const std::string text = Format("the provider {} is not available: {}", Quoted{name}, absence->reason);
-    if (absence->known && !options.fall_back) throw ProviderError(text);
-    logger.Log(Severity::kWarning, "{}", text);
-    return nullptr;
+std::shared_ptr<const Delegate> Start(const ProviderChoice& choice, const SessionOptions& options) {
+  Plugins& plugins = options.environment.env().plugins();
+  std::optional<Plugins::Absence> absence;
+  if (choice.implementation == nullptr) {
+    absence = plugins.WhyUnavailable(choice.name);
+    if (!absence) return plugins.Create(choice.name, {choice.options, static_cast<int>(options.optimization), options.threads});
+  } else if (const std::optional<std::string> reason = choice.implementation->WhyUnavailable()) {
+    absence = {*reason, /*known=*/true};
+  } else {
+    return MakeCustomDelegate(choice);
   }
-  Plugins::Settings settings{.optimization = static_cast<int>(options.optimization), .threads = threads};
-  if (const auto given = options.provider_options.find(name); given != options.provider_options.end()) {
-    settings.options = given->second;
-  }
-  return env.plugins().Create(name, settings);
+  const std::string text = Format("the provider {} is not available: {}", choice.name, absence->reason);
+  // As in onnxruntime, a program may always name the providers of other platforms.
+  if (absence->known && (!options.fall_back || !options.MayLeaveToCpu())) throw ProviderError(text);
+  options.Warn(text);
+  return nullptr;
 }
 
 }  // namespace
@@ -31,18 +34,19 @@ bool Providers::HaveDevice() const {
   return std::ranges::any_of(delegates, [](const Delegate* delegate) { return delegate->device() != nullptr; });
 }
 
-Providers ChooseProviders(Env& env, const SessionOptions& options, int threads, const Logger& logger) {
+Providers ChooseProviders(const SessionOptions& options) {
   Providers providers;
-  std::vector<std::string> names = options.providers;
-  names.emplace_back(CpuProvider::kName);
-  for (auto name = names.begin(); name != names.end(); ++name) {
-    if (std::find(names.begin(), name, *name) != name) continue;
-    if (*name == CpuProvider::kName) {
-      const auto cpu = std::make_shared<CpuProvider>(env.weights(), options.precision,
+  std::vector<ProviderChoice> choices = options.providers;
+  choices.push_back({std::string(kCpuProvider)});
+  for (auto choice = choices.begin(); choice != choices.end(); ++choice) {
+    if (std::ranges::find(choices, choice->name, &ProviderChoice::name) != choice) continue;
+    if (choice->name == kCpuProvider) {
+      const Precision precision = options.HasEntry("ortolan.precision", "bf16") ? Precision::kBfloat16 : Precision::kFloat32;
+      const auto cpu = std::make_shared<CpuProvider>(options.environment.env().weights(), precision,
                                                      options.HasEntry("session.qdq_matmulnbits_accuracy_level", "4"));
       providers.all.push_back(cpu);
       providers.cpu = cpu.get();
-    } else if (const auto delegate = Start(env, *name, options, threads, logger)) {
+    } else if (const auto delegate = Start(*choice, options)) {
       providers.all.push_back(delegate);
       if (providers.cpu == nullptr) providers.delegates.push_back(delegate.get());
     }

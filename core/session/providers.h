@@ -20,7 +20,8 @@ struct Providers {
   bool HaveDevice() const;
 };
 
-Providers ChooseProviders(Env& env, const SessionOptions& options, int threads, const Logger& logger);
+// Starts those that the options name. One that is not available is left out with a warning, or is an error.
+Providers ChooseProviders(const SessionOptions& options);
 
 // Throws, with the reasons, if any node but control flow is left to the CPU.
 void RequireNoneOnCpu(const Providers& providers, std::span<const Assignment> rows);

@@ -21,6 +21,8 @@ class Buffer {
   size_t capacity() const { return capacity_; }
   // Null where the memory is someone else's.
   const Allocator* allocator() const { return allocator_; }
+  // Whether it keeps someone else's memory alive.
+  bool has_owner() const { return owner_ != nullptr; }
   // Null for the process's own memory.
   const Device* device() const { return device_; }
 

@@ -1,10 +1,10 @@
 // Any model loads and runs, or is refused with an Error, or stops when it is told to.
 
-#include <algorithm>
 #include <stdexcept>
 
 #include "base/error.h"
-#include "session/session.h"
+#include "ortolan/session.h"
+#include "tensor/array_access.h"
 #include "tensor/convert.h"
 
 namespace ortolan {
@@ -41,11 +41,13 @@ void Accept(const Error& error) {
     throw std::logic_error(error.what());
 }
 
-void TryToRun(const Session& session, int64_t free_size) try {
-  std::vector<Value> inputs;
-  for (const Port& port : session.inputs()) inputs.push_back(port.initial ? Value() : Plausible(port.type, free_size));
+void TryToRun(const InferenceSession& session, int64_t free_size) try {
   StopToken stop(nullptr, Impatient());
-  session.Run(std::move(inputs), stop);
+  RunRequest request{.stop = &stop};
+  for (const PortInfo& port : session.inputs()) {
+    request.inputs.push_back(port.has_initial ? Array() : ArrayOf(Plausible(port.type, free_size)));
+  }
+  session.Run(request);
 } catch (const Error& error) {
   Accept(error);
 }
@@ -56,9 +58,9 @@ void TryToRun(const Session& session, int64_t free_size) try {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
   using namespace ortolan;
   StopToken stop(nullptr, Impatient());
-  const SessionOptions options{.threads = 1, .optimization = size % 4 == 0 ? Optimization::kNone : Optimization::kAll};
-  const Session session(Env::Acquire(), {.bytes = {std::as_bytes(std::span(data, size))}}, options, stop);
-  const bool has_feeds = std::ranges::any_of(session.inputs(), [](const Port& port) { return !port.initial; });
+  const LoadOptions options{.threads = 1, .optimize = size % 4 != 0};
+  const InferenceSession session(Environment(), {.bytes = {std::as_bytes(std::span(data, size))}}, options, stop);
+  const bool has_feeds = !session.input_names().empty();
   for (int64_t free_size = has_feeds ? 0 : 2; free_size <= 2; ++free_size) TryToRun(session, free_size);
   return 0;
 } catch (const ortolan::Error& error) {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "base/error.h"
-#include "session/session.h"
+#include "ortolan/tools.h"
 
 namespace ortolan {
 namespace {
@@ -22,9 +22,9 @@ std::string Unnumbered(std::string_view graph) {
   return text;
 }
 
-std::string Outcome(Env& env, const std::string& path, Optimization level, std::string_view without) {
+std::string Outcome(const Environment& env, const std::string& path, Optimization level, std::string_view without) {
   left_out = without;
-  SessionOptions options;
+  LoadOptions options;
   options.optimization = level;
   options.threads = 1;
   StopToken stop;
@@ -46,11 +46,11 @@ std::string_view WhyLeftOut(std::string_view name) {
 
 int main() {
   using ortolan::Optimization;
-  const auto env = ortolan::Env::Acquire();
+  const ortolan::Environment env;
   for (std::string path, without; std::getline(std::cin, path, '\t') && std::getline(std::cin, without);) {
     for (const Optimization level : {Optimization::kNone, Optimization::kAll}) {
-      const std::string full = ortolan::Outcome(*env, path, level, ""),
-                        cut = ortolan::Outcome(*env, path, level, without);
+      const std::string full = ortolan::Outcome(env, path, level, ""),
+                        cut = ortolan::Outcome(env, path, level, without);
       if (full == cut) continue;
       std::cout << path << ":\n" << cut << "\nin place of\n" << full << "\n\n";
       break;

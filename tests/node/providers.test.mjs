@@ -97,7 +97,7 @@ test('"cuda" is used if it is listed, and is one warning if not', () => {
     console.log(await run(session), session.providers[0], ort.listSupportedBackends().some(({ name }) => name === "cuda"));`);
   if (log.length === 0) return assert.equal(printed, "20,40 CUDAExecutionProvider true");
   assert.equal(printed, `20,40 ${CPU} false`);
-  assert.match(log.join("\n"), /^.*"CUDAExecutionProvider" is not available: .+$/);
+  assert.match(log.join("\n"), /^.*CUDAExecutionProvider is not available: .+$/);
 });
 
 test("a CUDA library beside the addon is found", (t) => {

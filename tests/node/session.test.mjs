@@ -195,7 +195,7 @@ test("the precision is float32 unless extra.ortolan.precision asks for bfloat16"
     return (await session.run({ x: filled(1, 1) })).y.data[0];
   };
   assert.deepEqual(await Promise.all([undefined, "f32", "bf16"].map(product)), [1 + 2 ** -12, 1 + 2 ** -12, 1]);
-  await assert.rejects(product("fp16"), /extra\.ortolan\.precision must be "f32" or "bf16", but is .*fp16/);
+  await assert.rejects(product("fp16"), /ortolan\.precision must be "f32" or "bf16", got "fp16"/);
 });
 
 test("an unavailable provider is a warning, which either log level can silence", () => {
@@ -223,7 +223,7 @@ test("a profile is written in Chrome's trace format", async (t) => {
     ["session_initialization", "Add", "Mul", "model_run"],
   );
   const [, add, , run] = events;
-  assert.deepEqual([add.ph, add.cat, add.args.outputs], ["X", "Node", ["float32[1, 2]"]]);
+  assert.deepEqual([add.ph, add.cat, add.args.output_type_shape], ["X", "Node", [{ float: [1, 2] }]]);
   assert.ok(run.ts <= add.ts && add.ts + add.dur <= run.ts + run.dur);
   assert.equal(session.endProfiling(), undefined);
 
@@ -231,4 +231,8 @@ test("a profile is written in Chrome's trace format", async (t) => {
   await session.run(FEEDS);
   await session.release();
   assert.equal(readdirSync(folder).length, 2);
+  await session.release();
+
+  const misplaced = await load("arithmetic", { ...options, profileFilePrefix: join(folder, "absent", "p") });
+  assert.throws(() => misplaced.endProfiling(), { code: "ENOENT" });
 });

@@ -62,3 +62,17 @@ def test_no_two_headers_define_a_type_of_one_name():
             namespace = name if word == "namespace" else namespace
             places[namespace, name] += [path.name] * (word != "namespace")
     assert {name: files for name, files in places.items() if len(files) > 1} == {}
+
+
+def test_public_headers_include_only_each_other():
+    public = [name for source, name in includes('"') if source.startswith("include/")]
+    assert public
+    assert [name for name in public if not name.startswith("ortolan/")] == []
+
+
+@pytest.mark.parametrize("binding", ["python", "node"])
+def test_a_binding_includes_only_public_headers_of_the_core(binding):
+    folder = ROOT / "bindings" / binding / "src"
+    names = {name for path in folder.iterdir() for name in re.findall(r'#\s*include [<"](.+?)[>"]', path.read_text())}
+    assert "ortolan/host.h" in names
+    assert [name for name in names if ".." in name or (CORE / name).is_file()] == []

@@ -3,6 +3,7 @@
 import gc
 import json
 import pickle
+import time
 from pathlib import Path
 
 import numpy as np
@@ -173,13 +174,23 @@ def test_profile(tmp_path):
     assert session.get_profiling_start_time_ns() > 0
 
 
-def test_profiles_that_nobody_ends_are_written_and_never_overwritten(tmp_path, monkeypatch):
-    monkeypatch.setattr("time.time_ns", lambda: 10**18)
+def test_profiles_that_nobody_ends_are_written_and_never_overwritten(tmp_path):
     options = ortolan.SessionOptions(enable_profiling=True, profile_file_prefix=str(tmp_path / "trace"))
-    for _ in range(2):
-        assert_affine(ortolan.InferenceSession(affine(), options))
+    session = ortolan.InferenceSession(affine(), options)
+    assert_affine(session)
+    seconds, milliseconds = divmod(session.get_profiling_start_time_ns() // 10**6, 1000)
+    stem = f"trace_{time.strftime('%Y-%m-%d_%H-%M-%S', time.localtime(seconds))}_{milliseconds:03}"
+    (tmp_path / f"{stem}.json").write_text("earlier")
+    del session
     gc.collect()
-    assert len(list(tmp_path.glob("trace_*.json"))) == 2
+    assert (tmp_path / f"{stem}.json").read_text() == "earlier"
+    assert json.loads((tmp_path / f"{stem}_2.json").read_text())[-1]["name"] == "model_run"
+
+
+def test_a_profile_that_cannot_be_written(tmp_path):
+    options = ortolan.SessionOptions(enable_profiling=True, profile_file_prefix=str(tmp_path / "absent/trace"))
+    with pytest.raises(FileNotFoundError, match="absent"):
+        ortolan.InferenceSession(affine(), options).end_profiling()
 
 
 def test_default_logger_severity():

@@ -1,5 +1,6 @@
 "use strict";
 
+const { constants } = require("node:os");
 const { inspect } = require("node:util");
 
 /**
@@ -27,6 +28,15 @@ const mustBe = (subject, wanted, value) => mistake(`${subject} must be ${wanted}
 /** @type {(message: string) => Error} */
 const unsupported = (message) => Object.assign(new Error(message), { code: "ORTOLAN_NOT_IMPLEMENTED" });
 
+/**
+ * Gives an error that has an `errno` the code that Node's own file functions would, such as "ENOENT".
+ * @type {(error: NodeJS.ErrnoException) => Error}
+ */
+function withSystemCode(error) {
+  error.code ??= Object.entries(constants.errno).find(([, number]) => number === error.errno)?.[0];
+  return error;
+}
+
 /** @type {(names: readonly string[]) => string} */
 const listNames = (names) => names.map((name) => JSON.stringify(name)).join(", ") || "nothing";
 
@@ -36,4 +46,4 @@ const listNames = (names) => names.map((name) => JSON.stringify(name)).join(", "
  */
 const isRecord = (value) => Object.prototype.toString.call(value) === "[object Object]";
 
-module.exports = { isRecord, listNames, mistake, mustBe, unsupported };
+module.exports = { isRecord, listNames, mistake, mustBe, unsupported, withSystemCode };

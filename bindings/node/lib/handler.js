@@ -1,9 +1,8 @@
 "use strict";
 
 const { addon, perform } = require("./addon.js");
-const { listNames, mistake } = require("./errors.js");
+const { listNames, mistake, withSystemCode } = require("./errors.js");
 const { readRunOptions, readSessionOptions } = require("./options.js");
-const { Profile } = require("./profile.js");
 const { toSource } = require("./sources.js");
 const { checkFit, copyInto } = require("./tensors.js");
 const { decode, encode } = require("./values.js");
@@ -23,7 +22,7 @@ class SessionHandler {
   #inputs;
   #outputs;
   #profilePrefix;
-  #profile;
+  #released = false;
 
   /**
    * @param {unknown} source
@@ -32,25 +31,20 @@ class SessionHandler {
    */
   static async create(source, options) {
     const model = toSource(source, "the model");
-    const { signal, profiling, profilePrefix, externalData, settings } = readSessionOptions(options);
+    const { signal, profilePrefix, externalData, settings } = readSessionOptions(options);
     /** @type {LoadRequest} */
     const request = { ...settings, model, externalData: [] };
     for (const [location, data] of externalData) {
       request.externalData.push([location, data instanceof Blob ? new Uint8Array(await data.arrayBuffer()) : data]);
     }
-    const profile = profiling ? new Profile(profilePrefix) : undefined;
-    const finish = profile?.begin("session_initialization");
-    const loaded = await perform(() => addon.load(request), signal);
-    finish?.();
-    return new SessionHandler(loaded, profilePrefix, profile);
+    return new SessionHandler(await perform(() => addon.load(request), signal), profilePrefix);
   }
 
   /**
    * @param {Loaded} loaded
    * @param {string} profilePrefix
-   * @param {Profile | undefined} profile
    */
-  constructor({ session, inputs, outputs, providers }, profilePrefix, profile) {
+  constructor({ session, inputs, outputs, providers }, profilePrefix) {
     this.#session = session;
     this.#inputs = inputs.map((port) => ({ ...port, subject: `input ${JSON.stringify(port.name)}` }));
     this.#outputs = outputs.map(({ name }, position) => ({
@@ -59,7 +53,6 @@ class SessionHandler {
       subject: `output ${JSON.stringify(name)}`,
     }));
     this.#profilePrefix = profilePrefix;
-    this.#profile = profile;
     this.providers = providers;
     this.inputMetadata = inputs.filter((port) => !port.hasInitial).map(metadataOf);
     this.outputMetadata = outputs.map(metadataOf);
@@ -79,12 +72,10 @@ class SessionHandler {
     const wanted = fetches ? this.#outputs.filter(({ name }) => Object.hasOwn(fetches, name)) : this.#outputs;
     const positions = wanted.map(({ position }) => position);
 
-    const finish = this.#profile?.begin("model_run");
-    const ran = await perform(() => addon.run(this.#session, inputs, positions, finish !== undefined), signal);
-    finish?.(ran.events);
+    const ran = await perform(() => addon.run(this.#session, inputs, positions), signal);
 
     const outputs = wanted.map(({ name, subject }, i) => {
-      const [value, target] = [decode(ran.outputs[i], subject), fetches?.[name]];
+      const [value, target] = [decode(ran[i], subject), fetches?.[name]];
       if (target) checkFit(value, target, subject);
       return { name, value, target };
     });
@@ -98,18 +89,24 @@ class SessionHandler {
   }
 
   async dispose() {
-    addon.release(this.#session);
-    this.endProfiling();
+    try {
+      this.endProfiling();
+    } finally {
+      this.#released = true;
+      addon.release(this.#session);
+    }
   }
 
   startProfiling() {
-    this.#profile ??= new Profile(this.#profilePrefix);
+    if (!this.#released) addon.startProfiling(this.#session, this.#profilePrefix);
   }
 
   endProfiling() {
-    const file = this.#profile?.write();
-    this.#profile = undefined;
-    return file;
+    try {
+      return this.#released ? undefined : addon.endProfiling(this.#session) || undefined;
+    } catch (error) {
+      throw withSystemCode(/** @type {NodeJS.ErrnoException} */ (error));
+    }
   }
 
   /**

@@ -26,19 +26,15 @@ export type ProviderChoice = [name: string, options: [key: string, value: string
 export interface LoadRequest {
   model: string | Uint8Array;
   externalData: [location: string, pathOrBytes: string | Uint8Array][];
-  dataFolder?: string;
-  mapWeights: boolean;
   threads: number;
   optimization: number;
   providers: ProviderChoice[];
-  /** Whether the CPU may run what the other providers decline, or fail to load. */
-  fallBack: boolean;
-  precision: string;
   config: [key: string, value: string][];
   logSeverity?: number;
   sizes: [name: string, size: number][];
-  /** Where to save the optimised model. */
-  export?: { path: string; dataFile: string; minExternalBytes: string };
+  optimizedModelPath: string;
+  /** Set to profile from the load on. */
+  profilePrefix?: string;
 }
 
 export type Session = { readonly opaque: unique symbol };
@@ -50,20 +46,7 @@ export interface Loaded {
   providers: string[];
 }
 
-export interface Step {
-  node: string;
-  op: string;
-  provider: string;
-  inputs: string[];
-  outputs: string[];
-  startNs: number;
-  durationNs: number;
-}
-
-export interface Ran {
-  outputs: Plain<ArrayBuffer>[];
-  events?: Step[];
-}
+export type Outputs = Plain<ArrayBuffer>[];
 
 /** Names a job that will give a `Result`. It must be collected, once the job has ended, or abandoned. */
 export type Ticket<Result> = number & { readonly result?: Result };
@@ -79,8 +62,11 @@ export interface Addon {
   unregisterLibrary(name: string): void;
   assignments(session: Session): import("./index.js").NodeAssignment[];
   load(request: LoadRequest): Ticket<Loaded>;
-  run(session: Session, inputs: Plain<Uint8Array>[], fetches: number[], profiled: boolean): Ticket<Ran> | Ran;
+  run(session: Session, inputs: Plain<Uint8Array>[], fetches: number[]): Ticket<Outputs> | Outputs;
   collect<Result>(ticket: Ticket<Result>): Result;
   abandon(ticket: number): void;
   release(session: Session): void;
+  startProfiling(session: Session, prefix: string): void;
+  /** Gives "" if nothing was being recorded. An error has the `errno` of the file that could not be written. */
+  endProfiling(session: Session): string;
 }

@@ -1,16 +1,16 @@
 "use strict";
 
-// Checks the options that mean something here. The rest are accepted, as onnxruntime-node accepts them.
+// Converts onnxruntime-node's options to the core's, which decides what they mean. Unknown ones are ignored.
 
 const { env } = require("onnxruntime-common");
 const { isRecord, mustBe, unsupported } = require("./errors.js");
-const { CPU, readProvider } = require("./providers.js");
+const { readProvider } = require("./providers.js");
 const { toExternalData, toPath } = require("./sources.js");
 
 const OPTIMIZATIONS = new Map(Object.entries({ disabled: 0, basic: 1, extended: 2, layout: 3, all: 99 }));
 const SEVERITIES = ["verbose", "info", "warning", "error", "fatal"];
 const MAX_INT32 = 2 ** 31 - 1;
-const NO_CPU_KEY = "session.disable_cpu_ep_fallback";
+const DATA_FOLDER_KEY = "session.model_external_initializers_file_folder_path";
 
 /** @type {(value: unknown, subject: string) => Record<string, any>} */
 function record(value, subject) {
@@ -63,51 +63,31 @@ const configEntries = (extra, prefix = "") =>
   );
 
 /** @type {(entry: [string, unknown]) => [string, string]} */
-const asText = ([key, value]) => [key, String(typeof value === "boolean" ? Number(value) : value)];
-
-/** @type {(given: unknown, config: Map<string, unknown>) => Pick<import("./native.js").LoadRequest, "providers" | "fallBack">} */
-function readProviders(given, config) {
-  const providers = list(given, "executionProviders").map(readProvider);
-  const forbidsCpu = Number(config.get(NO_CPU_KEY) ?? 0) === 1;
-  const onlyCpu = providers.every(([name]) => name === CPU);
-  if (forbidsCpu && onlyCpu)
-    process.emitWarning(`extra.${NO_CPU_KEY} has no effect, since the CPU is the only provider`);
-  return { providers, fallBack: !forbidsCpu || onlyCpu };
+function asText([key, value]) {
+  if (key === DATA_FOLDER_KEY) return [key, toPath(value, "the folder of external data")];
+  return [key, String(typeof value === "boolean" ? Number(value) : value)];
 }
-
-/** @type {(path: unknown, config: Map<string, unknown>) => import("./native.js").LoadRequest["export"]} */
-const readExport = (path, config) => ({
-  path: toPath(path, "optimizedModelFilePath"),
-  dataFile: String(config.get("session.optimized_model_external_initializers_file_name") ?? ""),
-  minExternalBytes: String(config.get("session.optimized_model_external_initializers_min_size_in_bytes") ?? ""),
-});
 
 /** @param {unknown} given */
 function readSessionOptions(given = {}) {
   const options = record(given, "the session's options");
   const prefix = options.profileFilePrefix ?? "onnxruntime_profile_";
   if (typeof prefix !== "string") throw mustBe("profileFilePrefix", "a string", prefix);
-  const config = new Map(configEntries(record(options.extra ?? {}, "extra")));
-  const precision = config.get("ortolan.precision") ?? "f32";
-  if (precision !== "f32" && precision !== "bf16")
-    throw mustBe("extra.ortolan.precision", '"f32" or "bf16"', precision);
-  const dataFolder = config.get("session.model_external_initializers_file_folder_path");
+  const config = configEntries(record(options.extra ?? {}, "extra")).filter(([, value]) => value !== undefined && value !== null);
+  const savedAt = options.optimizedModelFilePath;
   const sizes = Object.entries(record(options.freeDimensionOverrides ?? {}, "freeDimensionOverrides"));
   const externalData = list(options.externalData ?? [], "externalData");
   return {
     signal: abortSignal(options.signal),
-    profiling: Boolean(options.enableProfiling),
     profilePrefix: prefix,
     externalData: externalData.map((entry, i) => toExternalData(entry, `externalData[${i}]`)),
     settings: {
-      dataFolder: dataFolder === undefined ? undefined : toPath(dataFolder, "the folder of external data"),
-      mapWeights: Number(config.get("ortolan.map_weights")) === 1,
       threads: count(options.intraOpNumThreads ?? 0, "intraOpNumThreads", MAX_INT32),
       optimization: optimization(options.graphOptimizationLevel ?? "all"),
-      precision,
-      config: [...config].map(asText),
-      ...readProviders(options.executionProviders ?? [], config),
-      export: options.optimizedModelFilePath ? readExport(options.optimizedModelFilePath, config) : undefined,
+      config: config.map(asText),
+      providers: list(options.executionProviders ?? [], "executionProviders").map(readProvider),
+      optimizedModelPath: savedAt ? toPath(savedAt, "optimizedModelFilePath") : "",
+      profilePrefix: options.enableProfiling ? prefix : undefined,
       logSeverity: logSeverity(options.logSeverityLevel),
       sizes: sizes.map(
         /** @returns {[string, number]} */

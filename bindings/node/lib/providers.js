@@ -63,7 +63,6 @@ const unregisterExecutionProviderLibrary = (name) => addon.unregisterLibrary(reg
 
 module.exports = {
   BUILT_IN,
-  CPU,
   listSupportedBackends,
   readProvider,
   registerExecutionProviderLibrary,

@@ -7,12 +7,10 @@
 #include <optional>
 #include <string>
 
-#include "base/error.h"
 #include "load_job.h"
-#include "providers/plugin/plugins.h"
+#include "ortolan/host.h"
 #include "run_job.h"
 #include "scheduler.h"
-#include "session/host.h"
 #include "session_ref.h"
 #include "values.h"
 
@@ -56,6 +54,8 @@ class Addon : public Napi::Addon<Addon> {
                              InstanceMethod<&Addon::Guarded<&Addon::Collect>>("collect"),
                              InstanceMethod<&Addon::Guarded<&Addon::Abandon>>("abandon"),
                              InstanceMethod<&Addon::Guarded<&Addon::Release>>("release"),
+                             InstanceMethod<&Addon::Guarded<&Addon::StartProfiling>>("startProfiling"),
+                             InstanceMethod<&Addon::Guarded<&Addon::EndProfiling>>("endProfiling"),
                          });
   }
 
@@ -71,6 +71,10 @@ class Addon : public Napi::Addon<Addon> {
       throw;
     } catch (const ProviderError& error) {
       Throw(call.Env(), "ORTOLAN_PROVIDER_FAILED", error.message());
+    } catch (const FileError& error) {
+      Napi::Error thrown = Napi::Error::New(call.Env(), error.message());
+      thrown.Set("errno", Napi::Number::New(call.Env(), error.number()));
+      throw Napi::Error(std::move(thrown));
     } catch (const Error& error) {
       Throw(call.Env(), NameOf(error.code()), error.message());
     } catch (const std::bad_alloc&) {
@@ -92,21 +96,23 @@ class Addon : public Napi::Addon<Addon> {
     return {};
   }
 
-  Napi::Value Providers(Call call) { return WriteList(call.Env(), AvailableProviders(*host_->env())); }
+  Napi::Value Providers(Call call) {
+    return WriteList(call.Env(), host_->environment().AvailableProviders(), [](const ProviderInfo& each) { return each.name; });
+  }
 
-  Napi::Value Registered(Call call) { return WriteList(call.Env(), host_->env()->plugins().RegisteredNames()); }
+  Napi::Value Registered(Call call) { return WriteList(call.Env(), host_->environment().RegisteredProviders()); }
 
   Napi::Value Register(Call call) {
-    host_->env()->plugins().Register(ReadString(call[0]), ReadString(call[1]));
+    host_->environment().RegisterProviderLibrary(ReadString(call[0]), ReadString(call[1]));
     return {};
   }
 
   Napi::Value Unregister(Call call) {
-    host_->env()->plugins().Unregister(ReadString(call[0]));
+    host_->environment().UnregisterProviderLibrary(ReadString(call[0]));
     return {};
   }
 
-  Napi::Value Assignments(Call call) { return WriteAssignments(call.Env(), *SessionRef::Unwrap(call[0]).Get()); }
+  Napi::Value Assignments(Call call) { return WriteAssignments(call.Env(), SessionRef::Unwrap(call[0]).Get()); }
 
   Napi::Value Load(Call call) {
     return Napi::Value::From(call.Env(), scheduler().Submit(MakeLoadJob(*host_, call[0].As<Napi::Object>())));
@@ -115,13 +121,10 @@ class Addon : public Napi::Addon<Addon> {
   Napi::Value Run(Call call) {
     Scheduler& jobs = scheduler();
     const SessionRef& ref = SessionRef::Unwrap(call[0]);
-    RunRequest request = {.session = ref.Get(),
-                          .pace = ref.pace(),
-                          .inputs = ReadList(call[1], ReadValue),
-                          .fetches = ReadList(call[2], ReadInteger),
-                          .profiled = call[3].As<Napi::Boolean>()};
-    if (const Napi::Value ran = RunIfQuick(call.Env(), request); !ran.IsEmpty()) return ran;
-    return Napi::Value::From(call.Env(), jobs.Submit(MakeRunJob(std::move(request))));
+    const auto read_fetch = [](const Napi::Value& index) { return OutputRequest{static_cast<size_t>(ReadInteger(index))}; };
+    PendingRun run{ref.Get(), ref.pace(), {ReadList(call[1], ReadValue), ReadList(call[2], read_fetch)}};
+    if (const Napi::Value ran = RunIfQuick(call.Env(), run); !ran.IsEmpty()) return ran;
+    return Napi::Value::From(call.Env(), jobs.Submit(MakeRunJob(std::move(run))));
   }
 
   Napi::Value Collect(Call call) { return scheduler().Take(ReadInteger(call[0]))->Collect(call.Env()); }
@@ -136,8 +139,17 @@ class Addon : public Napi::Addon<Addon> {
     return {};
   }
 
+  Napi::Value StartProfiling(Call call) {
+    SessionRef::Unwrap(call[0]).Get().StartProfiling(ReadString(call[1]));
+    return {};
+  }
+
+  Napi::Value EndProfiling(Call call) {
+    return Napi::Value::From(call.Env(), SessionRef::Unwrap(call[0]).Get().EndProfiling());
+  }
+
   Scheduler& scheduler() {
-    if (!scheduler_) Fail(ErrorCode::kStopped, "this thread is exiting");
+    if (!scheduler_) throw Error(ErrorCode::kStopped, "this thread is exiting");
     return *scheduler_;
   }
 

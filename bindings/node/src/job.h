@@ -4,7 +4,7 @@
 
 #include <exception>
 
-#include "base/threads/stop_token.h"
+#include "ortolan/stop_token.h"
 
 namespace ortolan::node {
 

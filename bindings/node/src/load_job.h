@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "job.h"
-#include "session/host.h"
+#include "ortolan/host.h"
 
 namespace ortolan::node {
 
@@ -13,6 +13,6 @@ namespace ortolan::node {
 std::shared_ptr<Job> MakeLoadJob(Host& host, const Napi::Object& request);
 
 // A list of the NodeAssignment of lib/index.d.ts.
-Napi::Value WriteAssignments(Napi::Env env, const Session& session);
+Napi::Value WriteAssignments(Napi::Env env, const InferenceSession& session);
 
 }  // namespace ortolan::node

@@ -1,38 +1,27 @@
 #include "run_job.h"
 
 #include <utility>
+#include <vector>
 
 #include "values.h"
 
 namespace ortolan::node {
 namespace {
 
-Napi::Value WriteEvent(Napi::Env env, const Profile::Event& event) {
-  auto object = Napi::Object::New(env);
-  object.Set("node", event.node);
-  object.Set("op", event.op);
-  object.Set("provider", event.provider);
-  object.Set("inputs", WriteList(env, event.inputs));
-  object.Set("outputs", WriteList(env, event.outputs));
-  object.Set("startNs", event.start_ns);
-  object.Set("durationNs", event.duration_ns);
-  return object;
-}
-
-int64_t ElementsIn(const std::vector<Value>& values) {
-  int64_t elements = 0;
-  for (const Value& value : values) {
-    if (value.is_tensor()) elements += value.tensor().size();
-    if (value.kind() == Value::Kind::kSequence) elements += ElementsIn(value.items());
-    if (value.kind() == Value::Kind::kMap) elements += value.keys().size();
+int64_t ElementsIn(const std::vector<Array>& values) {
+  size_t elements = 0;
+  for (const Array& value : values) {
+    if (value.kind() == Array::Kind::kTensor) elements += value.size();
+    if (value.kind() == Array::Kind::kSequence) elements += ElementsIn(value.parts());
+    if (value.kind() == Array::Kind::kMap) elements += value.part(0).size();
   }
-  return elements;
+  return static_cast<int64_t>(elements);
 }
 
-// Tells a session's pace of one run, however that ends.
+// Records the duration of one run in its session's pace, however the run ends.
 class Timed {
  public:
-  explicit Timed(const RunRequest& request) : pace_(*request.pace), elements_(ElementsIn(request.inputs)) {}
+  explicit Timed(const PendingRun& run) : pace_(*run.pace), elements_(ElementsIn(run.request.inputs)) {}
   Timed(const Timed&) = delete;
   Timed& operator=(const Timed&) = delete;
   ~Timed() { pace_.Record(elements_, std::chrono::steady_clock::now() - start_); }
@@ -45,40 +34,33 @@ class Timed {
 
 class RunJob final : public Job {
  public:
-  explicit RunJob(RunRequest request) : request_(std::move(request)) {}
+  explicit RunJob(PendingRun run) : run_(std::move(run)) {}
 
   void Compute(StopToken& stop) override {
     // If the session was released meanwhile, it is freed here, and not by the event loop.
-    RunRequest request = std::move(request_);
-    const Timed timed(request);
-    const std::vector<Value> all =
-        request.session->Run(std::move(request.inputs), stop, request.profiled ? &profile_ : nullptr);
-    for (const int64_t position : request.fetches) outputs_.push_back(all.at(position));
+    PendingRun run = std::move(run_);
+    const Timed timed(run);
+    run.request.stop = &stop;
+    outputs_ = run.session.Run(run.request);
   }
 
   Napi::Value Result(Napi::Env env) override {
-    auto ran = Napi::Object::New(env);
-    ran.Set("outputs", WriteList(env, outputs_, [env](const Value& value) { return WriteValue(env, value); }));
-    if (!profile_.events.empty()) {
-      ran.Set("events", WriteList(env, profile_.events, [env](const auto& event) { return WriteEvent(env, event); }));
-    }
-    return ran;
+    return WriteList(env, outputs_, [env](const Array& value) { return WriteValue(env, value); });
   }
 
  private:
-  RunRequest request_;
-  std::vector<Value> outputs_;
-  Profile profile_;
+  PendingRun run_;
+  std::vector<Array> outputs_;
 };
 
 }  // namespace
 
-std::shared_ptr<Job> MakeRunJob(RunRequest request) { return std::make_shared<RunJob>(std::move(request)); }
+std::shared_ptr<Job> MakeRunJob(PendingRun run) { return std::make_shared<RunJob>(std::move(run)); }
 
-Napi::Value RunIfQuick(Napi::Env env, const RunRequest& request) {
-  if (!request.pace->IsQuickFor(ElementsIn(request.inputs))) return {};
-  // The request keeps its inputs, so nothing writes over them, and a job can start from them again.
-  RunJob attempt(request);
+Napi::Value RunIfQuick(Napi::Env env, const PendingRun& run) {
+  if (!run.pace->IsQuickFor(ElementsIn(run.request.inputs))) return {};
+  // `run` keeps its inputs, so nothing writes over them, and a job can start from them again.
+  RunJob attempt(run);
   try {
     StopToken at_first_poll(nullptr, {[](void* /*argument*/) { return true; }});
     attempt.Compute(at_first_poll);

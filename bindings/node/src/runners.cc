@@ -5,8 +5,8 @@
 #include <system_error>
 #include <utility>
 
-#include "base/error.h"
-#include "base/os/os.h"
+#include "ortolan/error.h"
+#include "ortolan/host.h"
 
 namespace ortolan::node {
 namespace {
@@ -20,7 +20,7 @@ constexpr auto kLingering = std::chrono::microseconds(100);
 }  // namespace
 
 Runners::Runners(std::function<void(int64_t)> finished)
-    : finished_(std::move(finished)), max_threads_(std::max(kLeastThreadLimit, os::UsableCores())) {
+    : finished_(std::move(finished)), max_threads_(std::max(kLeastThreadLimit, Host::UsableCores())) {
   threads_.reserve(max_threads_);
 }
 
@@ -46,9 +46,9 @@ void Runners::Add(int64_t ticket, std::shared_ptr<Job> job) {
 
 void Runners::StartThread() {
   try {
-    threads_.push_back(os::StartThread([](void* self) { static_cast<Runners*>(self)->Serve(); }, this));
+    threads_.push_back(Host::StartThread([](void* self) { static_cast<Runners*>(self)->Serve(); }, this));
   } catch (const std::system_error& error) {
-    if (threads_.empty()) Fail(ErrorCode::kFail, "cannot start a thread: {}", std::string_view(error.what()));
+    if (threads_.empty()) throw Error(ErrorCode::kFail, std::string("cannot start a thread: ") + error.what());
   }
 }
 

@@ -3,7 +3,7 @@
 #include <bit>
 #include <utility>
 
-#include "base/error.h"
+#include "ortolan/error.h"
 
 namespace ortolan::node {
 
@@ -28,7 +28,7 @@ int64_t Scheduler::Submit(std::shared_ptr<Job> job) {
 
 std::shared_ptr<Job> Scheduler::Take(int64_t ticket) {
   const auto entry = jobs_.extract(ticket);
-  Require(!entry.empty(), "there is no job {}", ticket);
+  if (entry.empty()) throw Error(ErrorCode::kInvalidArgument, "there is no job " + std::to_string(ticket));
   if (jobs_.empty()) channel_.Unref(env_);
   return std::move(entry.mapped());
 }

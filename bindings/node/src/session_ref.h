@@ -7,14 +7,14 @@
 #include <utility>
 
 #include "pace.h"
-#include "session/host.h"
+#include "ortolan/host.h"
 
 namespace ortolan::node {
 
 // A session as JavaScript holds it. The collector is told its size, or it would see no reason to free one.
 class SessionRef {
  public:
-  static Napi::Value Wrap(Napi::Env env, Host& host, std::shared_ptr<const Session> session) {
+  static Napi::Value Wrap(Napi::Env env, Host& host, InferenceSession session) {
     auto ref = std::unique_ptr<SessionRef>(new SessionRef(host, std::move(session)));
     const auto external = Napi::External<SessionRef>::New(env, ref.get(), [](Napi::Env env, SessionRef* collected) {
       collected->Release(env);
@@ -26,7 +26,7 @@ class SessionRef {
 
   static SessionRef& Unwrap(const Napi::Value& external) { return *external.As<Napi::External<SessionRef>>().Data(); }
 
-  std::shared_ptr<const Session> Get() const { return handle_.Get(); }
+  InferenceSession Get() const { return handle_.Get(); }
   const std::shared_ptr<Pace>& pace() const { return pace_; }
 
   void Release(Napi::Env env) {
@@ -37,8 +37,8 @@ class SessionRef {
  private:
   static constexpr int64_t kBytesBesidesWeights = 64 << 10;
 
-  SessionRef(Host& host, std::shared_ptr<const Session> session)
-      : bytes_(static_cast<int64_t>(session->weight_bytes()) + kBytesBesidesWeights),
+  SessionRef(Host& host, InferenceSession session)
+      : bytes_(static_cast<int64_t>(session.weight_bytes()) + kBytesBesidesWeights),
         handle_(host, std::move(session)) {}
 
   int64_t bytes_;

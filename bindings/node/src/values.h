@@ -7,15 +7,15 @@
 #include <string>
 #include <vector>
 
-#include "tensor/value.h"
+#include "ortolan/array.h"
 
 namespace ortolan::node {
 
-Value ReadValue(const Napi::Value& plain);
-Napi::Value WriteValue(Napi::Env env, const Value& value);
+Array ReadValue(const Napi::Value& plain);
+Napi::Value WriteValue(Napi::Env env, const Array& value);
 
 // A Uint8Array, as a vector of uint8.
-Tensor ReadBytes(const Napi::Value& array);
+Array ReadBytes(const Napi::Value& array);
 
 inline std::string ReadString(const Napi::Value& text) { return text.As<Napi::String>().Utf8Value(); }
 inline int64_t ReadInteger(const Napi::Value& number) { return number.As<Napi::Number>().Int64Value(); }

@@ -8,7 +8,7 @@ import numpy as np
 from . import _core
 from ._core import DeviceTensor
 from ._errors import Unsupported, require_int
-from ._types import Array, dense, dtype_of, number_of
+from ._types import Array, dtype_of, number_of
 
 Tensor: TypeAlias = Array | DeviceTensor
 TENSORS = (np.ndarray, DeviceTensor)
@@ -52,9 +52,7 @@ def moved_to(place: Place, value: Any) -> Any:
 
 def copy_into(target: Tensor, source: Tensor) -> None:
     """They have one type and one size."""
-    if isinstance(target, DeviceTensor):
-        _core.copy_tensor(source if isinstance(source, DeviceTensor) else dense(source), target)
-    elif isinstance(source, DeviceTensor) and target.flags.carray:
+    if isinstance(target, DeviceTensor) or (isinstance(source, DeviceTensor) and target.flags.carray):
         _core.copy_tensor(source, target)
     else:
         target[...] = moved_to(HOST, source).reshape(target.shape)

@@ -1,6 +1,10 @@
 """The exceptions, under onnxruntime's names."""
 
 import operator
+import os
+import sys
+import warnings
+from types import FrameType
 from typing import SupportsIndex
 
 
@@ -76,6 +80,15 @@ class NotFound(Error): ...
 
 # In the order of the core's ErrorCode.
 CLASSES_BY_CODE = (Fail, InvalidArgument, NoSuchFile, InvalidProtobuf, InvalidGraph, NotImplemented, OutOfMemory, Fail)
+
+
+def warn(message: str) -> None:
+    """Issues one of the core's warnings, at the line of the first caller outside this package."""
+    level, package = 1, os.path.dirname(__file__) + os.sep
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, stacklevel=level)
 
 
 def require_int(value: object, what: str, low: int, high: int) -> int:

@@ -3,27 +3,32 @@
 import math
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from ._device_tensors import HOST, Place, Tensor, copy_into, moved_to, on_device, place_named
+from ._core import Session
+from ._device_tensors import HOST, Place, Tensor, on_device, place_named
 from ._errors import InvalidArgument, require_int
-from ._options import RunOptions
-from ._ort_value import OrtValue, OrtValueVector, describe, require_addressable
+from ._ort_value import OrtValue, OrtValueVector, require_addressable
 from ._types import Array, dtype_of
 
-if TYPE_CHECKING:
-    from ._session import InferenceSession
+# Where an output goes: into a tensor, into new memory on a device, or for None into new memory on the CPU.
+Target: TypeAlias = Tensor | Place | None
+
+
+class Owner(Protocol):
+    """The InferenceSession that a binding belongs to."""
+
+    _sess: Session
 
 
 class IOBinding:
-    def __init__(self, session: "InferenceSession") -> None:
+    def __init__(self, session: Owner) -> None:
         self._session = session
         self._inputs: dict[str, object] = {}
         self._outputs: dict[str, OrtValue] = {}
-        self._preallocated: set[str] = set()
-        self._places: dict[str, Place] = {}  # Of the outputs that get new memory on a device.
+        self._targets: dict[str, Target] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
         self._inputs[name] = arr_on_cpu
@@ -60,12 +65,8 @@ class IOBinding:
         _require_no_copy(f'output "{name}"', ortvalue)
         if isinstance(ortvalue._value, np.ndarray) and not _is_writable(ortvalue._value):
             raise InvalidArgument(f'output "{name}" cannot be bound to memory that is read-only or broadcast')
+        self._targets[name] = ortvalue._tensor() if ortvalue.has_value() else None
         self._outputs[name] = ortvalue
-        self._places.pop(name, None)
-        if ortvalue.has_value():
-            self._preallocated.add(name)
-        else:
-            self._preallocated.discard(name)
 
     def get_outputs(self) -> list[OrtValue]:
         """In the order in which they were bound."""
@@ -82,8 +83,7 @@ class IOBinding:
 
     def clear_binding_outputs(self) -> None:
         self._outputs.clear()
-        self._preallocated.clear()
-        self._places.clear()
+        self._targets.clear()
 
     def synchronize_inputs(self) -> None:
         """Waits for the work on every stream of the session's devices, such as that which writes the inputs."""
@@ -101,26 +101,13 @@ class IOBinding:
             on_device(place, np.dtype(np.uint8), [0])  # Raises unless there is such a device.
         self.bind_ortvalue_output(name, OrtValue(None))
         if place != HOST:
-            self._places[name] = place
+            self._targets[name] = place
 
-    def _run(self, options: RunOptions | None) -> None:
-        if not self._outputs:
-            raise InvalidArgument("no output is bound")
-        names = list(self._outputs)
-        targets = {name: self._outputs[name]._tensor() for name in self._preallocated}
-        bound = dict.fromkeys(self._places) | targets
-        results = dict(zip(names, self._session._run_dense(names, self._inputs, options, bound), strict=True))
-        # All are checked before any is copied, so that a failed run changes none in the host's memory but its inputs.
-        for name, target in targets.items():
-            if (got := describe(results[name]._value)) != (wanted := describe(target)):
-                raise InvalidArgument(f'output "{name}" is {got}, but is bound to {wanted}')
-        for name, result in results.items():
-            if name in self._places:
-                self._outputs[name] = OrtValue(moved_to(self._places[name], result._value))
-            elif name not in targets:
+    def _take(self, results: list[OrtValue]) -> None:
+        """An output that is bound to a tensor stays the OrtValue that it was."""
+        for (name, target), result in zip(self._targets.items(), results, strict=True):
+            if result._value is not target or target is None:
                 self._outputs[name] = result
-            elif result._value is not targets[name]:
-                copy_into(targets[name], result._value)
 
 
 def _require_no_copy(subject: str, value: object) -> None:

@@ -1,15 +1,14 @@
 """The providers that exist, and a session's choice among them."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from . import _core
 from ._devices import OrtEpDevice, OrtHardwareDevice, vendor_of
 from ._enums import OrtHardwareDeviceType
-from ._errors import EPFail, InvalidArgument
-from ._python_providers import ExecutionProvider
+from ._errors import InvalidArgument
+from ._python_providers import Absent, Adapter, ExecutionProvider
 from ._tvm import why_unavailable as why_no_tvm
 
 CPU = "CPUExecutionProvider"
@@ -57,8 +56,8 @@ def get_ep_devices() -> list[OrtEpDevice]:
     return devices
 
 
-def choose(providers: Providers | None, provider_options: ProviderOptions | None, fall_back: bool = True) -> Choice:
-    """Warns of each provider that is not available, and leaves it out."""
+def choose(providers: Providers | None, provider_options: ProviderOptions | None) -> Choice:
+    """Reads the forms that the arguments of InferenceSession may take."""
     if providers is None:
         return {}
     entries: list[Any] = [providers] if isinstance(providers, str | ExecutionProvider) else list(providers)
@@ -77,17 +76,6 @@ def choose(providers: Providers | None, provider_options: ProviderOptions | None
                 raise InvalidArgument(
                     f"a provider must be a name, a name with a dict of options, or an ExecutionProvider, got {entry!r}"
                 )
-    for name, given in list(wanted.items()):
-        if name == CPU or not isinstance(given, dict):
-            continue
-        reason, known = (why_no_tvm(), True) if name == TVM else _core.why_unavailable(name)
-        if reason is None:
-            continue
-        # As in onnxruntime, programs may name the providers of other platforms whatever they think of falling back.
-        if known and not fall_back:
-            raise EPFail(f"the provider {name} is not available: {reason}")
-        warnings.warn(f"the provider {name} is not available: {reason}", stacklevel=3)
-        del wanted[name]
     return wanted
 
 
@@ -95,10 +83,18 @@ def entries_of(choice: Choice) -> Providers:
     return [(name, given) if isinstance(given, dict) else given for name, given in choice.items()]
 
 
-def written_in_python(choice: Choice) -> dict[str, ExecutionProvider]:
-    found = {name: given for name, given in choice.items() if not isinstance(given, dict)}
-    if isinstance(options := choice.get(TVM), dict):
-        from ._tvm.provider import TvmProvider
+def why_unavailable(name: str) -> str | None:
+    return why_no_tvm() if name == TVM else _core.why_unavailable(name)
 
-        found[TVM] = TvmProvider(options)
-    return found
+
+def for_core(name: str, given: dict[str, str] | ExecutionProvider) -> tuple[str, dict[str, str], Adapter | Absent | None]:
+    """The name, the options, and the implementation if that is in Python."""
+    if not isinstance(given, dict):
+        return name, {}, Adapter(given)
+    if name != TVM:
+        return name, given, None
+    if reason := why_no_tvm():
+        return name, {}, Absent(reason)
+    from ._tvm.provider import TvmProvider
+
+    return name, {}, Adapter(TvmProvider(given))

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -51,20 +51,26 @@ class ExecutionProvider(ABC):
         """Returns a function from the graph's inputs, by position, to a list of its outputs. Threads may share it."""
 
 
+class Absent(NamedTuple):
+    """Stands for the Adapter of a provider that cannot run here."""
+
+    why_unavailable: str
+
+
 class Adapter:
     """A provider in the form that src/providers.cc calls. It turns the provider's failures into EPFail."""
+
+    why_unavailable = None
 
     def __init__(self, provider: ExecutionProvider) -> None:
         self._provider = provider
 
-    def claim(self, serialized: bytes, weights: dict[str, Array], nodes: int) -> list[str | None]:
+    def claim(self, serialized: bytes, weights: dict[str, Array]) -> list[str | None]:
         with self._failing_to("choose its nodes"):
             answers = list(self._provider.claim(ProviderGraph(serialized, weights)))
-            if len(answers) != nodes:
-                raise ValueError(f"claim gave {len(answers)} answers for {nodes} nodes")
         return [answer if isinstance(answer, str) else None if answer else "it gave no reason" for answer in answers]
 
-    def compile(self, serialized: bytes, weights: dict[str, Array], nodes: int) -> Callable[[list[Array]], list[Array]]:
+    def compile(self, serialized: bytes, weights: dict[str, Array]) -> Callable[[list[Array]], list[Array]]:
         with self._failing_to("compile a region"):
             function = self._provider.compile(ProviderGraph(serialized, weights))
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from . import _core
-from ._device_tensors import Tensor, place_named
+from ._device_tensors import place_named
 from ._devices import CPU_MEMORY, OrtDevice, OrtEpDevice, OrtHardwareDevice, OrtMemoryInfo
-from ._errors import EPFail, InvalidArgument
-from ._io_binding import IOBinding
+from ._errors import InvalidArgument
+from ._io_binding import IOBinding, Target
 from ._options import RunOptions
 from ._ort_value import OrtValue
 from ._providers import CPU
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
 Names: TypeAlias = Sequence[str] | None
 Feed: TypeAlias = Mapping[str, Any]
-# The tensors that outputs will be copied to, and None for an output that should stay on its device.
-Bound: TypeAlias = dict[str, Tensor | None]
 UserData = TypeVar("UserData")
 
 
@@ -30,13 +28,8 @@ class InferenceSession(SessionBase):
 
     def run(self, output_names: Names, input_feed: Feed, run_options: RunOptions | None = None) -> list[Any]:
         """Returns the named outputs, or all of them for None or an empty list."""
-        if run_options is None and self._run_profiler is None:
-            loaded = self._sess
-            try:
-                return loaded.run(output_names, input_feed, None, None, self._grows_caches, None)
-            except EPFail as error:
-                self._fall_back(loaded, error)
-        return self.__run_until(_stop_flag(run_options), output_names, input_feed)
+        stop = None if run_options is None else _stop_flag(run_options)
+        return self._sess.run(output_names, input_feed, stop, self._enable_fallback, None)
 
     def run_async(
         self,
@@ -75,13 +68,7 @@ class InferenceSession(SessionBase):
     def run_with_ort_values(
         self, output_names: Names, input_dict_ort_values: Feed, run_options: RunOptions | None = None
     ) -> list[OrtValue]:
-        return self._run_dense(output_names, input_dict_ort_values, run_options, {})
-
-    def _run_dense(self, output_names: Names, feed: Feed, options: RunOptions | None, bound: Bound) -> list[OrtValue]:
-        results = self.__run_until(_stop_flag(options), output_names, feed, bound)
-        types = {port.name: port.type for port in self._outputs_meta}
-        names = output_names or [port.name for port in self._outputs_meta]
-        return [OrtValue(result, _type=types[name]) for name, result in zip(names, results, strict=True)]
+        return self.__run_bound(output_names, (), input_dict_ort_values, run_options)
 
     def run_with_ortvaluevector(
         self,
@@ -109,7 +96,9 @@ class InferenceSession(SessionBase):
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
         if iobinding._session is not self:
             raise InvalidArgument("the IOBinding belongs to another session")
-        iobinding._run(run_options)
+        if not (targets := iobinding._targets):
+            raise InvalidArgument("no output is bound")
+        iobinding._take(self.__run_bound(list(targets), tuple(targets.values()), iobinding._inputs, run_options))
 
     def create_ortvalue_from_shape_and_type(
         self, shape: Sequence[int], element_type: Any, device_type: str, device_id: int = 0, vendor_id: int = -1
@@ -139,27 +128,13 @@ class InferenceSession(SessionBase):
     def release_captured_graph(self, graph_annotation_id: int = 0) -> None:
         """No provider captures graphs."""
 
-    def __run_until(
-        self, stop: _core.StopFlag | None, names: Names, feed: Feed, bound: Bound | None = None
-    ) -> list[Any]:
-        """Given `bound`, all outputs are dense."""
-        loaded = self._sess
-        try:
-            return self.__run_on(loaded, stop, names, feed, bound)
-        except EPFail as error:
-            if bound:  # A cache that is bound in place may be half written.
-                raise
-            self._fall_back(loaded, error)
-        return self.__run_on(self._sess, stop, names, feed, bound)
-
-    def __run_on(
-        self, loaded: _core.Session, stop: _core.StopFlag | None, names: Names, feed: Feed, bound: Bound | None
-    ) -> list[Any]:
-        grow = self._grows_caches and bound is None
-        if (profiler := self._run_profiler) is None:
-            return loaded.run(names, feed, stop, None, grow, bound)
-        with profiler.span("model_run") as profile:
-            return loaded.run(names, feed, stop, profile, grow, bound)
+    def __run_bound(
+        self, names: Names, targets: tuple[Target, ...], feed: Feed, options: RunOptions | None
+    ) -> list[OrtValue]:
+        results = self._sess.run_bound(names, targets, feed, _stop_flag(options), self._enable_fallback)
+        types = {port.name: port.type for port in self._outputs_meta}
+        names = names or [port.name for port in self._outputs_meta]
+        return [OrtValue(result, _type=types[name]) for name, result in zip(names, results, strict=True)]
 
     def __job(self, names: Names, feed: Feed, options: RunOptions | None) -> "Job":
         from ._background import Job
@@ -167,7 +142,7 @@ class InferenceSession(SessionBase):
         _stop_flag(options)
         # The caller may reuse its containers at once.
         names, feed = names[:] if isinstance(names, list) else names, dict(feed)
-        return Job(lambda stop: self.__run_until(stop, names, feed), options)
+        return Job(lambda stop: self._sess.run(names, feed, stop, self._enable_fallback, None), options)
 
 
 def _stop_flag(options: object) -> _core.StopFlag | None:

@@ -2,31 +2,16 @@
 
 import copy
 import os
-import warnings
-from contextlib import nullcontext
 from typing import Any, Self
 
 from . import _core
 from ._assignments import NodeAssignment, OrtEpAssignedSubgraph, as_subgraphs
-from ._errors import EPFail, Fail, ModelLoadCanceled
-from ._loading import (
-    DATA_FOLDER_KEY,
-    NO_CPU_KEY,
-    Model,
-    Request,
-    Source,
-    absolute,
-    checked,
-    forbids_cpu,
-    require_unchanged,
-    save_optimized,
-    source_of,
-)
+from ._errors import Fail, ModelLoadCanceled
+from ._loading import DATA_FOLDER_KEY, Model, Request, Source, absolute, checked, source_of
 from ._metadata import ModelMetadata, NodeArg
 from ._options import SessionOptions
 from ._pickling import require_known_version, versioned
-from ._profiler import Profiler
-from ._providers import CPU, CUDA, Choice, ProviderOptions, Providers, choose, entries_of
+from ._providers import CUDA, Choice, ProviderOptions, Providers, choose, entries_of
 
 
 class SessionBase:
@@ -36,25 +21,19 @@ class SessionBase:
         "__dict__",
         "__weakref__",
         "_enable_fallback",
-        "_grows_caches",
         "_inputs_meta",
         "_model_meta",
         "_model_path",
         "_model_source",
         "_outputs_meta",
         "_overridable_initializers",
-        "_profiling_start_time_ns",
         "_provider_choice",
-        "_providers",
-        "_run_profiler",
         "_sess",
         "_sess_options",
     )
 
     _model_source: Source
     _provider_choice: Choice
-    _providers: list[str]
-    _run_profiler: Profiler | None
     _sess: _core.Session
     _sess_options: SessionOptions
 
@@ -73,16 +52,10 @@ class SessionBase:
         if not providers:
             providers, provider_options = list(options._providers.items()), None
         self._enable_fallback = kwargs.get("enable_fallback", 1) in (1, "1")
-        choice = choose(providers, provider_options, self._falls_back(options))
-        if forbids_cpu(options) and choice.keys() <= {CPU}:
-            warnings.warn(
-                f"the config entry {NO_CPU_KEY} has no effect, since the CPU is the only provider", stacklevel=2
-            )
+        choice = choose(providers, provider_options)
         self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
         try:
-            self.__load(source_of(path_or_bytes), options, choice, given._stop)
-            if options.optimized_model_filepath:
-                save_optimized(self._model_source, options, given._stop)
+            self.__load(source_of(path_or_bytes), options, choice, given._stop, options.optimized_model_filepath)
         except Fail:
             if given._stop.set:
                 raise ModelLoadCanceled("the load was canceled through its options") from None
@@ -106,7 +79,7 @@ class SessionBase:
         return self._sess_options
 
     def get_providers(self) -> list[str]:
-        return list(self._providers)
+        return self._sess.providers()
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         given = {name: each for name, each in self._provider_choice.items() if isinstance(each, dict)}
@@ -132,66 +105,49 @@ class SessionBase:
         self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
     ) -> None:
         """Loads the model again. If that fails, the session stays as it was."""
-        choice = choose(providers, provider_options, self._falls_back(self._sess_options))
+        choice = choose(providers, provider_options)
         self.__rebuild(self._model_source, self._sess.files(), self._sess_options, choice)
 
     def end_profiling(self) -> str:
         """Writes the profile and returns its path, or "" if none is being recorded."""
-        profiler, self._run_profiler = self._run_profiler, None
-        return "" if profiler is None else profiler.end()
+        return os.fsdecode(self._sess.end_profiling())
 
     def get_profiling_start_time_ns(self) -> int:
-        return self._profiling_start_time_ns
+        return self._sess.profiling_start_ns()
 
     @property
     def _model_bytes(self) -> bytes | None:
         return self._model_source if isinstance(self._model_source, bytes) else None
 
-    def _falls_back(self, options: SessionOptions) -> bool:
-        return self._enable_fallback and not forbids_cpu(options)
+    @property
+    def _providers(self) -> list[str]:
+        return self._sess.providers()
 
-    def _fall_back(self, failed: _core.Session, error: EPFail) -> None:
-        """Hands the model to the CPU after a run of `failed` has raised `error`, or else raises that."""
-        if not self._falls_back(self._sess_options):
-            raise error
-        if self._sess is not failed:
-            return
-        if self._providers == [CPU]:  # Then the error is that of a session within a custom operator.
-            raise error
-        files = failed.files()
-        require_unchanged(files)
-        on_cpu = _core.Session(Request(self._model_source, self._sess_options, {}, _core.StopFlag()))
-        # Threads may fail together, and only the first to get here warns.
-        if self._sess is failed:
-            self._sess, self._provider_choice, self._providers = on_cpu, {}, [CPU]
-            warnings.warn(f"{error}; the CPU runs the model from now on", stacklevel=3)
-
-    def __load(self, source: Source, options: SessionOptions, choice: Choice, stop: _core.StopFlag) -> None:
-        profiler = Profiler(options.profile_file_prefix) if options.enable_profiling else None
-        with profiler.span("session_initialization") if profiler else nullcontext():
-            try:
-                self._sess = _core.Session(Request(source, options, choice, stop))
-            except EPFail as error:
-                if not self._falls_back(options):
-                    raise
-                warnings.warn(f"{error}; the CPU runs the model instead", stacklevel=3)
-                choice = {}
-                self._sess = _core.Session(Request(source, options, choice, stop))
+    def __load(
+        self,
+        source: Source,
+        options: SessionOptions,
+        choice: Choice,
+        stop: _core.StopFlag,
+        save_to: str | os.PathLike[str] = "",
+    ) -> None:
+        request = Request(source, options, choice, stop)
+        request.fall_back = self._enable_fallback
+        request.optimized_model_path = os.fsencode(save_to or "")
+        if options.enable_profiling:
+            request.profile_prefix = os.fsencode(absolute(options.profile_file_prefix or f".{os.sep}"))
+        self._sess = _core.Session(request)
         self._model_source, self._sess_options, self._provider_choice = source, options, choice
-        self._run_profiler = profiler
-        self._grows_caches = options._config.get("ortolan.grow_caches") == "1"
-        self._profiling_start_time_ns = profiler.start_time_ns if profiler else 0
         inputs = self._sess.inputs()
         self._inputs_meta = [NodeArg(*port[:3]) for port in inputs if not port[3]]
         self._overridable_initializers = [NodeArg(*port[:3]) for port in inputs if port[3]]
         self._outputs_meta = [NodeArg(*port[:3]) for port in self._sess.outputs()]
         self._model_meta = ModelMetadata(**self._sess.metadata())
-        self._providers = self._sess.providers()
 
     def __rebuild(self, source: Source, files: list["_core.Stamp"], options: SessionOptions, choice: Choice) -> None:
-        require_unchanged(files)
+        _core.require_unchanged(files)
         self.__load(source, options, choice, _core.StopFlag())
-        require_unchanged(files)
+        _core.require_unchanged(files)
 
     def __getstate__(self) -> dict[str, Any]:
         return versioned(
@@ -199,7 +155,7 @@ class SessionBase:
             given_path=self._model_path,
             files=self._sess.files(),
             options=self._sess_options,
-            providers=self._provider_choice,
+            providers={name: given for name, given in self._provider_choice.items() if name in self._providers},
             fallback=self._enable_fallback,
             attributes=vars(self),
         )
@@ -208,7 +164,7 @@ class SessionBase:
         require_known_version(state)
         self._model_path = state["given_path"]
         self._enable_fallback = state.get("fallback", True)
-        choice = choose(entries_of(state["providers"]), None, self._falls_back(state["options"]))
+        choice = choose(entries_of(state["providers"]), None)
         self.__rebuild(state["source"], state["files"], state["options"], choice)
         vars(self).update(state["attributes"])
 
@@ -229,7 +185,7 @@ class SessionBase:
         return twin
 
     def __repr__(self) -> str:
-        if not hasattr(self, "_providers"):
+        if not hasattr(self, "_sess"):
             return f"{type(self).__name__}(not loaded)"
         model = repr(self._model_path) if self._model_path else f"<{len(self._model_source)} bytes>"
         inputs, outputs = _summary(self._inputs_meta), _summary(self._outputs_meta)

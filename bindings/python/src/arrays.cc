@@ -4,10 +4,10 @@
 #define NPY_TARGET_VERSION NPY_1_23_API_VERSION
 #include <numpy/arrayobject.h>
 
+#include <algorithm>
 #include <iterator>
 
 #include "interpreter.h"
-#include "tensor/cache_memory.h"
 #include "text.h"
 
 namespace ortolan::python {
@@ -34,11 +34,15 @@ DataType TypeOfDtype(PyArray_Descr* dtype) {
   if (std::string_view("OSUT").find(dtype->kind) != std::string_view::npos) return DataType::kString;
   const std::string name = ToText(nb::getattr(reinterpret_cast<PyObject*>(dtype), "name"));
   const auto* named = std::ranges::find(kTypeTraits, name, &TypeTraits::name);
-  Require(named != std::end(kTypeTraits), "ONNX has no element type like {}", name);
+  if (named == std::end(kTypeTraits)) Refuse("ONNX has no element type like " + name);
   return static_cast<DataType>(named - kTypeTraits);
 }
 
 PyArrayObject* AsArray(nb::handle object) { return reinterpret_cast<PyArrayObject*>(object.ptr()); }
+
+std::span<const int64_t> ShapeOf(PyArrayObject* array) {
+  return {reinterpret_cast<const int64_t*>(PyArray_DIMS(array)), static_cast<size_t>(PyArray_NDIM(array))};
+}
 
 // NumPy's functions take over the reference to a dtype.
 PyArray_Descr* Given(PyArray_Descr* dtype) {
@@ -53,11 +57,11 @@ nb::object DenseArray(nb::handle array, PyArray_Descr* dtype) {
 }
 
 // As in onnxruntime, an object that is not text stands for its str().
-Tensor CopyStrings(nb::handle array, Shape shape) {
+Array CopyStrings(nb::handle array) {
   const nb::object objects = DenseArray(array, DtypeOf(DataType::kString));
-  Tensor tensor(DataType::kString, std::move(shape));
+  Array tensor = AllocateLike(array);
   auto* const* next = static_cast<PyObject**>(PyArray_DATA(AsArray(objects)));
-  for (std::string& text : tensor.values<std::string>()) {
+  for (std::string& text : tensor.mutable_elements<std::string>()) {
     const nb::object item = nb::borrow(*next == nullptr ? Py_None : *next);
     text = ToText(PyBytes_Check(item.ptr()) ? item : nb::str(nb::handle(item)));
     ++next;
@@ -67,30 +71,16 @@ Tensor CopyStrings(nb::handle array, Shape shape) {
 
 constexpr char kCapsuleName[] = "ortolan.Tensor";
 
-// Stands for the memory of one array, for as long as one buffer does.
-class Donor final : public Allocator {
- public:
-  explicit Donor(void* data) : data_(data) {}
-
-  void* Allocate(size_t /*bytes*/) override { return data_; }
-  void Free(void* /*block*/, size_t /*bytes*/) noexcept override { delete this; }
-
- private:
-  void* data_;
-};
-
-Shape StridesInBytes(const Tensor& tensor) {
-  Shape strides = tensor.strides();
-  for (int64_t& stride : strides) stride *= static_cast<int64_t>(SizeOf(tensor.type()));
-  return strides;
-}
-
-nb::object NewArray(const Tensor& tensor, void* data, int flags) {
-  const Shape bytes = tensor.dense() ? Shape() : StridesInBytes(tensor);
-  const auto* strides = tensor.dense() ? nullptr : reinterpret_cast<const npy_intp*>(bytes.data());
-  const auto* sizes = reinterpret_cast<const npy_intp*>(tensor.shape().data());
-  return Checked(PyArray_NewFromDescr(&PyArray_Type, Given(DtypeOf(tensor.type())), static_cast<int>(tensor.rank()),
-                                      sizes, strides, data, flags, nullptr));
+nb::object NewArray(const Array& tensor, const void* data, int flags) {
+  const std::span<const int64_t> shape = tensor.dims();
+  std::vector<npy_intp> byte_strides;
+  if (!tensor.dense()) {
+    for (const int64_t stride : tensor.strides()) byte_strides.push_back(stride * TraitsOf(tensor.type()).size);
+  }
+  return Checked(PyArray_NewFromDescr(&PyArray_Type, Given(DtypeOf(tensor.type())), static_cast<int>(shape.size()),
+                                      reinterpret_cast<const npy_intp*>(shape.data()),
+                                      tensor.dense() ? nullptr : byte_strides.data(), const_cast<void*>(data), flags,
+                                      nullptr));
 }
 
 }  // namespace
@@ -104,53 +94,66 @@ void ImportNumpy() {
 
 bool IsArray(nb::handle object) { return PyArray_Check(object.ptr()); }
 
-Tensor BorrowArray(nb::handle array, Lenders& lenders) {
-  if (!IsArray(array)) Refuse("expected an array, got {}", Py_TYPE(array.ptr())->tp_name);
+Array BorrowNumpy(nb::handle array, Lenders& lenders) {
+  if (!IsArray(array)) Refuse("expected an array, got " + TypeName(array));
   PyArrayObject* fields = AsArray(array);
   const DataType type = TypeOfDtype(PyArray_DESCR(fields));
-  Shape shape(PyArray_DIMS(fields), PyArray_DIMS(fields) + PyArray_NDIM(fields));
-  if (type == DataType::kString) return CopyStrings(array, std::move(shape));
+  if (type == DataType::kString) return CopyStrings(array);
   PyArray_Descr* dtype = DtypeOf(type);
   lenders.push_back(PyArray_ISCARRAY_RO(fields) ? nb::borrow(array) : DenseArray(array, dtype));
-  return Tensor::Borrow(type, std::move(shape), PyArray_DATA(AsArray(lenders.back())), nullptr);
+  return Array::Borrow(type, ShapeOf(fields), PyArray_DATA(AsArray(lenders.back())));
 }
 
-Tensor CacheBehind(nb::handle array) {
+Array BorrowForWriting(nb::handle array, Lenders& lenders) {
+  if (!IsArray(array)) Refuse("expected an array, got " + TypeName(array));
+  PyArrayObject* fields = AsArray(array);
+  const DataType type = TypeOfDtype(PyArray_DESCR(fields));
+  if (type == DataType::kString || !PyArray_ISBEHAVED_RO(fields)) return {};
+  std::vector<int64_t> strides;
+  for (int axis = 0; axis < PyArray_NDIM(fields) && !PyArray_IS_C_CONTIGUOUS(fields); ++axis) {
+    if (PyArray_STRIDE(fields, axis) % TraitsOf(type).size != 0) return {};
+    strides.push_back(PyArray_STRIDE(fields, axis) / TraitsOf(type).size);
+  }
+  lenders.push_back(nb::borrow(array));
+  const bool writable = PyArray_ISWRITEABLE(fields) || PyArray_SIZE(fields) == 0;
+  return Array::Borrow(type, ShapeOf(fields), PyArray_DATA(fields), {.strides = strides, .writable = writable});
+}
+
+Array AllocateLike(nb::handle array) {
+  return Array::Allocate(TypeOfDtype(PyArray_DESCR(AsArray(array))), ShapeOf(AsArray(array)));
+}
+
+Array TensorBehind(nb::handle array) {
   PyArrayObject* fields = AsArray(array);
   PyObject* base = PyArray_BASE(fields);
   if (PyCapsule_IsValid(base, kCapsuleName) == 0) return {};
-  const Tensor& tensor = *static_cast<const Tensor*>(PyCapsule_GetPointer(base, kCapsuleName));
-  if (!IsCache(tensor)) return {};
+  const Array& tensor = *static_cast<const Array*>(PyCapsule_GetPointer(base, kCapsuleName));
   // The shape, the strides and the dtype of an array can be assigned to.
-  const auto each = [&](const npy_intp* first) { return std::span(first, PyArray_NDIM(fields)); };
+  const auto in_bytes = [size = TraitsOf(tensor.type()).size](int64_t stride) { return stride * size; };
+  const std::span byte_strides(PyArray_STRIDES(fields), PyArray_NDIM(fields));
   const bool unchanged = PyArray_DESCR(fields) == DtypeOf(tensor.type()) &&
-                         std::ranges::equal(each(PyArray_DIMS(fields)), tensor.shape()) &&
+                         PyArray_DATA(fields) == tensor.data(tensor.type()) &&
+                         std::ranges::equal(ShapeOf(fields), tensor.dims()) &&
                          (tensor.dense() ? PyArray_IS_C_CONTIGUOUS(fields)
-                                         : std::ranges::equal(each(PyArray_STRIDES(fields)), StridesInBytes(tensor)));
-  return unchanged ? tensor : Tensor();
+                                         : std::ranges::equal(byte_strides, tensor.strides(), {}, {}, in_bytes));
+  return unchanged ? tensor : Array();
 }
 
-Tensor DonateArray(nb::handle array, Lenders& lenders) {
-  if (!IsArray(array) || !PyArray_ISCARRAY(AsArray(array))) return {};
-  const Tensor borrowed = BorrowArray(array, lenders);
-  if (borrowed.type() == DataType::kString) return {};
-  return {borrowed.type(), borrowed.shape(), *new Donor(PyArray_DATA(AsArray(array)))};
-}
-
-nb::object ToArray(Tensor tensor, bool writable) {
-  if (tensor.type() == DataType::kString) {
+nb::object ToNumpy(Array tensor) {
+  const DataType type = tensor.type();
+  if (type == DataType::kString) {
     nb::object array = NewArray(tensor, nullptr, 0);
     auto** next = static_cast<PyObject**>(PyArray_DATA(AsArray(array)));
-    for (const std::string& text : tensor.values<std::string>()) {
+    for (const std::string& text : tensor.elements<std::string>()) {
       Py_XDECREF(std::exchange(*next, ToStr(text).release().ptr()));
       ++next;
     }
     return array;
   }
   if (tensor.size() == 0) return NewArray(tensor, nullptr, 0);
-  nb::object array = NewArray(tensor, tensor.raw(), writable && !SharesCache(tensor) ? NPY_ARRAY_WRITEABLE : 0);
-  nb::capsule owner(new Tensor(std::move(tensor)), kCapsuleName,
-                    [](void* kept) noexcept { delete static_cast<Tensor*>(kept); });
+  nb::object array = NewArray(tensor, tensor.data(type), tensor.writable() ? NPY_ARRAY_WRITEABLE : 0);
+  nb::capsule owner(new Array(std::move(tensor)), kCapsuleName,
+                    [](void* kept) noexcept { delete static_cast<Array*>(kept); });
   if (PyArray_SetBaseObject(AsArray(array), owner.release().ptr()) != 0) throw nb::python_error();
   return array;
 }

@@ -6,7 +6,7 @@
 
 #include <vector>
 
-#include "tensor/tensor.h"
+#include "ortolan/array.h"
 
 namespace ortolan::python {
 
@@ -20,15 +20,19 @@ void ImportNumpy();
 bool IsArray(nb::handle object);
 
 // Borrows an array's memory, or that of a dense copy in this machine's byte order. Strings are always copied.
-Tensor BorrowArray(nb::handle array, Lenders& lenders);
+Array BorrowNumpy(nb::handle array, Lenders& lenders);
 
-// The key-value cache that ToArray made this very array of, or no tensor.
-Tensor CacheBehind(nb::handle array);
+// Borrows the memory of an array to write to, with its strides. Gives no value where the core cannot write its
+// elements in place: for strings, another byte order, or unaligned memory.
+Array BorrowForWriting(nb::handle array, Lenders& lenders);
 
-// Lends a run the memory of a dense, writable array to write over. Gives no tensor for any other object.
-Tensor DonateArray(nb::handle array, Lenders& lenders);
+// A new tensor with an array's type and shape.
+Array AllocateLike(nb::handle array);
 
-// An array that shares a tensor's memory and keeps it alive. The tensor is dense, or a cache.
-nb::object ToArray(Tensor tensor, bool writable);
+// The tensor that ToNumpy made this very array of, or no value.
+Array TensorBehind(nb::handle array);
+
+// An array that shares a tensor's memory and keeps it alive.
+nb::object ToNumpy(Array tensor);
 
 }  // namespace ortolan::python

@@ -3,7 +3,7 @@
 #include <exception>
 #include <utility>
 
-#include "base/error.h"
+#include "text.h"
 
 namespace ortolan::python {
 namespace {
@@ -33,12 +33,30 @@ void Crossing::InCore(FunctionRef<void(StopToken&)> work) {
   if (raised_) throw nb::python_error(*std::move(raised_));
   if (failure == nullptr) return;
   ExitIfEvicted();
-  std::rethrow_exception(failure);
+  try {
+    std::rethrow_exception(failure);
+  } catch (const ProviderError&) {
+    if (provider_failure_) throw nb::python_error(*std::move(provider_failure_));
+    throw;
+  }
 }
 
-Crossing& Crossing::Current() {
-  if (current == nullptr) Fail(ErrorCode::kFail, "internal error: Python code must run on the thread that called");
-  return *current;
+void Crossing::CallPython(FunctionRef<void()> callback) {
+  if (current == nullptr) throw Error(ErrorCode::kFail, "internal error: Python code must run on the thread that called");
+  if (!current->InPython(callback)) throw Raised();
+}
+
+void Crossing::CallProvider(FunctionRef<void()> callback) {
+  CallPython([&] {
+    try {
+      callback();
+    } catch (nb::python_error& error) {
+      if (!error.matches(ProviderFailure())) throw;
+      const std::string message = ToText(nb::str(error.value()));
+      current->provider_failure_.emplace(std::move(error));
+      throw ProviderError(message);
+    }
+  });
 }
 
 bool Crossing::InPython(FunctionRef<void()> callback) {

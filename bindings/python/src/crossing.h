@@ -3,7 +3,6 @@
 #include <atomic>
 #include <optional>
 
-#include "base/function_ref.h"
 #include "interpreter.h"
 
 namespace ortolan::python {
@@ -17,21 +16,24 @@ struct StopFlag {
 // hook waits for it, so the interpreter does not shut down under it.
 class Crossing {
  public:
-  // Unwinds the core once InPython has returned false. The crossing holds the exception itself.
-  struct Raised {};
-
   // Raises SystemExit once another thread is exiting.
   explicit Crossing(const StopFlag* flag);
 
   // Runs `work` without the GIL. What a signal handler or a custom operator raised meanwhile is raised from here.
   void InCore(FunctionRef<void(StopToken&)> work);
 
-  // The crossing whose work this thread is in.
-  static Crossing& Current();
-  // From within that work, runs `callback` with the GIL. Returns false if it raised an exception.
-  bool InPython(FunctionRef<void()> callback);
+  // From within that work, runs `callback` with the GIL. An exception that it raises unwinds the core, and InCore
+  // raises it again.
+  static void CallPython(FunctionRef<void()> callback);
+  // The same, except that the core sees an EPFail as a ProviderError, after which it may fall back to the CPU.
+  static void CallProvider(FunctionRef<void()> callback);
 
  private:
+  // Unwinds the core. The crossing holds Python's exception.
+  struct Raised {};
+
+  // Returns false if `callback` raised an exception.
+  bool InPython(FunctionRef<void()> callback);
   static bool SignalHandlerRaised(void* crossing);
 
   void ReleaseGil();
@@ -40,7 +42,7 @@ class Crossing {
 
   Host::Visit visit_;
   PyThreadState* thread_ = nullptr;
-  std::optional<nb::python_error> raised_;
+  std::optional<nb::python_error> raised_, provider_failure_;
 };
 
 }  // namespace ortolan::python

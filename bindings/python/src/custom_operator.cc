@@ -14,7 +14,7 @@ struct AttributeToPython {
   nb::object operator()(int64_t number) const { return nb::int_(number); }
   nb::object operator()(float number) const { return nb::float_(number); }
   nb::object operator()(const std::string& text) const { return ToStr(text); }
-  nb::object operator()(const Tensor& tensor) const { return ToArray(tensor, false); }
+  nb::object operator()(const Array& tensor) const { return ToNumpy(tensor); }
   template <class T>
   nb::object operator()(const std::vector<T>& items) const {
     nb::list list;
@@ -23,35 +23,34 @@ struct AttributeToPython {
   }
 };
 
-class PythonOperator final : public CustomOperator {
+class PythonKernel final : public CustomKernel {
  public:
-  explicit PythonOperator(Reference function) : function_(std::move(function)) {}
+  PythonKernel(Reference function, const NodeInfo& node) : function_(std::move(function)), attributes_(node.attributes) {}
 
-  std::vector<Value> Run(std::vector<Value> inputs, const Attributes& attributes, size_t outputs) const override {
-    Crossing& crossing = Crossing::Current();
-    std::vector<Value> results;
-    const bool returned = crossing.InPython([&] {
+  void Run(KernelCall& call) const override {
+    // Python may keep an input, if only in a traceback.
+    std::vector<Array> inputs(call.inputs().size());
+    for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = call.KeepInput(i);
+    Crossing::CallPython([&] {
       nb::list arguments;
-      for (const Value& input : inputs) arguments.append(ToPython(input, false));
+      for (Array& input : inputs) arguments.append(ToPython(std::move(input)));
       nb::dict keywords;
-      for (const Attribute& attribute : attributes.all()) {
-        keywords[ToStr(attribute.name)] = std::visit(AttributeToPython(), attribute.data);
-      }
-      const nb::object plain = Invoke(function_.Get(), nb::make_tuple(arguments, keywords, outputs));
-      for (const nb::handle result : plain) results.push_back(CopyValue(result));
+      for (const auto& [name, value] : attributes_) keywords[ToStr(name)] = std::visit(AttributeToPython(), value);
+      const nb::object results = Invoke(function_.Get(), nb::make_tuple(arguments, keywords, call.output_count()));
+      size_t output = 0;
+      for (const nb::handle result : results) call.SetOutput(output++, CopyValue(result));
     });
-    if (!returned) throw Crossing::Raised();
-    return results;
   }
 
  private:
   Reference function_;
+  decltype(NodeInfo::attributes) attributes_;
 };
 
 }  // namespace
 
-std::shared_ptr<const CustomOperator> MakePythonOperator(Reference function) {
-  return std::make_shared<PythonOperator>(std::move(function));
+KernelFactory MakePythonOperator(Reference function) {
+  return [function = std::move(function)](const NodeInfo& node) { return std::make_unique<PythonKernel>(function, node); };
 }
 
 }  // namespace ortolan::python

@@ -4,13 +4,14 @@
 
 #include <nanobind/nanobind.h>
 
-#include "onnx/model.h"
+#include "ortolan/model.h"
 
 namespace ortolan::python {
 
-nanobind::list DescribePorts(const std::vector<Port>& ports);
+nanobind::list DescribePorts(const std::vector<PortInfo>& ports);
 nanobind::dict DescribeMetadata(const Metadata& metadata);
-nanobind::list DescribeFiles(const std::vector<File::Stamp>& files);
+nanobind::list DescribeFiles(const std::vector<FileStamp>& files);
+std::vector<FileStamp> ReadFiles(nanobind::handle files);
 
 // The ModelSummary of an `ortolan._loading.Request`.
 nanobind::dict DescribeModel(nanobind::handle request);

@@ -8,7 +8,6 @@
 #include "arrays.h"
 #include "crossing.h"
 #include "dlpack.h"
-#include "providers/plugin/plugins.h"
 #include "text.h"
 
 namespace ortolan::python {
@@ -21,39 +20,39 @@ std::unordered_set<DeviceTensor*>* alive = nullptr;
 
 class DeviceTensor {
  public:
-  DeviceTensor(Tensor tensor, nb::object owner) : tensor_(std::move(tensor)), owner_(std::move(owner)) {
+  DeviceTensor(Array tensor, nb::object owner) : tensor_(std::move(tensor)), owner_(std::move(owner)) {
     alive->insert(this);
   }
   DeviceTensor(const DeviceTensor&) = delete;
   DeviceTensor& operator=(const DeviceTensor&) = delete;
   ~DeviceTensor() { alive->erase(this); }
 
-  const Tensor& tensor() const { return tensor_; }
+  const Array& tensor() const { return tensor_; }
   void Close() { tensor_ = {}; }
 
  private:
-  Tensor tensor_;
+  Array tensor_;
   nb::object owner_;  // Of memory that is not the provider's to free.
 };
 
-nb::object Wrap(Tensor tensor, nb::object owner) {
+nb::object Wrap(Array tensor, nb::object owner) {
   auto wrapped = std::make_unique<DeviceTensor>(std::move(tensor), std::move(owner));
   return nb::cast(wrapped.release(), nb::rv_policy::take_ownership);
 }
 
 // Without an address, the memory is new.
-nb::object Make(nb::handle memory, int id, int type, nb::handle sizes, nb::handle address, nb::object owner) {
+nb::object Make(nb::handle memory, int id, uint8_t type, nb::handle sizes, nb::handle address, nb::object owner) {
   Crossing crossing(nullptr);
-  const std::string name = ToText(memory);
-  Shape shape;
-  for (const nb::handle size : sizes) shape.push_back(nb::cast<int64_t>(size));
+  const MemoryLocation location{ToText(memory), id};
+  const std::vector<int64_t> shape = FromInts(sizes);
   const bool borrows = !address.is_none();
-  const void* const data = borrows ? PyLong_AsVoidPtr(address.ptr()) : nullptr;
+  void* const data = borrows ? PyLong_AsVoidPtr(address.ptr()) : nullptr;
   if (PyErr_Occurred() != nullptr) throw nb::python_error();
-  Tensor tensor;
+  Array tensor;
   crossing.InCore([&](StopToken& /*stop*/) {
-    const std::shared_ptr<const Device> device = TheHost().env()->plugins().FindDevice(name, id);
-    tensor = borrows ? device->Borrow(ToDataType(type), shape, data) : device->Allocate(ToDataType(type), shape);
+    const Environment environment = TheHost().environment();
+    tensor = borrows ? environment.Borrow(location, DataType{type}, shape, data)
+                     : environment.Allocate(location, DataType{type}, shape);
   });
   return Wrap(std::move(tensor), std::move(owner));
 }
@@ -61,25 +60,18 @@ nb::object Make(nb::handle memory, int id, int type, nb::handle sizes, nb::handl
 void CopyTensor(nb::handle from, nb::handle to) {
   Crossing crossing(nullptr);
   Lenders lenders;
-  const Tensor source = IsDeviceTensor(from) ? BorrowDeviceTensor(from) : BorrowArray(from, lenders);
-  const Tensor target = IsDeviceTensor(to) ? BorrowDeviceTensor(to) : DonateArray(to, lenders);
-  Require(bool{target}, "can only copy into a dense array of numbers that is writable");
-  crossing.InCore([&](StopToken& /*stop*/) { Transfer(source, target); });
-}
-
-nb::tuple ShapeOf(const DeviceTensor& self) {
-  nb::list sizes;
-  for (const int64_t size : self.tensor().shape()) sizes.append(size);
-  return nb::tuple(sizes);
+  const Array source = IsDeviceTensor(from) ? BorrowDeviceTensor(from) : BorrowNumpy(from, lenders);
+  Array target = IsDeviceTensor(to) ? BorrowDeviceTensor(to) : BorrowForWriting(to, lenders);
+  crossing.InCore([&](StopToken& /*stop*/) { target.CopyFrom(source); });
 }
 
 // An object with `__dlpack__`, whose elements have that DLPack code.
 nb::object Exporter(nb::handle self, uint8_t code) {
-  Tensor tensor = BorrowDeviceTensor(self);
-  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  Array tensor = BorrowDeviceTensor(self);
+  const std::vector<size_t> shape(tensor.dims().begin(), tensor.dims().end());
   const nb::dlpack::dtype type{code, static_cast<uint8_t>(8 * SizeOf(tensor.type())), 1};
-  return nb::ndarray<nb::array_api>(tensor.raw(), shape.size(), shape.data(), self, nullptr, type,
-                                    tensor.device()->dlpack_type(), tensor.device()->id())
+  return nb::ndarray<nb::array_api>(tensor.mutable_data(tensor.type()), shape.size(), shape.data(), self, nullptr, type,
+                                    tensor.dlpack_device_type(), tensor.location().device_id)
       .cast(nb::rv_policy::reference);
 }
 
@@ -87,12 +79,13 @@ nb::object Exporter(nb::handle self, uint8_t code) {
 nb::tuple ReadCapsule(nb::handle capsule) {
   using Imported = nb::ndarray<nb::ro>;
   Imported array;
-  Require(nb::try_cast(capsule, array, false), "the capsule is not an unused tensor of DLPack 1");
+  if (!nb::try_cast(capsule, array, false)) Refuse("the capsule is not an unused tensor of DLPack 1");
   nb::list shape;
   int64_t stride = 1;
   for (size_t axis = array.ndim(); axis-- > 0;) {
-    Require(array.size() == 0 || array.shape(axis) == 1 || array.stride(axis) == stride,
-            "a tensor on a device must be contiguous");
+    if (array.size() > 0 && array.shape(axis) != 1 && array.stride(axis) != stride) {
+      Refuse("a tensor on a device must be contiguous");
+    }
     stride *= static_cast<int64_t>(array.shape(axis));
     shape.insert(0, array.shape(axis));
   }
@@ -106,12 +99,12 @@ nb::tuple ReadCapsule(nb::handle capsule) {
 void BindDevices(nb::module_& module) {
   alive = new std::unordered_set<DeviceTensor*>();
   nb::class_<DeviceTensor>(module, "DeviceTensor")
-      .def_prop_ro("memory", [](const DeviceTensor& self) { return ToStr(self.tensor().device()->memory()); })
-      .def_prop_ro("device_id", [](const DeviceTensor& self) { return self.tensor().device()->id(); })
-      .def_prop_ro("dlpack_type", [](const DeviceTensor& self) { return self.tensor().device()->dlpack_type(); })
+      .def_prop_ro("memory", [](const DeviceTensor& self) { return ToStr(self.tensor().location().memory); })
+      .def_prop_ro("device_id", [](const DeviceTensor& self) { return self.tensor().location().device_id; })
+      .def_prop_ro("dlpack_type", [](const DeviceTensor& self) { return self.tensor().dlpack_device_type(); })
       .def_prop_ro("element_type", [](const DeviceTensor& self) { return static_cast<int>(self.tensor().type()); })
-      .def_prop_ro("shape", ShapeOf)
-      .def_prop_ro("address", [](const DeviceTensor& self) { return reinterpret_cast<uintptr_t>(self.tensor().raw()); })
+      .def_prop_ro("shape", [](const DeviceTensor& self) { return nb::tuple(ToInts(self.tensor().dims())); })
+      .def_prop_ro("address", [](const DeviceTensor& self) { return reinterpret_cast<uintptr_t>(self.tensor().data(self.tensor().type())); })
       .def("exporter", Exporter);
   module.def("device_tensor", Make, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());
   module.def("copy_tensor", CopyTensor);
@@ -124,9 +117,9 @@ void BindDevices(nb::module_& module) {
 
 bool IsDeviceTensor(nb::handle object) { return nb::isinstance<DeviceTensor>(object); }
 
-Tensor BorrowDeviceTensor(nb::handle object) { return nb::cast<const DeviceTensor&>(object).tensor(); }
+Array BorrowDeviceTensor(nb::handle object) { return nb::cast<const DeviceTensor&>(object).tensor(); }
 
-nb::object ToDeviceTensor(Tensor tensor) { return Wrap(std::move(tensor), nb::none()); }
+nb::object ToDeviceTensor(Array tensor) { return Wrap(std::move(tensor), nb::none()); }
 
 void CloseDeviceTensors() {
   if (alive != nullptr) std::ranges::for_each(*alive, &DeviceTensor::Close);

@@ -4,7 +4,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include "tensor/tensor.h"
+#include "ortolan/array.h"
 
 namespace ortolan::python {
 
@@ -15,8 +15,8 @@ void BindDevices(nb::module_& module);
 
 bool IsDeviceTensor(nb::handle object);
 // The object must outlive the result, since it may be all that keeps another library's memory alive.
-Tensor BorrowDeviceTensor(nb::handle object);
-nb::object ToDeviceTensor(Tensor tensor);
+Array BorrowDeviceTensor(nb::handle object);
+nb::object ToDeviceTensor(Array tensor);
 
 // For the final hook: frees those that were never collected, so that their libraries can be unloaded.
 void CloseDeviceTensors();

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "base/error.h"
+#include "text.h"
 
 namespace ortolan::python {
 
@@ -22,7 +22,7 @@ inline nanobind::dlpack::dltensor& DlpackTensor(const nanobind::capsule& capsule
   const std::string_view name = capsule.name() == nullptr ? "" : capsule.name();
   if (name == "dltensor") return *static_cast<nanobind::dlpack::dltensor*>(capsule.data());
   auto* versioned = static_cast<Versioned*>(capsule.data());
-  Require(name == "dltensor_versioned" && versioned->major == 1, "the capsule is not an unused tensor of DLPack 1");
+  if (name != "dltensor_versioned" || versioned->major != 1) Refuse("the capsule is not an unused tensor of DLPack 1");
   return versioned->tensor;
 }
 

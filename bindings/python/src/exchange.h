@@ -6,8 +6,9 @@
 #include <nanobind/nanobind.h>
 
 #include <memory>
+#include <vector>
 
-#include "tensor/tensor.h"
+#include "ortolan/array.h"
 
 namespace ortolan::python {
 
@@ -17,18 +18,18 @@ class Exchange {
  public:
   // A tensor's elements, and what keeps them alive. The last holder may be any thread, and needs no GIL.
   struct Loan {
-    Tensor tensor;
+    Array tensor;
     std::shared_ptr<const void> owner;
   };
 
   // `tensor_class` has `__dlpack_c_exchange_api__`.
   explicit Exchange(nb::handle tensor_class);
 
-  // For reading. A Python number becomes a scalar.
+  // A Python number becomes a scalar.
   Loan Borrow(nb::handle object) const;
 
   // An object that shares the tensor's memory and keeps it alive. No stride may be negative.
-  nb::object Export(Tensor tensor, const Shape& strides) const;
+  nb::object Export(Array tensor, std::vector<int64_t> strides) const;
 
  private:
   struct Table;
@@ -36,11 +37,8 @@ class Exchange {
   const Table* table_;
 };
 
-// The same elements in the buffer that they were exported from, or no tensor. Once the other library has let go of
+// The same elements in the buffer that they were exported from, or no value. Once the other library has let go of
 // them too, and only then, that buffer is exclusive, and a run may write over it.
-Tensor Reclaim(const Tensor& borrowed);
-
-// The same elements in a buffer of their own, which a run may write over.
-Tensor Writable(const Exchange::Loan& loan);
+Array Reclaim(const Array& borrowed);
 
 }  // namespace ortolan::python

@@ -6,7 +6,6 @@
 
 #include "devices.h"
 #include "references.h"
-#include "runtime/delegate.h"
 #include "text.h"
 
 namespace ortolan::python {
@@ -21,6 +20,8 @@ void TranslateError(const std::exception_ptr& failure, void* classes_by_code) {
     std::rethrow_exception(failure);
   } catch (const ProviderError& error) {
     PyErr_SetObject(provider_failure.ptr(), ToStr(error.message()).ptr());
+  } catch (const FileError& error) {
+    PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.number(), ToStr(error.message())).ptr());
   } catch (const Error& error) {
     PyObject* type = PyTuple_GetItem(static_cast<PyObject*>(classes_by_code), static_cast<Py_ssize_t>(error.code()));
     if (type != nullptr) PyErr_SetObject(type, ToStr(error.message()).ptr());
@@ -59,6 +60,8 @@ void AttachToInterpreter() {
 }
 
 Host& TheHost() { return **host; }
+
+nb::handle ProviderFailure() { return provider_failure; }
 
 bool OnMainThread() { return PyThread_get_thread_ident() == main_thread; }
 

@@ -4,8 +4,8 @@
 
 #include <nanobind/nanobind.h>
 
-#include "base/function_ref.h"
-#include "session/host.h"
+#include "ortolan/function_ref.h"
+#include "ortolan/host.h"
 
 namespace ortolan::python {
 
@@ -15,6 +15,9 @@ namespace nb = nanobind;
 void AttachToInterpreter();
 
 Host& TheHost();
+
+// The class EPFail.
+nb::handle ProviderFailure();
 
 // Whether this is the thread on which Python runs signal handlers. Needs no GIL.
 bool OnMainThread();

@@ -1,6 +1,5 @@
 #include "loading.h"
 
-#include "arrays.h"
 #include "custom_operator.h"
 #include "providers.h"
 #include "text.h"
@@ -8,65 +7,62 @@
 namespace ortolan::python {
 namespace {
 
-nb::dict DictAt(nb::handle request, const char* field) { return nb::cast<nb::dict>(request.attr(field)); }
+nb::handle issue_warning;
 
-Bytes BorrowBytes(nb::handle array, Lenders& lenders) {
-  const Tensor tensor = BorrowArray(array, lenders);
-  return {.view = {tensor.raw(), tensor.bytes()}};
+// Takes a path, or an array of bytes.
+Model ReadModel(nb::handle given, Lenders& lenders) {
+  if (!IsArray(given)) return {ToText(given)};
+  return {.bytes = {std::as_bytes(BorrowNumpy(given, lenders).elements<uint8_t>())}};
 }
 
-ModelSource ReadSource(nb::handle request, Lenders& lenders) {
-  ModelSource source;
-  if (const nb::object model = request.attr("model"); IsArray(model)) {
-    source.bytes = BorrowBytes(model, lenders);
-  } else {
-    source.path = ToText(model);
-  }
-  source.map_weights = nb::cast<bool>(request.attr("map_weights"));
-  if (const nb::object folder = request.attr("data_folder"); !folder.is_none()) source.data_folder = ToText(folder);
-  for (const auto [location, data] : DictAt(request, "external_data")) {
-    source.external_data[ToText(location)] = BorrowBytes(data, lenders);
-  }
-  for (const auto [name, array] : DictAt(request, "initializers")) {
-    source.initializers[ToText(name)] = BorrowArray(array, lenders);
-  }
-  return source;
+// Fills a map from a dict whose keys are text.
+template <class Map, class Read>
+void ReadDict(nb::handle dict, Map& map, Read read) {
+  for (const auto [key, value] : nb::cast<nb::dict>(dict)) map[ToText(key)] = read(value);
 }
 
-std::map<std::string, int64_t> ReadSizes(const nb::dict& sizes) {
-  std::map<std::string, int64_t> result;
-  for (const auto [name, size] : sizes) result[ToText(name)] = nb::cast<int64_t>(size);
-  return result;
-}
-
-SessionOptions ReadOptions(nb::handle request, References& references) {
-  SessionOptions options;
-  options.threads = nb::cast<int>(request.attr("threads"));
-  options.optimization = static_cast<Optimization>(nb::cast<uint8_t>(request.attr("optimization")));
-  options.precision = PrecisionNamed(ToText(request.attr("precision")));
-  options.training = nb::cast<bool>(request.attr("training"));
-  if (const int severity = nb::cast<int>(request.attr("log_severity")); severity >= 0) {
+LoadOptions ReadOptions(nb::handle request, References& references, Lenders& lenders) {
+  const auto field = [&](const char* name) { return nb::getattr(request, name); };
+  const auto read_size = [](nb::handle size) { return nb::cast<int64_t>(size); };
+  LoadOptions options;
+  options.threads = nb::cast<int>(field("threads"));
+  options.optimization = Optimization{nb::cast<uint8_t>(field("optimization"))};
+  ReadDict(field("config"), options.config, ToText);
+  for (const nb::handle entry : field("providers")) {
+    ProviderChoice& choice = options.providers.emplace_back(ProviderChoice{ToText(entry[0])});
+    ReadDict(entry[1], choice.options, ToText);
+    if (!entry[2].is_none()) choice.implementation = MakePythonProvider(entry[2], references);
+  }
+  options.fall_back = nb::cast<bool>(field("fall_back"));
+  ReadDict(field("sizes_by_name"), options.sizes_by_name, read_size);
+  ReadDict(field("sizes_by_denotation"), options.sizes_by_denotation, read_size);
+  ReadDict(field("initializers"), options.initializers, [&](nb::handle array) { return BorrowNumpy(array, lenders); });
+  ReadDict(field("external_data"), options.external_data, [&](nb::handle data) { return ReadModel(data, lenders); });
+  ReadDict(field("operators"), options.custom_operators,
+           [&](nb::handle function) { return MakePythonOperator(references.Take(function)); });
+  options.optimized_model_path = ToText(field("optimized_model_path"));
+  if (const nb::object prefix = field("profile_prefix"); !prefix.is_none()) options.profile_prefix = ToText(prefix);
+  if (const int severity = nb::cast<int>(field("log_severity")); severity >= 0) {
     options.log_severity = static_cast<Severity>(severity);
   }
-  for (const auto [key, value] : DictAt(request, "config")) options.config[ToText(key)] = ToText(value);
-  ReadProviders(request, references, options);
-  options.sizes_by_name = ReadSizes(DictAt(request, "sizes_by_name"));
-  options.sizes_by_denotation = ReadSizes(DictAt(request, "sizes_by_denotation"));
-  for (const auto [name, function] : DictAt(request, "operators")) {
-    options.custom_operators[ToText(name)] = MakePythonOperator(references.Take(function));
-  }
+  options.warn = [](std::string_view message) {
+    Crossing::CallPython([&] { Invoke(issue_warning, nb::make_tuple(ToStr(message))); });
+  };
   return options;
 }
 
 }  // namespace
 
-void Load(nb::handle request, References& references, Loader loader) {
+Lenders Load(nb::handle request, References& references, Loader loader) {
   const nb::object flag = request.attr("stop");
   Crossing crossing(nb::cast<const StopFlag*>(flag));
   Lenders lenders;
-  const ModelSource source = ReadSource(request, lenders);
-  const SessionOptions options = ReadOptions(request, references);
-  crossing.InCore([&](StopToken& stop) { loader(TheHost().env(), source, options, stop); });
+  const Model model = ReadModel(nb::getattr(request, "model"), lenders);
+  LoadOptions options = ReadOptions(request, references, lenders);
+  crossing.InCore([&](StopToken& stop) { loader(TheHost().environment(), model, options, stop); });
+  return lenders;
 }
+
+void ImportWarnings() { issue_warning = ImportForGood("ortolan._errors", "warn"); }
 
 }  // namespace ortolan::python

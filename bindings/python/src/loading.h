@@ -1,15 +1,17 @@
 #pragma once
 
-#include "base/function_ref.h"
+#include "arrays.h"
 #include "crossing.h"
 #include "references.h"
 
 namespace ortolan::python {
 
-using Loader = FunctionRef<void(const std::shared_ptr<Env>&, const ModelSource&, const SessionOptions&, StopToken&)>;
+using Loader = FunctionRef<void(const Environment&, const Model&, LoadOptions&, StopToken&)>;
 
-// Reads an `ortolan._loading.Request`, and hands it to `loader` without the GIL. The Python objects that the
-// graph needs go into `references`.
-void Load(nb::handle request, References& references, Loader loader);
+// Reads an `ortolan._loading.Request`, and hands it to `loader` without the GIL. The Python objects that the graph calls
+// go into `references`. Returns the arrays whose memory the model and the options have borrowed.
+Lenders Load(nb::handle request, References& references, Loader loader);
+
+void ImportWarnings();
 
 }  // namespace ortolan::python

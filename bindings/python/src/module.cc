@@ -3,14 +3,11 @@
 #include "devices.h"
 #include "dlpack.h"
 #include "loading.h"
-#include "onnx/sparse/sparse.h"
-#include "ops/common/registry.h"
-#include "ops/random/generator.h"
+#include "ortolan/tools.h"
 #include "profiling.h"
 #include "providers.h"
 #include "runner.h"
 #include "session.h"
-#include "session/export.h"
 #include "text.h"
 
 namespace ortolan::python {
@@ -19,33 +16,26 @@ namespace {
 nb::object Describe(nb::handle request) {
   std::string text;
   References references;
-  Load(request, references, [&](const auto& env, const auto& source, const auto& options, StopToken& stop) {
-    text = DescribeGraph(*env, source, options, stop);
+  Load(request, references, [&](const auto& environment, const auto& model, const auto& options, StopToken& stop) {
+    text = DescribeGraph(environment, model, options, stop);
   });
   return ToStr(text);
 }
 
-void Export(nb::handle request, nb::handle path, nb::handle data_file, nb::handle min_external_bytes) {
-  const ExportOptions wanted{ToText(path), ToText(data_file), ToText(min_external_bytes)};
-  References references;
-  Load(request, references, [&](const auto& env, const auto& source, const auto& options, StopToken& stop) {
-    ExportModel(*env, source, options, wanted, stop);
-  });
+void SetLogSeverity(uint8_t severity) { TheHost().environment().SetLogSeverity(Severity{severity}); }
+
+void LogVerbose(nb::handle text) { TheHost().environment().Log(Severity::kVerbose, ToText(text)); }
+
+// Throws in a build without them.
+void RequireSparseTensors() {
+  const Array nothing = Array::View(DataType::kInt64, nullptr, 0, {0});
+  Array::Sparse(nothing, nothing, nothing.dims());
 }
-
-nb::list ListOperators() {
-  nb::list names;
-  for (const std::string_view name : Registry().Names()) names.append(ToStr(name));
-  return names;
-}
-
-void SetLogSeverity(uint8_t severity) { TheHost().env()->logger().set_threshold(static_cast<Severity>(severity)); }
-
-void LogVerbose(nb::handle text) { TheHost().env()->logger().Log(Severity::kVerbose, "{}", ToText(text)); }
 
 void Bind(nb::module_& module) {
   ImportNumpy();
   AttachToInterpreter();
+  ImportWarnings();
   module.attr("VERSION") = ORTOLAN_VERSION;
   nb::class_<StopFlag>(module, "StopFlag")
       .def(nb::init<>())
@@ -59,14 +49,14 @@ void Bind(nb::module_& module) {
   BindDevices(module);
   module.def("describe_graph", Describe);
   module.def("describe_model", DescribeModel);
-  module.def("export_model", Export);
-  module.def("operator_names", ListOperators);
-  module.def("require_sparse_tensors", onnx::RequireSparseTensors);
+  module.def("require_unchanged", [](nb::handle files) { RequireUnchanged(ReadFiles(files)); });
+  module.def("operator_names", [] { return ToStrs(OperatorNames()); });
+  module.def("require_sparse_tensors", RequireSparseTensors);
   module.def("dlpack_type_code", [](const nb::capsule& tensor) { return DlpackTypeCode(tensor); });
   module.def("set_dlpack_type_code", [](const nb::capsule& tensor, uint8_t code) { DlpackTypeCode(tensor) = code; });
   module.def("reference_count", References::Count);
   module.def("log_verbose", LogVerbose);
-  module.def("set_seed", SetProcessSeed);
+  module.def("set_seed", SetSeed);
   module.def("set_log_severity", SetLogSeverity);
 }
 

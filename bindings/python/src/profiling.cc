@@ -1,9 +1,7 @@
 #include "profiling.h"
 
-#include "base/cpu/cpu.h"
-#include "base/os/os.h"
 #include "loading.h"
-#include "runtime/profiler/profiler.h"
+#include "ortolan/tools.h"
 #include "text.h"
 #include "values.h"
 
@@ -31,7 +29,7 @@ nb::list ListBlocks(const Profile& profile) {
 nb::list ListResults(const Profile& profile) {
   nb::list results;
   for (const Profile::Result& result : profile.results) {
-    results.append(nb::make_tuple(result.event, ToStr(result.name), ToPython(result.value, /*writable=*/false)));
+    results.append(nb::make_tuple(result.event, ToStr(result.name), ToPython(result.value)));
   }
   return results;
 }
@@ -44,39 +42,33 @@ nb::tuple FirstNonfinite(const Profile& profile) {
   return nb::make_tuple(index(first.nan), index(first.infinity));
 }
 
-nb::list ListFusions(nb::handle request) {
-  std::vector<FusionLog::Entry> entries;
+nb::list Fusions(nb::handle request) {
+  std::vector<FusionReport> reports;
   References references;
-  Load(request, references, [&](const auto& env, const auto& source, SessionOptions options, StopToken& stop) {
-    const std::unique_ptr<FusionLog> log = LogFusions(entries);
-    options.fusion_log = log.get();
-    DescribeGraph(*env, source, options, stop);
+  Load(request, references, [&](const auto& environment, const auto& model, const auto& options, StopToken& stop) {
+    reports = ListFusions(environment, model, options, stop);
   });
   nb::list list;
-  for (const FusionLog::Entry& entry : entries) {
-    list.append(nb::make_tuple(ToStr(entry.fusion), ToStr(entry.node), ToStrs(entry.replaced), ToStr(entry.reason)));
+  for (const auto& [fusion, node, replaced, reason] : reports) {
+    list.append(nb::make_tuple(ToStr(fusion), ToStr(node), ToStrs(replaced), ToStr(reason)));
   }
   return list;
 }
 
 nb::tuple Limits(int threads) {
   MachineLimits limits{};
-  Crossing(nullptr).InCore([&](StopToken& stop) {
-    const std::shared_ptr<Env> env = TheHost().env();
-    limits = MeasureLimits(Context(&env->pool(), std::clamp(threads, 1, ThreadPool::kMaxThreads), &stop, Heap()));
-  });
+  Crossing(nullptr).InCore([&](StopToken& stop) { limits = MeasureLimits(TheHost().environment(), threads, stop); });
   return nb::make_tuple(limits.operations, limits.bytes);
 }
 
-nb::dict DescribeMachine() {
-  nb::list supported;
-  for (const Isa isa : SupportedIsas()) supported.append(ToStr(Name(isa)));
+nb::dict Machine() {
+  const MachineInfo info = DescribeMachine();
   nb::dict machine;
-  machine["isa"] = ToStr(Name(ActiveIsa()));
-  machine["supported_isas"] = supported;
-  machine["threads"] = std::min(os::UsableCores(), ThreadPool::kMaxThreads);
-  machine["cache_bytes"] = nb::make_tuple(CoreCaches().level1, CoreCaches().level2);
-  machine["available_bytes"] = os::AvailableMemory();
+  machine["isa"] = ToStr(info.isa);
+  machine["supported_isas"] = ToStrs(info.supported_isas);
+  machine["threads"] = info.threads;
+  machine["cache_bytes"] = nb::make_tuple(info.level1_cache_bytes, info.level2_cache_bytes);
+  machine["available_bytes"] = Host::AvailableMemory();
   return machine;
 }
 
@@ -91,9 +83,9 @@ void BindProfiling(nb::module_& module) {
       .def("blocks", ListBlocks)
       .def("results", ListResults)
       .def("first_nonfinite", FirstNonfinite);
-  module.def("list_fusions", ListFusions);
+  module.def("list_fusions", Fusions);
   module.def("measure_limits", Limits);
-  module.def("describe_machine", DescribeMachine);
+  module.def("describe_machine", Machine);
 }
 
 }  // namespace ortolan::python

@@ -4,17 +4,15 @@
 
 #include <nanobind/nanobind.h>
 
+#include "ortolan/custom.h"
 #include "references.h"
-#include "session/session.h"
 
 namespace ortolan::python {
 
 // Adds the functions that concern provider libraries, which _core.pyi describes.
 void BindProviders(nb::module_& module);
 
-// Fills in what an `ortolan._loading.Request` says of providers. `references` must outlive the load.
-void ReadProviders(nb::handle request, References& references, SessionOptions& options);
-
-nb::list DescribeAssignments(const Session& session);
+// A provider that calls an `ortolan._python_providers.Adapter`. `references` must outlive the load.
+std::shared_ptr<const CustomProvider> MakePythonProvider(nb::handle adapter, References& references);
 
 }  // namespace ortolan::python

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/error.h"
+#include "ortolan/error.h"
 
 namespace ortolan::python {
 namespace {
@@ -12,7 +12,7 @@ References* first = nullptr;
 }  // namespace
 
 nb::object Reference::Get() const {
-  if (*slot_ == nullptr) Fail(ErrorCode::kFail, "its Python code is gone, since the session was closed");
+  if (*slot_ == nullptr) throw Error(ErrorCode::kFail, "its Python code is gone, since the session was closed");
   return nb::borrow(*slot_);
 }
 

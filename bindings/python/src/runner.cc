@@ -2,13 +2,11 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
+#include <optional>
 #include <utility>
 
-#include "base/threads/host_threads.h"
 #include "exchange.h"
 #include "loading.h"
-#include "ops/common/tensors.h"
 #include "session.h"
 #include "text.h"
 
@@ -21,105 +19,65 @@ constexpr size_t kReleasedEarlyFrom = size_t{64} << 10;
 // What the caller gave this thread's innermost run, for its calls back.
 thread_local PyObject* run_state = nullptr;
 
-bool RunsBackwards(const Tensor& tensor) {
-  return std::ranges::any_of(tensor.strides(), [](int64_t stride) { return stride < 0; });
-}
+using Order = std::optional<std::vector<int64_t>>;
 
-Tensor CopyInOrder(const Context& context, const Tensor& tensor, const Shape& order) {
-  Tensor copy(tensor.type(), tensor.shape(), order, context.memory());
-  Copy(context, tensor, copy);
-  return copy;
-}
-
-Tensor CopyOf(const Context& context, const Tensor& tensor) {
-  Shape row_major(tensor.rank());
-  std::iota(row_major.begin(), row_major.end(), 0);
-  return CopyInOrder(context, tensor, tensor.DenseOrder().value_or(row_major));
+// With an order, even an axis of size 1 gets the stride that PyTorch expects.
+std::vector<int64_t> StridesOf(const Array& tensor, const Order& order = std::nullopt) {
+  std::vector<int64_t> strides(tensor.strides().begin(), tensor.strides().end());
+  int64_t stride = 1;
+  for (size_t place = order ? order->size() : 0; place-- > 0;) {
+    strides[(*order)[place]] = stride;
+    stride *= std::max<int64_t>(tensor.dims()[(*order)[place]], 1);
+  }
+  return strides;
 }
 
 // A node that PyTorch runs.
-class CallBack final : public CustomOperator {
+class TorchKernel final : public CustomKernel {
  public:
-  CallBack(Exchange exchange, Reference calls) : exchange_(exchange), calls_(std::move(calls)) {}
+  TorchKernel(Exchange exchange, Reference calls, const NodeInfo& node)
+      : exchange_(exchange), calls_(std::move(calls)), call_(std::get<int64_t>(node.attributes.at("call"))) {}
 
-  bool TakesViews() const override { return true; }
+  bool AcceptsStrides() const override { return true; }
 
-  std::vector<Value> Run(std::vector<Value> inputs, const Attributes& attributes, size_t /*outputs*/) const override {
-    // Python may keep an operand, if only in a traceback, and nothing in the run's arena may outlive the run.
-    const Context context;
-    for (Value& input : inputs) {
-      const Allocator* allocator = input.tensor().buffer().allocator();
-      const bool lasts = allocator == nullptr || allocator == &context.memory();
-      if (!lasts || RunsBackwards(input.tensor())) input = CopyOf(context, input.tensor());
-    }
-    std::vector<Value> results;
-    const bool returned = Crossing::Current().InPython([&] {
+  void Run(KernelCall& call) const override {
+    // Python may keep an operand, if only in a traceback.
+    std::vector<Array> inputs(call.inputs().size());
+    for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = call.KeepInput(i);
+    Crossing::CallPython([&] {
       nb::list operands;
-      for (const Value& input : inputs) operands.append(exchange_.Export(input.tensor(), input.tensor().strides()));
-      inputs.clear();
-      const nb::object call = calls_.Get()[static_cast<size_t>(attributes.Int("call"))];
-      const nb::object given = Invoke(call, nb::make_tuple(nb::handle(run_state), operands));
-      for (const nb::handle result : given) results.emplace_back(exchange_.Borrow(result).tensor);
+      for (const Array& input : inputs) operands.append(exchange_.Export(input, StridesOf(input)));
+      const nb::object function = calls_.Get()[call_];
+      const nb::object results = Invoke(function, nb::make_tuple(nb::handle(run_state), operands));
+      for (size_t i = 0; i < call.output_count(); ++i) call.SetOutput(i, exchange_.Borrow(nb::object(results[i])).tensor);
     });
-    if (!returned) throw Crossing::Raised();
-    return results;
   }
 
  private:
   Exchange exchange_;
   Reference calls_;
+  size_t call_;
 };
 
 // As `ortolan.training._plan.Plan` has it.
 struct Plan {
-  explicit Plan(nb::handle plan) : exchange(plan.attr("tensor_class")), donates(nb::cast<bool>(plan.attr("donates"))) {
+  explicit Plan(nb::handle plan)
+      : exchange(plan.attr("tensor_class")),
+        donates(nb::cast<bool>(plan.attr("donates"))),
+        written(FromInts(nb::getattr(plan, "written"))) {
     for (const nb::handle order : nb::getattr(plan, "orders")) {
-      orders.emplace_back();
-      if (order.is_none()) continue;
-      orders.back() = Shape();
-      for (const nb::handle axis : order) orders.back()->push_back(nb::cast<int64_t>(axis));
+      orders.push_back(order.is_none() ? Order() : FromInts(order));
     }
-    for (const nb::handle input : nb::getattr(plan, "written")) written.push_back(nb::cast<size_t>(input));
   }
 
   Exchange exchange;
   bool donates;
-  std::vector<std::optional<Shape>> orders;
-  std::vector<size_t> written;
+  std::vector<int64_t> written;
+  std::vector<Order> orders;
 };
-
-// What the user gets is theirs alone, lies in the order that they expect, and keeps no larger buffer alive.
-void Settle(const Context& context, Value& output, const std::optional<Shape>& order) {
-  const Tensor& tensor = output.tensor();
-  const bool own = tensor.buffer().allocator() == &context.memory();
-  if (!order) {
-    if (!own || RunsBackwards(tensor)) output = CopyOf(context, tensor);
-    return;
-  }
-  const bool in_order = tensor.Permuted(*order).dense();
-  if (!own || !in_order || !tensor.Exclusive() || tensor.bytes() < tensor.buffer().capacity() / 2) {
-    output = CopyInOrder(context, tensor, *order);
-  }
-}
-
-// Updates the inputs that the run could not update itself. A new value may be a view of another input's old one.
-void WriteBack(const Context& context, std::span<Value> updates, std::span<const Tensor> targets) {
-  for (size_t i = 0; i < targets.size(); ++i) {
-    const Tensor& update = updates[i].tensor();
-    if (update.raw() == targets[i].raw() && update.strides() == targets[i].strides()) {
-      updates[i].Clear();
-    } else if (update.buffer().allocator() != &context.memory()) {
-      updates[i] = CopyOf(context, update);
-    }
-  }
-  for (size_t i = 0; i < targets.size(); ++i) {
-    if (updates[i].is_tensor()) Copy(context, updates[i].tensor(), targets[i]);
-  }
-}
 
 struct Runner : Handle {
   Plan plan;
-  int threads;
   OpenMp openmp;
 };
 
@@ -131,70 +89,65 @@ void ShareThreads(Runner& runner, uintptr_t parallel, uintptr_t thread_number) {
 void ConstructRunner(Runner* self, nb::handle request, nb::handle given) {
   Plan plan(given);
   auto references = std::make_unique<References>();
-  const auto call_back = std::make_shared<CallBack>(plan.exchange, references->Take(nb::getattr(given, "calls")));
-  std::shared_ptr<const Session> loaded;
-  int threads = 1;
-  Load(request, *references, [&](const auto& env, const auto& source, SessionOptions options, StopToken& stop) {
-    options.memory = &Heap();
-    // A backward graph compares what it recomputes with what the forward one has saved, so both must round alike.
-    options.half_results = HalfResults::kRounded;
-    options.custom_operators = {{"org.pytorch:ATen", call_back}, {"org.pytorch:PythonOp", call_back}};
-    threads = std::max(options.threads, 1);
-    loaded = std::make_shared<const Session>(env, source, options, stop);
+  const KernelFactory in_torch = [exchange = plan.exchange, calls = references->Take(nb::getattr(given, "calls"))](
+                                     const NodeInfo& node) { return std::make_unique<TorchKernel>(exchange, calls, node); };
+  std::optional<InferenceSession> loaded;
+  Load(request, *references, [&](const auto& environment, const auto& model, auto& options, StopToken& stop) {
+    options.custom_operators = {{"org.pytorch:ATen", in_torch}, {"org.pytorch:PythonOp", in_torch}};
+    loaded.emplace(environment, model, options, stop);
   });
-  Require(plan.orders.size() + plan.written.size() <= loaded->outputs().size(), "the plan has too many outputs");
-  new (self) Runner{{std::move(loaded), std::move(references)}, std::move(plan), threads};
+  new (self) Runner{{*std::move(loaded), std::move(references)}, std::move(plan)};
 }
 
-// The inputs of one run.
-struct Arguments {
-  Arguments(const Plan& plan, const nb::list& objects) {
-    std::vector<Exchange::Loan> loans;
-    loans.reserve(objects.size());
-    for (const nb::handle object : objects) {
-      const bool donated = plan.donates && Py_REFCNT(object.ptr()) == 1;
-      const Exchange::Loan& loan = loans.emplace_back(plan.exchange.Borrow(object));
-      const Tensor reclaimed = donated ? Reclaim(loan.tensor) : Tensor();
-      values.emplace_back(reclaimed ? reclaimed : loan.tensor);
-      if (!reclaimed && (!donated || loan.tensor.bytes() < kReleasedEarlyFrom)) owners.push_back(loan.owner);
-    }
-    for (const size_t input : plan.written) {
-      targets.push_back(loans.at(input).tensor);
-      values[input] = Writable(loans[input]);
-    }
+// `owners` gets those of the inputs that are to stay until the run is over.
+RunRequest MakeRequest(const Plan& plan, const nb::list& objects, std::vector<std::shared_ptr<const void>>& owners) {
+  RunRequest request;
+  std::vector<Array> borrowed;
+  borrowed.reserve(objects.size());
+  request.inputs.reserve(objects.size());
+  for (const nb::handle object : objects) {
+    const bool donated = plan.donates && Py_REFCNT(object.ptr()) == 1;
+    Exchange::Loan loan = plan.exchange.Borrow(object);
+    const Array& tensor = borrowed.emplace_back(std::move(loan.tensor));
+    const bool small = tensor.size() * SizeOf(tensor.type()) < kReleasedEarlyFrom;
+    const Array reclaimed = donated ? Reclaim(tensor) : Array();
+    if (!reclaimed && (!donated || small)) owners.push_back(std::move(loan.owner));
+    request.inputs.push_back(reclaimed ? reclaimed : tensor);
   }
-
-  std::vector<Value> values;
-  std::vector<Tensor> targets;
-  std::vector<std::shared_ptr<const void>> owners;  // Of those that stay until the run is over.
-};
+  request.outputs.reserve(plan.orders.size() + plan.written.size());
+  for (const Order& order : plan.orders) {
+    request.outputs.push_back({.index = request.outputs.size(), .any_layout = !order});
+    if (order) request.outputs.back().axis_order = *order;
+  }
+  for (const int64_t input : plan.written) {
+    request.outputs.push_back({.index = request.outputs.size(), .destination = borrowed.at(input)});
+    request.inputs[input] = borrowed[input];
+  }
+  return request;
+}
 
 nb::list RunStep(const Runner& runner, nb::list inputs, nb::handle state) {
   Crossing crossing(nullptr);
-  const std::shared_ptr<const Session> session = runner.Get();
-  const std::shared_ptr<Env> env = TheHost().env();
+  const InferenceSession session = runner.Get();
   const Plan& plan = runner.plan;
-  Arguments arguments(plan, inputs);
+  std::vector<std::shared_ptr<const void>> owners;
+  RunRequest request = MakeRequest(plan, inputs, owners);
   inputs.clear();
 
-  std::vector<Value> outputs;
+  std::vector<Array> outputs;
   struct Restore {
     PyObject* outer;
     ~Restore() { run_state = outer; }
   } const restore{std::exchange(run_state, state.ptr())};
   crossing.InCore([&](StopToken& stop) {
     const HostThreads threads(runner.openmp);
-    outputs = session->Run(std::move(arguments.values), stop);
-    const Context context(&env->pool(), runner.threads, &stop, Heap());
-    for (size_t i = 0; i < plan.orders.size(); ++i) Settle(context, outputs[i], plan.orders[i]);
-    WriteBack(context, std::span(outputs).subspan(plan.orders.size()), arguments.targets);
+    request.stop = &stop;
+    outputs = session.Run(request);
   });
 
   nb::list results;
   for (size_t i = 0; i < plan.orders.size(); ++i) {
-    const Tensor& tensor = outputs[i].tensor();
-    results.append(plan.exchange.Export(
-        tensor, plan.orders[i] ? DenseStrides(tensor.shape(), *plan.orders[i]) : tensor.strides()));
+    results.append(plan.exchange.Export(outputs[i], StridesOf(outputs[i], plan.orders[i])));
   }
   return results;
 }

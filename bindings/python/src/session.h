@@ -4,16 +4,18 @@
 
 #include <memory>
 
+#include "arrays.h"
+#include "ortolan/host.h"
 #include "references.h"
-#include "session/host.h"
 
 namespace ortolan::python {
 
-// A session as a Python object holds it: with the objects that its graph refers to.
+// A session as a Python object holds it: with the objects that its graph calls, and those whose memory it borrows.
 struct Handle : Host::Handle {
-  Handle(std::shared_ptr<const Session> session, std::unique_ptr<References> taken);
+  Handle(InferenceSession session, std::unique_ptr<References> taken, Lenders lent = {});
 
   std::unique_ptr<References> references;
+  Lenders lenders;
 };
 
 // For a class that begins with a Handle, so that a cycle through its references is collected.

@@ -4,15 +4,22 @@
 
 #include <nanobind/nanobind.h>
 
+#include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
-#include "base/error.h"
+#include "ortolan/error.h"
 
 namespace ortolan::python {
 
 namespace nb = nanobind;
+
+[[noreturn]] inline void Refuse(std::string message) { throw Error(ErrorCode::kInvalidArgument, std::move(message)); }
+
+inline std::string TypeName(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
 
 // Takes over a new reference from the C API, or throws the error that a null one stands for.
 inline nb::object Checked(PyObject* result) {
@@ -30,12 +37,24 @@ inline nb::list ToStrs(const std::vector<std::string>& texts) {
   return list;
 }
 
+inline nb::list ToInts(std::span<const int64_t> numbers) {
+  nb::list list;
+  for (const int64_t number : numbers) list.append(number);
+  return list;
+}
+
+inline std::vector<int64_t> FromInts(nb::handle iterable) {
+  std::vector<int64_t> numbers;
+  for (const nb::handle number : iterable) numbers.push_back(nb::cast<int64_t>(number));
+  return numbers;
+}
+
 // Takes a str or bytes.
 inline std::string ToText(nb::handle object) {
   if (PyBytes_Check(object.ptr())) {
     return {PyBytes_AS_STRING(object.ptr()), static_cast<size_t>(PyBytes_GET_SIZE(object.ptr()))};
   }
-  if (!PyUnicode_Check(object.ptr())) Refuse("expected a str, got {}", Py_TYPE(object.ptr())->tp_name);
+  if (!PyUnicode_Check(object.ptr())) Refuse("expected a str, got " + TypeName(object));
   if (PyUnicode_IS_COMPACT_ASCII(object.ptr())) {
     const auto* characters = static_cast<const char*>(PyUnicode_DATA(object.ptr()));
     return {characters, static_cast<size_t>(PyUnicode_GET_LENGTH(object.ptr()))};

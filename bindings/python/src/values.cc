@@ -1,65 +1,77 @@
 #include "values.h"
 
-#include <cstring>
-
-#include "base/function_ref.h"
 #include "devices.h"
+#include "ortolan/function_ref.h"
 #include "text.h"
 
 namespace ortolan::python {
 namespace {
 
-Value FromPlain(nb::handle plain, FunctionRef<Tensor(nb::handle)> to_tensor) {
+Array FromPlain(nb::handle plain, FunctionRef<Array(nb::handle)> to_tensor) {
   if (plain.is_none()) return {};
-  if (nb::isinstance<nb::tuple>(plain)) return Value::Map(to_tensor(plain[0]), to_tensor(plain[1]));
+  if (nb::isinstance<nb::tuple>(plain)) return Array::Map(to_tensor(plain[0]), to_tensor(plain[1]));
   if (!nb::isinstance<nb::list>(plain)) return to_tensor(plain);
-  std::vector<Value> items;
+  std::vector<Array> items;
   for (const nb::handle item : plain) items.push_back(FromPlain(item, to_tensor));
-  return Value::Sequence(std::move(items));
+  return Array::Sequence(items);
 }
 
-// A classifier returns a map for each row, so the common types do not go through NumPy.
-nb::object Element(const Tensor& vector, int64_t index) {
-  switch (vector.type()) {
-    case DataType::kFloat32: return nb::float_(vector.data<float>()[index]);
-    case DataType::kInt64: return nb::int_(vector.data<int64_t>()[index]);
-    case DataType::kString: return ToStr(vector.data<std::string>()[index]);
-    default: return ToArray(vector, false).attr("item")(index);
+// The keys or the values of a map. A classifier returns a map for each row, so the common types bypass NumPy.
+class Column {
+ public:
+  explicit Column(const Array& vector) : vector_(vector), type_(vector.type()), data_(vector.data(type_)) {}
+
+  nb::object operator[](size_t index) const {
+    switch (type_) {
+      case DataType::kFloat32: return nb::float_(static_cast<const float*>(data_)[index]);
+      case DataType::kInt64: return nb::int_(static_cast<const int64_t*>(data_)[index]);
+      case DataType::kString: return ToStr(static_cast<const std::string*>(data_)[index]);
+      default: return ToNumpy(vector_).attr("item")(index);
+    }
   }
+
+ private:
+  const Array& vector_;
+  DataType type_;
+  const void* data_;
+};
+
+nb::object ToContainer(const Array& value) {
+  if (value.kind() == Array::Kind::kMap) {
+    const Array keys = value.part(0), values = value.part(1);
+    const Column key(keys), mapped(values);
+    nb::dict map;
+    for (size_t i = 0, size = keys.size(); i < size; ++i) map[key[i]] = mapped[i];
+    return map;
+  }
+  nb::list items;
+  for (size_t i = 0, count = value.part_count(); i < count; ++i) items.append(ToPython(value.part(i)));
+  return items;
 }
 
 }  // namespace
 
-Value BorrowValue(nb::handle plain, Lenders& lenders) {
+Array BorrowValue(nb::handle plain, Lenders& lenders) {
   if (IsDeviceTensor(plain)) return BorrowDeviceTensor(lenders.emplace_back(nb::borrow(plain)));
-  return FromPlain(plain, [&](nb::handle array) { return BorrowArray(array, lenders); });
+  return FromPlain(plain, [&](nb::handle array) { return BorrowNumpy(array, lenders); });
 }
 
-Value CopyValue(nb::handle plain) {
+Array CopyValue(nb::handle plain) {
   return FromPlain(plain, [](nb::handle array) {
+    if (Array own = IsArray(array) ? TensorBehind(array) : Array(); own && !own.writable()) return own;
     Lenders lenders;
-    Tensor borrowed = BorrowArray(array, lenders);
-    if (borrowed.Exclusive()) return borrowed;
-    Tensor copy(borrowed.type(), borrowed.shape());
-    if (copy.size() > 0) std::memcpy(copy.raw(), borrowed.raw(), copy.bytes());
+    Array borrowed = BorrowNumpy(array, lenders);
+    if (borrowed.type() == DataType::kString) return borrowed;
+    Array copy = Array::Allocate(borrowed.type(), borrowed.dims());
+    copy.CopyFrom(borrowed);
     return copy;
   });
 }
 
-nb::object ToPython(const Value& value, bool writable) {
-  if (value.is_tensor() && value.tensor().device() != nullptr) return ToDeviceTensor(value.tensor());
-  if (value.is_tensor()) return ToArray(value.tensor(), writable);
-  if (value.kind() == Value::Kind::kSequence) {
-    nb::list items;
-    for (const Value& item : value.items()) items.append(ToPython(item, writable));
-    return items;
-  }
-  if (value.kind() == Value::Kind::kMap) {
-    nb::dict map;
-    for (int64_t i = 0; i < value.keys().size(); ++i) map[Element(value.keys(), i)] = Element(value.mapped(), i);
-    return map;
-  }
-  return nb::none();
+nb::object ToPython(Array value) {
+  if (!value) return nb::none();
+  if (value.kind() != Array::Kind::kTensor) return ToContainer(value);
+  return value.on_device() ? ToDeviceTensor(std::move(value)) : ToNumpy(std::move(value));
 }
 
 }  // namespace ortolan::python

@@ -7,20 +7,15 @@
 #include <span>
 #include <string>
 
+#include "ortolan/model.h"
+
 namespace ortolan {
 
 // A file open for reading. It is mapped only at the user's wish, since a mapped file that shrinks kills the process.
 // Paths are UTF-8 on Windows and the system's own bytes elsewhere.
 class File {
  public:
-  // What tells one version of a file from the next.
-  struct Stamp {
-    std::string path;
-    uint64_t size = 0;
-    int64_t modified_ns = 0;
-
-    bool operator==(const Stamp&) const = default;
-  };
+  using Stamp = FileStamp;
 
   explicit File(const std::string& path);
   File(const File&) = delete;

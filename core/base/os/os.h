@@ -4,6 +4,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
+#include <ctime>
 #include <mutex>
 #include <string>
 #include <string_view>
@@ -15,6 +17,12 @@ namespace ortolan::os {
 std::string Variable(const char* name);
 
 void WriteToStandardError(std::string_view text);
+
+// Creates a file to write to. Gives null and sets errno if it cannot, or if the file exists.
+std::FILE* OpenNewFile(const std::string& path);
+
+int64_t ProcessId();
+std::tm LocalTime(std::time_t time);
 
 // A steady clock that is cheap to read and good to a few milliseconds.
 int64_t CoarseMilliseconds();

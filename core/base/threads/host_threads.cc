@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "ortolan/host.h"
+
 namespace ortolan {
 namespace {
 
@@ -9,11 +11,9 @@ constinit thread_local OpenMp current;
 
 }  // namespace
 
-HostThreads::HostThreads(const OpenMp& runtime) : outer_(std::exchange(current, runtime)) {}
+OpenMp ExchangeOpenMp(const OpenMp& runtime) { return std::exchange(current, runtime); }
 
-HostThreads::~HostThreads() { current = outer_; }
-
-bool HostThreads::Run(int seats, FunctionRef<void(int)> work) {
+bool RunOnOpenMp(int seats, FunctionRef<void(int)> work) {
   if (current.parallel == nullptr) return false;
   struct Job {
     FunctionRef<void(int)> work;

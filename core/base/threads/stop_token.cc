@@ -1,4 +1,4 @@
-#include "base/threads/stop_token.h"
+#include "ortolan/stop_token.h"
 
 #include "base/error.h"
 #include "base/os/os.h"

@@ -164,7 +164,7 @@ ThreadPool::Workers& ThreadPool::CurrentWorkers() {
 }
 
 void ThreadPool::Run(int seats, FunctionRef<void(int)> work) {
-  if (HostThreads::Run(seats, work)) return;
+  if (RunOnOpenMp(seats, work)) return;
   Job job{work, seats};
   CurrentWorkers().Run(job);
 }

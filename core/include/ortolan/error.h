@@ -19,7 +19,7 @@ enum class ErrorCode : uint8_t {
   kStopped,  // The caller asked for the call to end.
 };
 
-// The one exception that Ortolan throws. Each layer that it passes adds where it happened.
+// The base of every exception that Ortolan throws. Each layer that it passes adds where it happened.
 class Error : public std::exception {
  public:
   Error(ErrorCode code, std::string message) : code_(code), message_(std::move(message)) {}
@@ -33,6 +33,23 @@ class Error : public std::exception {
  private:
   ErrorCode code_;
   std::string message_;
+};
+
+// A provider is missing or has failed, so the CPU might succeed in its place.
+class ProviderError : public Error {
+ public:
+  explicit ProviderError(std::string message) : Error(ErrorCode::kFail, std::move(message)) {}
+};
+
+// A profile could not be written. Bindings turn the system's `errno` into their language's own error.
+class FileError : public Error {
+ public:
+  FileError(int number, std::string message) : Error(ErrorCode::kFail, std::move(message)), number_(number) {}
+
+  int number() const noexcept { return number_; }
+
+ private:
+  int number_;
 };
 
 }  // namespace ortolan

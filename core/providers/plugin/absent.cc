@@ -12,7 +12,7 @@ class NoPlugins final : public Plugins {
   void Register(const std::string& /*registration*/, const std::string& /*path*/) override { kPlugins.Refuse(); }
   void Unregister(const std::string& /*registration*/) override { kPlugins.Refuse(); }
   std::vector<std::string> RegisteredNames() override { return {}; }
-  std::vector<Available> List() override { return {}; }
+  std::vector<ProviderInfo> List() override { return {}; }
   std::optional<Absence> WhyUnavailable(const std::string& /*name*/) override {
     return Absence{kPlugins.Explain(), /*known=*/true};
   }

@@ -31,8 +31,8 @@ OrtolanProvider TableOf(const SharedLibrary& file, const std::string& path) {
 
 }  // namespace
 
-Library::Library(const std::string& path, Severity log_threshold)
-    : path_(path), logger_(log_threshold), file_(path), table_(TableOf(file_, path)), name_(table_.name) {
+Library::Library(const std::string& path, const Logger& logger)
+    : path_(path), logger_(logger), file_(path), table_(TableOf(file_, path)), name_(table_.name) {
   logger_.Log(Severity::kVerbose, "{} loaded from {}", name_, Quoted{path_});
 }
 

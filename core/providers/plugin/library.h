@@ -21,7 +21,7 @@ class Library : public std::enable_shared_from_this<Library> {
   using PluginCall = FunctionRef<OrtolanStatus(OrtolanMessage*)>;
 
   // Throws unless the file is a provider library, of any version.
-  Library(const std::string& path, Severity log_threshold);
+  Library(const std::string& path, const Logger& logger);
   Library(const Library&) = delete;
   Library& operator=(const Library&) = delete;
   ~Library();

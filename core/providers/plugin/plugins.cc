@@ -22,7 +22,7 @@ class LoadedPlugins final : public Plugins {
   void Register(const std::string& registration, const std::string& path) override {
     const std::optional<std::string> file = ResolvePath(path);
     if (!file) Fail(ErrorCode::kNoSuchFile, "the provider library {} does not exist", Quoted{path});
-    const auto library = std::make_shared<Library>(*file, logger_.threshold());
+    const auto library = std::make_shared<Library>(*file, logger_);
     const std::scoped_lock lock(os::ProcessMutex());
     for (const Entry& entry : registered_) {
       Require(entry.registration != registration, "a library is already registered as {}", Quoted{registration});
@@ -48,8 +48,8 @@ class LoadedPlugins final : public Plugins {
     return names;
   }
 
-  std::vector<Available> List() override {
-    std::vector<Available> available;
+  std::vector<ProviderInfo> List() override {
+    std::vector<ProviderInfo> available;
     for (const auto& library : All()) {
       const int devices = library->CountDevices();
       if (devices <= 0) continue;
@@ -110,7 +110,7 @@ class LoadedPlugins final : public Plugins {
     lock.unlock();
     const std::optional<std::string> file = ResolvePath(SharedLibrary::PathBesideSelf(kCudaFile));
     if (!file) throw ProviderError("this Ortolan was built without CUDA: install it again with ORTOLAN_CUDA=1");
-    loaded = std::make_shared<Library>(*file, logger_.threshold());
+    loaded = std::make_shared<Library>(*file, logger_);
     lock.lock();
     if (cuda_ == nullptr) cuda_ = std::move(loaded);
     return cuda_;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/log.h"
+#include "ortolan/environment.h"
 #include "runtime/delegate.h"
 
 namespace ortolan {
@@ -18,12 +19,6 @@ namespace ortolan {
 // sessions and its tensors have all let go. Any thread may use this, as may a forked child.
 class Plugins {
  public:
-  struct Available {
-    std::string name, vendor;
-    std::string memory;  // Empty if it works in the host's.
-    int dlpack_type;
-    int devices;
-  };
   struct Absence {
     std::string reason;
     bool known;  // Whether there is a provider of that name at all.
@@ -42,7 +37,7 @@ class Plugins {
   virtual std::vector<std::string> RegisteredNames() = 0;
 
   // Those that can run: the registered, then those that lie beside the binding.
-  virtual std::vector<Available> List() = 0;
+  virtual std::vector<ProviderInfo> List() = 0;
   // Nothing if the provider can run.
   virtual std::optional<Absence> WhyUnavailable(const std::string& name) = 0;
   // Throws a ProviderError.

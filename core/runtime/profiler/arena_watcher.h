@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "runtime/arena.h"
-#include "runtime/profile.h"
+#include "ortolan/tools.h"
 
 namespace ortolan {
 

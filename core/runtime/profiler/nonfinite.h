@@ -4,7 +4,7 @@
 
 #include "base/threads/context.h"
 #include "graph/call.h"
-#include "runtime/profile.h"
+#include "ortolan/tools.h"
 #include "runtime/program.h"
 
 namespace ortolan {

@@ -9,7 +9,7 @@
 #include "base/function_ref.h"
 #include "graph/call.h"
 #include "passes/engine/fusion_log.h"
-#include "runtime/profile.h"
+#include "ortolan/tools.h"
 #include "runtime/program.h"
 
 namespace ortolan {
@@ -26,12 +26,6 @@ Allocator& WatchArena(Profile& profile, Arena& arena);
 
 // A log that appends to `entries`.
 std::unique_ptr<FusionLog> LogFusions(std::vector<FusionLog::Entry>& entries);
-
-// The most that a context's threads can do together, in a second.
-struct MachineLimits {
-  double operations;  // Multiplications and additions in float32, on the active instruction set.
-  double bytes;       // Read from memory that no cache holds.
-};
 
 // Takes about half a second.
 MachineLimits MeasureLimits(const Context& context);

@@ -6,6 +6,7 @@
 #include "runtime/profiler/clock.h"
 #include "runtime/profiler/nonfinite.h"
 #include "runtime/profiler/profiler.h"
+#include "tensor/array_access.h"
 
 namespace ortolan {
 namespace {
@@ -80,7 +81,7 @@ void NoteOutputs(Profile& profile, const Program::Step& step, const Context& con
     if (!profile.wants_results || profile.depth > 0 || outputs[i].value == nullptr || name.empty()) continue;
     Value copy = *outputs[i].value;
     Detach(context, copy);
-    profile.results.push_back({profile.events.size() - 1, name, std::move(copy)});
+    profile.results.push_back({profile.events.size() - 1, name, ArrayOf(std::move(copy))});
   }
 }
 

@@ -4,8 +4,9 @@
 #include <thread>
 
 #include "onnx/writer.h"
+#include "ortolan/host.h"
 #include "ortolan/ortolan.h"
-#include "session/host.h"
+#include "session/env.h"
 
 namespace ortolan {
 namespace {
@@ -109,18 +110,18 @@ TEST_CASE("threads share a session, and make and drop their own, and the last on
 TEST_CASE("a host that retires stops other threads' runs, and lets go of the Env when it closes its sessions") {
   const std::string model = SumModel();
   const std::shared_ptr<Host> host = Host::Create();
-  const std::weak_ptr<Env> env = host->env();
-  StopToken never;
-  const ModelSource source{.bytes = {std::as_bytes(std::span(model))}};
-  const Host::Handle handle(*host, std::make_shared<Session>(host->env(), source, SessionOptions{.threads = 2}, never));
-  const Tensor x = Tensor::Vector(std::vector<float>(kWidth * kWidth)).ViewAs({kWidth, kWidth});
+  const std::weak_ptr<Env> env = host->environment().env().shared_from_this();
+  const Host::Handle handle(*host, Open(model));
+  const std::vector<float> zeros(kWidth * kWidth);
+  const Array x = Array::View(zeros, {kWidth, kWidth});
   std::atomic<int> runs = 0;
   ErrorCode ending = ErrorCode::kFail;
   std::thread runner([&] {
     try {
       for (;; ++runs) {
         Host::Visit visit(*host, nullptr, {});
-        handle.Get()->Run({x}, visit.stop());
+        RunRequest request{.inputs = {x}, .stop = &visit.stop()};
+        handle.Get().Run(request);
       }
     } catch (const Error& error) {
       ending = error.code();
@@ -130,7 +131,7 @@ TEST_CASE("a host that retires stops other threads' runs, and lets go of the Env
   host->Retire();
   runner.join();
   CHECK(ending == ErrorCode::kStopped);
-  CHECK(handle.Get()->Run({x}, never).size() == 1);
+  CHECK(handle.Get().Run({{"x", x}}).size() == 1);
   CHECK_FALSE(env.expired());
   host->CloseSessions();
   CHECK(env.expired());

@@ -9,7 +9,7 @@ from cuda_support import CUDA, LIBRARY
 @pytest.fixture(scope="session", autouse=True)
 def provider():
     ortolan.register_execution_provider_library("cuda", LIBRARY)
-    assert CUDA in ortolan.get_available_providers(), ortolan._core.why_unavailable(CUDA)[0]
+    assert CUDA in ortolan.get_available_providers(), ortolan._core.why_unavailable(CUDA)
 
 
 class Emulation:

@@ -146,7 +146,7 @@ def test_machine_without_a_usable_gpu_is_explained(variables, reason):
         import ortolan
         ortolan.register_execution_provider_library("cuda", {str(LIBRARY)!r})
         assert {CUDA!r} not in ortolan.get_available_providers()
-        print(ortolan._core.why_unavailable({CUDA!r})[0])
+        print(ortolan._core.why_unavailable({CUDA!r}))
     """
     assert reason in output_of(code, **variables)
 

@@ -15,12 +15,12 @@ HOST, FIRST, SECOND = map(torch.device, ("cpu", "cuda:0", "cuda:1"))
 
 
 def test_cuda_is_chosen_only_for_tensors_on_a_gpu(monkeypatch):
-    monkeypatch.setattr(_devices._core, "why_unavailable", lambda name: (None, True))
+    monkeypatch.setattr(_devices._core, "why_unavailable", lambda name: None)
     assert _devices.place([HOST, HOST]) == (HOST, CPU)
     assert _devices.place([HOST, SECOND]) == (SECOND, CUDA)
     with pytest.raises(Unsupported, match="on cuda:0 and on cuda:1"):
         _devices.place([SECOND, FIRST])
-    monkeypatch.setattr(_devices._core, "why_unavailable", lambda name: ("there is no driver", True))
+    monkeypatch.setattr(_devices._core, "why_unavailable", lambda name: "there is no driver")
     with pytest.raises(Unsupported, match=f"needs {CUDA}: there is no driver"):
         _devices.place([FIRST])
 

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import ortolan
 from ortolan import _core
+from ortolan._providers import why_unavailable
 
-from . import providers, terminal
+from . import terminal
 
 EXAMPLE = "--json"
 PACKAGES = ["numpy", "onnx", "onnxruntime", "torch"]
@@ -33,7 +34,7 @@ def main(arguments: argparse.Namespace) -> terminal.Report:
         **_core.describe_machine(),
         "providers": ortolan.get_available_providers(),
         "unavailable_providers": {
-            name: reason for name in ortolan.get_all_providers() if (reason := providers.why_unavailable(name))
+            name: reason for name in ortolan.get_all_providers() if (reason := why_unavailable(name))
         },
         "operators": len(_core.operator_names()),
         "packages": packages,

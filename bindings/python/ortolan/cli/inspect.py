@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import ortolan
-from ortolan._providers import CPU, Choice
+from ortolan._providers import CPU, Choice, why_unavailable
 
 from . import models, providers, terminal
 from .sessions import Setup
@@ -43,7 +43,7 @@ def main(arguments: argparse.Namespace) -> terminal.Report:
 def _verdict(path: Path, name: str, alone: Choice) -> terminal.Report:
     """Loads the model, since only that tells for sure."""
     verdict = {"available": True, "runs": False, "problems": [], "nodes_taken": 0, "declined": []}
-    if isinstance(alone[name], dict) and (reason := providers.why_unavailable(name)):
+    if isinstance(alone[name], dict) and (reason := why_unavailable(name)):
         return verdict | {"available": False, "problems": [reason]}
     try:
         rows = Setup(alone).load(path).get_provider_report()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import ortolan
 from ortolan import EPFail, ExecutionProvider, InvalidArgument
-from ortolan._providers import CPU, Choice, choose
+from ortolan._providers import CPU, Choice, choose, why_unavailable
 
 
 def add_argument(parser: argparse.ArgumentParser, purpose: str) -> None:
@@ -22,15 +22,11 @@ def add_argument(parser: argparse.ArgumentParser, purpose: str) -> None:
 
 def resolve(texts: Iterable[str]) -> Choice:
     """The CPU comes last. In a program a missing provider is a warning, but here it would make a report mislead."""
-    return choose([*map(_entry, texts), CPU], None, fall_back=False)
-
-
-def why_unavailable(name: str) -> str | None:
-    try:
-        choose([name], None, fall_back=False)
-    except EPFail as error:
-        return str(error).partition("is not available: ")[2]
-    return None
+    choice = choose([*map(_entry, texts), CPU], None)
+    for name, given in choice.items():
+        if isinstance(given, dict) and (reason := why_unavailable(name)):
+            raise EPFail(f"the provider {name} is not available: {reason}")
+    return choice
 
 
 def _entry(text: str) -> str | ExecutionProvider:

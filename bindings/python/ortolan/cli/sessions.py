@@ -53,4 +53,4 @@ class Setup:
 
 
 def run_profiled(session: InferenceSession, feeds: Mapping[str, Array], profile: _core.Profile) -> list[Any]:
-    return session._sess.run(None, feeds, None, profile, False, None)
+    return session._sess.run(None, feeds, None, False, profile)

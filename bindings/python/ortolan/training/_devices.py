@@ -25,7 +25,7 @@ def _unsupported(reason: str) -> Unsupported:
 
 def has_provider(device: torch.device) -> bool:
     provider = PROVIDERS.get(device.type)
-    return provider is not None and (provider == CPU or _core.why_unavailable(provider)[0] is None)
+    return provider is not None and (provider == CPU or _core.why_unavailable(provider) is None)
 
 
 def place(devices: Iterable[torch.device]) -> tuple[torch.device, str]:
@@ -36,7 +36,7 @@ def place(devices: Iterable[torch.device]) -> tuple[torch.device, str]:
     provider = PROVIDERS.get(device.type)
     if provider is None:
         raise _unsupported(f"it has no provider for the device {device}")
-    if provider != CPU and (reason := _core.why_unavailable(provider)[0]):
+    if provider != CPU and (reason := _core.why_unavailable(provider)):
         raise _unsupported(f"the device {device} needs {provider}: {reason}")
     return device, provider
 

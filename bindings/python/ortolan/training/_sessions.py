@@ -29,6 +29,9 @@ def load(plan: Plan) -> _core.Runner | DeviceRunner:
     options = SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     options.add_session_config_entry("ortolan.training", "1")
+    options.add_session_config_entry("ortolan.use_arena", "0")
+    # A backward graph compares what it recomputes with what the forward one has saved, so both must round alike.
+    options.add_session_config_entry("ortolan.round_halves", "1")
     request = Request(plan.model, options, {plan.provider: {}}, _core.StopFlag())
     request.operators = {}
     runner = _core.Runner(request, plan)

@@ -64,6 +64,16 @@ void WriteToStandardError(std::string_view text) {
   [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, text.data(), text.size());
 }
 
+std::FILE* OpenNewFile(const std::string& path) { return std::fopen(path.c_str(), "wx"); }
+
+int64_t ProcessId() { return getpid(); }
+
+std::tm LocalTime(std::time_t time) {
+  std::tm local{};
+  localtime_r(&time, &local);
+  return local;
+}
+
 int64_t CoarseMilliseconds() {
   timespec now{};
 #ifdef CLOCK_MONOTONIC_COARSE

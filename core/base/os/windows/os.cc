@@ -1,11 +1,16 @@
 #include "base/os/os.h"
 
+#include <fcntl.h>
+#include <io.h>
+#include <sys/stat.h>
 #include <windows.h>
 
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
 #include <vector>
+
+#include "base/os/windows/text.h"
 
 namespace ortolan::os {
 
@@ -17,6 +22,20 @@ std::string Variable(const char* name) {
 void WriteToStandardError(std::string_view text) {
   DWORD written = 0;
   WriteFile(GetStdHandle(STD_ERROR_HANDLE), text.data(), static_cast<DWORD>(text.size()), &written, nullptr);
+}
+
+std::FILE* OpenNewFile(const std::string& path) {
+  // Older C runtimes lack the mode "x".
+  const int descriptor = _wopen(Widen(path).c_str(), _O_WRONLY | _O_CREAT | _O_EXCL | _O_BINARY, _S_IREAD | _S_IWRITE);
+  return descriptor < 0 ? nullptr : _fdopen(descriptor, "wb");
+}
+
+int64_t ProcessId() { return GetCurrentProcessId(); }
+
+std::tm LocalTime(std::time_t time) {
+  std::tm local{};
+  localtime_s(&local, &time);
+  return local;
 }
 
 int64_t CoarseMilliseconds() { return static_cast<int64_t>(GetTickCount64()); }

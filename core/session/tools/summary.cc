@@ -1,9 +1,10 @@
-#include "session/summary.h"
-
 #include <algorithm>
 #include <unordered_set>
 
 #include "base/error.h"
+#include "onnx/reader.h"
+#include "ortolan/tools.h"
+#include "session/options.h"
 
 namespace ortolan {
 namespace {
@@ -57,13 +58,15 @@ void FindTables(const Graph& graph, ModelSummary& summary) {
 
 }  // namespace
 
-ModelSummary Summarize(const ModelSource& source, StopToken& stop) {
+ModelSummary Summarize(const Model& model, const LoadOptions& options, StopToken& stop) {
+  const ModelSource source = SourceOf(model, SessionOptions(Environment(), options), stop);
   try {
     Graph graph;
-    ModelSummary summary{ReadModel(source, graph, Context(nullptr, 1, &stop, Heap()))};
+    const Signature signature = ReadModel(source, graph, Context(nullptr, 1, &stop, Heap()));
+    ModelSummary summary{DescribePorts(signature.inputs), DescribePorts(signature.outputs), signature.metadata, signature.files};
     std::unordered_set<const Edge*> counted;
     Count(graph, counted, summary);
-    for (const Port& input : summary.signature.inputs) {
+    for (const Port& input : signature.inputs) {
       if (input.initial) summary.parameters[input.initial.type()] += input.initial.size();
     }
     FindTables(graph, summary);

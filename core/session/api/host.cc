@@ -1,4 +1,4 @@
-#include "session/host.h"
+#include "ortolan/host.h"
 
 #include <algorithm>
 #include <chrono>
@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/os/os.h"
+#include "base/threads/host_threads.h"
 
 namespace ortolan {
 
@@ -20,7 +21,7 @@ Host::Visit::Visit(Host& host, const std::atomic<bool>* flag, StopToken::Poll po
 
 Host::Visit::~Visit() {
   const std::scoped_lock lock(os::ProcessMutex());
-  if (auto* found = std::ranges::find(host_.visits_, this); found != host_.visits_.end()) host_.visits_.erase(found);
+  if (const auto found = std::ranges::find(host_.visits_, this); found != host_.visits_.end()) host_.visits_.erase(found);
 }
 
 void Host::Visit::Evict() {
@@ -28,7 +29,7 @@ void Host::Visit::Evict() {
   stop_.Request();
 }
 
-Host::Handle::Handle(Host& host, std::shared_ptr<const Session> session)
+Host::Handle::Handle(Host& host, InferenceSession session)
     : host_(host.shared_from_this()), session_(std::move(session)) {
   const std::scoped_lock lock(os::ProcessMutex());
   host_->handles_.insert(this);
@@ -39,30 +40,30 @@ Host::Handle::~Handle() {
   host_->handles_.erase(this);
 }
 
-std::shared_ptr<const Session> Host::Handle::Get() const {
+InferenceSession Host::Handle::Get() const {
   const std::scoped_lock lock(os::ProcessMutex());
-  if (session_ == nullptr) Fail(ErrorCode::kFail, "the session has been released");
-  return session_;
+  if (!session_) Fail(ErrorCode::kFail, "the session has been released");
+  return *session_;
 }
 
 void Host::Handle::Close() {
-  std::shared_ptr<const Session> closed;  // Declared first, to be destroyed outside the lock.
+  std::optional<InferenceSession> closed;  // Declared first, to be destroyed outside the lock.
   const std::scoped_lock lock(os::ProcessMutex());
-  closed = std::move(session_);
+  closed.swap(session_);
 }
 
-std::shared_ptr<Env> Host::env() {
-  std::shared_ptr<Env> env = Env::Acquire();
+Environment Host::environment() {
+  const Environment environment;
   const std::scoped_lock lock(os::ProcessMutex());
-  if (retired_by_ == std::thread::id()) env_ = env;
-  return env;
+  if (retired_by_ == std::thread::id()) environment_ = environment;
+  return environment;
 }
 
 void Host::Retire() {
-  std::shared_ptr<Env> released;
+  std::optional<Environment> released;
   std::unique_lock lock(os::ProcessMutex());
   retired_by_ = std::this_thread::get_id();
-  released = std::move(env_);
+  released.swap(environment_);
   ForgetVisitsOfParent();
   // A visit that starts from now on is stopped at once, but threads that keep trying could always have one open.
   for (Visit* visit : visits_) {
@@ -83,14 +84,22 @@ void Host::Retire() {
 }
 
 void Host::CloseSessions() {
-  std::vector<std::shared_ptr<const Session>> closed;
+  std::vector<std::optional<InferenceSession>> closed;
   const std::scoped_lock lock(os::ProcessMutex());
   closed.reserve(handles_.size());
-  for (Handle* handle : handles_) closed.push_back(std::move(handle->session_));
+  for (Handle* handle : handles_) closed.push_back(std::exchange(handle->session_, std::nullopt));
 }
 
 void Host::ForgetVisitsOfParent() {
   if (std::exchange(forks_, os::ForkCount()) != os::ForkCount()) visits_.clear();
 }
+
+int Host::UsableCores() { return os::UsableCores(); }
+uint64_t Host::AvailableMemory() { return os::AvailableMemory(); }
+std::thread Host::StartThread(void (*body)(void*), void* argument) { return os::StartThread(body, argument); }
+std::mutex& Host::ProcessMutex() { return os::ProcessMutex(); }
+
+HostThreads::HostThreads(const OpenMp& runtime) : outer_(ExchangeOpenMp(runtime)) {}
+HostThreads::~HostThreads() { ExchangeOpenMp(outer_); }
 
 }  // namespace ortolan

@@ -1,0 +1,94 @@
+#include "session/loaded_model.h"
+
+#include "base/cpu/subnormals.h"
+#include "runtime/arena.h"
+#include "runtime/profiler/profiler.h"
+#include "session/input_check.h"
+#include "session/outputs.h"
+#include "tensor/array_access.h"
+#include "tensor/cache_memory.h"
+
+namespace ortolan {
+namespace {
+
+// Lends one of the Env's arenas for the length of a run.
+class ArenaLoan {
+ public:
+  explicit ArenaLoan(ObjectPool<Arena>& pool) : pool_(pool), arena_(pool.Take()) {
+    if (arena_ == nullptr) arena_ = std::make_unique<Arena>();
+  }
+  ArenaLoan(const ArenaLoan&) = delete;
+  ArenaLoan& operator=(const ArenaLoan&) = delete;
+  ~ArenaLoan() {
+    arena_->Settle();
+    pool_.Put(std::move(arena_));
+  }
+
+  Arena& arena() const { return *arena_; }
+
+ private:
+  ObjectPool<Arena>& pool_;
+  std::unique_ptr<Arena> arena_;
+};
+
+// Makes a key-value cache look like any other input. An operator would otherwise move it to memory with spare rows,
+// from where it would only be copied once more on its way out.
+void HideCache(Value& input) {
+  if (!input.is_tensor() || !IsCache(input.tensor())) return;
+  const auto cache = std::make_shared<const Tensor>(input.tensor());
+  const auto capacity = static_cast<int64_t>(cache->buffer().capacity() / SizeOf(cache->type()));
+  input = Tensor::Borrow(cache->type(), {capacity}, cache->raw(), cache).Strided(cache->shape(), cache->strides());
+}
+
+}  // namespace
+
+LoadedModel::LoadedModel(const ModelSource& source, const SessionOptions& options, StopToken& stop)
+    : LoadedModel(source, options, stop, Graph()) {}
+
+LoadedModel::LoadedModel(const ModelSource& source, const SessionOptions& options, StopToken& stop, Graph&& graph)
+    : environment_(options.environment),
+      uses_arena_(options.HasEntry("ortolan.use_arena")),
+      grows_caches_(options.HasEntry("ortolan.grow_caches")),
+      loaded_(Load(source, options, stop, graph)),
+      has_device_(loaded_.providers.HaveDevice()),
+      program_(graph, uses_arena_) {}
+
+std::vector<Array> LoadedModel::Run(RunRequest& request) const {
+  Env& env = environment_.env();
+  const bool shares_caches = request.share_caches && grows_caches_;
+  // Values may hold memory of these two when an exception passes, so both are declared before any value.
+  Outputs outputs(env, loaded_.signature.outputs, request.outputs, shares_caches);
+  const ArenaLoan loan(env.arenas());
+  Profile* profile = request.profile;
+  Allocator& arena = profile != nullptr && profile->wants_blocks ? WatchArena(*profile, loan.arena()) : loan.arena();
+  const Context context(&env.pool(), loaded_.threads, request.stop, uses_arena_ ? arena : Heap());
+  const SubnormalScope subnormals(SubnormalMode::For(loaded_.subnormals_as_zero));
+
+  SmallVector<Value, 4> inputs;
+  for (Array& input : request.inputs) inputs.push_back(std::move(ValueOf(input)));
+  request.inputs.clear();
+  CompleteInputs(loaded_.signature.inputs, inputs);
+  outputs.DonateInputs(inputs);
+  for (Value& input : inputs) {
+    if (!shares_caches) HideCache(input);
+    if (!has_device_ && input.is_tensor() && input.tensor().device() != nullptr) {
+      input = MovedTo(Context(), input.tensor(), nullptr);
+    }
+  }
+  if (has_device_) {
+    for (const Delegate* delegate : loaded_.providers.delegates) delegate->Synchronize(/*all=*/false);
+    const size_t own = inputs.size();
+    for (const DirectOutput& direct : loaded_.direct_outputs) {
+      inputs.push_back(outputs.DirectDestination(direct, {inputs.data(), own}));
+    }
+  }
+
+  std::unique_ptr<Frame> frame = frames_.Take();
+  if (frame == nullptr) frame = std::make_unique<Frame>(program_);
+  SmallVector<Value, 4> results(loaded_.signature.outputs.size());
+  frame->Run(context, profile, inputs, {}, results);
+  frames_.Put(std::move(frame));
+  return outputs.Deliver(context, results);
+}
+
+}  // namespace ortolan
