@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from . import _core, _errors, _gguf, _image_decoder  # noqa: F401
+from . import _core, _errors, _gguf, _image_decoder, _tvm  # noqa: F401
 from ._assignments import NodeAssignment, OrtEpAssignedNode, OrtEpAssignedSubgraph
 from ._custom_ops import custom_op
 from ._devices import OrtArenaCfg, OrtDevice, OrtEpDevice, OrtHardwareDevice, OrtMemoryInfo

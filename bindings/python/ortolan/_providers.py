@@ -1,24 +1,33 @@
 """The providers that exist, and a session's choice among them."""
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from . import _core
 from ._devices import OrtEpDevice, OrtHardwareDevice, vendor_of
 from ._enums import OrtHardwareDeviceType
 from ._errors import InvalidArgument
 from ._python_providers import Absent, Adapter, ExecutionProvider
-from ._tvm import why_unavailable as why_no_tvm
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
-TVM = "TvmExecutionProvider"
 
 Providers: TypeAlias = Sequence[str | tuple[str, Mapping[Any, Any]] | ExecutionProvider]
 ProviderOptions: TypeAlias = Sequence[Mapping[Any, Any]]
 # In order of preference: each provider's options, or the object that it is.
 Choice: TypeAlias = dict[str, dict[str, str] | ExecutionProvider]
+
+
+class Bundled(NamedTuple):
+    """A provider of this package that is written in Python, and is chosen by its name."""
+
+    why_unavailable: Callable[[], str | None]
+    make: Callable[[Mapping[str, str]], ExecutionProvider]
+
+
+# They add themselves, since they in turn use sessions.
+BUNDLED: dict[str, Bundled] = {}
 
 
 def register_execution_provider_library(registration_name: str, path: str | os.PathLike[str], /) -> None:
@@ -33,11 +42,12 @@ def unregister_execution_provider_library(registration_name: str, /) -> None:
 
 def get_available_providers() -> list[str]:
     """Those that can really run here. Programs pass this list on as `providers`, so the slower TVM follows the CPU."""
-    return [*(library[0] for library in _core.available_libraries()), CPU, *([] if why_no_tvm() else [TVM])]
+    bundled = [name for name in BUNDLED if not why_unavailable(name)]
+    return [*(library[0] for library in _core.available_libraries()), CPU, *bundled]
 
 
 def get_all_providers() -> list[str]:
-    return list(dict.fromkeys([*(library[0] for library in _core.available_libraries()), CUDA, CPU, TVM]))
+    return list(dict.fromkeys([*(library[0] for library in _core.available_libraries()), CUDA, CPU, *BUNDLED]))
 
 
 def get_device() -> str:
@@ -84,17 +94,16 @@ def entries_of(choice: Choice) -> Providers:
 
 
 def why_unavailable(name: str) -> str | None:
-    return why_no_tvm() if name == TVM else _core.why_unavailable(name)
+    return BUNDLED[name].why_unavailable() if name in BUNDLED else _core.why_unavailable(name)
 
 
-def for_core(name: str, given: dict[str, str] | ExecutionProvider) -> tuple[str, dict[str, str], Adapter | Absent | None]:
+def for_core(
+    name: str, given: dict[str, str] | ExecutionProvider
+) -> tuple[str, dict[str, str], Adapter | Absent | None]:
     """The name, the options, and the implementation if that is in Python."""
     if not isinstance(given, dict):
         return name, {}, Adapter(given)
-    if name != TVM:
+    if name not in BUNDLED:
         return name, given, None
-    if reason := why_no_tvm():
-        return name, {}, Absent(reason)
-    from ._tvm.provider import TvmProvider
-
-    return name, {}, Adapter(TvmProvider(given))
+    reason = why_unavailable(name)
+    return name, {}, Absent(reason) if reason else Adapter(BUNDLED[name].make(given))

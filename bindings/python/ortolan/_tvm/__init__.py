@@ -1,6 +1,10 @@
 """TvmExecutionProvider. Only this module can be imported without apache-tvm and onnx."""
 
+from collections.abc import Mapping
 from functools import cache
+
+from .._providers import BUNDLED, Bundled
+from .._python_providers import ExecutionProvider
 
 
 @cache
@@ -16,3 +20,12 @@ def why_unavailable() -> str | None:
     except ImportError as error:
         return f"install ortolan[tvm] ({error})"
     return None if tvm.runtime.enabled("llvm") else "this apache-tvm was built without LLVM: install ortolan[tvm]"
+
+
+def _make(options: Mapping[str, str]) -> ExecutionProvider:
+    from .provider import TvmProvider
+
+    return TvmProvider(options)
+
+
+BUNDLED["TvmExecutionProvider"] = Bundled(why_unavailable, _make)

@@ -11,7 +11,6 @@ from onnx import helper, numpy_helper
 
 from .. import _core
 from .._errors import EPFail
-from .._providers import TVM
 from .._python_providers import Compiled, ExecutionProvider, ProviderGraph
 from .._session import InferenceSession
 from .._types import Array
@@ -22,14 +21,14 @@ _MOST_KEPT = 64  # Each has a copy of the weights.
 
 
 class TvmProvider(ExecutionProvider):
-    name = TVM
+    name = "TvmExecutionProvider"
 
     def __init__(self, options: Mapping[str, str]) -> None:
         try:
             self._target = target_named(options.get("target"))
             self._device = device_for(self._target, int(options.get("device_id", 0)))
         except Exception as error:
-            raise EPFail(f"{TVM} failed to start: {error}") from error
+            raise EPFail(f"{self.name} failed to start: {error}") from error
         self._settled: set[str] = set()  # In the last offer, whose regions are compiled before the next is made.
 
     def claim(self, graph: ProviderGraph) -> Sequence[bool | str]:
