@@ -22,7 +22,7 @@ X = features()
 
 @pytest.fixture(autouse=True)
 def _restore_the_registry():
-    registry = ortolan._custom_ops.REGISTRY
+    registry = ortolan._operators.custom.REGISTRY
     before = dict(registry)
     yield
     registry.clear()
@@ -100,7 +100,7 @@ def test_a_cycle_through_an_operator_is_collected():
 
 def test_the_registry_holds_a_function_for_as_long_as_its_session():
     ortolan.custom_op("test", "Held")(lambda x: x)
-    operator = ortolan._custom_ops.REGISTRY["test:Held"]
+    operator = ortolan._operators.custom.REGISTRY["test:Held"]
     gc.collect()
     before = sys.getrefcount(operator), ortolan._core.reference_count()
     sessions = [load(custom("Held")) for _ in range(20)]

@@ -99,6 +99,24 @@ def test_stored_pickle_of_version_1():
     np.testing.assert_array_equal(session.run(None, {"x": features()}, run_options)[0], 2 * features() + 5)
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "_assignments.NodeAssignment",
+        "_devices.OrtDevice",
+        "_enums.GraphOptimizationLevel",
+        "_io_binding.IOBinding",
+        "_metadata.NodeArg",
+        "_ort_value.OrtValue",
+        "_python_providers.ProviderGraph",
+        "_sparse.SparseTensor",
+    ],
+)
+def test_classes_are_found_under_the_names_in_released_pickles(name):
+    module, _, kind = name.partition(".")
+    assert pickle.loads(f"cortolan.{module}\n{kind}\n.".encode()) is getattr(ortolan, kind)
+
+
 @pytest.mark.parametrize("make", [ortolan.SessionOptions, lambda: load(affine())])
 def test_a_newer_format_is_refused(make):
     value = make()

@@ -1,12 +1,10 @@
 """Ortolan runs ONNX models, with the API of onnxruntime."""
 
 import importlib
+import sys
 from types import ModuleType
 
-from . import _core, _errors, _gguf, _image_decoder, _tvm  # noqa: F401
-from ._assignments import NodeAssignment, OrtEpAssignedNode, OrtEpAssignedSubgraph
-from ._custom_ops import custom_op
-from ._devices import OrtArenaCfg, OrtDevice, OrtEpDevice, OrtHardwareDevice, OrtMemoryInfo
+from . import _core, _errors
 from ._enums import (
     ExecutionMode,
     ExecutionOrder,
@@ -47,12 +45,11 @@ from ._errors import (
     OutOfMemory,
 )
 from ._errors import NotImplemented as NotImplemented  # Not in __all__, where it would hide the builtin.
-from ._io_binding import IOBinding
-from ._loading import describe_graph
-from ._metadata import ModelMetadata, NodeArg
-from ._options import RunOptions, SessionOptions
-from ._ort_value import OrtValue, copy_tensors
-from ._providers import (
+from ._operators import gguf as _gguf  # noqa: F401
+from ._operators import image_decoder as _image_decoder  # noqa: F401
+from ._operators.custom import custom_op
+from ._providers import tvm as _tvm  # noqa: F401
+from ._providers.choice import (
     get_all_providers,
     get_available_providers,
     get_device,
@@ -60,10 +57,17 @@ from ._providers import (
     register_execution_provider_library,
     unregister_execution_provider_library,
 )
-from ._python_providers import ExecutionProvider, ProviderGraph
+from ._providers.devices import OrtArenaCfg, OrtDevice, OrtEpDevice, OrtHardwareDevice, OrtMemoryInfo
+from ._providers.python import ExecutionProvider, ProviderGraph
 from ._replace import replace_onnxruntime
-from ._session import InferenceSession
-from ._sparse import SparseTensor
+from ._sessions.assignments import NodeAssignment, OrtEpAssignedNode, OrtEpAssignedSubgraph
+from ._sessions.io_binding import IOBinding
+from ._sessions.loading import describe_graph
+from ._sessions.metadata import ModelMetadata, NodeArg
+from ._sessions.options import RunOptions, SessionOptions
+from ._sessions.session import InferenceSession
+from ._values.ort_value import OrtValue, copy_tensors
+from ._values.sparse import SparseTensor
 
 __all__ = [
     "EPFail",
@@ -133,6 +137,18 @@ __version__ = _core.VERSION
 # Pickles and tracebacks name these classes, and should not depend on where they are defined.
 for _class in (InferenceSession, RunOptions, SessionOptions, EPFail, ModelLoadCanceled, *_errors.CLASSES_BY_CODE):
     _class.__module__ = __name__
+
+# The pickles of earlier releases name other classes by the modules that they were in then.
+for _old, _new in {
+    "_assignments": "_sessions.assignments",
+    "_devices": "_providers.devices",
+    "_io_binding": "_sessions.io_binding",
+    "_metadata": "_sessions.metadata",
+    "_ort_value": "_values.ort_value",
+    "_python_providers": "_providers.python",
+    "_sparse": "_values.sparse",
+}.items():
+    sys.modules[f"{__name__}.{_old}"] = sys.modules[f"{__name__}.{_new}"]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from . import _core
-from ._devices import OrtArenaCfg, OrtMemoryInfo
 from ._errors import require_int
-from ._providers import get_available_providers
+from ._providers.choice import get_available_providers
+from ._providers.devices import OrtArenaCfg, OrtMemoryInfo
 
 
 def get_version_string() -> str:

@@ -8,10 +8,10 @@ import onnx
 from onnx.backend import base
 
 from ._errors import InvalidArgument
-from ._loading import Model
-from ._options import SessionOptions
-from ._providers import CUDA, get_available_providers
-from ._session import InferenceSession
+from ._providers.choice import CUDA, get_available_providers
+from ._sessions.loading import Model
+from ._sessions.options import SessionOptions
+from ._sessions.session import InferenceSession
 
 
 class BackendRep(base.BackendRep):

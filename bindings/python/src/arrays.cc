@@ -87,7 +87,7 @@ nb::object NewArray(const Array& tensor, const void* data, int flags) {
 
 void ImportNumpy() {
   if (_import_array() < 0) throw nb::python_error();
-  find_dtype = ImportForGood("ortolan._types", "dtype_of");
+  find_dtype = ImportForGood("ortolan._values.types", "dtype_of");
   // NumPy's own types come before those of ml_dtypes, which is imported only when a model needs it.
   for (int type = 1; type < static_cast<int>(DataType::kBfloat16); ++type) DtypeOf(static_cast<DataType>(type));
 }

@@ -5,7 +5,7 @@
 
 namespace ortolan::python {
 
-// An operator that calls an `ortolan._custom_ops.Operator`.
+// An operator that calls an `ortolan._operators.custom.Operator`.
 KernelFactory MakePythonOperator(Reference function);
 
 }  // namespace ortolan::python

@@ -13,7 +13,7 @@ nanobind::dict DescribeMetadata(const Metadata& metadata);
 nanobind::list DescribeFiles(const std::vector<FileStamp>& files);
 std::vector<FileStamp> ReadFiles(nanobind::handle files);
 
-// The ModelSummary of an `ortolan._loading.Request`.
+// The ModelSummary of an `ortolan._sessions.loading.Request`.
 nanobind::dict DescribeModel(nanobind::handle request);
 
 }  // namespace ortolan::python

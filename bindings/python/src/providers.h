@@ -12,7 +12,7 @@ namespace ortolan::python {
 // Adds the functions that concern provider libraries, which _core.pyi describes.
 void BindProviders(nb::module_& module);
 
-// A provider that calls an `ortolan._python_providers.Adapter`. `references` must outlive the load.
+// A provider that calls an `ortolan._providers.python.Adapter`. `references` must outlive the load.
 std::shared_ptr<const CustomProvider> MakePythonProvider(nb::handle adapter, References& references);
 
 }  // namespace ortolan::python

@@ -163,7 +163,7 @@ nb::type_slots CollectedWithReferences() {
 }
 
 void BindSession(nb::module_& module) {
-  to_plain = ImportForGood("ortolan._types", "plain_input");
+  to_plain = ImportForGood("ortolan._values.types", "plain_input");
   nb::class_<Handle>(module, "Session", CollectedWithReferences())
       .def("__init__", Construct)
       .def("run", Run, nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg().none())

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ortolan import Fail
-from ortolan._providers import CPU
+from ortolan._providers.choice import CPU
 
 from . import comparison, inputs, models, peer, sessions, terminal
 from .summary import summarize

@@ -45,7 +45,7 @@ class Worker:
         providers = ["CPUExecutionProvider"]
         if setting["providers"]:
             helper = importlib.import_module("ortolan.cli.providers")
-            providers = module._providers.entries_of(helper.resolve(setting["providers"]))
+            providers = module._providers.choice.entries_of(helper.resolve(setting["providers"]))
         times.append(time.perf_counter())
         options = module.SessionOptions()
         options.intra_op_num_threads = setting["threads"]

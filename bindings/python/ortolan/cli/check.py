@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from ortolan import Fail, InvalidArgument
-from ortolan._providers import CPU
+from ortolan._providers.choice import CPU
 
 from . import comparison, inputs, models, peer, sessions, terminal, traces
 from .summary import Summary, summarize

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ortolan._types import Array
+from ortolan._values.types import Array
 
 from .values import flatten
 

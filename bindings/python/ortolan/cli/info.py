@@ -9,7 +9,7 @@ from pathlib import Path
 
 import ortolan
 from ortolan import _core
-from ortolan._providers import why_unavailable
+from ortolan._providers.choice import why_unavailable
 
 from . import terminal
 

@@ -12,7 +12,7 @@ from typing import IO
 import numpy as np
 
 from ortolan import Error, InvalidArgument
-from ortolan._types import Array
+from ortolan._values.types import Array
 
 from . import plausible, terminal
 from .summary import Summary

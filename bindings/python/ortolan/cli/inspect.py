@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import ortolan
-from ortolan._providers import CPU, Choice, why_unavailable
+from ortolan._providers.choice import CPU, Choice, why_unavailable
 
 from . import models, providers, terminal
 from .sessions import Setup

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ortolan import InvalidArgument, _core
-from ortolan._types import NUMBERS, Array, dtype_of
+from ortolan._values.types import NUMBERS, Array, dtype_of
 
 from .summary import Port, Summary
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from ortolan import InferenceSession, _core
 from ortolan._files import replacing
-from ortolan._loading import Request, source_of
-from ortolan._profiler import events_of
-from ortolan._providers import CPU
+from ortolan._providers.choice import CPU
+from ortolan._sessions.events import events_of
+from ortolan._sessions.loading import Request, source_of
 
 from . import inputs, models, page, sessions, terminal, timings
 from .summary import summarize

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import ortolan
 from ortolan import EPFail, ExecutionProvider, InvalidArgument
-from ortolan._providers import CPU, Choice, choose, why_unavailable
+from ortolan._providers.choice import CPU, Choice, choose, why_unavailable
 
 
 def add_argument(parser: argparse.ArgumentParser, purpose: str) -> None:

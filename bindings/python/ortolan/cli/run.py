@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ortolan._files import replacing
-from ortolan._types import Array
+from ortolan._values.types import Array
 
 from . import inputs, models, sessions, terminal
 from .summary import summarize

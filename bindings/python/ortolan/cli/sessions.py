@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from ortolan import InferenceSession, SessionOptions, _core
-from ortolan._providers import Choice, entries_of
-from ortolan._types import Array
+from ortolan._providers.choice import Choice, entries_of
+from ortolan._values.types import Array
 
 from . import providers
 

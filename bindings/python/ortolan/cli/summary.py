@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ortolan import SessionOptions, _core
-from ortolan._loading import Request, source_of
+from ortolan._sessions.loading import Request, source_of
 
 
 @dataclass(frozen=True)

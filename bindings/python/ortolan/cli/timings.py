@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ortolan._profiler import Event
+from ortolan._sessions.events import Event
 
 from .terminal import Report
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ortolan import Fail, GraphOptimizationLevel, InferenceSession, SessionOptions, _core
-from ortolan._profiler import events_of
-from ortolan._providers import CPU
-from ortolan._types import Array
+from ortolan._providers.choice import CPU
+from ortolan._sessions.events import events_of
+from ortolan._values.types import Array
 
 from . import models, sessions
 from .summary import Summary

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ortolan._types import Array
+from ortolan._values.types import Array
 
 
 def flatten(name: str, value: object) -> Iterator[tuple[str, Array]]:

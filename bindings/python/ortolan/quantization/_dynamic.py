@@ -10,7 +10,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, version_converter
 
 from ortolan._errors import InvalidArgument
-from ortolan._types import Array
+from ortolan._values.types import Array
 
 from ._rewriter import Builder, Path, Progress, Selection, attributes_of, load, rewrite, save
 

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, helper
 
 from ortolan._errors import InvalidArgument
-from ortolan._types import Array
+from ortolan._values.types import Array
 
 from ._rewriter import Builder, Path, Progress, Selection, load, rewrite, save
 

@@ -13,7 +13,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_h
 
 from ortolan._errors import InvalidArgument, InvalidProtobuf
 from ortolan._files import replacing
-from ortolan._types import Array
+from ortolan._values.types import Array
 
 Path: TypeAlias = str | os.PathLike[str]
 # Is told how many nodes are done, and how many there are.

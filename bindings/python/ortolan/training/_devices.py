@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from .. import _core
-from .._options import SessionOptions
-from .._ort_value import OrtValue
-from .._providers import CPU
-from .._session import InferenceSession
+from .._providers.choice import CPU
+from .._sessions.options import SessionOptions
+from .._sessions.session import InferenceSession
+from .._values.ort_value import OrtValue
 from ._nodes import arranged
 from ._plan import Plan
 from ._support import FallbackPolicy, Unsupported

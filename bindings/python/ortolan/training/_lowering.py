@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node, map_arg
 
-from .._providers import CPU
+from .._providers.choice import CPU
 from ._builder import SYMBOLS, Builder, Value
 from ._fragment import Epilogue, Fragment
 from ._internals import OpOverload, schema_of

@@ -10,9 +10,9 @@ import torch
 
 from .. import _core
 from .._errors import InvalidArgument
-from .._loading import Request
-from .._options import SessionOptions
-from .._providers import CPU
+from .._providers.choice import CPU
+from .._sessions.loading import Request
+from .._sessions.options import SessionOptions
 from ._devices import DeviceRunner
 from ._plan import Plan
 from ._threads import openmp

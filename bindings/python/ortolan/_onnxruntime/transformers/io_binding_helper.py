@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ortolan import InferenceSession, InvalidArgument, NodeArg
-from ortolan._types import NUMBERS, dtype_of
+from ortolan._values.types import NUMBERS, dtype_of
 
 
 class TypeHelper:

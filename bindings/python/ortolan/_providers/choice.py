@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from . import _core
-from ._devices import OrtEpDevice, OrtHardwareDevice, vendor_of
-from ._enums import OrtHardwareDeviceType
-from ._errors import InvalidArgument
-from ._python_providers import Absent, Adapter, ExecutionProvider
+from .. import _core
+from .._enums import OrtHardwareDeviceType
+from .._errors import InvalidArgument
+from .devices import OrtEpDevice, OrtHardwareDevice, vendor_of
+from .python import Absent, Adapter, ExecutionProvider
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"

@@ -4,14 +4,14 @@ import copy
 import os
 from typing import Any, Self
 
-from . import _core
-from ._assignments import NodeAssignment, OrtEpAssignedSubgraph, as_subgraphs
-from ._errors import Fail, ModelLoadCanceled
-from ._loading import DATA_FOLDER_KEY, Model, Request, Source, absolute, checked, source_of
-from ._metadata import ModelMetadata, NodeArg
-from ._options import SessionOptions
-from ._pickling import require_known_version, versioned
-from ._providers import CUDA, Choice, ProviderOptions, Providers, choose, entries_of
+from .. import _core
+from .._errors import Fail, ModelLoadCanceled
+from .._providers.choice import CUDA, Choice, ProviderOptions, Providers, choose, entries_of
+from .assignments import NodeAssignment, OrtEpAssignedSubgraph, as_subgraphs
+from .loading import DATA_FOLDER_KEY, Model, Request, Source, absolute, checked, source_of
+from .metadata import ModelMetadata, NodeArg
+from .options import SessionOptions
+from .pickling import require_known_version, versioned
 
 
 class SessionBase:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ._errors import EPFail, InvalidArgument
-from ._types import Array
+from .._errors import EPFail, InvalidArgument
+from .._values.types import Array
 
 if TYPE_CHECKING:
     import onnx

@@ -6,13 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from . import _dlpack
-from ._core import DeviceTensor
-from ._device_tensors import HOST, TENSORS, Tensor, copy_into, dtype_in, moved_to, place_named, place_of
-from ._devices import OrtMemoryInfo
-from ._errors import InvalidArgument, Unsupported
-from ._sparse import SparseTensor
-from ._types import NAMES, PACKED_BITS, Array, Wrapper, dense, dtype_of, name_of, number_of
+from .._core import DeviceTensor
+from .._errors import InvalidArgument, Unsupported
+from .._providers.devices import OrtMemoryInfo
+from . import dlpack
+from .device_tensors import HOST, TENSORS, Tensor, copy_into, dtype_in, moved_to, place_named, place_of
+from .sparse import SparseTensor
+from .types import NAMES, PACKED_BITS, Array, Wrapper, dense, dtype_of, name_of, number_of
 
 
 class OrtValue(Wrapper):
@@ -66,7 +66,7 @@ class OrtValue(Wrapper):
 
     @classmethod
     def from_dlpack(cls, data: object, /) -> Self:
-        return cls(_dlpack.to_tensor(data))
+        return cls(dlpack.to_tensor(data))
 
     def has_value(self) -> bool:
         return self._value is not None
@@ -129,10 +129,10 @@ class OrtValue(Wrapper):
         return np.asarray(self.numpy(), dtype) if copy is None else np.array(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self, *, stream: object = None, **arguments: object) -> object:
-        return _dlpack.to_capsule(self._tensor(), stream=stream, **arguments)
+        return dlpack.to_capsule(self._tensor(), stream=stream, **arguments)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _dlpack.device_of(self._value)
+        return dlpack.device_of(self._value)
 
     def __repr__(self) -> str:
         if not self.has_value():

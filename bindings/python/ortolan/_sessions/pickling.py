@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ._errors import Fail
+from .._errors import Fail
 
 FORMAT_VERSION = 1
 

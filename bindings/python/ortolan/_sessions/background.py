@@ -12,8 +12,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from . import _core
-from ._options import RunOptions
+from .. import _core
+from .options import RunOptions
 
 MAX_THREADS = min(32, (os.cpu_count() or 1) + 4)
 IDLE_SECONDS = 1.0

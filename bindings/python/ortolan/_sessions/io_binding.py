@@ -7,11 +7,11 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from ._core import Session
-from ._device_tensors import HOST, Place, Tensor, on_device, place_named
-from ._errors import InvalidArgument, require_int
-from ._ort_value import OrtValue, OrtValueVector, require_addressable
-from ._types import Array, dtype_of
+from .._core import Session
+from .._errors import InvalidArgument, require_int
+from .._values.device_tensors import HOST, Place, Tensor, on_device, place_named
+from .._values.ort_value import OrtValue, OrtValueVector, require_addressable
+from .._values.types import Array, dtype_of
 
 # Where an output goes: into a tensor, into new memory on a device, or for None into new memory on the CPU.
 Target: TypeAlias = Tensor | Place | None

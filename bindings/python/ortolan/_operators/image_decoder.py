@@ -4,9 +4,9 @@ import io
 
 import numpy as np
 
-from ._custom_ops import custom_op
-from ._errors import InvalidArgument, Unsupported
-from ._types import Array
+from .._errors import InvalidArgument, Unsupported
+from .._values.types import Array
+from .custom import custom_op
 
 # Only those that the standard names: some of Pillow's other readers start programs.
 _FORMATS = ("BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")

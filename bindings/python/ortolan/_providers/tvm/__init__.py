@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from functools import cache
 
-from .._providers import BUNDLED, Bundled
-from .._python_providers import ExecutionProvider
+from ..choice import BUNDLED, Bundled
+from ..python import ExecutionProvider
 
 
 @cache

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ._custom_ops import custom_op
-from ._errors import Unsupported
-from ._types import Array
+from .._errors import Unsupported
+from .._values.types import Array
+from .custom import custom_op
 
 
 @custom_op("gguf", "Decode")

@@ -3,20 +3,20 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from . import _core
-from ._device_tensors import place_named
-from ._devices import CPU_MEMORY, OrtDevice, OrtEpDevice, OrtHardwareDevice, OrtMemoryInfo
-from ._errors import InvalidArgument
-from ._io_binding import IOBinding, Target
-from ._options import RunOptions
-from ._ort_value import OrtValue
-from ._providers import CPU
-from ._session_base import SessionBase
+from .. import _core
+from .._errors import InvalidArgument
+from .._providers.choice import CPU
+from .._providers.devices import CPU_MEMORY, OrtDevice, OrtEpDevice, OrtHardwareDevice, OrtMemoryInfo
+from .._values.device_tensors import place_named
+from .._values.ort_value import OrtValue
+from .base import SessionBase
+from .io_binding import IOBinding, Target
+from .options import RunOptions
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-    from ._background import Job
+    from .background import Job
 
 Names: TypeAlias = Sequence[str] | None
 Feed: TypeAlias = Mapping[str, Any]
@@ -137,7 +137,7 @@ class InferenceSession(SessionBase):
         return [OrtValue(result, _type=types[name]) for name, result in zip(names, results, strict=True)]
 
     def __job(self, names: Names, feed: Feed, options: RunOptions | None) -> "Job":
-        from ._background import Job
+        from .background import Job
 
         _stop_flag(options)
         # The caller may reuse its containers at once.

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from . import _core
-from ._device_tensors import HOST, Tensor, dtype_in, moved_to, on_device
-from ._errors import Unsupported
-from ._types import NUMBERS, dtype_of, name_of
+from .. import _core
+from .._errors import Unsupported
+from .device_tensors import HOST, Tensor, dtype_in, moved_to, on_device
+from .types import NUMBERS, dtype_of, name_of
 
 _CPU = (1, 0)
 _CUDA = 2

@@ -5,12 +5,12 @@ from typing import Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
-from . import _core
-from ._custom_ops import REGISTRY
-from ._enums import GraphOptimizationLevel
-from ._errors import InvalidArgument, require_int
-from ._options import SessionOptions
-from ._providers import Choice, choose, for_core
+from .. import _core
+from .._enums import GraphOptimizationLevel
+from .._errors import InvalidArgument, require_int
+from .._operators.custom import REGISTRY
+from .._providers.choice import Choice, choose, for_core
+from .options import SessionOptions
 
 
 @runtime_checkable

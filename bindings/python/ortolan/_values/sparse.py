@@ -7,11 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from . import _core
-from ._devices import OrtDevice, require_cpu
-from ._enums import OrtSparseFormat
-from ._errors import InvalidArgument
-from ._types import Array, Wrapper, dense, name_of
+from .. import _core
+from .._enums import OrtSparseFormat
+from .._errors import InvalidArgument
+from .._providers.devices import OrtDevice, require_cpu
+from .types import Array, Wrapper, dense, name_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ._errors import InvalidArgument
-from ._types import Plain, plain
+from .._errors import InvalidArgument
+from .._values.types import Plain, plain
 
 Function = TypeVar("Function", bound=Callable[..., object])
 

@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from . import _core
-from ._core import DeviceTensor
-from ._errors import Unsupported, require_int
-from ._types import Array, dtype_of, number_of
+from .. import _core
+from .._core import DeviceTensor
+from .._errors import Unsupported, require_int
+from .types import Array, dtype_of, number_of
 
 Tensor: TypeAlias = Array | DeviceTensor
 TENSORS = (np.ndarray, DeviceTensor)

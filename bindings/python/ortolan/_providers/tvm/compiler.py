@@ -13,7 +13,7 @@ import tvm
 from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
 
-from .._types import Array
+from ..._values.types import Array
 
 # The importer's output is silenced for the whole process, which two threads must not do in turns.
 _importing = threading.Lock()

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from . import _core
-from ._devices import OrtEpDevice
-from ._enums import (
+from .. import _core
+from .._enums import (
     ExecutionMode,
     ExecutionOrder,
     GraphOptimizationLevel,
     OrtExecutionProviderDevicePolicy,
     OrtHardwareDeviceType,
 )
-from ._errors import InvalidArgument, MissingConfigEntry, Unsupported, require_int
-from ._pickling import require_known_version, versioned
-from ._providers import get_ep_devices
-from ._types import Array, dense
+from .._errors import InvalidArgument, MissingConfigEntry, Unsupported, require_int
+from .._providers.choice import get_ep_devices
+from .._providers.devices import OrtEpDevice
+from .._values.types import Array, dense
+from .pickling import require_known_version, versioned
 
 
 @dataclass(slots=True, weakref_slot=True, eq=False, kw_only=True)

@@ -9,11 +9,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from .. import _core
-from .._errors import EPFail
-from .._python_providers import Compiled, ExecutionProvider, ProviderGraph
-from .._session import InferenceSession
-from .._types import Array
+from ... import _core
+from ..._errors import EPFail
+from ..._sessions.session import InferenceSession
+from ..._values.types import Array
+from ..python import Compiled, ExecutionProvider, ProviderGraph
 from .claims import answers_for, settled_values
 from .compiler import Executable, device_for, target_named
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Self
 
-from . import _core
-from ._enums import (
+from .. import _core
+from .._enums import (
     OrtAllocatorType,
     OrtDeviceMemoryType,
     OrtDeviceVendorId,
@@ -12,7 +12,7 @@ from ._enums import (
     OrtMemoryInfoDeviceType,
     OrtMemType,
 )
-from ._errors import InvalidArgument, Unsupported
+from .._errors import InvalidArgument, Unsupported
 
 
 def vendor_of(memory: str) -> OrtDeviceVendorId:

@@ -1,0 +1,1 @@
+"""Sessions: their options, loading, running and pickling."""

@@ -1,0 +1,1 @@
+"""Tensors and other values, and their conversion for the core."""
