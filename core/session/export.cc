@@ -62,8 +62,7 @@ void HideQuantizedWeights(Graph& graph) {
 }
 
 // Loads the model, and keeps of it only its signature and what folding has found for the outputs of its nodes.
-Constants FoldConstants(const ModelSource& source, SessionOptions options, StopToken& stop,
-                        Signature& signature) {
+Constants FoldConstants(const ModelSource& source, SessionOptions options, StopToken& stop, Signature& signature) {
   options.optimization = std::min(options.optimization, Optimization::kBasic);
   options.half_results = HalfResults::kUnfolded;
   std::unordered_set<std::string> computed;

@@ -59,7 +59,7 @@ Loaded Load(const ModelSource& source, const SessionOptions& options, StopToken&
     RethrowWithContext(source.path ? Format("cannot load {}", Quoted{*source.path}) : "cannot load the model");
   }
   options.logger.Log(Severity::kVerbose, "loaded a model of {} steps, for {} threads and {}", graph.nodes.size(),
-             loaded.threads, Name(isa));
+                     loaded.threads, Name(isa));
   return loaded;
 }
 

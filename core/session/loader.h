@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
-#include "ortolan/stop_token.h"
 #include "onnx/reader.h"
+#include "ortolan/stop_token.h"
 #include "providers/plugin/plugins.h"
 #include "session/custom_operators.h"
 #include "session/env.h"

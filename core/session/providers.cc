@@ -15,7 +15,8 @@ std::shared_ptr<const Delegate> Start(const ProviderChoice& choice, const Sessio
   std::optional<Plugins::Absence> absence;
   if (choice.implementation == nullptr) {
     absence = plugins.WhyUnavailable(choice.name);
-    if (!absence) return plugins.Create(choice.name, {choice.options, static_cast<int>(options.optimization), options.threads});
+    if (!absence)
+      return plugins.Create(choice.name, {choice.options, static_cast<int>(options.optimization), options.threads});
   } else if (const std::optional<std::string> reason = choice.implementation->WhyUnavailable()) {
     absence = {*reason, /*known=*/true};
   } else {
@@ -41,7 +42,8 @@ Providers ChooseProviders(const SessionOptions& options) {
   for (auto choice = choices.begin(); choice != choices.end(); ++choice) {
     if (std::ranges::find(choices, choice->name, &ProviderChoice::name) != choice) continue;
     if (choice->name == kCpuProvider) {
-      const Precision precision = options.HasEntry("ortolan.precision", "bf16") ? Precision::kBfloat16 : Precision::kFloat32;
+      const Precision precision =
+          options.HasEntry("ortolan.precision", "bf16") ? Precision::kBfloat16 : Precision::kFloat32;
       const auto cpu = std::make_shared<CpuProvider>(options.environment.env().weights(), precision,
                                                      options.HasEntry("session.qdq_matmulnbits_accuracy_level", "4"));
       providers.all.push_back(cpu);

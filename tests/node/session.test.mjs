@@ -207,7 +207,7 @@ test("an unavailable provider is a warning, which either log level can silence",
     assert.equal(status, 0, stderr);
     return stderr;
   };
-  assert.match(warnings("", ""), /^\[ortolan warning\] .*"webgpu".*\n$/);
+  assert.match(warnings("", ""), /^\[ortolan warning\] the provider webgpu .*\n$/);
   assert.equal(warnings("", "logSeverityLevel: 3"), "");
   assert.equal(warnings("ort.env.logLevel = 'error'", ""), "");
 });

@@ -73,7 +73,9 @@ function readSessionOptions(given = {}) {
   const options = record(given, "the session's options");
   const prefix = options.profileFilePrefix ?? "onnxruntime_profile_";
   if (typeof prefix !== "string") throw mustBe("profileFilePrefix", "a string", prefix);
-  const config = configEntries(record(options.extra ?? {}, "extra")).filter(([, value]) => value !== undefined && value !== null);
+  const config = configEntries(record(options.extra ?? {}, "extra")).filter(
+    ([, value]) => value !== undefined && value !== null,
+  );
   const savedAt = options.optimizedModelFilePath;
   const sizes = Object.entries(record(options.freeDimensionOverrides ?? {}, "freeDimensionOverrides"));
   const externalData = list(options.externalData ?? [], "externalData");

@@ -97,7 +97,8 @@ class Addon : public Napi::Addon<Addon> {
   }
 
   Napi::Value Providers(Call call) {
-    return WriteList(call.Env(), host_->environment().AvailableProviders(), [](const ProviderInfo& each) { return each.name; });
+    return WriteList(call.Env(), host_->environment().AvailableProviders(),
+                     [](const ProviderInfo& each) { return each.name; });
   }
 
   Napi::Value Registered(Call call) { return WriteList(call.Env(), host_->environment().RegisteredProviders()); }
@@ -121,7 +122,9 @@ class Addon : public Napi::Addon<Addon> {
   Napi::Value Run(Call call) {
     Scheduler& jobs = scheduler();
     const SessionRef& ref = SessionRef::Unwrap(call[0]);
-    const auto read_fetch = [](const Napi::Value& index) { return OutputRequest{static_cast<size_t>(ReadInteger(index))}; };
+    const auto read_fetch = [](const Napi::Value& index) {
+      return OutputRequest{static_cast<size_t>(ReadInteger(index))};
+    };
     PendingRun run{ref.Get(), ref.pace(), {ReadList(call[1], ReadValue), ReadList(call[2], read_fetch)}};
     if (const Napi::Value ran = RunIfQuick(call.Env(), run); !ran.IsEmpty()) return ran;
     return Napi::Value::From(call.Env(), jobs.Submit(MakeRunJob(std::move(run))));

@@ -6,8 +6,8 @@
 #include <memory>
 #include <utility>
 
-#include "pace.h"
 #include "ortolan/host.h"
+#include "pace.h"
 
 namespace ortolan::node {
 

@@ -18,7 +18,8 @@ size_t BytesIn(const Array& tensor) { return tensor.size() * SizeOf(tensor.type(
 
 void RequireLength(size_t given, size_t needed, const Array& tensor) {
   if (given == needed) return;
-  throw Error(ErrorCode::kInvalidArgument, "data of length " + std::to_string(given) + " cannot be " + tensor.Describe());
+  throw Error(ErrorCode::kInvalidArgument,
+              "data of length " + std::to_string(given) + " cannot be " + tensor.Describe());
 }
 
 void CopyBytes(const Napi::Value& source, Array& tensor) {
@@ -49,7 +50,8 @@ Array ReadTensor(const Napi::Value& plain) {
 Napi::ArrayBuffer NewBuffer(Napi::Env env, size_t bytes) {
   constexpr size_t kCheckedFrom = size_t{32} << 20;
   if (bytes < kCheckedFrom) return Napi::ArrayBuffer::New(env, bytes);
-  const std::string refusal = "there is no memory to copy an output of " + std::to_string(bytes >> 20) + " MiB to JavaScript";
+  const std::string refusal =
+      "there is no memory to copy an output of " + std::to_string(bytes >> 20) + " MiB to JavaScript";
   if (bytes > Host::AvailableMemory()) throw Error(ErrorCode::kOutOfMemory, refusal);
   try {
     const auto constructor = env.Global().Get("ArrayBuffer").As<Napi::Function>();
@@ -63,7 +65,8 @@ Napi::Value WriteElements(Napi::Env env, const Array& tensor) {
   if (tensor.type() == DataType::kString) return WriteList(env, tensor.elements<std::string>());
   // A copy, since a buffer that points at native memory cannot be transferred to a worker, nor exist in Electron.
   Napi::ArrayBuffer buffer = NewBuffer(env, BytesIn(tensor));
-  std::copy_n(static_cast<const std::byte*>(tensor.data(tensor.type())), BytesIn(tensor), static_cast<std::byte*>(buffer.Data()));
+  std::copy_n(static_cast<const std::byte*>(tensor.data(tensor.type())), BytesIn(tensor),
+              static_cast<std::byte*>(buffer.Data()));
   return buffer;
 }
 

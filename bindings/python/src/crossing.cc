@@ -42,7 +42,8 @@ void Crossing::InCore(FunctionRef<void(StopToken&)> work) {
 }
 
 void Crossing::CallPython(FunctionRef<void()> callback) {
-  if (current == nullptr) throw Error(ErrorCode::kFail, "internal error: Python code must run on the thread that called");
+  if (current == nullptr)
+    throw Error(ErrorCode::kFail, "internal error: Python code must run on the thread that called");
   if (!current->InPython(callback)) throw Raised();
 }
 

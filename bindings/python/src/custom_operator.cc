@@ -25,7 +25,8 @@ struct AttributeToPython {
 
 class PythonKernel final : public CustomKernel {
  public:
-  PythonKernel(Reference function, const NodeInfo& node) : function_(std::move(function)), attributes_(node.attributes) {}
+  PythonKernel(Reference function, const NodeInfo& node)
+      : function_(std::move(function)), attributes_(node.attributes) {}
 
   void Run(KernelCall& call) const override {
     // Python may keep an input, if only in a traceback.
@@ -50,7 +51,8 @@ class PythonKernel final : public CustomKernel {
 }  // namespace
 
 KernelFactory MakePythonOperator(Reference function) {
-  return [function = std::move(function)](const NodeInfo& node) { return std::make_unique<PythonKernel>(function, node); };
+  return
+      [function = std::move(function)](const NodeInfo& node) { return std::make_unique<PythonKernel>(function, node); };
 }
 
 }  // namespace ortolan::python

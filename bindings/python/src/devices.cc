@@ -104,7 +104,10 @@ void BindDevices(nb::module_& module) {
       .def_prop_ro("dlpack_type", [](const DeviceTensor& self) { return self.tensor().dlpack_device_type(); })
       .def_prop_ro("element_type", [](const DeviceTensor& self) { return static_cast<int>(self.tensor().type()); })
       .def_prop_ro("shape", [](const DeviceTensor& self) { return nb::tuple(ToInts(self.tensor().dims())); })
-      .def_prop_ro("address", [](const DeviceTensor& self) { return reinterpret_cast<uintptr_t>(self.tensor().data(self.tensor().type())); })
+      .def_prop_ro("address",
+                   [](const DeviceTensor& self) {
+                     return reinterpret_cast<uintptr_t>(self.tensor().data(self.tensor().type()));
+                   })
       .def("exporter", Exporter);
   module.def("device_tensor", Make, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());
   module.def("copy_tensor", CopyTensor);

@@ -125,7 +125,8 @@ Exchange::Exchange(nb::handle tensor_class)
     : table_(static_cast<const Table*>(
           PyCapsule_GetPointer(nb::getattr(tensor_class, "__dlpack_c_exchange_api__").ptr(), "dlpack_exchange_api"))) {
   if (table_ == nullptr) throw nb::python_error();
-  if (table_->major != 1) Refuse("the tensors speak version " + std::to_string(table_->major) + " of DLPack, and not 1");
+  if (table_->major != 1)
+    Refuse("the tensors speak version " + std::to_string(table_->major) + " of DLPack, and not 1");
 }
 
 Exchange::Loan Exchange::Borrow(nb::handle object) const {

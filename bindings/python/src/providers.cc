@@ -83,14 +83,16 @@ nb::list ListLibraries() {
   WithoutGil([&](const Environment& environment) { available = environment.AvailableProviders(); });
   nb::list list;
   for (const auto& [name, vendor, memory, dlpack_type, devices] : available) {
-    if (name != kCpuProvider) list.append(nb::make_tuple(ToStr(name), ToStr(vendor), ToStr(memory), dlpack_type, devices));
+    if (name != kCpuProvider)
+      list.append(nb::make_tuple(ToStr(name), ToStr(vendor), ToStr(memory), dlpack_type, devices));
   }
   return list;
 }
 
 nb::object WhyUnavailable(nb::handle name) {
   std::optional<std::string> reason;
-  WithoutGil([&reason, name = ToText(name)](const Environment& environment) { reason = environment.WhyUnavailable(name); });
+  WithoutGil(
+      [&reason, name = ToText(name)](const Environment& environment) { reason = environment.WhyUnavailable(name); });
   return reason ? ToStr(*reason) : nb::none();
 }
 

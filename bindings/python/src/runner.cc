@@ -49,7 +49,8 @@ class TorchKernel final : public CustomKernel {
       for (const Array& input : inputs) operands.append(exchange_.Export(input, StridesOf(input)));
       const nb::object function = calls_.Get()[call_];
       const nb::object results = Invoke(function, nb::make_tuple(nb::handle(run_state), operands));
-      for (size_t i = 0; i < call.output_count(); ++i) call.SetOutput(i, exchange_.Borrow(nb::object(results[i])).tensor);
+      for (size_t i = 0; i < call.output_count(); ++i)
+        call.SetOutput(i, exchange_.Borrow(nb::object(results[i])).tensor);
     });
   }
 
@@ -89,8 +90,10 @@ void ShareThreads(Runner& runner, uintptr_t parallel, uintptr_t thread_number) {
 void ConstructRunner(Runner* self, nb::handle request, nb::handle given) {
   Plan plan(given);
   auto references = std::make_unique<References>();
-  const KernelFactory in_torch = [exchange = plan.exchange, calls = references->Take(nb::getattr(given, "calls"))](
-                                     const NodeInfo& node) { return std::make_unique<TorchKernel>(exchange, calls, node); };
+  const KernelFactory in_torch = [exchange = plan.exchange,
+                                  calls = references->Take(nb::getattr(given, "calls"))](const NodeInfo& node) {
+    return std::make_unique<TorchKernel>(exchange, calls, node);
+  };
   std::optional<InferenceSession> loaded;
   Load(request, *references, [&](const auto& environment, const auto& model, auto& options, StopToken& stop) {
     options.custom_operators = {{"org.pytorch:ATen", in_torch}, {"org.pytorch:PythonOp", in_torch}};

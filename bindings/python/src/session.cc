@@ -17,10 +17,11 @@ nb::handle to_plain;
 void Construct(Handle* self, nb::handle request) {
   std::optional<InferenceSession> loaded;
   auto references = std::make_unique<References>();
-  Lenders lenders = Load(request, *references, [&](const auto& environment, const auto& model, auto& options, auto& stop) {
-    options.reloadable = true;
-    loaded.emplace(environment, model, options, stop);
-  });
+  Lenders lenders =
+      Load(request, *references, [&](const auto& environment, const auto& model, auto& options, auto& stop) {
+        options.reloadable = true;
+        loaded.emplace(environment, model, options, stop);
+      });
   new (self) Handle(*std::move(loaded), std::move(references), std::move(lenders));
 }
 
@@ -66,7 +67,8 @@ nb::list Run(const Handle& handle, nb::handle names, nb::handle feed, const Stop
   Crossing crossing(flag);
   const InferenceSession session = handle.Get();
   Lenders lenders;
-  RunRequest request{.outputs = WantedOutputs(session, names), .fall_back = fall_back, .share_caches = true, .profile = profile};
+  RunRequest request{
+      .outputs = WantedOutputs(session, names), .fall_back = fall_back, .share_caches = true, .profile = profile};
   request.inputs = BorrowInputs(session, feed, lenders);
   std::vector<Array> outputs;
   crossing.InCore([&](StopToken& stop) {
@@ -79,8 +81,8 @@ nb::list Run(const Handle& handle, nb::handle names, nb::handle feed, const Stop
 }
 
 // Each name has a target: a tensor to write into, a device as (memory, id), or None.
-nb::list RunBound(const Handle& handle, nb::handle names, const nb::tuple& targets, nb::handle feed, const StopFlag* flag,
-                  bool fall_back) {
+nb::list RunBound(const Handle& handle, nb::handle names, const nb::tuple& targets, nb::handle feed,
+                  const StopFlag* flag, bool fall_back) {
   Crossing crossing(flag);
   const InferenceSession session = handle.Get();
   Lenders lenders;

@@ -4,8 +4,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "runtime/arena.h"
 #include "ortolan/tools.h"
+#include "runtime/arena.h"
 
 namespace ortolan {
 

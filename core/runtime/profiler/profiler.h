@@ -8,8 +8,8 @@
 
 #include "base/function_ref.h"
 #include "graph/call.h"
-#include "passes/engine/fusion_log.h"
 #include "ortolan/tools.h"
+#include "passes/engine/fusion_log.h"
 #include "runtime/program.h"
 
 namespace ortolan {

@@ -11,7 +11,9 @@ Environment::Environment() : env_(Env::Acquire()) {}
 
 void Environment::SetLogSeverity(Severity severity) const { env_->logger().set_threshold(severity); }
 void Environment::SetLogSink(LogSink sink) const { env_->logger().set_sink(std::move(sink)); }
-void Environment::Log(Severity severity, std::string_view message) const { env_->logger().Log(severity, "{}", message); }
+void Environment::Log(Severity severity, std::string_view message) const {
+  env_->logger().Log(severity, "{}", message);
+}
 
 std::vector<ProviderInfo> Environment::AvailableProviders() const {
   std::vector<ProviderInfo> providers = env_->plugins().List();

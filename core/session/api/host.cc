@@ -21,7 +21,8 @@ Host::Visit::Visit(Host& host, const std::atomic<bool>* flag, StopToken::Poll po
 
 Host::Visit::~Visit() {
   const std::scoped_lock lock(os::ProcessMutex());
-  if (const auto found = std::ranges::find(host_.visits_, this); found != host_.visits_.end()) host_.visits_.erase(found);
+  if (const auto found = std::ranges::find(host_.visits_, this); found != host_.visits_.end())
+    host_.visits_.erase(found);
 }
 
 void Host::Visit::Evict() {

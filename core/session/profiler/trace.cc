@@ -77,7 +77,8 @@ class ChromeTrace final : public Trace {
     for (const Profile::Event& event : profile.events) {
       Add("Node", event.node + "_kernel_time", event.start_ns, event.duration_ns,
           Format(R"("op_name": {}, "provider": {}, "input_type_shape": {}, "output_type_shape": {})",
-                 JsonString(event.op), JsonString(event.provider), JsonShapes(event.inputs), JsonShapes(event.outputs)));
+                 JsonString(event.op), JsonString(event.provider), JsonShapes(event.inputs),
+                 JsonShapes(event.outputs)));
     }
     Add("Session", "model_run", start_ns, duration_ns, "");
     return results;
@@ -96,7 +97,8 @@ class ChromeTrace final : public Trace {
     }
     if (file == nullptr) FailToWrite(path, errno);
     std::fputs("[", file);
-    for (const std::string& event : events) std::fprintf(file, "%s\n%s", &event == events.data() ? "" : ",", event.c_str());
+    for (const std::string& event : events)
+      std::fprintf(file, "%s\n%s", &event == events.data() ? "" : ",", event.c_str());
     std::fputs("\n]\n", file);
     const bool failed = std::ferror(file) != 0;
     if (std::fclose(file) != 0 || failed) FailToWrite(path, errno);

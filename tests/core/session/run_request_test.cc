@@ -41,8 +41,9 @@ TEST_CASE("a destination may be an input, whose old contents another output stil
   const InferenceSession session = OpenModel(TwoStepModel("Abs"));
   for (const bool other_is_bound : {false, true}) {
     Floats state = {1, 2}, other(2);
-    RunRequest request{.inputs = {Array::View(state, {1, 2})},
-                       .outputs = {{0, Writable(state, {1, 2})}, {1, other_is_bound ? Writable(other, {1, 2}) : Array()}}};
+    RunRequest request{
+        .inputs = {Array::View(state, {1, 2})},
+        .outputs = {{0, Writable(state, {1, 2})}, {1, other_is_bound ? Writable(other, {1, 2}) : Array()}}};
     const std::vector<Array> outputs = session.Run(request);
     CHECK(state == Floats{-1, -2});
     CHECK(outputs.at(0).elements<float>().data() == state.data());
@@ -80,13 +81,15 @@ TEST_CASE("options are checked, and what is ignored or unavailable goes to the l
   CHECK(lines[0] == "the config entry \"session.unheard_of\" means nothing here, and is ignored");
   CHECK(lines[1].starts_with("the provider ImaginaryExecutionProvider is not available"));
   options.config["ortolan.precision"] = "f8";
-  CHECK_THROWS_WITH(OpenModel(model, options), R"(the config entry ortolan.precision must be "f32" or "bf16", got "f8")");
+  CHECK_THROWS_WITH(OpenModel(model, options),
+                    R"(the config entry ortolan.precision must be "f32" or "bf16", got "f8")");
 }
 
 TEST_CASE("a sparse tensor is read in its dense form") {
   const Floats values = {5, 7};
   const Sizes coordinates = {0, 1, 1, 0}, shape = {2, 2};
-  CHECK(FloatsOf(Array::Sparse(Array::View(values, {2}), Array::View(coordinates, {2, 2}), shape)) == Floats{0, 5, 7, 0});
+  CHECK(FloatsOf(Array::Sparse(Array::View(values, {2}), Array::View(coordinates, {2, 2}), shape)) ==
+        Floats{0, 5, 7, 0});
 }
 
 }  // namespace

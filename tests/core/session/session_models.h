@@ -13,7 +13,8 @@ inline std::string TwoStepModel(const std::string& first, const Attributes& attr
   Graph graph;
   Edge* x = graph.inputs.emplace_back(graph.AddEdge("x"));
   Edge *middle = graph.AddEdge("middle"), *y = graph.AddEdge("y"), *same = graph.AddEdge("same");
-  graph.Insert(graph.nodes.end(), {.op = first, .opset = 21, .attributes = attributes, .inputs = {x}, .outputs = {middle}});
+  graph.Insert(graph.nodes.end(),
+               {.op = first, .opset = 21, .attributes = attributes, .inputs = {x}, .outputs = {middle}});
   graph.Insert(graph.nodes.end(), {.op = "Neg", .opset = 21, .inputs = {middle}, .outputs = {y}});
   graph.Insert(graph.nodes.end(), {.op = "Identity", .opset = 21, .inputs = {x}, .outputs = {same}});
   graph.AddOutput(y);
