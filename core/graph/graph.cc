@@ -90,7 +90,6 @@ bool Graph::Unlink(Edge* edge, std::list<Reader>::iterator entry) {
   edge->readers_.erase(entry);
   if (!edge->readers_.empty()) return false;
   edge->constant = {};
-  edge->prepared.reset();
   return true;
 }
 

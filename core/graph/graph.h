@@ -29,9 +29,8 @@ class Edge {
  public:
   std::string name;
   ValueInfo info;
-  std::optional<Dims> contents;          // The elements of a small integer tensor.
-  Tensor constant;                       // Dense, if there is one. It is freed when its last reader goes.
-  std::shared_ptr<const void> prepared;  // What a provider has made of the constant, for its other readers.
+  std::optional<Dims> contents;  // The elements of a small integer tensor.
+  Tensor constant;               // Dense, if there is one. It is freed when its last reader goes.
   // For a 16-bit scalar that a patch has made, the number before rounding.
   std::optional<float> unrounded;
   // For a float32 constant that has been widened, its type in the model.

@@ -15,9 +15,8 @@
 #include "providers/cpu/rules/element_fusion.h"
 #include "providers/cpu/rules/quantized.h"
 #include "providers/cpu/rules/shallow_conv.h"
-#include "providers/cpu/weights/linking.h"
-#include "providers/cpu/weights/shared_low_bit_tables.h"
-#include "providers/cpu/weights/shared_tables.h"
+#include "providers/cpu/weights/prefetching.h"
+#include "providers/cpu/weights/tied_weights.h"
 #include "session/declared_shapes.h"
 
 namespace ortolan {
@@ -153,10 +152,10 @@ constexpr std::array kPasses = OnlyBuilt({
      .level = Optimization::kLayout,
      .declaration = kMergesProjections,
      .run = [](Loading& load) { MergeProjections(load.graph, load.options.fusion_log); }},
-    {.name = "share low-bit tables",
+    {.name = "pack tied weights",
      .level = Optimization::kLayout,
-     .declaration = {.matches = "com.microsoft:GatherBlockQuantized"},
-     .run = [](Loading& load) { ShareLowBitTables(load.graph, load.cpu(), load.context); }},
+     .declaration = {.matches = "ortolan:Linear com.microsoft:MatMulNBits"},
+     .run = [](Loading& load) { PackTiedWeights(load.graph, load.cpu(), load.context); }},
     {.name = "pack quantised weights",
      .level = Optimization::kLayout,
      .wanted = IsQuantized,
@@ -169,10 +168,6 @@ constexpr std::array kPasses = OnlyBuilt({
      .level = Optimization::kLayout,
      .run = [](Loading& load) { load.cpu().ChooseMethods(load.graph); }},
     {.name = "pack weights", .level = Optimization::kLayout, .rules = {PackingRules}},
-    {.name = "share tables",
-     .level = Optimization::kLayout,
-     .declaration = {.matches = "Gather"},
-     .run = [](Loading& load) { ShareTables(load.graph, load.context); }},
     {.name = "fuse epilogues", .level = Optimization::kLayout, .rules = {EpilogueRules}},
     {.name = "chain convolutions",
      .level = Optimization::kLayout,
@@ -180,10 +175,10 @@ constexpr std::array kPasses = OnlyBuilt({
      .rules = {ChainingRules}},
     {.name = "share weights",
      .run = [](Loading& load) { load.cpu().weights().InternConstants(load.context, load.graph); }},
-    {.name = "link weights for prefetching",
+    {.name = "plan prefetching",
      .level = Optimization::kLayout,
      .declaration = {.matches = "Conv ortolan:Linear"},
-     .run = [](Loading& load) { LinkWeights(load.graph); }},
+     .run = [](Loading& load) { PlanPrefetching(load.graph); }},
     {.name = "fuse elementwise loops",
      .level = Optimization::kLayout,
      .wanted = Trains,

@@ -60,7 +60,7 @@ def test_dynamic_quantisation_with_bias_residual_and_activation(dtype, columns):
     x, scale, zero = net.DynamicQuantizeLinear("x", outputs=3)
     sums = net.MatMulInteger(x, levels(33, 70, dtype=dtype), zero, levels(*columns, dtype=dtype))
     y = net.Mul(net.Cast(sums, to=TensorProto.FLOAT), net.Mul(scale, scales(*columns, size=0.001)))
-    net.check(net.Tanh(net.Add(net.Add(randn(70), y), "r")), ["DynamicQuantizeLinear", "cpu:ByteLinear"])
+    net.check(net.Tanh(net.Add(net.Add(randn(70), y), "r")), ["DynamicQuantizeLinear", "cpu:Int8Linear"])
 
 
 def test_dynamically_quantised_convolution():
@@ -68,15 +68,15 @@ def test_dynamically_quantised_convolution():
     x, scale, zero = net.DynamicQuantizeLinear("x", outputs=3)
     sums = net.ConvInteger(x, levels(6, 5, 3, 3), zero, np.uint8(99), pads=[1, 1, 1, 1])
     y = net.Add(net.Mul(net.Cast(sums, to=TensorProto.FLOAT), net.Mul(scale, scales())), randn(1, 6, 1, 1))
-    net.check(net.Relu(y), ["DynamicQuantizeLinear", "cpu:ByteConv"])
+    net.check(net.Relu(y), ["DynamicQuantizeLinear", "cpu:Int8Conv"])
     # As many values along the last axis are no bias.
-    net.check(net.Add(net.nodes[-3].output[0], randn(6)), ["DynamicQuantizeLinear", "cpu:ByteConv", "Add"])
+    net.check(net.Add(net.nodes[-3].output[0], randn(6)), ["DynamicQuantizeLinear", "cpu:Int8Conv", "Add"])
 
 
 def test_integer_sums_take_no_tail():
     net = Net(x=levels(5, 9), r=levels(5, 4, dtype=np.int32, low=-9999, high=9999))
     y = net.Relu(net.Add(net.MatMulInteger("x", levels(9, 4, dtype=np.int8)), "r"))
-    net.check(y, ["cpu:ByteLinear", "Add", "Relu"])
+    net.check(y, ["cpu:Int8Linear", "Add", "Relu"])
 
 
 @BYTES
@@ -85,8 +85,8 @@ def test_qlinear_operators_keep_their_bits(dtype):
     net = Net(x=levels(2, 6, 7, 5, dtype=dtype))
     weights = [levels(4, 3, 2, 3), scales(4), levels(4, low=99, high=150)]
     image = net.QLinearConv("x", *x, *weights, *y, np.arange(4, dtype=np.int32) * 999, group=2, pads=[1, 0, 2, 1])
-    net.check(image, ["cpu:ByteConv"])
-    net.check(net.QLinearMatMul("x", *x, levels(5, 9, dtype=np.int8), scales(9), np.int8(0), *y), ["cpu:ByteLinear"])
+    net.check(image, ["cpu:Int8Conv"])
+    net.check(net.QLinearMatMul("x", *x, levels(5, 9, dtype=np.int8), scales(9), np.int8(0), *y), ["cpu:Int8Linear"])
 
 
 @BYTES
@@ -104,7 +104,7 @@ def test_a_residual_block_stays_in_bytes(dtype, weights):
     y = rounded(net.Clip(y, np.float32(0), np.float32(0.5)), 0.0047, 20)
     y = rounded(net.Conv(y, net.weights(16, 24, 3, 3, dtype=weights), pads=[1] * 4), 0.0071, 128)
     y = net.quantized(net.Relu(net.Add(x, y)), 0.0171, 30, dtype)
-    net.check(y, ["MaxPool", *["cpu:ByteConv"] * 3], assert_near_levels)
+    net.check(y, ["MaxPool", *["cpu:Int8Conv"] * 3], assert_near_levels)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_gemm_with_a_residual_that_may_broadcast(shape, rest):
     net = Net(x=levels(5, 20), r=levels(*shape))
     y = net.Gemm(net.real("x", 0.0313, 120), net.weights(7, 20), randn(7), transB=1)
     y = net.Add(net.real(net.quantized(y, 0.031, 128), 0.031, 128), net.real("r", 0.017, 99))
-    net.check(net.quantized(y, 0.0413, 128), ["cpu:ByteLinear", *rest], assert_near_levels)
+    net.check(net.quantized(y, 0.0413, 128), ["cpu:Int8Linear", *rest], assert_near_levels)
 
 
 def test_a_change_of_grid_is_kept():

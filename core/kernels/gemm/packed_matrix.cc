@@ -1,6 +1,5 @@
 #include "kernels/gemm/packed_matrix.h"
 
-#include <atomic>
 #include <cstring>
 
 #include "kernels/elementwise/convert.h"
@@ -151,27 +150,6 @@ void ReadColumn(const PackedMatrix& matrix, int64_t column, float* to) {
     (Kernels<HalfKernels>(layout.isa).*widen)(halves, count, floats);
     std::copy_n(floats, count, to + first);
   }
-}
-
-bool Holds(const Context& context, const PackedMatrix& packed, const MatrixView& matrix) {
-  const MatrixLayout& layout = packed.layout;
-  const bool widened = layout.panels.group_bytes < kFloatBytes;
-  if (layout.depth != matrix.rows || layout.columns() != matrix.columns) return false;
-  if (!widened && layout.storage != Storage::kFloat32) return false;
-  constexpr int64_t kRows = kPackingRows / 2;
-  std::atomic<bool> same = true;
-  ForEachBlock(context, layout.panels, matrix.rows, kRows, [&](int64_t index, int64_t panel, IndexRange rows) {
-    if (!same.load(std::memory_order_relaxed)) return;
-    const MatrixView block = Block(matrix, rows, layout.panels.Columns(panel));
-    alignas(kAlignment) float wanted[kRows * kMostPanelColumns], wide[(kRows + 1) * kMostPanelColumns];
-    Kernels<FloatKernels>(layout.isa).copy(block, wanted, block.columns);
-    if (widened) Widen(packed, index, panel, rows, wide);
-    const void* held = widened ? wide : layout.panels.Row<const void>(packed.data, index, panel, rows.begin);
-    if (std::memcmp(held, wanted, block.rows * block.columns * kFloatBytes) != 0) {
-      same.store(false, std::memory_order_relaxed);
-    }
-  });
-  return same;
 }
 
 // A kernel widens each 16-bit weight again for every tile of rows. On most processors that takes the units that

@@ -46,8 +46,6 @@ void PackPadding(const MatrixLayout& layout, std::byte* to);
 
 // Writes the `depth` values of a column of the first matrix, so that the matrix can serve as a table of embeddings too.
 void ReadColumn(const PackedMatrix& matrix, int64_t column, float* to);
-// Whether `packed` has exactly the bits of `matrix`.
-bool Holds(const Context& context, const PackedMatrix& packed, const MatrixView& matrix);
 
 // The driver's operand for a packed matrix that will be multiplied by `rows` rows.
 class PackedRight final : public RightOperand {

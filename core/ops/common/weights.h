@@ -1,13 +1,43 @@
 #pragma once
 
+#include <cstring>
+
+#include "base/memory/lasting_heap.h"
 #include "base/threads/context.h"
+#include "kernels/gemm/packed.h"
 #include "tensor/tensor.h"
 
 namespace ortolan {
 
-// Constant weights or biases of a product, with zero for each subnormal number if that is far below the rounding of
-// their largest. Weight decay leaves such numbers in dead channels, and Intel's processors take a hundred cycles for
-// each product with one. Gives the tensor itself where there is nothing to change.
+// Packed weights are a tensor of bytes, so that a node can take them as a constant input and sessions can share them:
+//
+//     | layout | zeros up to a multiple of kAlignment | the layout.bytes() bytes that Pack writes |
+//
+// Nothing in it is a pointer, so the bytes mean the same at any address.
+template <class Layout>
+inline constexpr size_t kPackedHeaderBytes = (sizeof(Layout) + kAlignment - 1) / kAlignment * kAlignment;
+
+template <class Layout, class Source>
+Tensor PackedTensor(const Context& context, const Source& source, const Layout& layout) {
+  const int64_t bytes = CheckedAdd(kPackedHeaderBytes<Layout>, layout.bytes());
+  Tensor packed(DataType::kUint8, {bytes}, Outliving(context).memory());
+  std::memset(packed.raw(), 0, kPackedHeaderBytes<Layout>);
+  std::memcpy(packed.raw(), &layout, sizeof layout);
+  Pack(context, source, layout, packed.raw() + kPackedHeaderBytes<Layout>);
+  return packed;
+}
+
+// A view of what PackedTensor has made from a layout of this type.
+template <class Layout>
+Packed<Layout> AsPacked(const Tensor& packed) {
+  Packed<Layout> view = {{}, packed.raw() + kPackedHeaderBytes<Layout>};
+  std::memcpy(&view.layout, packed.raw(), sizeof(Layout));
+  return view;
+}
+
+// Replaces subnormal numbers in the constant weights or biases of a product by zero, if they are far below the rounding
+// error of the largest value. Weight decay leaves such numbers in dead channels, and Intel's processors take a hundred
+// cycles to multiply by one. Gives the tensor itself if there is nothing to change.
 Tensor WithoutSubnormals(const Context& context, const Tensor& weights);
 
 }  // namespace ortolan

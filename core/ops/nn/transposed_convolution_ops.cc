@@ -12,17 +12,16 @@
 namespace ortolan {
 namespace {
 
-constexpr Operator kPacked = {"ortolan:PackedConvTranspose", {.inputs = {1, 3}, .strided = Traits::kAllInputs}};
+constexpr Operator kPacked = {"ortolan:PackedConvTranspose", {.inputs = {2, 3}, .strided = Traits::kAllInputs}};
 
 struct ConvTranspose : TransposedSliding {
-  std::optional<Owned<MatrixLayout>> packed;  // In the place of the weights.
-  Shape packed_shape;
+  std::optional<Shape> packed_shape;  // The shape of the weights, if input 1 holds them packed.
 
   explicit ConvTranspose(const Attributes& attributes) : TransposedSliding(attributes) {}
 
   void Infer(Shapes& io) const {
-    io.Out(0).type = CommonFloatType(io);
-    const Dims weights = packed ? ToDims(packed_shape) : io.Shape(1, io.Rank(0));
+    io.Out(0).type = packed_shape ? DataType::kFloat32 : CommonFloatType(io);
+    const Dims weights = packed_shape ? ToDims(*packed_shape) : io.Shape(1, io.Rank(0));
     const Dims& x = io.Shape(0, std::ssize(weights));
     Require(x.size() >= 3, "needs an input of shape [batch, channels, size, ...], got {}", x);
     sliding.Check(x, Spatial(weights));
@@ -53,9 +52,11 @@ struct ConvTranspose : TransposedSliding {
 
   void Run(Call& call) const {
     const Images x = Images::ChannelsLastOf(call.context(), call.In(0));
-    const Tensor weights = packed ? Tensor() : call.In(1), y = call.OutInOrder(0, x.order);
-    ConvolveTransposed(call.context(), x, weights, packed ? &*packed : nullptr, call.Has(2) ? call.In(2) : Tensor(),
-                       groups, WindowsOn(y.shape(), x.tensor.shape(), packed ? packed_shape : weights.shape()), y);
+    const Tensor &weights = call.In(1), y = call.OutInOrder(0, x.order);
+    const PackedMatrix packed = packed_shape ? AsPacked<MatrixLayout>(weights) : PackedMatrix();
+    ConvolveTransposed(call.context(), x, weights, packed_shape ? &packed : nullptr,
+                       call.Has(2) ? call.In(2) : Tensor(), groups,
+                       WindowsOn(y.shape(), x.tensor.shape(), packed_shape.value_or(weights.shape())), y);
   }
 };
 
@@ -105,15 +106,15 @@ bool PackTransposedWeights(Patch& patch, const Context& context) {
   const Tensor* weights = patch.In(1).constant();
   if (plain == nullptr || plain->groups != 1 || weights == nullptr || weights->type() != DataType::kFloat32)
     return false;
+  if (patch.Optional(2) && patch.In(2).type() != weights->type()) return false;
   if (patch.In(0).type() != weights->type() || weights->rank() < 3 || weights->size() == 0) return false;
 
   ConvTranspose transposed = *plain;
   const Tensor by_tap = Dense(context, WithoutSubnormals(context, *weights).Permuted(ChannelsLast(weights->rank())));
   const MatrixView matrix = FirstMatrix(by_tap.ViewAs({by_tap.dim(0), by_tap.size() / by_tap.dim(0)}));
-  transposed.packed.emplace(context, matrix, MatrixLayout(matrix.rows, matrix.columns));
   transposed.packed_shape = weights->shape();
   Wires inputs = patch.Inputs();
-  inputs[1] = Wire();
+  inputs[1] = patch.Constant(PackedTensor(context, matrix, MatrixLayout(matrix.rows, matrix.columns)));
   return patch.Replace(patch.Op(kPacked, Share(new OperationOf(std::move(transposed))), inputs));
 }
 

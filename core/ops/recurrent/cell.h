@@ -18,6 +18,12 @@ struct RecurrentWeights {
   Projection input;
   // One for each direction; or for a GRU two, of which the second gives the candidate state.
   std::vector<Projection> recurrent;
+
+  template <class Body>
+  void ForEachMatrix(Body body) {
+    body(input.matrix());
+    for (Projection& projection : recurrent) body(projection.matrix());
+  }
 };
 
 // The rows of a batch that take one step together.

@@ -1,6 +1,8 @@
 #include "ops/recurrent/projection.h"
 
+#include "kernels/gemm/gemm.h"
 #include "ops/common/tensors.h"
+#include "ops/common/weights.h"
 
 namespace ortolan {
 namespace {
@@ -16,16 +18,16 @@ Tensor OwnCopy(const Context& context, const Tensor& tensor) {
 Projection::Projection(const Context& context, const Tensor& weights, const Tensor& bias)
     : inputs_(weights.dim(1)), outputs_(weights.dim(0)), bias_(bias ? OwnCopy(context, bias) : Tensor()) {
   if (weights.type() == DataType::kFloat32) {
-    packed_.emplace(context, MatrixView{weights.data<float>(), inputs_, outputs_, weights.stride(1), weights.stride(0)},
-                    MatrixLayout(inputs_, outputs_));
+    const MatrixView view = {weights.data<float>(), inputs_, outputs_, weights.stride(1), weights.stride(0)};
+    matrix_ = PackedTensor(context, view, MatrixLayout(inputs_, outputs_));
   } else {
-    transposed_ = OwnCopy(context, weights.Permuted(Shape{1, 0}));
+    matrix_ = OwnCopy(context, weights.Permuted(Shape{1, 0}));
   }
 }
 
 void Projection::Apply(const Context& context, const float* x, int64_t rows, float* y, int64_t y_stride,
                        bool add) const {
-  Gemm(context, {x, rows, inputs_, inputs_}, *packed_, y, y_stride,
+  Gemm(context, {x, rows, inputs_, inputs_}, AsPacked<MatrixLayout>(matrix_), y, y_stride,
        {.bias = bias_ ? bias_.data<float>() : nullptr, .residual = add ? y : nullptr});
 }
 
@@ -37,7 +39,7 @@ void Projection::Apply(const Context& context, const double* x, int64_t rows, do
     for (int64_t i = 0; i < outputs_; ++i) sums[i] = (add ? sums[i] : 0) + bias[i];
   }
   const BatchOffsets only;
-  Gemm(context, {x, rows, inputs_, inputs_}, {transposed_.data<double>(), inputs_, outputs_, outputs_}, y, y_stride,
+  Gemm(context, {x, rows, inputs_, inputs_}, {matrix_.data<double>(), inputs_, outputs_, outputs_}, y, y_stride,
        {&only, 1}, add || bias != nullptr);
 }
 

@@ -1,15 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
 #include "base/threads/context.h"
-#include "kernels/gemm/gemm.h"
 #include "tensor/tensor.h"
 
 namespace ortolan {
 
-// A float32 or float64 matrix that multiplies rows many times, with a bias. It owns its memory.
+// A float32 or float64 matrix that multiplies rows many times, with a bias.
 class Projection {
  public:
   // `weights` is [outputs, inputs], and `bias` is [outputs] or no tensor.
@@ -17,6 +15,8 @@ class Projection {
 
   int64_t inputs() const { return inputs_; }
   int64_t outputs() const { return outputs_; }
+  // The weights: packed if they are float32, and otherwise transposed.
+  Tensor& matrix() { return matrix_; }
 
   // Writes to, or with `add` adds to, rows that are `y_stride` apart. Those of `x` are adjacent.
   void Apply(const Context& context, const float* x, int64_t rows, float* y, int64_t y_stride, bool add) const;
@@ -24,8 +24,7 @@ class Projection {
 
  private:
   int64_t inputs_, outputs_;
-  std::optional<Owned<MatrixLayout>> packed_;  // Float32.
-  Tensor transposed_;                          // Float64.
+  Tensor matrix_;
   Tensor bias_;
 };
 

@@ -13,7 +13,7 @@
 namespace ortolan {
 namespace {
 
-enum Input : uint8_t { kX, kW, kR, kB, kLengths, kFirstHidden, kFirstMemory, kPeepholes };
+enum Input : uint8_t { kX, kW, kR, kB, kLengths, kFirstHidden, kFirstMemory, kPeepholes, kFirstMatrix };
 
 // One run's tensors, with time before the batch whatever the layout.
 struct Sequences {
@@ -34,7 +34,7 @@ struct Recurrent {
   Cell cell;
   std::optional<int64_t> hidden_size;
   bool batch_first;
-  // Where there are any, they stand for the inputs W, R and B.
+  // Takes the place of the inputs W, R and B, once they are packed. Its matrices are the inputs from kFirstMatrix on.
   std::shared_ptr<const RecurrentWeights> packed;
 
   Recurrent(const Attributes& attributes, Cell::Kind kind)
@@ -76,7 +76,7 @@ struct Recurrent {
     RequireShape(io, kFirstHidden, "initial_h", state);
     RequireShape(io, kFirstMemory, "initial_c", state);
     RequireShape(io, kPeepholes, "P", {directions, 3 * size});
-    for (size_t input = kLengths; input < io.InputCount(); ++input) {
+    for (size_t input = kLengths; input < kFirstMatrix; ++input) {
       const DataType wanted = input == kLengths ? DataType::kInt32 : type;
       if (io.Has(input))
         Require(io.Type(input) == wanted, "input {} must be {}, got {}", input, wanted, io.Type(input));
@@ -84,8 +84,12 @@ struct Recurrent {
   }
 
   void Run(Call& call) const {
-    if (packed) return RunWith(call, *packed);
-    RunWith(call, cell.Pack(call.context(), call.In(kW), call.In(kR), call.Has(kB) ? call.In(kB) : Tensor()));
+    if (packed == nullptr) {
+      return RunWith(call, cell.Pack(call.context(), call.In(kW), call.In(kR), call.Has(kB) ? call.In(kB) : Tensor()));
+    }
+    RecurrentWeights weights = *packed;
+    weights.ForEachMatrix([&, input = size_t{kFirstMatrix}](Tensor& matrix) mutable { matrix = call.In(input++); });
+    RunWith(call, weights);
   }
 
   void RunWith(Call& call, const RecurrentWeights& weights) const {
@@ -178,7 +182,7 @@ struct Recurrent {
 };
 
 constexpr Operator kPacked = {"ortolan:PackedRecurrent",
-                              {.inputs = {1, 8}, .outputs = {0, 3}, .widen = Widen::kFloats}};
+                              {.inputs = {1, Arity::kAny}, .outputs = {0, 3}, .widen = Widen::kFloats}};
 
 }  // namespace
 
@@ -200,9 +204,12 @@ bool PackRecurrentWeights(Patch& patch, const Context& context) {
     if (tensor == nullptr) return Tensor();
     return Converted(context, WithoutSubnormals(context, *tensor), IsNarrowFloat(type) ? DataType::kFloat32 : type);
   };
-  recurrent.packed = std::make_shared<RecurrentWeights>(plain->cell.Pack(context, widened(w), widened(r), widened(b)));
+  RecurrentWeights weights = plain->cell.Pack(context, widened(w), widened(r), widened(b));
   Wires inputs = patch.Inputs();
-  std::fill(inputs.begin() + kW, inputs.begin() + std::min<ptrdiff_t>(kB + 1, std::ssize(inputs)), Wire());
+  inputs.resize(kFirstMatrix);
+  inputs[kW] = inputs[kR] = inputs[kB] = Wire();
+  weights.ForEachMatrix([&](Tensor& matrix) { inputs.push_back(patch.Constant(std::exchange(matrix, {}))); });
+  recurrent.packed = std::make_shared<RecurrentWeights>(std::move(weights));
   return patch.Replace(
       patch.Op(kPacked, Share(new OperationOf<Recurrent>(std::move(recurrent))), inputs, patch.OutputCount()));
 }

@@ -17,7 +17,7 @@ class CpuProvider final : public Provider {
   CpuProvider(WeightStore& weights, Precision precision, bool rounds_inputs)
       : weights_(weights), precision_(precision), rounds_inputs_(rounds_inputs) {}
 
-  // For its rules.
+  // The settings of the provider that runs a node, for rules.
   static Precision PrecisionOf(const Node& claimed) {
     return static_cast<const CpuProvider*>(claimed.provider)->precision_;
   }

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "graph/packed_operation.h"
 #include "runtime/detach.h"
 #include "runtime/profiler/arena_watcher.h"
 #include "runtime/profiler/clock.h"
@@ -60,8 +59,7 @@ class Traffic {
     if (op == "Shape" || op == "Size" || op == "ortolan:Sizes") return written;
     // Of a table, only the rows that are picked.
     if (op.find("Gather") != std::string_view::npos) return all_ - first_ + 2 * written;
-    const auto* packed = dynamic_cast<const PackedOperation*>(step.operation.get());
-    return all_ + written + (packed != nullptr ? static_cast<double>(packed->WeightBytes()) : 0);
+    return all_ + written;
   }
 
  private:

@@ -41,7 +41,7 @@ bool FuseResidual(Patch& patch, const Context& /*context*/) {
 }  // namespace
 
 void InferWithResidual(Shapes& io, DataType type, Dims shape) {
-  Require(io.CommonType() == type, "needs elements of type {}, as its weights are, got {}", type, io.In(0));
+  Require(io.CommonType(0, 1) == type, "needs elements of type {}, as its weights are, got {}", type, io.In(0));
   io.Guard(!io.Has(1) || MayEqual(io.Shape(1), shape));
   io.Out(0) = {type, std::move(shape)};
 }

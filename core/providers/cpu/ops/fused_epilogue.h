@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graph/call.h"
-#include "graph/packed_operation.h"
+#include "graph/operator.h"
 #include "graph/patch.h"
 #include "graph/shapes.h"
 #include "kernels/gemm/gemm.h"
@@ -36,7 +36,7 @@ Destination MakeDestination(Call& call, std::span<const int64_t> order);
 bool IsFloatConstant(Wire value);
 
 // An operation of the CPU provider that ends in a FusedEpilogue.
-class OperationWithEpilogue : public PackedOperation {
+class OperationWithEpilogue : public Operation {
  public:
   virtual const FusedEpilogue& epilogue() const = 0;
   virtual std::shared_ptr<const Operation> WithActivation(const ScalarFunction& activation) const = 0;

@@ -1,5 +1,7 @@
 #include "providers/cpu/ops/packed_conv.h"
 
+#include <array>
+
 #include "kernels/conv/convolution.h"
 #include "ops/common/conversions.h"
 #include "ops/common/tensors.h"
@@ -7,27 +9,26 @@
 #include "ops/nn/conv.h"
 #include "passes/engine/pattern.h"
 #include "providers/cpu/cpu_provider.h"
-#include "providers/cpu/ops/fused_epilogue.h"
-#include "providers/cpu/weights/linking.h"
+#include "providers/cpu/ops/packed_product.h"
 
 namespace ortolan {
 namespace {
 
 constexpr Operator kConvRecord = {kPackedConv,
-                                  {.inputs = {1, 2}, .strided = Traits::kAllInputs, .widen = Widen::kFloats}};
+                                  {.inputs = {3, Arity::kAny}, .strided = Traits::kAllInputs, .widen = Widen::kFloats}};
 
-// The kernels cut a chain where its images are small, so it should be long enough to have such a place.
+// The kernels split a chain at its small images, so a chain should be long enough to contain one.
 constexpr size_t kLongestChain = 12;
 
 struct Layer {
   Convolution convolution;
   Shape weights_shape;
-  Owned<FilterLayout> filter;
   FusedEpilogue epilogue;
 };
 
-// One convolution, or several in a row. Its result is channels-last.
-class PackedConv final : public OperationWithEpilogue, public StreamsWeights {
+// One convolution, or a chain of them, with a result that is channels-last. The inputs from kPackedWeights on are the
+// filters of the layers.
+class PackedConv final : public OperationWithEpilogue, public PrefetchesWeights {
  public:
   PackedConv(DataType type, std::vector<Layer> layers) : type_(type), layers_(std::move(layers)) {}
 
@@ -35,21 +36,21 @@ class PackedConv final : public OperationWithEpilogue, public StreamsWeights {
   const std::vector<Layer>& layers() const { return layers_; }
   const FusedEpilogue& epilogue() const override { return layers_.back().epilogue; }
 
-  int64_t WeightBytes() const override {
-    int64_t bytes = 0;
-    for (const Layer& layer : layers_) bytes += layer.filter.layout.bytes();
-    return bytes;
-  }
-
   std::shared_ptr<const Operation> WithActivation(const ScalarFunction& activation) const override {
     std::vector<Layer> layers = layers_;
     layers.back().epilogue.activation = activation;
     return Share(new PackedConv(type_, std::move(layers)));
   }
 
-  Panels FirstWeights() const override { return WeightsFrom(0); }
+  Panels FirstWeights(const Node& node) const override {
+    Panels first;
+    for (size_t input = kPackedWeights; first.data == nullptr && input < node.InputCount(); ++input) {
+      first = PanelsOf(AsPacked<FilterLayout>(node.In(input)->constant));
+    }
+    return first;
+  }
 
-  std::shared_ptr<const Operation> Before(const Panels& next) const override {
+  std::shared_ptr<const Operation> Prefetching(const Panels& next) const override {
     auto* copy = new PackedConv(*this);
     copy->next_ = next;
     return Share(copy);
@@ -69,27 +70,27 @@ class PackedConv final : public OperationWithEpilogue, public StreamsWeights {
     const Shape order = ChannelsLast(call.In(0).rank());
     const Tensor x = DenseInOrder(call.context(), call.In(0), order);
     Destination to = MakeDestination(call, order);
+    std::array<PackedFilter, kLongestChain> filters;
     SmallVector<ConvolutionStep, kLongestChain> steps;
     Shape shape = x.shape();
     for (const Layer& layer : layers_) {
       const Window window = layer.convolution.WindowFor(shape, layer.weights_shape);
-      steps.push_back({window, &layer.filter, layer.epilogue.With(nullptr), WeightsFrom(steps.size() + 1)});
+      PackedFilter& filter = filters[steps.size()] = AsPacked<FilterLayout>(call.In(kPackedWeights + steps.size()));
+      steps.push_back({window, &filter, layer.epilogue.With(nullptr)});
       shape[1] = layer.weights_shape[0];
       for (size_t axis = 2; axis < shape.size(); ++axis)
         shape[axis] = window.axes[Window::kAxes + axis - shape.size()].output;
+    }
+    Panels next = next_;
+    for (size_t i = steps.size(); i-- > 0;) {
+      steps[i].next = next;
+      if (const Panels own = PanelsOf(filters[i]); own.data != nullptr) next = own;
     }
     steps.back().epilogue.residual = to.residual_data();
     ConvolveChain(call.context(), x.data<float>(), x.dim(0), steps, to.output.data<float>());
   }
 
  private:
-  Panels WeightsFrom(size_t layer) const {
-    for (; layer < layers_.size(); ++layer) {
-      if (const Panels panels = PanelsOf(layers_[layer].filter); panels.data != nullptr) return panels;
-    }
-    return next_;
-  }
-
   DataType type_;
   std::vector<Layer> layers_;
   Panels next_;
@@ -122,24 +123,27 @@ bool PackConv(Patch& patch, const Context& context) {
   const Filter given =
       FilterOf(floats.data<float>(), shape[0], shape[1] * convolution.groups(), convolution.groups(), window);
   const FilterPrecision precision = {CpuProvider::PrecisionOf(patch.root()), weights.type() != DataType::kFloat32};
-  const Owned filter(context, given, ChooseLayout(context, given, window, ActiveIsa(), precision));
+  const Wire filter =
+      patch.Constant(PackedTensor(context, given, ChooseLayout(context, given, window, ActiveIsa(), precision)));
   const FusedEpilogue epilogue{
       bias ? Converted(context, WithoutSubnormals(context, *bias.constant()), DataType::kFloat32) : Tensor()};
-  return patch.Replace(
-      patch.Op(kConvRecord, Share(new PackedConv(patch.In(1).type(), {{convolution, shape, filter, epilogue}})), {x}));
+  return patch.Replace(patch.Op(
+      kConvRecord, Share(new PackedConv(patch.In(1).type(), {{convolution, shape, epilogue}})), {x, {}, filter}));
 }
 
 bool ChainConvs(Patch& patch, const Context& /*context*/) {
   Node* before = MadeBy(patch.In(0).edge(), kPackedConv);
-  if (before == nullptr || before->In(1) != nullptr) return false;
+  if (before == nullptr || before->In(kPackedResidual) != nullptr) return false;
   const auto& first = static_cast<const PackedConv&>(*before->operation);
   const auto& second = static_cast<const PackedConv&>(*patch.root().operation);
   std::vector<Layer> layers = first.layers();
   layers.insert(layers.end(), second.layers().begin(), second.layers().end());
   if (layers.size() > kLongestChain || first.type() != second.type()) return false;
   patch.Absorb(*before);
-  return patch.Replace(patch.Op(kConvRecord, Share(new PackedConv(first.type(), std::move(layers))),
-                                {patch.Use(before->In(0)), patch.Optional(1)}));
+  Wires inputs = InputsOf(patch, *before);
+  inputs[kPackedResidual] = patch.Optional(kPackedResidual);
+  for (size_t input = kPackedWeights; input < patch.InputCount(); ++input) inputs.push_back(patch.In(input));
+  return patch.Replace(patch.Op(kConvRecord, Share(new PackedConv(first.type(), std::move(layers))), inputs));
 }
 
 }  // namespace ortolan

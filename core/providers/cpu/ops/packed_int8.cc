@@ -4,13 +4,14 @@
 
 #include "kernels/operations.h"
 #include "ops/common/tensors.h"
+#include "ops/common/weights.h"
 #include "ops/linear/matmul.h"
 
 namespace ortolan {
 namespace {
 
-constexpr Traits kTraits = {.inputs = {1, 4}, .strided = 0b11};
-constexpr Operator kInt8ConvRecord = {"cpu:ByteConv", kTraits}, kInt8LinearRecord = {"cpu:ByteLinear", kTraits};
+constexpr Traits kTraits = {.inputs = 5, .strided = 0b11};
+constexpr Operator kInt8ConvRecord = {"cpu:Int8Conv", kTraits}, kInt8LinearRecord = {"cpu:Int8Linear", kTraits};
 
 const uint8_t* BytesOf(const Tensor& tensor) { return reinterpret_cast<const uint8_t*>(tensor.raw()); }
 
@@ -27,8 +28,9 @@ DataType ResultType(const Int8Epilogue& epilogue, bool has_residual) {
 
 }  // namespace
 
-Int8Layer PackedInt8::Pack(const Context& context, std::optional<Convolution> convolution, const Tensor& weights,
-                           const Tensor& zeros, bool small_inputs) {
+Tensor PackedInt8::Pack(const Context& context, const Int8Layer& layer, const Tensor& weights, const Tensor& zeros,
+                        bool small_inputs) {
+  const std::optional<Convolution>& convolution = layer.convolution;
   const Shape& shape = weights.shape();
   const int64_t groups = convolution ? convolution->groups() : 1, output_axis = convolution ? 0 : 1;
   const Int8Weights view = {.data = BytesOf(weights),
@@ -41,8 +43,7 @@ Int8Layer PackedInt8::Pack(const Context& context, std::optional<Convolution> co
                             .zeros = zeros.data<int32_t>(),
                             .small_inputs = small_inputs};
   const Window window = convolution ? convolution->WindowFor(Shape(shape.size(), 0), shape) : Window();
-  return {std::move(convolution), shape,
-          std::make_shared<Owned<Int8Layout>>(context, view, ChooseLayout(context, view, window))};
+  return PackedTensor(context, view, ChooseLayout(context, view, window));
 }
 
 Wire PackedInt8::Add(Patch& patch, Int8Layer layer, const Wires& inputs) {
@@ -72,6 +73,7 @@ void PackedInt8::Infer(Shapes& io) const {
 
 void PackedInt8::Run(Call& call) const {
   const Tensor& given = call.In(Int8Layer::kX);
+  const Int8Filter filter = AsPacked<Int8Layout>(call.In(Int8Layer::kWeights));
   Shape order(given.rank());
   std::iota(order.begin(), order.end(), 0);
   Window window;
@@ -80,7 +82,7 @@ void PackedInt8::Run(Call& call) const {
     window = layer_.convolution->WindowFor(given.shape(), layer_.weights_shape);
   }
   // Each row of a matrix is an image of one pixel.
-  const int64_t images = layer_.convolution ? given.dim(0) : given.size() / layer_.filter->layout.inputs();
+  const int64_t images = layer_.convolution ? given.dim(0) : given.size() / filter.layout.inputs();
   const Tensor x = DenseInOrder(call.context(), given, order);
   const QuantParams params = {
       call.Has(Int8Layer::kScale) ? *call.In(Int8Layer::kScale).data<float>() : 1,
@@ -92,9 +94,9 @@ void PackedInt8::Run(Call& call) const {
   const bool bytes = epilogue.output == Int8Epilogue::kBytes;
   epilogue.real = layer_.fused.With(bytes ? nullptr : to.residual_data());
   if (bytes && to.residual) epilogue.byte_residual = BytesOf(to.residual);
-  call.context().Note(layer_.filter->layout.method == Int8Layout::kDepthwise ? "int8 depthwise" : "int8 GEMM",
+  call.context().Note(filter.layout.method == Int8Layout::kDepthwise ? "int8 depthwise" : "int8 GEMM",
                       Operations(to.output.size() / columns(), ElementCount(layer_.weights_shape)));
-  ConvolveInt8(call.context(), {BytesOf(x), images, params}, window, *layer_.filter, to.output.raw(), epilogue);
+  ConvolveInt8(call.context(), {BytesOf(x), images, params}, window, filter, to.output.raw(), epilogue);
 }
 
 }  // namespace ortolan

@@ -9,36 +9,37 @@
 
 namespace ortolan {
 
-inline bool IsByte(DataType type) { return type == DataType::kInt8 || type == DataType::kUint8; }
+inline bool Is8Bit(DataType type) { return type == DataType::kInt8 || type == DataType::kUint8; }
 
-// A convolution or a matrix product of 8-bit levels and packed 8-bit weights, with all that it has absorbed.
+// A convolution or a matrix product of 8-bit inputs and packed 8-bit weights, with the nodes that are fused into it.
 struct Int8Layer {
   // The scale and zero point of the input may be computed in each run. They default to 1 and 0.
-  enum Input : uint8_t { kX, kResidual, kScale, kZero };
+  enum Input : uint8_t { kX, kResidual, kScale, kZero, kWeights };
 
   std::optional<Convolution> convolution;
   Shape weights_shape;  // [depth, columns] for a matrix product.
-  std::shared_ptr<const Int8Filter> filter;
   Tensor offsets, weight_scales;
   FusedEpilogue fused;
   Int8Epilogue epilogue;  // Its arrays and `real` are filled in from the members above in each run.
+
+  int64_t columns() const { return weights_shape[convolution ? 0 : 1]; }
 };
 
-class PackedInt8 final : public QuantizedOperation {
+class PackedInt8 final : public OperationWithBias {
  public:
-  // Packs `weights`, whose zero points are int32, one for each column. Those of a matrix product may be any view.
-  static Int8Layer Pack(const Context& context, std::optional<Convolution> convolution, const Tensor& weights,
-                        const Tensor& zeros, bool small_inputs);
-  // Adds a node to the patch. The caller has made sure of the types of its inputs, and that the last two are single.
+  // The input kWeights for a layer. `zeros` is int32, with one for each column. The weights of a matrix product may
+  // have any strides.
+  static Tensor Pack(const Context& context, const Int8Layer& layer, const Tensor& weights, const Tensor& zeros,
+                     bool small_inputs);
+  // Adds a node to the patch. The caller has checked the types of its inputs, and that kScale and kZero are scalars.
   static Wire Add(Patch& patch, Int8Layer layer, const Wires& inputs);
 
   explicit PackedInt8(Int8Layer layer) : layer_(std::move(layer)) {}
 
   const Int8Layer& layer() const { return layer_; }
-  int64_t columns() const override { return layer_.filter->layout.outputs(); }
+  int64_t columns() const override { return layer_.columns(); }
   int64_t spatial_axes() const override { return std::ssize(layer_.weights_shape) - 2; }
   const FusedEpilogue& epilogue() const override { return layer_.fused; }
-  int64_t WeightBytes() const override { return ElementCount(layer_.weights_shape); }
   std::shared_ptr<const Operation> WithEpilogue(FusedEpilogue fused) const override;
 
   void Infer(Shapes& io) const override;

@@ -2,14 +2,12 @@
 
 #include "base/threads/context.h"
 #include "graph/patch.h"
-#include "kernels/gemm/gemm.h"
 
 namespace ortolan {
 
-// Replaces a Linear node whose weights and bias are constants by one that holds them packed.
+// Replaces a Linear node whose weights and bias are constants by one that reads the weights packed.
 bool PackLinear(Patch& patch, const Context& context);
-
-// Null unless PackLinear made the node.
-const Owned<MatrixLayout>* PackedWeightsOf(const Node& node);
+// The same, given what an earlier call made of those weights, or no value.
+bool PackLinear(Patch& patch, const Context& context, Wire packed);
 
 }  // namespace ortolan

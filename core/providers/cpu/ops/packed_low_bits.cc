@@ -1,61 +1,24 @@
 #include "providers/cpu/ops/packed_low_bits.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "kernels/gemm/low_bit_matrix.h"
 #include "ops/common/tensors.h"
-#include "ops/linear/matmul.h"
 #include "ops/quantize/block_format.h"
 #include "providers/cpu/cpu_provider.h"
-#include "providers/cpu/ops/quantized_operation.h"
+#include "providers/cpu/ops/packed_product.h"
 
 namespace ortolan {
 namespace {
 
-constexpr Operator kLowBitRecord = {"cpu:LowBitLinear",
-                                    {.inputs = {1, 2}, .strided = Traits::kAllInputs, .widen = Widen::kFloats}};
-
-class PackedLowBits final : public QuantizedOperation {
- public:
-  PackedLowBits(DataType type, Owned<LowBitLayout> weights, FusedEpilogue epilogue)
-      : type_(type), weights_(std::move(weights)), epilogue_(std::move(epilogue)) {}
-
-  const Owned<LowBitLayout>& weights() const { return weights_; }
-  int64_t columns() const override { return weights_.layout.columns(); }
-  const FusedEpilogue& epilogue() const override { return epilogue_; }
-  int64_t WeightBytes() const override { return weights_.layout.bytes(); }
-  std::shared_ptr<const Operation> WithEpilogue(FusedEpilogue epilogue) const override {
-    return Share(new PackedLowBits(type_, weights_, std::move(epilogue)));
-  }
-
-  void Infer(Shapes& io) const override {
-    io.Out(0).type = type_;
-    InferWithResidual(io, type_, MatMulShape(io.Shape(0), {weights_.layout.depth, weights_.layout.columns()}));
-  }
-
-  void Run(Call& call) const override {
-    const Tensor x = Dense(call.context(), call.In(0));
-    Shape order(x.rank());
-    std::iota(order.begin(), order.end(), 0);
-    Destination to = MakeDestination(call, order);
-    const int64_t depth = weights_.layout.depth;
-    Gemm(call.context(), {x.data<float>(), x.size() / depth, depth, depth}, weights_, to.output.data<float>(),
-         columns(), epilogue_.With(to.residual_data()));
-  }
-
- private:
-  DataType type_;
-  Owned<LowBitLayout> weights_;
-  FusedEpilogue epilogue_;
-};
+constexpr Operator kLowBitRecord = {kLowBitLinear, kProductTraits};
 
 bool ReplaceByProduct(Patch& patch, const Context& context, DataType type, const BlockCodes& codes,
                       LowBitLayout::Inputs inputs, Wire bias) {
   if (bias && (!bias.constant() || bias.type() != type || bias.constant()->size() != codes.columns)) return false;
-  FusedEpilogue epilogue{bias ? Converted(context, *bias.constant(), DataType::kFloat32) : Tensor()};
-  const auto* operation = new PackedLowBits(type, {context, codes, ChooseLayout(codes, inputs)}, std::move(epilogue));
-  return patch.Replace(patch.Op(kLowBitRecord, Share(operation), {patch.In(0)}));
+  return PackedProduct<LowBitLayout>::Replace(
+      patch, kLowBitRecord, type, patch.Constant(PackedTensor(context, codes, ChooseLayout(codes, inputs))),
+      bias ? Converted(context, *bias.constant(), DataType::kFloat32) : Tensor());
 }
 
 bool IsAbsentOrHolds(Wire value, int64_t count) {
@@ -72,13 +35,13 @@ bool KeepsOrder(Wire groups, const BlockFormat& format) {
   return true;
 }
 
-// Takes levels as [columns, depth], and gives them as BlockCodes has them, counted from `lowest`.
-Tensor CodesOf(const Context& context, const Tensor& levels, int bits, int lowest, int64_t padded_depth) {
-  const int64_t depth = levels.dim(1), column_bytes = padded_depth * bits / 8;
-  Tensor codes(DataType::kUint8, {levels.dim(0), column_bytes}, context.memory());
-  context.ParallelFor(levels.dim(0), 2.0 * static_cast<double>(depth), [&](Chunk chunk) {
+// Turns integers [columns, depth] into the codes of BlockCodes, in which `lowest` becomes 0.
+Tensor CodesOf(const Context& context, const Tensor& integers, int bits, int lowest, int64_t padded_depth) {
+  const int64_t depth = integers.dim(1), column_bytes = padded_depth * bits / 8;
+  Tensor codes(DataType::kUint8, {integers.dim(0), column_bytes}, context.memory());
+  context.ParallelFor(integers.dim(0), 2.0 * static_cast<double>(depth), [&](Chunk chunk) {
     for (int64_t column = chunk.begin; column < chunk.end; ++column) {
-      const auto* from = reinterpret_cast<const uint8_t*>(levels.raw()) + column * depth;
+      const auto* from = reinterpret_cast<const uint8_t*>(integers.raw()) + column * depth;
       uint8_t* to = codes.data<uint8_t>() + column * column_bytes;
       std::fill_n(to, column_bytes, 0);
       for (int64_t k = 0; k < depth; ++k)
@@ -117,16 +80,12 @@ bool PackMatMulNBits(Patch& patch, const Context& context) {
                           patch.Optional(kBias));
 }
 
-const Owned<LowBitLayout>& LowBitWeightsOf(const Node& node) {
-  return static_cast<const PackedLowBits&>(*node.operation).weights();
-}
-
 bool PackDequantizedLinear(Patch& patch, const Context& context) {
   const std::optional<QuantizedWeights> weights = QuantizedWeights::Behind(patch.In(1).edge());
-  if (!weights || weights->levels->constant.rank() != 2) return false;
+  if (!weights || weights->integers->constant.rank() != 2) return false;
   const Shape order = weights->transposed ? Shape{0, 1} : Shape{1, 0};
-  const Tensor levels = weights->levels->constant.Permuted(order);
-  const int64_t columns = levels.dim(0), depth = levels.dim(1), whole = RoundUp(depth, 8);
+  const Tensor integers = weights->integers->constant.Permuted(order);
+  const int64_t columns = integers.dim(0), depth = integers.dim(1), whole = RoundUp(depth, 8);
   const bool blocked = !weights->VariesOnlyAlong(order[0]);
   const int64_t block = blocked ? std::min(weights->block, whole) : whole;
   if (block == 0 || block % 8 != 0 || (blocked && weights->axis != order[1])) return false;
@@ -134,15 +93,15 @@ bool PackDequantizedLinear(Patch& patch, const Context& context) {
   const int64_t blocks = CeilDivide(depth, block);
   const auto by_block = [&](const Edge* parameter) {
     if (!blocked || parameter == nullptr || parameter->constant.size() == 1) {
-      return Spread(context, parameter, DataType::kFloat32, columns * blocks);
+      return BroadcastConstant(context, parameter, DataType::kFloat32, columns * blocks);
     }
     return Dense(context, Converted(context, parameter->constant, DataType::kFloat32).Permuted(order));
   };
-  const int bits = TraitsOf(levels.type()).bits, lowest = IsSigned(levels.type()) ? -(1 << (bits - 1)) : 0;
+  const int bits = TraitsOf(integers.type()).bits, lowest = IsSigned(integers.type()) ? -(1 << (bits - 1)) : 0;
   const Tensor scales = by_block(weights->scale);
   Tensor zeros = by_block(weights->zero).Clone();
   for (float& zero : zeros.values<float>()) zero -= static_cast<float>(lowest);
-  const Tensor codes = CodesOf(context, Dense(context, levels), bits, lowest, blocks * block);
+  const Tensor codes = CodesOf(context, Dense(context, integers), bits, lowest, blocks * block);
   return ReplaceByProduct(
       patch, context, patch.In(1).type(),
       {depth, columns, bits, block, codes.data<uint8_t>(), scales.data<float>(), zeros.data<float>()},

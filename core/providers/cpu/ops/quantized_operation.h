@@ -6,8 +6,8 @@
 
 namespace ortolan {
 
-// A product or convolution with quantised weights. Graphs give its scales and its bias as nodes that follow it.
-class QuantizedOperation : public OperationWithEpilogue {
+// A product or convolution that can take in a bias later. Quantised graphs add theirs in a node that follows it.
+class OperationWithBias : public OperationWithEpilogue {
  public:
   virtual int64_t columns() const = 0;
   // How many axes of the result follow that of the columns.
@@ -19,25 +19,25 @@ class QuantizedOperation : public OperationWithEpilogue {
   }
 };
 
-// The operation that makes a value, if it is an Op and nothing else reads that value.
+// The operation that produces a value, if it is an Op and the value has only one reader.
 template <class Op>
-const Op* SoleMaker(const Edge* edge) {
+const Op* SoleProducer(const Edge* edge) {
   const Node* node = edge != nullptr && edge->readers().size() == 1 ? edge->producer() : nullptr;
   return node != nullptr ? dynamic_cast<const Op*>(node->operation.get()) : nullptr;
 }
 
-// `count` values of `type`, from a constant that has as many or a single one, or zeros from no constant. Else no
-// tensor.
-Tensor Spread(const Context& context, const Edge* constant, DataType type, int64_t count);
+// Broadcasts a constant of one or `count` numbers to `count` values of `type`. Null gives zeros, and any other edge
+// gives no tensor.
+Tensor BroadcastConstant(const Context& context, const Edge* constant, DataType type, int64_t count);
 
-// The same in float32, if broadcasting the constant with the result of `node` treats each column in one way.
+// One float32 for each column of the result of `node`, if the constant broadcasts to that. Otherwise no tensor.
 Tensor ByColumn(const Context& context, const Edge* constant, const Node& node);
 
 // A constant that passes through DequantizeLinear, and then perhaps through the Transpose of a matrix.
 struct QuantizedWeights {
-  const Edge *levels, *scale, *zero;  // The last may be null.
+  const Edge *integers, *scale, *zero;  // The last may be null.
   bool transposed;
-  int64_t axis, block;  // Of `levels`. They mean nothing if the scale and zero point are single values.
+  int64_t axis, block;  // Of `integers`. They are ignored if the scale and zero point are single values.
 
   static std::optional<QuantizedWeights> Behind(const Edge* edge);
 

@@ -7,18 +7,18 @@
 
 namespace ortolan {
 
-// These start a layer, from MatMulInteger or ConvInteger,
+// Makes a layer from MatMulInteger or ConvInteger.
 bool PackIntegerLayer(Patch& patch, const Context& context);
-// from QLinearMatMul or QLinearConv,
+// Makes a layer from QLinearMatMul or QLinearConv.
 bool PackQLinearLayer(Patch& patch, const Context& context);
-// and from a Linear or Conv node whose operands both come from DequantizeLinear.
+// Makes a layer from a Linear or Conv node whose operands both come from DequantizeLinear.
 bool PackDequantizedLayer(Patch& patch, const Context& context);
 
-// These let it absorb the Mul that turns its sums into real numbers,
+// Fuses into a layer the Cast and the Mul that turn its int32 sums into floats.
 bool FuseScales(Patch& patch, const Context& context);
-// the QuantizeLinear that turns those into levels,
+// Fuses into a layer the QuantizeLinear of its float result.
 bool FuseQuantization(Patch& patch, const Context& context);
-// and the QuantizeLinear of their sum with other levels.
+// Fuses into a layer with an 8-bit result the Add of another 8-bit tensor, and the QuantizeLinear of the sum.
 bool FuseQuantizedResidual(Patch& patch, const Context& context);
 
 // Removes a QuantizeLinear that undoes a DequantizeLinear, even across an operator that only picks elements.

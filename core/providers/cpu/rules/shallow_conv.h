@@ -5,8 +5,9 @@
 
 namespace ortolan {
 
-// A graph's outputs leave channels-first. Where a convolution that makes one sums few terms, transposing its result
-// would cost more than computing it, so it becomes a product of its weights and its unfolded input.
+// The outputs of a graph are channels-first, and packed convolutions give channels-last. For a convolution that sums
+// few terms, transposing the result would cost more than computing it. If such a convolution makes an output, it
+// becomes a matrix product of its weights and its unfolded input (im2col), which is channels-first.
 void UnfoldShallowOutputs(Graph& graph, const Provider& provider, const Context& context);
 
 }  // namespace ortolan

@@ -1,0 +1,149 @@
+#include "providers/cpu/weights/tied_weights.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "graph/built.h"
+#include "kernels/gemm/low_bit_matrix.h"
+#include "ops/common/conversions.h"
+#include "ops/quantize/block_format.h"
+#include "providers/cpu/cpu_provider.h"
+#include "providers/cpu/ops/packed_gather.h"
+#include "providers/cpu/ops/packed_linear.h"
+#include "providers/cpu/ops/packed_low_bits.h"
+#include "providers/cpu/ops/packed_product.h"
+
+namespace ortolan {
+namespace {
+
+constexpr std::string_view kLowBitProduct = "com.microsoft:MatMulNBits";
+constexpr std::string_view kLowBitGather = "com.microsoft:GatherBlockQuantized";
+constexpr bool kHasLowBits = IsBuilt(kLowBitProduct) && IsBuilt(kLowBitGather);
+constexpr Operator kGatherRecord = {"cpu:Gather", {.inputs = 2}};
+constexpr Operator kLowBitGatherRecord = {"cpu:LowBitGather", {.inputs = 2}};
+
+// Packed entries are slower to read than rows, which is worthwhile only to save the memory of a large table.
+constexpr int64_t kFewestTiedElements = 1 << 18;
+// Few products are as wide as a table is long, but nothing stops a model from having thousands.
+constexpr size_t kMostComparedProducts = 8;
+
+enum GatherInput : uint8_t { kTable, kIndices, kTableScales, kTableZeros };
+
+// The nodes that use one matrix.
+struct MatrixUsers {
+  std::vector<Node*> products, gathers;
+};
+
+bool IsTransposeOf(const Context& context, const Tensor& table, const Tensor& matrix) {
+  if (table.type() != matrix.type() || table.shape() != Shape{matrix.dim(1), matrix.dim(0)}) return false;
+  // A block at a time, which stays in the cache, and ends the search early for a table that is not tied.
+  const int64_t entries = table.dim(0), step = CeilDivide(kFewestTiedElements / 2, table.dim(1));
+  const Tensor columns = matrix.Permuted(Shape{1, 0}), scratch(table.type(), {step, table.dim(1)});
+  for (int64_t first = 0; first < entries; first += step) {
+    const int64_t count = std::min(step, entries - first);
+    const Tensor block = scratch.Sliced(0, 0, count);
+    Copy(context, columns.Sliced(0, first, count), block);
+    if (!Identical(block, table.Sliced(0, first, count))) return false;
+  }
+  return true;
+}
+
+// Whether both are left out, or are constants with the same elements in any shape. `b` may have been widened.
+bool AreEquivalent(const Context& context, const Edge* a, const Edge* b) {
+  if (a == nullptr || b == nullptr) return a == b;
+  const Tensor &first = a->constant, &second = b->constant;
+  if (!first || !second || first.size() != second.size()) return false;
+  const bool widened = IsHalfFloat(first.type()) && second.type() == DataType::kFloat32;
+  return Identical(widened ? Converted(context, first, second.type()) : first, second.ViewAs(first.shape()));
+}
+
+// Whether the entries that `gather` looks up are the columns of the product's weights, and will be once those are
+// packed.
+bool AreTied(const Context& context, const Node& gather, const Node& product) {
+  const Attributes& own = gather.attributes;
+  const Tensor& table = gather.In(kTable)->constant;
+  if (product.op != kLowBitProduct) {
+    const bool exact = CpuProvider::PrecisionOf(product) == Precision::kFloat32 || table.type() == DataType::kBfloat16;
+    const int64_t axis = own.Int("axis", 0);
+    return gather.op == "Gather" && (axis == 0 || axis == -2) && exact && table.size() >= kFewestTiedElements &&
+           IsTransposeOf(context, table, StoredWeights(product.In(1))->constant);
+  }
+  if constexpr (kHasLowBits) {
+    const BlockFormat format(product.attributes);
+    return gather.op != "Gather" && table.dim(1) == format.column_bytes() && format.depth % format.block == 0 &&
+           NormalizeAxis(own.Int("gather_axis", 0), 2) == 0 && NormalizeAxis(own.Int("quantize_axis", 1), 2) == 1 &&
+           own.Int("bits", 4) == format.bits && own.Int("block_size", 128) == format.block &&
+           AreEquivalent(context, gather.In(kTableScales), product.In(BlockFormat::kScales)) &&
+           AreEquivalent(context, gather.In(kTableZeros), product.In(BlockFormat::kZeros)) &&
+           AreEquivalent(context, gather.In(kTable), product.In(BlockFormat::kCodes));
+  }
+  return false;
+}
+
+bool ReadPackedTable(Patch& patch, Wire packed) {
+  if (kHasLowBits && patch.root().op != "Gather") {
+    using Gather = PackedGather<LowBitLayout>;
+    return Gather::Replace(patch, kLowBitGatherRecord, patch.In(kTableScales).type(), packed, Gather::kGiveZeros);
+  }
+  using Gather = PackedGather<MatrixLayout>;
+  return IsBuilt("Gather") && Gather::Replace(patch, kGatherRecord, patch.In(kTable).type(), packed, Gather::kRefuse);
+}
+
+void PackOnce(Graph& graph, const Context& context, const MatrixUsers& users) {
+  Edge* packed = nullptr;
+  for (Node* product : users.products) {
+    Patch patch(*product);
+    const bool filled = kHasLowBits && product->op == kLowBitProduct ? PackMatMulNBits(patch, context)
+                                                                     : PackLinear(patch, context, patch.Use(packed));
+    if (const auto made = filled ? patch.Apply(graph) : std::nullopt) packed = (*made)->In(kPackedWeights);
+  }
+  for (Node* gather : users.gathers) {
+    Patch patch(*gather);
+    if (packed != nullptr && ReadPackedTable(patch, patch.Use(packed))) patch.Apply(graph);
+  }
+}
+
+bool IsConstantMatrix(const Edge* edge) { return edge != nullptr && edge->constant && edge->constant.rank() == 2; }
+
+}  // namespace
+
+void PackTiedWeights(Graph& graph, const Provider& provider, const Context& context) {
+  // By the weights of Linear. MatMulNBits goes by its result, since two with the same codes may differ in their scales.
+  std::unordered_map<const Edge*, MatrixUsers> users;
+  std::unordered_map<int64_t, std::vector<MatrixUsers*>> by_columns;
+  std::vector<MatrixUsers*> in_order;
+  std::vector<Node*> gathers;
+  const auto add = [&](const Edge* key, int64_t columns, Node& product) {
+    MatrixUsers& matrix = users[key];
+    matrix.products.push_back(&product);
+    if (matrix.products.size() > 1) return;
+    by_columns[columns].push_back(&matrix);
+    in_order.push_back(&matrix);
+  };
+  for (Node& node : graph.nodes) {
+    for (const Body& body : node.bodies) PackTiedWeights(*body.graph, provider, context);
+    if (node.provider != &provider || !node.Wants(0)) continue;
+    if (node.op == kLowBitProduct) {
+      add(node.outputs.front(), node.attributes.Int("N"), node);
+    } else if (node.op == "ortolan:Linear") {
+      const Edge* weights = StoredWeights(node.In(1));
+      if (IsConstantMatrix(weights)) add(weights, weights->constant.dim(1), node);
+    } else if (node.op == "Gather" || node.op == kLowBitGather) {
+      if (IsConstantMatrix(node.In(kTable))) gathers.push_back(&node);
+    }
+  }
+  for (Node* gather : gathers) {
+    // An output layer comes last.
+    const std::vector<MatrixUsers*>& matrices = by_columns[gather->In(kTable)->constant.dim(0)];
+    const auto end = matrices.rbegin() + std::min<ptrdiff_t>(std::ssize(matrices), kMostComparedProducts);
+    const auto tied = std::find_if(matrices.rbegin(), end, [&](const MatrixUsers* matrix) {
+      return AreTied(context, *gather, *matrix->products.front());
+    });
+    if (tied != end) (*tied)->gathers.push_back(gather);
+  }
+  for (const MatrixUsers* matrix : in_order) {
+    if (matrix->products.size() + matrix->gathers.size() > 1) PackOnce(graph, context, *matrix);
+  }
+}
+
+}  // namespace ortolan
