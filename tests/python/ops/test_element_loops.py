@@ -10,7 +10,7 @@ import ortolan
 from support import build_model, describe, load, randn
 
 UNARY = ["Neg", "Abs", "Relu", "Sigmoid", "Tanh", "Erf", "Gelu", "Sqrt", "Sign", "Reciprocal"]
-BINARY = ["Add", "Sub", "Mul", "Div", "Max", "Min"]
+BINARY = ["Add", "Sub", "Mul", "Div", "Max", "Min", "PRelu", "Mod"]
 TESTS = ["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"]
 
 
@@ -58,7 +58,7 @@ def random_graph(random):
             *[(random.choice(BINARY), [floats, floats], floats, {})] * 3,
             (random.choice(BINARY), [floats, ["two"]], floats, {}),
             (random.choice(TESTS), [floats, floats], truths, {}),
-            (random.choice(["And", "Or", "Equal"]), [truths, truths], truths, {}),
+            (random.choice(["And", "Or", "Xor", "Equal"]), [truths, truths], truths, {}),
             ("Not", [truths], truths, {}),
             ("Where", [truths, floats, floats], floats, {}),
             ("Cast", [truths], floats, {"to": 1}),
