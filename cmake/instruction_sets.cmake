@@ -40,3 +40,9 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
   ortolan_add_isa(Neon neon.h "${vector_kernels}")
   ortolan_add_isa(NeonDot neon.h "${int8_kernels}" -march=armv8.2-a+dotprod)
 endif()
+
+# An elementwise loop is only a few instructions, and on a Zen 5 takes up to twice as long if it crosses a cache line.
+if(NOT ORTOLAN_FOR_SIZE)
+  set_property(SOURCE kernels/elementwise/vector_math.isa.cc kernels/elementwise/scalar_op.cc
+               APPEND PROPERTY COMPILE_OPTIONS -falign-loops=64)
+endif()
