@@ -1,6 +1,7 @@
 #pragma once
 
-// Where the shapes that a file declares meet those that were inferred. The graph has been swept.
+// Compares the shapes that a file declares with those that were inferred. Both functions need a graph that has been
+// swept.
 
 #include "graph/graph.h"
 #include "onnx/reader.h"

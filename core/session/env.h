@@ -12,8 +12,8 @@ namespace ortolan {
 class Arena;
 class Plugins;
 
-// What all sessions of a process share. Each of them holds a reference, as does each Host, and the last to let go
-// releases it. Nothing with static storage holds one.
+// What all sessions of a process share. Sessions, Hosts and Environments each hold a reference, and it is destroyed
+// with the last of them. No object with static storage may hold one.
 class Env : public std::enable_shared_from_this<Env> {
  public:
   // The process's Env, which is made if there is none.

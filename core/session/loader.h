@@ -15,7 +15,7 @@
 
 namespace ortolan {
 
-// All that a loaded graph refers to, and what else loading found out.
+// The objects that a loaded graph refers to, and the facts that loading has established.
 struct Loaded {
   Signature signature;
   std::list<CustomRecord> custom_records;
@@ -27,8 +27,8 @@ struct Loaded {
   size_t weight_bytes = 0;
 };
 
-// Takes a model the whole way from its source to a graph that is ready to be planned.
-// `after_reading` sees the graph as the file has it.
+// Reads a model and runs all passes, which leaves `graph` ready to be planned. `after_reading` is called before the
+// first pass.
 Loaded Load(const ModelSource& source, const SessionOptions& options, StopToken& stop, Graph& graph,
             const std::function<void(Graph&)>& after_reading = {});
 

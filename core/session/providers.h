@@ -11,10 +11,10 @@
 
 namespace ortolan {
 
-// Those of one session.
+// The providers of one session.
 struct Providers {
   std::vector<std::shared_ptr<const Provider>> all;  // In order of preference.
-  std::vector<const Delegate*> delegates;            // Those before the CPU, which leaves nothing for any after it.
+  std::vector<const Delegate*> delegates;            // Those before the CPU. The CPU takes all that is left.
   const CpuProvider* cpu = nullptr;
 
   bool HaveDevice() const;

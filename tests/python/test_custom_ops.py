@@ -11,11 +11,12 @@ import weakref
 import numpy as np
 import pytest
 from onnx import numpy_helper
+from onnx.helper import make_node as node
 from PIL import Image
 
 import ortolan
 from small_models import affine, custom, features
-from support import Const, assert_same, load, run_node
+from support import Const, assert_same, build_model, load, run_node
 
 X = features()
 
@@ -43,6 +44,22 @@ def test_inputs_attributes_and_outputs():
     assert_same(results, [(X + X[0]).T, [X, X[0]], {"a": 1.5}, None, np.array(["é"]), np.int64(7)])
     assert_same(seen.pop("t"), X)
     assert seen == {**attributes, "left_out": None, "thread": threading.current_thread()}
+
+
+def test_weights_and_the_results_of_other_custom_operators_are_not_copied():
+    seen = []
+    ortolan.custom_op("test", "See")(lambda x: seen.append(x) or x)
+    nodes = [node("See", ["w"], ["a"], domain="test"), node("See", ["a"], ["y"], domain="test")]
+    model = build_model(nodes, [], ["y"])
+    model.graph.initializer.append(numpy_helper.from_array(X, "w"))
+    model.opset_import.add(domain="test", version=1)
+    session = load(model)
+    for _ in range(2):
+        (y,) = session.run(None, {})
+        assert_same(y, X)
+        y[...] = 0
+    assert len(seen) == 4
+    assert all(np.shares_memory(array, seen[0]) for array in seen)
 
 
 def test_inputs_are_read_only_and_may_be_kept():

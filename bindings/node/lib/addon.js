@@ -77,4 +77,7 @@ async function perform(start, signal) {
   return addon.collect(ticket);
 }
 
-module.exports = { addon, perform };
+/** Once it is true, every session has been closed, and its profile written. */
+const isExiting = () => exiting;
+
+module.exports = { addon, isExiting, perform };

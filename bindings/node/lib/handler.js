@@ -1,6 +1,6 @@
 "use strict";
 
-const { addon, perform } = require("./addon.js");
+const { addon, isExiting, perform } = require("./addon.js");
 const { listNames, mistake, withSystemCode } = require("./errors.js");
 const { readRunOptions, readSessionOptions } = require("./options.js");
 const { toSource } = require("./sources.js");
@@ -98,15 +98,19 @@ class SessionHandler {
   }
 
   startProfiling() {
-    if (!this.#released) addon.startProfiling(this.#session, this.#profilePrefix);
+    if (this.#isOpen()) addon.startProfiling(this.#session, this.#profilePrefix);
   }
 
   endProfiling() {
     try {
-      return this.#released ? undefined : addon.endProfiling(this.#session) || undefined;
+      return (this.#isOpen() && addon.endProfiling(this.#session)) || undefined;
     } catch (error) {
       throw withSystemCode(/** @type {NodeJS.ErrnoException} */ (error));
     }
+  }
+
+  #isOpen() {
+    return !this.#released && !isExiting();
   }
 
   /**

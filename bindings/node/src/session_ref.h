@@ -11,7 +11,7 @@
 
 namespace ortolan::node {
 
-// A session as JavaScript holds it. The collector is told its size, or it would see no reason to free one.
+// A session as JavaScript holds it. It reports its size to the garbage collector, which would otherwise free it late.
 class SessionRef {
  public:
   static Napi::Value Wrap(Napi::Env env, Host& host, InferenceSession session) {

@@ -13,7 +13,7 @@ struct StopFlag {
 };
 
 // One call from Python into the core, from before its arguments are converted until after its results are. The exit
-// hook waits for it, so the interpreter does not shut down under it.
+// hook waits for it, so the interpreter does not shut down during the call.
 class Crossing {
  public:
   // Raises SystemExit once another thread is exiting.

@@ -37,8 +37,8 @@ class Exchange {
   const Table* table_;
 };
 
-// The same elements in the buffer that they were exported from, or no value. Once the other library has let go of
-// them too, and only then, that buffer is exclusive, and a run may write over it.
+// The same elements in the buffer that they were exported from, or no value. Once the other library has released
+// them, nothing else refers to that buffer, and a run may write over it.
 Array Reclaim(const Array& borrowed);
 
 }  // namespace ortolan::python

@@ -1,6 +1,6 @@
 #pragma once
 
-// The binding's ties to the interpreter: its Host, its exceptions, and what is safe while it shuts down.
+// The binding's Host, its exceptions, and ways to call Python that are safe while the interpreter shuts down.
 
 #include <nanobind/nanobind.h>
 
@@ -26,10 +26,10 @@ bool OnMainThread();
 // there by unwinding its stack, and destructors would then touch objects without the GIL, so the thread is parked.
 void ParkIfEnded(FunctionRef<void()> call);
 
-// Calls Python code in that way.
+// Calls a Python function through ParkIfEnded.
 nb::object Invoke(nb::handle function, const nb::tuple& arguments);
 
-// A member of a module, kept for good, since nothing can be imported while the interpreter shuts down.
+// Imports a member of a module and never releases it, since nothing can be imported while the interpreter shuts down.
 nb::handle ImportForGood(const char* module, const char* name);
 
 }  // namespace ortolan::python

@@ -1,7 +1,7 @@
 #pragma once
 
-// The one registry of the Python objects that the core refers to. The core itself counts no reference, so it can let
-// go of a graph on any thread, without the GIL, and after the interpreter has gone.
+// The one registry of the Python objects that the core refers to. The core holds no reference count itself, so it
+// can destroy a graph on any thread, without the GIL, and after the interpreter has gone.
 
 #include <nanobind/nanobind.h>
 

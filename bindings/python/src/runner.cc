@@ -102,7 +102,7 @@ void ConstructRunner(Runner* self, nb::handle request, nb::handle given) {
   new (self) Runner{{*std::move(loaded), std::move(references)}, std::move(plan)};
 }
 
-// `owners` gets those of the inputs that are to stay until the run is over.
+// `owners` keeps inputs alive until the run is over. The other inputs are freed after their last use.
 RunRequest MakeRequest(const Plan& plan, const nb::list& objects, std::vector<std::shared_ptr<const void>>& owners) {
   RunRequest request;
   std::vector<Array> borrowed;

@@ -170,19 +170,19 @@ class SessionBase:
 
     def __copy__(self) -> Self:
         """The loaded model never changes, so copies share it."""
-        twin = object.__new__(type(self))
+        other = object.__new__(type(self))
         for name in SessionBase.__slots__:
             if not name.startswith("__"):
-                setattr(twin, name, getattr(self, name))
-        vars(twin).update(vars(self))
-        return twin
+                setattr(other, name, getattr(self, name))
+        vars(other).update(vars(self))
+        return other
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
-        twin = memo[id(self)] = self.__copy__()
-        twin._sess_options = copy.copy(self._sess_options)
-        twin._model_meta = copy.deepcopy(self._model_meta)
-        vars(twin).update(copy.deepcopy(vars(self), memo))
-        return twin
+        other = memo[id(self)] = self.__copy__()
+        other._sess_options = copy.copy(self._sess_options)
+        other._model_meta = copy.deepcopy(self._model_meta)
+        vars(other).update(copy.deepcopy(vars(self), memo))
+        return other
 
     def __repr__(self) -> str:
         if not hasattr(self, "_sess"):
