@@ -1,6 +1,6 @@
 #pragma once
 
-// For the absent.cc that takes the place of a folder which a switch leaves out.
+// Support for absent.cc, the stub that is compiled in place of a folder which a build option turns off.
 
 #include <string>
 #include <string_view>

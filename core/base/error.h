@@ -13,7 +13,7 @@ template <class... Args>
   FailList(code, pattern, {arguments...});
 }
 
-// Refuses a value that came from a model or a caller.
+// Throws an invalid-argument error unless the condition holds. Use it on whatever comes from a model or a caller.
 template <class... Args>
 [[noreturn, gnu::cold]] void Refuse(std::string_view pattern, const Args&... arguments) {
   FailList(ErrorCode::kInvalidArgument, pattern, {arguments...});

@@ -6,7 +6,7 @@
 
 namespace ortolan {
 
-// For sizes that come from a model or a caller.
+// Checked arithmetic, which throws on overflow. Use it for sizes that come from a model or a caller.
 inline int64_t CheckedAdd(int64_t a, int64_t b) {
   int64_t sum = 0;
   Require(!__builtin_add_overflow(a, b, &sum), "a size is too large: {} + {} overflows", a, b);

@@ -4,7 +4,7 @@
 
 namespace ortolan {
 
-// What products and convolutions round their factors to. They always add up in float32.
+// The type to which products and convolutions round their operands. They always accumulate in float32.
 enum class Precision : uint8_t { kFloat32, kBfloat16 };
 
 }  // namespace ortolan

@@ -78,7 +78,8 @@ std::string ExternalData::Confine(const std::string& location) const {
   const std::string folder = source_.data_folder.value_or(FolderOf(source_.path.value_or("")));
   const std::optional<std::string> path = ResolvePath(folder + "/" + location);
   if (!path) Fail(ErrorCode::kNoSuchFile, "its data file {} is missing from {}", Quoted{location}, Quoted{folder});
-  // In the Hugging Face cache, the model and its data are both links into one other folder.
+  // In the Hugging Face cache, the model and its data are both symbolic links into one other folder, so that is
+  // allowed.
   const std::optional<std::string> model = source_.path ? ResolvePath(*source_.path) : std::nullopt;
   Require(Within(*path, folder) || (model && Within(*path, FolderOf(*model))),
           "its data file {} is a link to {}, outside the model's folder, which is not allowed", Quoted{location},

@@ -10,7 +10,7 @@
 namespace ortolan::onnx {
 namespace {
 
-// Functions that call each other can make a small file stand for any number of nodes.
+// A limit on inlining, since functions that call each other can expand a small file into any number of nodes.
 constexpr int64_t kMaxExpandedNodes = 1'000'000;
 
 // A name that maps to null is an optional input that a function's caller left out.

@@ -19,7 +19,7 @@ void Print(std::string& out, const DeclaredType& type);
 struct Port {
   std::string name;
   DeclaredType type;
-  Tensor initial;  // What an input is when the caller leaves it out, if the model has that.
+  Tensor initial;  // The default value of an input, if the model has one.
 };
 
 // The same for callers.

@@ -30,7 +30,7 @@ void SortNodes(std::vector<NodeProto>& nodes) {
               Quoted{name});
     }
   }
-  // Depth first, on a stack of its own: the graph may be one long chain.
+  // A depth-first search with an explicit stack, since recursion would overflow on a long chain of nodes.
   enum State : uint8_t { kNew, kWaiting, kPlaced };
   std::vector<State> states(nodes.size(), kNew);
   std::vector<size_t> order, stack;

@@ -35,7 +35,7 @@ uint64_t SizeAsOneFile(const Signature& signature, const Graph& graph) {
 
 size_t StartOfName(const std::string& path) { return path.find_last_of("/\\") + 1; }
 
-// The same for every spelling of a path, whether or not its file exists.
+// A canonical form of a path, whether or not its file exists.
 std::string CanonicalPath(const std::string& path) {
   const size_t name = StartOfName(path);
   const std::string folder = path.substr(0, name) + ".";

@@ -8,9 +8,10 @@
 namespace ortolan {
 namespace {
 
-// This much is kept for a single run that needed it. More takes two, so that a rare large input leaves nothing behind.
+// The arena grows to this size after one run that needed it. Beyond it, two runs must have, so that one rare large
+// input does not pin memory.
 constexpr size_t kAlwaysKept = size_t{32} << 20;
-// Keeps placing cheap where a Loop has left thousands of gaps.
+// A limit on the gaps that are searched, which keeps allocation cheap when a Loop has left thousands.
 constexpr size_t kGapsSearched = 64;
 
 size_t Padded(size_t bytes) { return (std::max<size_t>(bytes, 1) + kAlignment - 1) / kAlignment * kAlignment; }
@@ -94,7 +95,8 @@ void Arena::Settle() noexcept {
     highest = std::max(highest, each);
   }
   const size_t needed = highest <= kAlwaysKept ? highest : second;
-  // Pages that are never touched cost nothing, and the room spares a slowly growing input a new arena each time.
+  // Grow with some room to spare. Untouched pages cost nothing, and a slowly growing input then needs no new arena each
+  // run.
   if (needed > capacity_ || capacity_ > 2 * needed + kAlwaysKept) Resize(Padded(needed + needed / 4));
 }
 

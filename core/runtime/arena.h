@@ -19,7 +19,7 @@ class Arena final : public Allocator {
   static constexpr bool kKeepsNothing = kAddressSanitizer;
 
   Arena() = default;
-  // Over other memory than the host's, such as a device's.
+  // An arena in other memory than the host's, such as a device's.
   explicit Arena(Allocator& memory) : heap_(memory), lasting_heap_(memory) {}
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
@@ -31,11 +31,11 @@ class Arena final : public Allocator {
 
   // Between runs, with every block freed: fits the arena to what recent runs have needed.
   void Settle() noexcept;
-  // The same, but keeps nothing.
+  // Between runs: frees the arena's memory.
   void Clear() noexcept { Resize(0); }
 
   size_t capacity() const { return capacity_; }
-  // The place of a block that is in use, even if that lies past the end.
+  // The offset of a block in use. For a block that spilled to the heap, it is past the end of the arena.
   size_t OffsetOf(void* block) const;
 
  private:

@@ -33,7 +33,7 @@ struct Placement {
 // Any number of threads may run it at once. It keeps alive whatever it needs.
 class Region {
  public:
-  // Gives the memory of an output, of its declared type, where the placement has it.
+  // Allocates an output of its declared type, on the device that the placement names.
   using MakeOutput = FunctionRef<Tensor(size_t output, const Shape& shape)>;
 
   virtual ~Region() = default;
@@ -45,9 +45,9 @@ class Delegate : public Provider {
  public:
   // Null if it works in the host's memory.
   virtual const Device* device() const { return nullptr; }
-  // Waits for the work that the caller has queued on its device: in the queues that it knows of, or in `all`.
+  // Waits for the caller's work on the device: on the streams that the provider knows of, or on `all` streams.
   virtual void Synchronize(bool /*all*/) const {}
-  // For each node, nothing if it takes it, and else why not.
+  // For each node, nothing if the provider takes it, and otherwise the reason why not.
   virtual std::vector<std::optional<std::string>> Claim(const Excerpt& offer) const = 0;
   // `placement` arrives with its defaults.
   virtual std::unique_ptr<const Region> Compile(const Excerpt& excerpt, Placement& placement) const = 0;

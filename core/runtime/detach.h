@@ -5,8 +5,8 @@
 
 namespace ortolan {
 
-// Makes a value fit to leave a run: its tensors dense, on the heap, and shared with no arena, input or constant.
-// It copies only those that are not so already.
+// Prepares a value for the caller: its tensors become dense, on the heap, and shared with no arena, input or constant.
+// Tensors that already are so are not copied.
 void Detach(const Context& context, Value& value);
 
 }  // namespace ortolan

@@ -8,7 +8,7 @@
 
 namespace ortolan {
 
-// A memory space that the processor cannot read. Its tensors are dense, and each keeps it alive.
+// A memory space that the CPU cannot read. Its tensors are dense, and each holds a reference to it.
 class Device {
  public:
   Device(std::string memory, int id, int dlpack_type)
@@ -21,9 +21,9 @@ class Device {
   int dlpack_type() const { return dlpack_type_; }
 
   virtual Tensor Allocate(DataType type, Shape shape) const = 0;
-  // Memory that someone else keeps alive.
+  // Wraps memory that someone else owns.
   virtual Tensor Borrow(DataType type, Shape shape, const void* data) const = 0;
-  // Each of the two is on the host, or in memory of this name.
+  // Both pointers are either on the host or on a device of this name.
   virtual void Copy(const Tensor& from, Tensor to) const = 0;
 
  private:
@@ -35,7 +35,7 @@ class Device {
 // Whether a device can hold elements of that type: those of a whole number of bytes.
 constexpr bool FitsDevices(DataType type) { return TraitsOf(type).bits >= 8; }
 
-// In these, a null device is the host.
+// In the functions below, a null device means the host.
 bool SamePlace(const Device* a, const Device* b);
 // Copies between dense tensors of one size, wherever they lie.
 void Transfer(const Tensor& from, Tensor to);

@@ -10,7 +10,7 @@
 
 namespace ortolan {
 
-// A body of the step that is running.
+// A subgraph of the running step, with a frame of its own.
 class Frame::BodyFrame final : public Subgraph {
  public:
   BodyFrame(const Program& program, std::span<const Call::Input> captures) : frame_(program), captures_(captures) {}
@@ -29,8 +29,8 @@ class Frame::BodyFrame final : public Subgraph {
     Require(inputs.size() == InputCount() && outputs.size() == OutputCount(),
             "its subgraph must have {} inputs and {} outputs, but has {} and {}", inputs.size(), outputs.size(),
             InputCount(), OutputCount());
-    // A view would be copied on every trip by whichever node needs it dense. So once a body proves to repeat, its outer
-    // values are made dense where they lie, and so are its inputs, some of which it may only pass on.
+    // A node that needs dense input would copy a view on every iteration. So on the second iteration, the captures and
+    // the inputs are made dense once and for all.
     if (++trips_ == 2) {
       for (const Call::Input& capture : captures_) MakeDense(*capture.value);
       for (Value& input : inputs) MakeDense(input);
@@ -52,8 +52,8 @@ class Frame::BodyFrame final : public Subgraph {
   Profile* profile_ = nullptr;
 };
 
-// A step, tied to one frame's slots. A large model's weights push all else out of the caches, so a stage holds in
-// itself what a run reads of it: stages lie in a row, and can be fetched ahead.
+// A step, bound to the slots of one frame. A large model's weights evict everything else from the caches. So a stage
+// holds what a run reads inline, and stages are contiguous, which lets the next one be prefetched.
 class Frame::Stage final : public Call::Site {
  public:
   Stage(const Program::Step& step, std::vector<Value>& slots)
@@ -92,7 +92,7 @@ class Frame::Stage final : public Call::Site {
     for (Value* value : released_) value->Clear();
   }
 
-  // Asks for what a run reads outside the stage.
+  // Prefetches what a run reads outside the stage itself.
   void PrefetchOperands() const {
     invoker_.Prefetch();
     for (const Call::Input& input : inputs_) Prefetch(input.value, input.value != nullptr ? 1 : 0);

@@ -76,7 +76,7 @@ void ReadInputs(const Node& node, Slots& slots, Program::Step& step) {
   for (const Edge* edge : node.inputs) {
     Program::Operand operand = slots.Read(edge);
     if (operand.dies) step.released.push_back(operand.slot);
-    // What the step reads twice cannot be written over.
+    // An input that the step reads twice must not be overwritten in place.
     operand.dies &= uses[operand.slot]++ == 0;
     step.inputs.push_back(operand);
     step.input_names.push_back(edge != nullptr ? edge->name : "");

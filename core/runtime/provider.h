@@ -19,7 +19,7 @@ class Provider {
   virtual std::string_view name() const = 0;
 };
 
-// Who runs a node that folding has left, and why those before it do not.
+// Which provider runs a node, and why the providers before it declined.
 struct Assignment {
   std::string node;  // In words, as errors name it.
   std::string op;

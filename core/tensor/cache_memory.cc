@@ -8,7 +8,7 @@
 namespace ortolan {
 namespace {
 
-// It lies just before a cache's elements.
+// The header of a cache's buffer, stored just before its elements.
 struct alignas(kAlignment) Ledger {
   std::atomic<int64_t> taken_rows;
   int64_t rows;
@@ -39,7 +39,7 @@ Shape WithRows(Shape shape, int64_t rows) {
 }  // namespace
 
 Tensor NewCache(DataType type, const Shape& shape, bool roomy) {
-  // With half as many again, a growing cache copies two old rows for each new one.
+  // Capacity grows by half, so on average two old rows are copied for each new one.
   constexpr int64_t kLeastSpareRows = 32;
   const int64_t taken = shape[shape.size() - 2];
   const int64_t rows = roomy ? CheckedAdd(taken, std::max(taken / 2, kLeastSpareRows)) : taken;

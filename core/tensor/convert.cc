@@ -15,7 +15,7 @@ namespace {
 template <class To, class From>
 To Cast(From value) {
   if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> && !std::is_same_v<To, bool>) {
-    // C++ leaves a float that does not fit undefined.
+    // Converts a float to an integer without the undefined behaviour that C++ has for one that does not fit.
     if (std::is_same_v<To, uint64_t> && value >= 0x1p63 && value < 0x1p64) return static_cast<To>(value);
     if (value >= 0x1p63) return std::numeric_limits<To>::max();
     if (value < -0x1p63) return std::numeric_limits<To>::min();
@@ -51,7 +51,7 @@ void ConvertNative(DataType from, const void* source, DataType to, void* destina
   });
 }
 
-// Every type that C++ lacks is exact in float.
+// The types that C++ lacks are converted through float, which holds each of their values exactly.
 void Decode(DataType from, const void* source, float* destination, int64_t count) {
   const int unused_bits = 8 - TraitsOf(from).bits;
   if (from == DataType::kFloat16) {

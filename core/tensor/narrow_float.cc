@@ -13,7 +13,7 @@ struct Layout {
   enum Specials : uint8_t {
     kIeee,
     kNanAtTop,           // All ones is NaN, and there is no infinity.
-    kNanAtNegativeZero,  // Nor is there here.
+    kNanAtNegativeZero,  // The code of negative zero is NaN, and there is no infinity.
     kNone,
   };
 
@@ -78,7 +78,7 @@ uint32_t EncodeNarrowFloat(DataType type, double value, Rounding rounding) {
   const Layout layout = LayoutOf(type);
   const uint32_t sign = std::signbit(value) ? layout.sign() : 0;
   const bool has_top_nan = layout.specials == Layout::kIeee || layout.specials == Layout::kNanAtTop;
-  // The types without a NaN take negative zero, as ml_dtypes has it.
+  // In the types without a NaN, NaN becomes negative zero, as in ml_dtypes.
   const uint32_t nan = has_top_nan ? sign | (layout.sign() - 1) : layout.sign();
   if (std::isnan(value)) return nan;
 

@@ -12,7 +12,8 @@ namespace ortolan {
 using Shape = SmallVector<int64_t>;
 
 inline constexpr int64_t kMaxRank = 32;
-// Axes of size 0 count as 1 here, so no product of a tensor's sizes, and no offset in bytes, can overflow.
+// The limit on a tensor's elements. Axes of size 0 count as 1, so that no product of sizes and no byte offset can
+// overflow.
 inline constexpr int64_t kMaxElements = int64_t{1} << 56;
 
 // Throws if a size is negative or a limit above is passed.

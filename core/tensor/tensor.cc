@@ -136,7 +136,7 @@ void Tensor::SetLayout(Shape shape, Shape strides) {
     dense_ &= shape_[axis] == 1 || strides_[axis] == expected;
     expected *= shape_[axis];
   }
-  // An axis of size 1 may have any stride, but code for dense tensors should not need to know.
+  // An axis of size 1 may have any stride. A dense tensor gets the usual ones, so that kernels need not allow for that.
   if (dense_) strides_ = DenseStrides(shape_);
 }
 

@@ -19,7 +19,7 @@ class Tensor {
  public:
   // No tensor at all, which tests as false.
   Tensor();
-  // Dense. Numbers start with any value, and strings empty.
+  // Allocates a dense tensor. Numbers are uninitialised, and strings are empty.
   Tensor(DataType type, Shape shape, Allocator& allocator = Heap());
   // The same, but dense once its axes are put in `order`.
   Tensor(DataType type, Shape shape, std::span<const int64_t> order, Allocator& allocator);
@@ -56,7 +56,7 @@ class Tensor {
   size_t bytes() const { return size_ * SizeOf(type_); }
   // Row-major and without gaps.
   bool dense() const { return dense_; }
-  // False only for a table that is mapped from a file, which nothing but Gather gets to see.
+  // False only for a table that is mapped from a file, which only Gather reads.
   bool aligned() const { return reinterpret_cast<uintptr_t>(data_) % std::min<size_t>(SizeOf(type_), 8) == 0; }
   const Buffer& buffer() const { return *buffer_; }
   const Device* device() const { return buffer_->device(); }

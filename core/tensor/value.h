@@ -34,7 +34,7 @@ class Value {
   const Tensor& keys() const;
   const Tensor& mapped() const;
 
-  // Becomes none, and lets go of what it held.
+  // Releases what it holds, and becomes none.
   void Clear();
 
  private:

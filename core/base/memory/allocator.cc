@@ -12,7 +12,8 @@
 namespace ortolan {
 namespace {
 
-// malloc recycles smaller blocks without new page faults, but might keep larger ones for good.
+// Blocks from this size on are mapped directly. malloc reuses smaller ones without page faults, but might never return
+// larger ones to the system.
 constexpr size_t kMappedFrom = size_t{32} << 20;
 
 // glibc's aligned allocation wants more room than the block that it has just freed, and so takes fresh pages for each
@@ -62,8 +63,8 @@ constinit HeapAllocator heap;
 
 Allocator& Heap() { return heap; }
 
-// glibc keeps at most twice the largest block that it has seen freed. It would return the rest to the system, only to
-// fault it in again, so it is shown a block that is large enough.
+// glibc keeps freed memory only up to twice the largest block that it has seen freed. It returns the rest to the
+// system, and the next run faults it in again. Allocating and freeing one large block raises that threshold.
 void KeepFreedMemory(size_t bytes) noexcept {
   constexpr size_t kLargestNoticed = size_t{30} << 20;
   static constinit std::atomic<size_t> covered = kAlignedByHandFrom;

@@ -12,16 +12,16 @@
 namespace ortolan {
 namespace {
 
-// Each block has small pages of its own, so that it goes back to the system by itself. From here on, that wastes
-// little.
+// The smallest block that this heap takes. Blocks are rounded up to whole 4 KiB pages, so that each can be unmapped
+// alone, and that would waste too much on smaller ones.
 constexpr size_t kLeastBytes = size_t{64} << 10;
 constexpr size_t kSmallPage = size_t{4} << 10;
-// Addresses are reserved in lots of this size. Larger blocks get huge pages from the heap as well.
-constexpr size_t kLotBytes = size_t{32} << 20;
+// Address space is reserved in regions of this size. Larger blocks come from Heap(), which gives them huge pages too.
+constexpr size_t kRegionBytes = size_t{32} << 20;
 
 bool Suits(size_t bytes) {
   static const bool kAvailable = !kAddressSanitizer && os::HasHugePages();
-  return bytes >= kLeastBytes && bytes < kLotBytes && kAvailable;
+  return bytes >= kLeastBytes && bytes < kRegionBytes && kAvailable;
 }
 
 class LastingAllocator final : public Allocator {
@@ -33,9 +33,9 @@ class LastingAllocator final : public Allocator {
     const std::scoped_lock lock(os::ProcessMutex());
     if (size > left_) {
       ReturnRest();
-      next_ = static_cast<std::byte*>(os::MapPages(kLotBytes));
+      next_ = static_cast<std::byte*>(os::MapPages(kRegionBytes));
       if (next_ == nullptr) Fail(ErrorCode::kOutOfMemory, "cannot allocate {}: out of memory", ByteCount{bytes});
-      left_ = kLotBytes;
+      left_ = kRegionBytes;
     }
     ++blocks_;
     left_ -= size;

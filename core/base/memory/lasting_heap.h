@@ -14,11 +14,13 @@ inline constexpr bool kAddressSanitizer = __has_feature(address_sanitizer);
 inline constexpr bool kAddressSanitizer = false;
 #endif
 
-// For weights and arenas, from any thread. Blocks lie side by side on huge pages, which makes them quicker to fill and
-// to stream, but each costs calls to the system. Where there are no such pages, they come from Heap().
+// The allocator for long-lived blocks: weights and arenas. Any thread may use it. Blocks lie side by side on huge
+// pages, which are quicker to fill and to stream, but each block costs system calls. Without huge pages it is the same
+// as Heap().
 Allocator& LastingHeap();
 
-// For making what outlives the call that has `context`: at load that is lasting, and in a run it is on the heap.
+// A context for allocating what outlives the current call. Its memory is LastingHeap() during a load, and Heap() during
+// a run.
 Context Outliving(const Context& context);
 
 }  // namespace ortolan

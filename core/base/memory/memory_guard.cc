@@ -13,16 +13,16 @@ namespace {
 
 // What the bookkeeping around one block costs, in malloc and in the Buffer and Value that hold it.
 constexpr size_t kOverhead = 256;
-// Each thread reports its claims in lots, so that threads do not fight over one counter.
-constexpr size_t kLot = size_t{1} << 20;
-// Next to filling this much, asking the system costs nothing.
+// Each thread adds its claims to the shared counter in batches of this size, to avoid contention.
+constexpr size_t kBatchBytes = size_t{1} << 20;
+// A claim this large always checks with the system, which is cheap compared with filling the memory.
 constexpr size_t kAlwaysAsks = size_t{32} << 20;
-// Left for the error's own handling, and for the lots that are not yet reported.
+// Memory that is held back, for handling the error and for claims that threads have not yet reported.
 constexpr uint64_t kReserve = uint64_t{16} << 20;
-// Other processes take memory too, so no answer of the system's is trusted for longer than this.
+// Other processes take memory too, so the system is asked again after at most this many bytes.
 constexpr uint64_t kMostCredit = uint64_t{1} << 30;
 
-// How much may be claimed before the system is asked again. Freeing gives nothing back.
+// How much may be claimed before the system is asked again. Freeing memory does not raise it.
 constinit std::atomic<int64_t> credit = 0;
 
 }  // namespace
@@ -30,9 +30,9 @@ constinit std::atomic<int64_t> credit = 0;
 void ClaimMemory(size_t bytes) {
   if (bytes < kAlwaysAsks) {
     thread_local size_t unreported = 0;
-    if ((unreported += bytes + kOverhead) < kLot) return;
-    const auto lot = static_cast<int64_t>(std::exchange(unreported, 0));
-    if (credit.fetch_sub(lot, std::memory_order_relaxed) >= lot) return;
+    if ((unreported += bytes + kOverhead) < kBatchBytes) return;
+    const auto batch = static_cast<int64_t>(std::exchange(unreported, 0));
+    if (credit.fetch_sub(batch, std::memory_order_relaxed) >= batch) return;
   }
   const uint64_t available = os::AvailableMemory(), usable = available - std::min(available, kReserve);
   if (bytes > usable) {

@@ -6,7 +6,7 @@
 
 namespace ortolan {
 
-// Keeps objects that are costly to make between uses. It takes no lock, so a fork cannot leave it locked.
+// Keeps objects that are costly to make, for reuse. It is lock-free, so a fork cannot leave it locked.
 template <class T>
 class ObjectPool {
  public:
@@ -17,7 +17,7 @@ class ObjectPool {
     for (std::atomic<T*>& place : places_) delete place.load();
   }
 
-  // Returns null when the shelf is empty.
+  // Returns null when the pool is empty.
   std::unique_ptr<T> Take() {
     for (std::atomic<T*>& place : places_) {
       if (place.load(std::memory_order_relaxed) == nullptr) continue;
@@ -26,7 +26,7 @@ class ObjectPool {
     return nullptr;
   }
 
-  // Destroys the item when the shelf is full.
+  // Destroys the item when the pool is full.
   void Put(std::unique_ptr<T> item) noexcept {
     T* const owned = item.release();
     for (std::atomic<T*>& place : places_) {

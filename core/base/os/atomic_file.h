@@ -6,8 +6,8 @@
 
 namespace ortolan {
 
-// Writes a file whole or not at all. The bytes go to a draft beside it, and what is at the path stays until Commit.
-// A link is followed, and a device or a pipe is written to directly.
+// Writes a file atomically. The bytes go to a temporary file (the draft) beside it, which Commit renames to the path. A
+// symbolic link is followed, and a device or a pipe is written to directly.
 class AtomicFile {
  public:
   // The file keeps its permissions and, as far as this process may, its owner. One that does not exist yet takes those
@@ -19,7 +19,8 @@ class AtomicFile {
   ~AtomicFile();
 
   void Write(std::string_view bytes);
-  // Waits for the disk. A full one fails here at the latest, so files that belong together can all be flushed first.
+  // Flushes the draft to disk. A full disk fails here at the latest, so files that belong together can all be flushed
+  // before any is committed.
   void Flush();
   void Commit();
 

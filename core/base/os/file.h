@@ -27,7 +27,7 @@ class File {
 
   // Fills `destination` or throws.
   void Read(uint64_t offset, std::span<std::byte> destination) const;
-  // Shows some of its bytes for as long as the result lives. Gives null where the system will not.
+  // Maps part of the file for as long as the result lives. Returns null if the system refuses.
   std::shared_ptr<const std::byte> Map(uint64_t offset, size_t length) const;
 
  private:

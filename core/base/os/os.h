@@ -46,10 +46,10 @@ void UnmapPages(void* pages, size_t bytes);
 // Whether MapPages gives pages of 2 MiB, of which UnmapPages can take back each 4 KiB.
 bool HasHugePages();
 
-// Starts a thread that receives no signals, since those are the host's to handle.
+// Starts a thread with all signals blocked, since signals are for the host program to handle.
 std::thread StartThread(void (*body)(void*), void* argument);
 
-// Goes up by one in a forked child, where the parent's other threads do not exist.
+// A counter that rises by one in a forked child, where the parent's other threads do not exist.
 uint32_t ForkCount();
 
 // A lock for brief changes to state that the whole process shares. A fork never leaves it held.

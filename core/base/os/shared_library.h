@@ -4,7 +4,8 @@
 
 namespace ortolan {
 
-// A shared library, loaded for as long as this lives. Its symbols stay its own. Paths are as File takes them.
+// A shared library that stays loaded while this object lives. Its symbols are not made global. Paths are encoded as for
+// File.
 class SharedLibrary {
  public:
   // A name without a folder is looked for where the system keeps libraries. Throws with the system's reason.
@@ -15,7 +16,7 @@ class SharedLibrary {
 
   // Null if it exports no such symbol.
   void* Find(const char* name) const;
-  // Leaves it loaded for good.
+  // Keeps the library loaded until the process ends.
   void Abandon() { handle_ = nullptr; }
 
   // The path that a library called `name` would have beside the program or binding that this code is part of.

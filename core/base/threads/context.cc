@@ -17,11 +17,11 @@ namespace {
 
 // Threads check for a stop between chunks, so this keeps a stop prompt.
 constexpr double kMostCyclesPerChunk = 4'000'000;
-// An item this long checks for a stop by itself, and is worth watching over.
+// An item this long must check for a stop itself, and the caller keeps polling while it runs.
 constexpr double kCyclesOfLongItem = 100'000'000;
 
-// Hands out the items of one loop. A thread takes its own from the front and another's from the back, so that the
-// owner's stay next to each other, and those that change hands are the same from one loop to the next.
+// Distributes the items of one loop by work stealing. A thread takes chunks from the front of its own share and steals
+// from the back of others'. So each thread works on adjacent items, and much the same ones in consecutive loops.
 class Shares {
  public:
   Shares(int64_t count, int threads, int64_t chunk_size) : threads_(threads), chunk_size_(chunk_size) {

@@ -22,13 +22,13 @@ struct Chunk {
   int64_t size() const { return end - begin; }
 };
 
-// What a step tells the profiler of its work.
+// What a step reports to the profiler: which kernel ran, and how much arithmetic it did.
 struct KernelNote {
   const char* kernel = "";
   double operations = 0;
 };
 
-// What a computation may use: threads, scratch memory, and the caller's word to stop.
+// The resources of a computation: threads, scratch memory, and the token by which the caller can stop it.
 class Context {
  public:
   // One thread, the heap, and no way to stop.
@@ -38,7 +38,7 @@ class Context {
 
   int threads() const { return threads_; }
 
-  // Only for the thread that was handed this context, outside any parallel loop.
+  // Only the thread that was given this context may use the allocator, and not inside a parallel loop.
   Allocator& memory() const { return *memory_; }
 
   // The context for nested work in the body of a parallel loop: one thread, and memory from the heap.
@@ -49,7 +49,7 @@ class Context {
   // the body's exception, and throws between chunks if the caller asks to stop.
   void ParallelFor(int64_t count, double cycles_per_item, FunctionRef<void(Chunk)> body) const;
 
-  // For serial loops, and for single items, that may take long. Any thread may call it.
+  // Throws if the caller has asked to stop. Call it in serial loops and items that may take long, from any thread.
   void CheckStop() const;
 
   // The same context, which also fills in `note`.

@@ -13,18 +13,18 @@ constinit thread_local OpenMp current;
 
 OpenMp ExchangeOpenMp(const OpenMp& runtime) { return std::exchange(current, runtime); }
 
-bool RunOnOpenMp(int seats, FunctionRef<void(int)> work) {
+bool RunOnOpenMp(int tasks, FunctionRef<void(int)> work) {
   if (current.parallel == nullptr) return false;
   struct Job {
     FunctionRef<void(int)> work;
-    int seats;
+    int tasks;
     int (*thread_number)();
-  } job{work, seats, current.thread_number};
+  } job{work, tasks, current.thread_number};
   const auto join = [](void* argument) {
     const Job& own = *static_cast<const Job*>(argument);
-    if (const int seat = own.thread_number(); seat < own.seats) own.work(seat);
+    if (const int task = own.thread_number(); task < own.tasks) own.work(task);
   };
-  // Always the whole team: libgomp ends the threads that a smaller one leaves out.
+  // Always use the whole team, because libgomp ends the threads that a smaller team leaves out.
   current.parallel(join, &job, 0, 0);
   return true;
 }

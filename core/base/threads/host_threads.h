@@ -12,6 +12,6 @@ struct OpenMp;
 OpenMp ExchangeOpenMp(const OpenMp& runtime);
 
 // As ThreadPool::Run. Returns false, having done nothing, if this thread has no such runtime.
-bool RunOnOpenMp(int seats, FunctionRef<void(int seat)> work);
+bool RunOnOpenMp(int tasks, FunctionRef<void(int task)> work);
 
 }  // namespace ortolan

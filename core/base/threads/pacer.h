@@ -6,7 +6,7 @@
 
 namespace ortolan {
 
-// Lets one thread's long loop of short steps, such as a sort, heed a stop without asking at each of them.
+// Checks for a stop at intervals during a long serial loop of short steps, such as a sort.
 class Pacer {
  public:
   explicit Pacer(const Context& context) : context_(context) {}
@@ -19,7 +19,7 @@ class Pacer {
     context_.CheckStop();
   }
 
-  // The same order, for a sort that can be stopped.
+  // Wraps a comparator, so that a sort which uses it can be stopped.
   template <class Order>
   auto Paced(Order before) {
     return [this, before](const auto& a, const auto& b) {

@@ -19,10 +19,10 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// Long enough to bridge the serial stretches of a run and the gap to a caller's next one.
+// Long enough to cover the serial parts of a run, and the gap before a caller's next run.
 constexpr auto kSpinBeforeSleep = std::chrono::microseconds(500);
 
-// Spins, offering the core to others every few microseconds so that a crowded machine loses little.
+// Spins, yielding every few microseconds so that other threads lose little on a busy machine.
 bool SpinUntil(FunctionRef<bool()> done) {
   const auto deadline = Clock::now() + kSpinBeforeSleep;
   do {
@@ -37,24 +37,24 @@ bool SpinUntil(FunctionRef<bool()> done) {
 
 struct Job {
   FunctionRef<void(int)> work;
-  int seats;
+  int tasks;
   std::array<std::atomic<uint64_t>, ThreadPool::kMaxThreads / 64> taken{};
 
-  // A thread prefers the same seat every time, so that it meets the data that it left in its cache.
+  // Runs one unclaimed task. A worker tries the same one first in every job, so that its data is still in the cache.
   void Join(int thread) {
-    for (int attempt = 0; attempt < seats - 1; ++attempt) {
-      const int seat = 1 + (thread + attempt) % (seats - 1);
-      const uint64_t bit = uint64_t{1} << (seat % 64);
-      if ((taken[seat / 64].fetch_or(bit, std::memory_order_relaxed) & bit) == 0) return work(seat);
+    for (int attempt = 0; attempt < tasks - 1; ++attempt) {
+      const int task = 1 + (thread + attempt) % (tasks - 1);
+      const uint64_t bit = uint64_t{1} << (task % 64);
+      if ((taken[task / 64].fetch_or(bit, std::memory_order_relaxed) & bit) == 0) return work(task);
     }
   }
 };
 
-// Where a job is on offer. Its owner withdraws it and then waits for the visitors to leave.
-struct alignas(kAlignment) Post {
+// A place where a job is published. Its owner clears the job, and then waits until no worker is using the slot.
+struct alignas(kAlignment) JobSlot {
   std::atomic<bool> owned = false;
   std::atomic<Job*> job = nullptr;
-  std::atomic<int> visitors = 0;
+  std::atomic<int> users = 0;
 };
 
 }  // namespace
@@ -71,18 +71,18 @@ class ThreadPool::Workers {
   bool InThisProcess() const { return fork_count_ == os::ForkCount(); }
 
   void Run(Job& job) {
-    if (job.seats - 1 > requested_threads_.load(std::memory_order_relaxed)) Grow(job.seats - 1);
-    Post* post = Claim();
-    if (post == nullptr) return job.work(0);  // So many callers keep every core busy without help.
-    post->job = &job;
+    if (job.tasks - 1 > requested_threads_.load(std::memory_order_relaxed)) Grow(job.tasks - 1);
+    JobSlot* slot = Claim();
+    if (slot == nullptr) return job.work(0);  // Every slot is taken, so the callers alone keep the cores busy.
+    slot->job = &job;
     Announce();
     job.work(0);
-    post->job = nullptr;
-    const auto deserted = [post] { return post->visitors == 0; };
-    while (!deserted() && !SpinUntil(deserted) && InThisProcess()) {
+    slot->job = nullptr;
+    const auto unused = [slot] { return slot->users == 0; };
+    while (!unused() && !SpinUntil(unused) && InThisProcess()) {
       std::this_thread::sleep_for(std::chrono::microseconds(50));
     }
-    post->owned.store(false, std::memory_order_release);
+    slot->owned.store(false, std::memory_order_release);
   }
 
  private:
@@ -100,10 +100,10 @@ class ThreadPool::Workers {
     }
   }
 
-  Post* Claim() {
-    for (Post& post : posts_) {
-      if (!post.owned.load(std::memory_order_relaxed) && !post.owned.exchange(true, std::memory_order_acquire)) {
-        return &post;
+  JobSlot* Claim() {
+    for (JobSlot& slot : slots_) {
+      if (!slot.owned.load(std::memory_order_relaxed) && !slot.owned.exchange(true, std::memory_order_acquire)) {
+        return &slot;
       }
     }
     return nullptr;
@@ -119,11 +119,11 @@ class ThreadPool::Workers {
   void Serve() {
     const int thread = started_threads_++;
     for (uint64_t seen = announcements_; !closing_; seen = AwaitAnnouncement(seen)) {
-      for (Post& post : posts_) {
-        if (post.job == nullptr) continue;
-        ++post.visitors;
-        if (Job* job = post.job) job->Join(thread);
-        --post.visitors;
+      for (JobSlot& slot : slots_) {
+        if (slot.job == nullptr) continue;
+        ++slot.users;
+        if (Job* job = slot.job) job->Join(thread);
+        --slot.users;
       }
     }
   }
@@ -139,7 +139,7 @@ class ThreadPool::Workers {
     return announcements_;
   }
 
-  std::array<Post, 16> posts_;
+  std::array<JobSlot, 16> slots_;
   alignas(kAlignment) std::atomic<uint64_t> announcements_ = 0;
   alignas(kAlignment) std::atomic<int> sleepers_ = 0;
   std::atomic<int> requested_threads_ = 0;
@@ -151,7 +151,7 @@ class ThreadPool::Workers {
   std::vector<std::thread> threads_;
 };
 
-// A workers inherited through fork is abandoned, never destroyed: its threads are gone and its lock may be held.
+// Workers that were inherited through fork are leaked on purpose: their threads are gone, and their lock may be held.
 ThreadPool::~ThreadPool() {
   if (const Workers* workers = workers_; workers != nullptr && workers->InThisProcess()) delete workers;
 }
@@ -163,9 +163,9 @@ ThreadPool::Workers& ThreadPool::CurrentWorkers() {
   return workers_.compare_exchange_strong(workers, fresh.get()) ? *fresh.release() : *workers;
 }
 
-void ThreadPool::Run(int seats, FunctionRef<void(int)> work) {
-  if (RunOnOpenMp(seats, work)) return;
-  Job job{work, seats};
+void ThreadPool::Run(int tasks, FunctionRef<void(int)> work) {
+  if (RunOnOpenMp(tasks, work)) return;
+  Job job{work, tasks};
   CurrentWorkers().Run(job);
 }
 

@@ -6,8 +6,8 @@
 
 namespace ortolan {
 
-// Threads that lend a hand to whoever asks. They start when first needed, sleep soon after the last job, and are
-// replaced in a forked child. Any number of threads may ask at once.
+// The worker threads that all sessions share. They start on first use, sleep soon after the last job, and are replaced
+// in a forked child. Any number of threads may submit jobs at once.
 class ThreadPool {
  public:
   static constexpr int kMaxThreads = 256;
@@ -17,9 +17,9 @@ class ThreadPool {
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
 
-  // Calls work(0) here, and offers work(1) to work(seats - 1) to the pool meanwhile. A seat that no thread has taken
-  // when work(0) returns stays empty, so `work` must share out what there is to do by itself. It must not throw.
-  void Run(int seats, FunctionRef<void(int seat)> work);
+  // Calls work(0) on this thread, while workers call work(1) to work(tasks - 1). A task that no worker has started when
+  // work(0) returns is skipped, so `work` must balance the load itself. It must not throw.
+  void Run(int tasks, FunctionRef<void(int task)> work);
 
  private:
   class Workers;

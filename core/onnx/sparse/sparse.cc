@@ -9,7 +9,7 @@
 namespace ortolan::onnx {
 namespace {
 
-// A sparse tensor is held as a dense one, so a few bytes of a file could otherwise ask for any amount.
+// A limit on the dense size of a sparse tensor, since a few bytes of a file could otherwise claim any amount of memory.
 constexpr uint64_t kMaxSparseBytes = uint64_t{2} << 30;
 
 }  // namespace

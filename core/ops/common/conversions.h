@@ -12,7 +12,7 @@ const Operator& ConvertOperator();
 // The same for a constant, but never folded: the weights stay narrow in memory, and are widened for each use.
 const Operator& WidenWeightsOperator();
 
-// The 16-bit constant behind a WidenWeights node, or else the value itself. Whoever packs weights reads this.
+// The 16-bit constant behind a WidenWeights node, or else the value itself. Rules that pack weights read through this.
 Edge* StoredWeights(Edge* weights);
 
 }  // namespace ortolan

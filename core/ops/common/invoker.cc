@@ -22,7 +22,7 @@ DataType Widened(DataType type, Widen widen) {
   return type == DataType::kUint32 ? DataType::kInt64 : SizeOf(type) < 4 ? DataType::kInt32 : type;
 }
 
-// The graph was rewritten on the strength of what was inferred at load, so going on might give wrong answers.
+// The passes relied on what was inferred at load, so continuing with other shapes could give wrong answers.
 void CheckPromise(const ValueInfo& promised, const ValueInfo& actual) {
   const bool kept = (promised.type == DataType::kUnknown || promised.type == actual.type) &&
                     (!promised.shape || !actual.shape ||

@@ -23,7 +23,7 @@ class Invoker {
   bool Invoke(const Context& context, std::span<const Call::Input> inputs, std::span<Call::Output> outputs,
               Call::Site& site);
 
-  // Asks for the memory that Invoke will read outside the invoker.
+  // Prefetches the memory that Invoke will read outside the invoker itself.
   void Prefetch() const;
 
  private:
@@ -33,7 +33,7 @@ class Invoker {
   };
 
   void MakeDense(const Context& context, std::span<const Call::Input> inputs, const Call::Site& site) const;
-  // Notes what the rule's answer depends on, and says whether that is as it was.
+  // Records the input types, shapes and contents that the shape rule depends on, and says whether they are unchanged.
   bool UpdateSignature(std::span<const Call::Input> inputs);
   void Infer(std::span<const Call::Input> inputs, std::span<Call::Output> outputs);
   void RunWidened(const Context& context, std::span<const Call::Input> inputs, std::span<const Call::Output> outputs,

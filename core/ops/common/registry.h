@@ -23,7 +23,7 @@ class Registry {
   // Starts with the built-in ones.
   Registry();
 
-  // Takes the place of one of the same name.
+  // Replaces any operator of the same name.
   void Add(const Operator& record) { records_[record.name] = &record; }
   const Operator* Find(std::string_view name) const;
   // In alphabetical order.

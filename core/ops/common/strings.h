@@ -8,7 +8,8 @@
 
 namespace ortolan {
 
-// A tensor's size says nothing of how long its strings are, so each long one claims its own memory and time.
+// A tensor's size does not bound the length of its strings, so making a long one checks the memory limit and for a
+// stop.
 inline void ReserveString(const Context& context, std::string& text, size_t size) {
   constexpr size_t kLong = 256;
   if (size > kLong) context.CheckStop();

@@ -18,7 +18,7 @@ void Zero(const Context& context, Tensor destination);
 Tensor Dense(const Context& context, const Tensor& tensor);
 Tensor DenseInOrder(const Context& context, const Tensor& tensor, std::span<const int64_t> order);
 Tensor Reshaped(const Context& context, const Tensor& tensor, const Shape& shape);
-// Dense, if the tensor is. Strings convert to nothing else.
+// Converts to another element type. The result is dense if the input is. Strings cannot be converted.
 Tensor Converted(const Context& context, const Tensor& tensor, DataType type, Rounding rounding = {});
 
 // Between tensors of the same shape and strides, without gaps.

@@ -11,7 +11,7 @@
 namespace ortolan {
 namespace {
 
-// Float32 and bfloat16 are read as integers, which no processor is slow on and no mode takes for zero.
+// Float32 and bfloat16 are inspected as integers, which is fast on subnormals and unaffected by flush-to-zero modes.
 template <class Float, class Bits>
 struct FloatBits {
   static constexpr Bits Of(float value) {
@@ -32,7 +32,8 @@ Tensor FlushedWeights(const Context& context, const Tensor& weights) {
     for (int64_t i = chunk.begin; i < chunk.end; ++i) any |= Number::IsSubnormal(values[i]);
     if (any != 0) found.store(true, std::memory_order_relaxed);
   });
-  // Beside this, a subnormal weight is below rounding even if its input is 2^38 times as large.
+  // If the largest weight is at least this, a subnormal one is below rounding even when its input is 2^38 times as
+  // large.
   const auto is_large = [](Float value) { return Number::Magnitude(value) >= Number::Of(0x1p-64F); };
   if (!found || std::none_of(values, values + dense.size(), is_large)) return weights;
 

@@ -1,18 +1,18 @@
 #pragma once
 
-// What the shape rules of operators that run a graph can say from what is known of its outputs.
+// Shape inference for the outputs of operators that run a subgraph.
 
 #include "graph/value_info.h"
 
 namespace ortolan {
 
-// The same without its symbols, which mean nothing outside the body.
+// What is known of a subgraph's output, without its symbols, which mean nothing outside it.
 ValueInfo SeenFromOutside(const ValueInfo& inner);
 
-// What holds of a value that is one of these two.
+// What is known of a value that may be either `a` or `b`.
 ValueInfo EitherOf(const ValueInfo& a, const ValueInfo& b);
 
-// The results of `count` trips, along a new axis.
+// The results of `count` iterations, stacked along a new axis.
 ValueInfo Stacked(const ValueInfo& inner, int64_t axis, const Dim& count);
 
 }  // namespace ortolan

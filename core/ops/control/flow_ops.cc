@@ -28,14 +28,15 @@ struct If {
   }
 };
 
-// The node takes a limit, a condition and the carried values, and gives those and the scan outputs. Its body takes the
-// trip's number in place of the limit, and gives the next condition first.
+// The node's inputs are the trip count, a condition and the loop-carried values. Its outputs are the final carried
+// values and the scan outputs. The body takes the iteration number, the condition and the carried values, and gives the
+// next condition first.
 struct Loop {
   static constexpr size_t kFirstCarried = 2;
 
   static size_t CarriedCount(size_t inputs) { return std::max(inputs, kFirstCarried) - kFirstCarried; }
 
-  // Tells the body the shape of the trip's number: no axes, or as in onnxruntime one, if the body declares that.
+  // Sets the shape of the body's iteration number: a scalar, or as in onnxruntime [1] if the body declares that.
   static bool Lower(Patch& patch) {
     for (const Body& body : patch.root().bodies) {
       const std::vector<ValueInfo>& declared = body.graph->declared_inputs;

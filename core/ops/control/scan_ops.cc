@@ -28,7 +28,7 @@ Tensor WithAxisMoved(const Tensor& x, int64_t from, int64_t to) {
 struct Scan {
   int64_t scanned_count;
   std::vector<int64_t> input_axes, input_directions, output_axes, output_directions;
-  // As in opset 8: all has a batch axis first, and an optional input before the others has each item's length.
+  // The form of opset 8: every tensor has a batch axis first, and an optional first input has each sequence's length.
   bool batched;
 
   explicit Scan(const Attributes& attributes)

@@ -6,16 +6,16 @@
 
 namespace ortolan {
 
-// Collects what the trips of a loop give for one output, along a new first axis.
+// Collects one scan output of a loop, stacking the iterations' results along a new first axis.
 class Stack {
  public:
   // `expected` is the number of items, where that is known.
   explicit Stack(const Context& context, int64_t expected = 0) : context_(context), expected_(expected) {}
 
-  // Places rise from call to call, and those passed over hold zeros. All items have one type and shape.
+  // Stores an item at an index. Indices must rise, and skipped ones hold zeros. All items have one type and shape.
   void Put(int64_t place, const Tensor& item);
 
-  // The first `count` places. With no item to go by, `item` says what one would be; an unknown size counts as 0.
+  // The first `count` items. If there were none, `item` gives their type and shape, with 0 for unknown sizes.
   Tensor Finish(int64_t count, const ValueInfo& item);
 
  private:

@@ -48,7 +48,8 @@ struct GridSample {
     const Context& context = call.context();
     const Tensor &input = call.In(0), &grid = call.In(1);
     const auto sample = [&](const Tensor& any) {
-      // Once there are channels enough for a vector, turning the image costs less than reading each one alone.
+      // With enough channels to fill a vector, transposing the image to channels-last is cheaper than sampling each
+      // channel.
       constexpr int64_t kManyChannels = 16;
       const bool turn = any.dim(1) >= kManyChannels && grid.size() * 2 >= any.size() / any.dim(1) && mode != kNearest;
       const Images x = turn ? Images::ChannelsLastOf(context, any) : Images::Of(context, any);
@@ -112,7 +113,7 @@ struct GridSample {
     }
   }
 
-  // The same for bilinear sampling, which is nearly all there is, without the loops.
+  // A faster form of the above for bilinear sampling, which nearly all models use.
   template <class T>
   void FindCorners(const Tensor& x, const T* coordinates, int64_t count, int64_t* offsets, T* weights) const {
     const int64_t height = x.dim(2), width = x.dim(3), line_step = x.stride(2), pixel_step = x.stride(3);
@@ -139,7 +140,7 @@ struct GridSample {
   T Position(T coordinate, int64_t size) const {
     const auto length = static_cast<T>(size);
     const T position = align_corners ? (coordinate + 1) / 2 * (length - 1) : ((coordinate + 1) * length - 1) / 2;
-    // Far outside, only the border counts, and a fraction would be meaningless.
+    // Far outside the image only the border is read, so the coordinate is clamped before its fraction is taken.
     return padding == kBorder ? std::clamp<T>(position, -2, length + 1) : position;
   }
 
@@ -161,7 +162,7 @@ struct GridSample {
     }
   }
 
-  // What an index outside the image stands for; -1 for a zero.
+  // The index that the padding mode maps an outside index to, or -1 for zero padding.
   int64_t Padded(int64_t index, int64_t size) const {
     if (padding == kZeros) return -1;
     if (padding == kBorder || size == 1) return index < 0 ? 0 : size - 1;

@@ -94,7 +94,7 @@ struct RoiAlign {
     const T first = start + static_cast<T>(bin) * length, limit = static_cast<T>(size);
     const int64_t samples = sampling_ratio > 0 ? sampling_ratio : std::isfinite(length) ? -FloorIndex(-length) : 0;
     const auto count = static_cast<T>(samples);
-    // Left to themselves, samples are over half a pixel apart. So few of a huge region's can be on the image.
+    // With an adaptive sampling ratio, samples are over half a pixel apart, so few of a huge region's lie on the image.
     const int64_t skipped = sampling_ratio > 0 ? 0 : std::max<int64_t>(0, FloorIndex((-2 - first) / length * count));
     const int64_t last = sampling_ratio > 0 ? samples : std::min(samples, skipped + 2 * size + 8);
     axis.offsets.clear();

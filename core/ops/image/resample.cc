@@ -30,7 +30,7 @@ class Table {
 
   int64_t outputs() const { return outputs_; }
   int64_t taps() const { return taps_; }
-  // Whether it only gives each element twice, as most networks ask.
+  // Whether the axis is upsampled by exactly 2 with nearest neighbours, the commonest case in networks.
   bool doubles() const { return doubles_; }
   int64_t FirstOffset(int64_t output) const { return offsets_.data()[output * taps_]; }
 
@@ -112,7 +112,7 @@ void ResamplePlane(const Context& context, const Tensor& x, const AxisSamples& d
 void Resample(const Context& context, Tensor x, std::span<const AxisSamples> samples, Tensor y) {
   if (samples.empty()) return Copy(context, x, y);
   while (!samples.empty()) {
-    // Pairs form from the end, so that the last pass, which is the largest as a rule, is of two axes.
+    // Axes are paired from the end, so that the last pass, which is usually the largest, does two at once.
     const bool pair = samples.size() % 2 == 0 && samples[1].axis == samples[0].axis + 1;
     const std::span<const AxisSamples> now = samples.first(pair ? 2 : 1);
     samples = samples.subspan(now.size());

@@ -47,11 +47,12 @@ bool ResizeFilter::Outside(const AxisChange& change, int64_t output) const {
 }
 
 int64_t ResizeFilter::Nearest(const AxisChange& change, int64_t output) const {
-  // Which side of a boundary a position falls on depends on rounding, and models are checked against float32's.
+  // Positions are computed in float32 as other runtimes do, since rounding decides which pixel is nearest at a
+  // boundary.
   constexpr int64_t kLongestForFloat = 1 << 22;
   const bool single = std::max(change.input, change.output) <= kLongestForFloat;
   const double source = single ? Source<float>(change, output) : Source<double>(change, output);
-  constexpr double kHalf = 0.5 + 1e-6;  // What rounding has moved off a tie is still one.
+  constexpr double kHalf = 0.5 + 1e-6;  // A tie that rounding has moved slightly still counts as a tie.
   if (rounding_ == kHalfDown) return -FloorIndex(kHalf - source);
   if (rounding_ == kHalfUp) return FloorIndex(source + kHalf);
   return rounding_ == kUp || (rounding_ == kSimple && change.scale < 1) ? -FloorIndex(-source) : FloorIndex(source);

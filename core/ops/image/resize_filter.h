@@ -25,7 +25,7 @@ class ResizeFilter {
 
   bool nearest() const { return mode_ == kNearest; }
   bool crops() const { return coordinates_ == kCropAndResize; }
-  // What becomes of them in an image of integers, as in onnxruntime.
+  // How results are rounded in an image of integers, as in onnxruntime.
   Fractions fractions() const { return mode_ == kLinear && !antialias_ ? Fractions::kDropped : Fractions::kRounded; }
 
   // Whether an output position takes the extrapolation value.

@@ -25,9 +25,9 @@ void RoundToRange(const Context& context, Tensor values, DataType type, Fraction
   const double most = std::floor(std::nextafter(least + span, 0));
   Dispatch<float, double>(values.type(), [&]<class T> {
     context.ParallelFor(values.size(), 2, [&](Chunk chunk) {
-      // Adding this leaves no bits for a fraction. Larger numbers have none.
+      // Adding and subtracting this rounds to an integer. Larger numbers are integers already.
       constexpr T kRounder = std::is_same_v<T, float> ? 0x1p23 : 0x1p52;
-      // Weights add up to 1 only to rounding, and a flat stretch of 255 must not drop to 254.
+      // Weights add up to 1 only to rounding, so allow a margin: a flat area of 255 must not be truncated to 254.
       constexpr T kSlack = 8 * std::numeric_limits<T>::epsilon(), kMostSlack = 0.25;
       T* x = values.data<T>();
       for (int64_t i = chunk.begin; i < chunk.end; ++i) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// What operators share that read an image between its pixels.
+// Interpolation that Resize, GridSample, RoiAlign and DeformConv share.
 
 #include <cmath>
 #include <cstdint>
@@ -25,7 +25,7 @@ Tensor OnReals(const Context& context, const Tensor& x, FunctionRef<Tensor(const
 void PickPixels(const Context& context, DataType type, const std::byte* x, const int64_t* offsets, int64_t pixels,
                 int64_t channels, std::byte* y);
 
-// A point's neighbours double with each axis, or worse.
+// A limit on the rank, since the number of neighbours at least doubles with each axis.
 void RequireFewSampledAxes(const Dims& x);
 
 // Keys' cubic kernel with the parameter `a`.

@@ -13,7 +13,7 @@ namespace ortolan {
 namespace {
 
 constexpr uint64_t kSignBit = uint64_t{1} << 63;
-constexpr int64_t kCyclesOfMiss = 200;  // In the cache.
+constexpr int64_t kCyclesOfMiss = 200;  // The cost of a cache miss.
 
 uint64_t KeyOf(double number) {
   if (std::isnan(number)) return UINT64_MAX;
@@ -56,7 +56,7 @@ class Slices {
     width_ = rows_.size() / std::max<int64_t>(tensor.dim(axis), 1);
   }
 
-  // Its high bits are the well mixed ones.
+  // The hash of a row. Use its high bits, which are the well mixed ones.
   uint64_t Hash(int64_t row) const {
     constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
     uint64_t hash = 0;
@@ -76,10 +76,10 @@ class Slices {
     return std::strong_ordering::equal;
   }
 
-  // Of hashing or comparing a row, at worst.
+  // The worst-case cost of hashing or comparing a row.
   int64_t Cycles() const { return kCyclesOfMiss + 4 * width_; }
 
-  // Decides most comparisons by itself.
+  // A short sort key, which decides most comparisons without reading the rows.
   uint64_t LeadingKey(int64_t row) const { return keys_ != nullptr && width_ > 0 ? keys_[row * width_] : 0; }
 
  private:

@@ -8,7 +8,7 @@
 namespace ortolan {
 namespace {
 
-// Leaves repeated indices, as Expand gives them, repeated.
+// Converts the indices without expanding an axis along which they are broadcast.
 Tensor AsInt64(const Context& context, const Tensor& indices) {
   if (indices.type() == DataType::kInt64) return indices;
   Shape distinct = indices.shape();
@@ -46,7 +46,7 @@ ElementLocator::ElementLocator(const Call& call, const Tensor& data, int64_t axi
 void ElementLocator::LocateRow(const int64_t* indices, int64_t index_step, int64_t base,
                                std::span<int64_t> offsets) const {
   const int64_t size = axis_size_, stride = axis_stride_, step = strides_.back(), count = std::ssize(offsets);
-  // The usual row has no branch, so it compiles to vectors. Only an index from 0 to size - 1 leaves the sign clear.
+  // Checks a row of indices without branches, so that it vectorises: the sign bit stays clear only if all are in range.
   if (index_step == 1 && stride == 1 && step == 0) {
     uint64_t signs = 0;
     for (int64_t i = 0; i < count; ++i) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// What a gather and its scatter share: the checks on their indices, and the places that those name.
+// Index checking and offset computation, shared by each gather operator and its scatter.
 
 #include <span>
 

@@ -13,7 +13,8 @@ namespace {
 
 using Offsets = std::span<const int64_t>;
 
-// Hands over the offsets of all runs of `list`, in blocks that stay in the level 1 cache. A group has one thread.
+// Calls the body with the offsets of the runs of `list`, in blocks that fit the L1 cache. Each group goes to one
+// thread.
 void ForEachBlock(const Context& context, const Tensor& list, const Runs& runs, int64_t group,
                   FunctionRef<void(int64_t first, Offsets offsets)> body) {
   constexpr int64_t kBlock = 512;
@@ -32,7 +33,7 @@ void ForEachBlock(const Context& context, const Tensor& list, const Runs& runs, 
   });
 }
 
-// Calls body.operator()<kBytes>() for a run that one instruction moves, and says whether it is one.
+// If a run is small enough for one move instruction, calls body.operator()<kBytes>() and returns true.
 template <class Body>
 bool DispatchShortRun(DataType type, int64_t length, Body body) {
   switch (type == DataType::kString ? 0 : length * SizeOf(type)) {

@@ -14,7 +14,7 @@ struct Runs {
   int64_t length;
   // Writes where the runs from `first` on start, in elements from the other tensor's first. Any thread may call it.
   FunctionRef<void(int64_t first, std::span<int64_t> offsets)> locate;
-  // Runs in different groups of this many never share a place. 0 where any two might.
+  // Runs in different groups of this many never write to the same place. 0 if any two runs might.
   int64_t group = 0;
 };
 

@@ -96,7 +96,7 @@ struct NonZero {
       for (int64_t axis = 0; axis < truth.rank(); ++axis) {
         const int64_t size = truth.dim(axis), stride = truth.stride(axis);
         int64_t* out = coordinates + axis * elements.count() + before;
-        // Neighbours mostly share an index of the axes before, and of this one unless it is the last: few divisions.
+        // Consecutive elements usually share their outer coordinates, so those are recomputed only when they change.
         int64_t origin = 0, coordinate = 0, end = 0;
         for (const int64_t index : indices) {
           if (index >= end) {

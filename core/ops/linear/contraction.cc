@@ -8,7 +8,7 @@
 namespace ortolan {
 namespace {
 
-// No axis of the tensor has size 1, and no label stands twice.
+// An operand in normal form: no axis has size 1, and no label occurs twice.
 struct Operand {
   Tensor tensor;
   Labels labels;
@@ -77,7 +77,7 @@ class Contraction {
   }
 
  private:
-  // Looking at all pairs would take cubic time, and no real equation has more operands than this.
+  // A limit on the greedy search for the cheapest pair, which takes cubic time. No real equation has more operands.
   static constexpr size_t kMostCandidates = 16;
 
   void Count(const Labels& labels, int change) {
@@ -98,7 +98,7 @@ class Contraction {
     return axes.empty() ? operand : Simplified(arithmetic_.Sum(operand.tensor, axes), operand.labels);
   }
 
-  // Greedy: the multiplications, and the elements of the result, each of which costs many more.
+  // The cost of a pair: its multiplications, plus its result's elements, each of which costs as much as many of those.
   std::pair<size_t, size_t> CheapestPair() const {
     const size_t begin = operands_.size() - std::min(operands_.size(), kMostCandidates);
     std::pair<size_t, size_t> best(begin, begin + 1);

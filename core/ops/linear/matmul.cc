@@ -32,7 +32,7 @@ DoubleMatrixView FirstDoubleMatrix(const Tensor& stack) {
 }
 
 void MultiplyFloats(const Context& context, const Tensor& a, const Tensor& b, Tensor& c) {
-  // In rounds, so that the list of offsets stays small however many products there are.
+  // Batches are multiplied in rounds, so that the list of offsets stays small.
   constexpr int64_t kRound = 1 << 16;
   const int64_t count = c.SizeOfAxes(0, c.rank() - 2);
   SmallVector<BatchOffsets, 16> batch;
@@ -95,7 +95,7 @@ void MultiplyMatrices(const Context& context, const Tensor& a, const Tensor& b, 
           "cannot multiply {} by {} to get {}", a, b, c);
   if (c.size() == 0) return;
   if (a.dim(-1) == 0) return Zero(context, c);
-  // One right-hand side for the whole stack makes one tall product.
+  // If the whole batch shares the right-hand side, it is one tall matrix product.
   if (c.rank() > 2 && b.SizeOfAxes(0, b.rank() - 2) == 1 && a.size() / a.dim(-1) == c.size() / c.dim(-1)) {
     const int64_t rows = c.size() / c.dim(-1);
     if (const Tensor tall = a.ViewAs({rows, a.dim(-1)})) {

@@ -69,7 +69,7 @@ struct LabelEncoder : Translation {
     return patch.Upgrade(patch.Inputs(), std::move(attributes));
   }
 
-  // At first it mapped between strings and their places in a list.
+  // In opset 1 it mapped between strings and their indices in a list.
   static bool LowerToCategories(Patch& patch) {
     Attributes attributes = patch.attributes();
     std::vector<std::string> classes = attributes.Strings("classes_strings");

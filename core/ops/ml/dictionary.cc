@@ -25,7 +25,7 @@ void Dictionary::RequireComparable(DataType type) const {
           "cannot look up {} among keys of {}", type, keys_.type());
 }
 
-// Integers that are equal just where the numbers are.
+// Maps numbers to integer keys, which are equal exactly where the numbers are.
 Tensor Dictionary::Codes(const Context& context, const Tensor& numbers) const {
   if (!IsFloat(keys_.type())) return Converted(context, numbers, DataType::kInt64);
   const Tensor reals = Converted(context, numbers, DataType::kFloat64);

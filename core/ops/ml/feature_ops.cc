@@ -104,7 +104,7 @@ struct Binarizer {
     Numbers(io.Type(0));
   }
 
-  // NaN is on neither side. onnxruntime and scikit-learn refuse it too.
+  // NaN is neither above nor below the threshold, so it is refused, as in onnxruntime and scikit-learn.
   void Run(Call& call) const {
     MapEach<double, double>(call, [*this](double x) {
       Require(!std::isnan(x), "cannot compare NaN with its threshold");

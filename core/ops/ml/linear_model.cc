@@ -12,7 +12,7 @@ LinearModel::LinearModel(std::vector<float> weights, int64_t targets, std::vecto
   Require(intercepts_.empty() || std::ssize(intercepts_) == targets, "has {} intercepts for {} targets",
           intercepts_.size(), targets);
   features_ = std::ssize(weights) / targets;
-  // Packing pads a few targets to a whole vector, which long rows pay for.
+  // Packing pads the targets to a whole vector, which is wasteful when there are few targets and many features.
   constexpr int64_t kFewTargets = 4, kLongRow = 64;
   if (targets <= kFewTargets && features_ >= kLongRow * targets) {
     weights_ = std::move(weights);

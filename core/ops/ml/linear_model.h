@@ -24,7 +24,7 @@ class LinearModel {
  private:
   int64_t features_, targets_;
   std::vector<float> intercepts_;
-  // One or the other.
+  // Exactly one of these two holds the weights.
   std::vector<float> weights_;
   std::optional<Owned<MatrixLayout>> packed_;
 };

@@ -100,7 +100,7 @@ void ClassLabels::WriteBest(Call& call, const float* scores) const {
 }
 
 void ClassLabels::Classify(Call& call, PostTransform transform, const Tensor& scores) const {
-  // The other transforms keep the order, but may round unequal scores to one probability.
+  // The label is chosen before the other transforms, which keep the order but may round unequal scores to equal ones.
   const bool reorders = transform == PostTransform::kSoftmaxZero;
   if (!reorders) WriteBest(call, scores.data<float>());
   TransformScores(call.context(), transform, scores);

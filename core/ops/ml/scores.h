@@ -1,6 +1,6 @@
 #pragma once
 
-// From raw scores to what a model answers. Where the standard is vague, this follows onnxruntime.
+// Turns raw scores into a model's labels and probabilities. Where the standard is vague, this follows onnxruntime.
 
 #include <cstdint>
 
@@ -16,7 +16,7 @@ PostTransform ReadPostTransform(const Attributes& attributes);
 // In place, on a dense matrix of float32 or float64. A single column only ever takes the probit.
 void TransformScores(const Context& context, PostTransform transform, Tensor scores);
 
-// What the one score of a binary classifier is, which speaks for its second class.
+// The meaning of a binary classifier's single score, which is that of its second class.
 enum class BinaryScore : uint8_t { kMargin, kProbability };
 
 // The logistic takes a margin and the probit a probability. With another transform, the score is as `otherwise` says.
@@ -34,11 +34,11 @@ class ClassLabels {
   int64_t size() const { return labels_.size(); }
   const Tensor& tensor() const { return labels_; }
 
-  // The first of the best in each row of the dense [rows, size()].
+  // Writes the label of the highest score in each row of the dense [rows, size()]. The first wins a tie.
   void WriteBest(Call& call, const float* scores) const;
-  // The same, and transforms the scores.
+  // Writes the labels likewise, and then transforms the scores.
   void Classify(Call& call, PostTransform transform, const Tensor& scores) const;
-  // The second label where its score is the better, and else the first.
+  // Writes the second label where its score is higher, and otherwise the first.
   void WriteEither(Call& call, BinaryScore kind, const float* scores, int64_t stride) const;
 
  private:

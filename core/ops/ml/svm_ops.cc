@@ -168,7 +168,8 @@ void CoupleProbabilities(int64_t classes, double* q, float* probabilities) {
   std::copy_n(p, classes, probabilities);
 }
 
-// Each pair of classes has a machine, and they vote. Without support vectors it is a linear classifier.
+// A one-against-one classifier: each pair of classes has a decision function, and they vote. Without support vectors it
+// is a linear classifier.
 class SvmClassifier {
  public:
   explicit SvmClassifier(const Attributes& attributes)
@@ -220,7 +221,8 @@ class SvmClassifier {
     // The votes decide even where there are calibrated probabilities, as in scikit-learn.
     labels_.WriteBest(call, votes.data<float>());
     if (paired) {
-      // The margin speaks for the first class. Untransformed it stands second all the same, where exporters expect it.
+      // The margin is that of the first class. Without a transform it still goes in the second column, where exporters
+      // expect it.
       if (transform_ != PostTransform::kNone) {
         for (float& margin : margins.values<float>()) margin = -margin;
       }

@@ -18,10 +18,10 @@ struct TableShape {
 
 void RequireNumbers(const Shapes& io, size_t input = 0);
 
-// Of input 0, which must be numbers. A vector is one row.
+// The rows and features of input 0, which must hold numbers. A vector is one row.
 TableShape ShapeOfTable(const Shapes& io);
 
-// The same, for a model that takes just so many features. Returns the rows.
+// Checks that input 0 has exactly this many features, and returns its number of rows.
 Dim RowsOfTable(const Shapes& io, int64_t features);
 
 // Dense [rows, features].

@@ -92,7 +92,8 @@ class Branches {
     return nodes_.size() - 1;
   }
 
-  // A balanced search among sorted members, which NaN fails. Its root is the last node that it adds.
+  // Builds a binary search tree over a set's sorted members, in which NaN is not found. The last node added is its
+  // root.
   uint32_t Search(uint32_t feature, std::span<const double> members, uint32_t found, uint32_t absent) {
     if (members.empty()) return absent;
     const size_t middle = members.size() / 2;
@@ -119,7 +120,7 @@ class NodeFinder {
   }
 
   uint32_t Find(int64_t tree, int64_t id) {
-    // Ids nearly always count up from 0, so the last search tells where the next ends.
+    // Ids nearly always count up from 0, so the previous result predicts this one.
     size_t place = origin_ + static_cast<size_t>(id);
     if (place >= order_.size() || Ids(order_[place]) != std::pair(tree, id)) {
       const auto before = [&](uint32_t node) { return Ids(node) < std::pair(tree, id); };
@@ -158,7 +159,7 @@ Mode ModeNamed(std::string_view name) {
   return static_cast<Mode>(found - kNames);
 }
 
-// Sorts the votes by leaf. Those of other nodes never count.
+// Groups the votes by leaf. Votes that belong to inner nodes are ignored.
 void ReadVotes(const Attributes& attributes, const std::string& prefix, NodeFinder& finder, Trees& trees) {
   const std::string targets_name = prefix + "ids";
   const auto targets = List(attributes, targets_name);

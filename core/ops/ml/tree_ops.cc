@@ -88,7 +88,7 @@ class TreeClassifier {
       return;
     }
     Evaluate(context, forest_, call.In(0), y);
-    // The first column then stays 0, which is no probability to compare with.
+    // The first column is then always 0, so the label comes from a threshold and not from comparing columns.
     if (only_voted_ == 1 && transform_ == PostTransform::kNone) {
       return labels_.WriteEither(call, kind, y.data<float>() + 1, 2);
     }
@@ -96,8 +96,8 @@ class TreeClassifier {
   }
 
  private:
-  // Exporters write a binary classifier with votes for one class alone, usually the first, which yet speak for the
-  // second. Unless the transform says otherwise, they are probabilities if none is negative, and else margins.
+  // Exporters write a binary classifier with votes for only one class, usually the first, though the score is that of
+  // the second. Unless the transform says otherwise, the votes are probabilities if none is negative, and else margins.
   Trees Read(const Attributes& attributes) {
     Trees trees = ReadTreesWithIds(attributes, "class_", labels_.size());
     const std::vector<Vote>& votes = trees.votes;

@@ -58,7 +58,8 @@ struct BatchNormalization {
   static constexpr std::string_view kMakes = "Flatten Reshape Shape ortolan:BatchNormalizationWithStatistics";
   static bool Lower(Patch& patch) {
     if (patch.opset() >= 14) return false;
-    // Asking for statistics meant training, and without `spatial` each element had parameters of its own.
+    // In older opsets, asking for the statistics meant training mode, and `spatial=0` gave each element its own
+    // parameters.
     const Attributes& old = patch.attributes();
     const bool trains = patch.OutputCount() > 1 && patch.root().outputs[1] != nullptr;
     const Attributes attributes = {

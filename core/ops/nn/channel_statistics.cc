@@ -12,7 +12,8 @@ namespace {
 // A thread takes this many values at a time, which are still in its cache for a second pass.
 constexpr int64_t kPieceValues = 16384;
 
-// Cuts each image into runs of pixels, by its sizes alone.
+// Splits each image into runs of pixels. The split depends only on the image's sizes, so results do not vary with
+// threads.
 struct Pieces {
   Pieces(const Images& x, int64_t least_pixels)
       : pixels(x.pixels),

@@ -18,7 +18,7 @@ struct Spread {
   void Merge(const Spread& other);
 };
 
-// Fills [batch, channels] spreads.
+// Computes the mean and variance of each channel of each image, as [batch, channels].
 void MeasureChannels(const Context& context, const Images& x, Spread* spreads);
 
 struct Normalizer {

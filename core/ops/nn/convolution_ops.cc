@@ -93,7 +93,7 @@ struct DeformConv {
   }
 };
 
-// A depthwise convolution of one axis, whose padding is what the last call left over.
+// A causal depthwise convolution of one axis. Its left padding is the state that the previous call returned.
 struct CausalConvWithState {
   enum Input : uint8_t { kX, kWeights, kBias, kPast };
 

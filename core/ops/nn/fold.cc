@@ -85,7 +85,7 @@ void FoldWindows(const Context& context, const FoldProblem<T>& problem) {
   if (Volume(problem.axes, &WindowAxis::input) == 0 || Volume(problem.axes, &WindowAxis::output) == 0) return;
   const std::span<const WindowAxis> outer(problem.axes.data(), problem.axes.size() - 1);
   const WindowAxis& last = problem.axes.back();
-  // A thread owns a piece of a line of the image, so no two add to the same pixel.
+  // Each thread writes its own part of a line of the image, so no two add to the same pixel.
   constexpr int64_t kPieceValues = 8192;
   const int64_t lines = Volume(outer, &WindowAxis::input);
   const int64_t pieces = CeilDivide(last.input, CeilDivide(kPieceValues, problem.channels));

@@ -7,8 +7,8 @@
 
 namespace ortolan {
 
-// The reverse of reading windows: each tap of each window has values, which are added to the pixel that it falls on.
-// As everywhere, the `input` sizes of the axes are the image's, and the `output` sizes count windows.
+// col2im, the reverse of reading windows: the values of each tap of each window are added to the pixel under that tap.
+// The axes' `input` sizes are the image's, and their `output` sizes count windows.
 template <class T>
 struct FoldProblem {
   WindowAxes axes;

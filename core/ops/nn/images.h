@@ -14,7 +14,7 @@ namespace ortolan {
 struct Images {
   static Images ChannelsLastOf(const Context& context, const Tensor& x);
   static Images ChannelsFirstOf(const Context& context, const Tensor& x);
-  // In whichever of the two layouts it has, or is nearer to.
+  // Views the tensor channels-first or channels-last, whichever is nearer to its layout.
   static Images Of(const Context& context, const Tensor& x);
 
   Tensor tensor;
@@ -33,7 +33,7 @@ void RequireShape(const Shapes& io, size_t input, std::string_view role, const D
 
 // For decompositions whose inner values would overflow or round too much as half floats.
 Wire AtLeastFloat32(Wire x);
-// The way back, for a result that comes from AtLeastFloat32(like).
+// Casts a result of AtLeastFloat32(like) back to the type of `like`.
 Wire InTypeOf(Wire result, Wire like);
 
 }  // namespace ortolan

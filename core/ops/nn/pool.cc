@@ -10,7 +10,7 @@
 namespace ortolan {
 namespace {
 
-// Hands over where each output pixel is, its number in its image, and where that image starts.
+// Calls the body for each output pixel, with its offset, its index in its image, and the offset of that image.
 void ForEachWindow(const Context& context, const Images& x, const WindowAxes& axes,
                    FunctionRef<void(int64_t at, int64_t output, int64_t image_at)> body) {
   const int64_t outputs = Volume(axes, &WindowAxis::output);
@@ -83,7 +83,7 @@ void FindMaxima(const Context& context, const Images& x, const WindowAxes& axes,
         const int64_t channels = x.channels;
         const T* values = x.tensor.data<T>() + image_at + pixel * channels;
         if (places[0] < 0) std::fill_n(places, channels, pixel);
-        // Masks in place of branches, which random data would defeat. The first NaN wins.
+        // Uses masks, since branches would be mispredicted on random data. The first NaN wins.
         for (int64_t channel = 0; channel < channels; ++channel) {
           const T value = values[channel], most = maxima[channel];
           const int64_t wins = static_cast<int64_t>(!(value <= most)) & static_cast<int64_t>(!std::isnan(most));

@@ -10,7 +10,7 @@
 namespace ortolan {
 namespace {
 
-// Which inputs of a node hold what.
+// The positions of a node's inputs.
 struct Operands {
   size_t weights, x_zero, weight_zeros;
 };
@@ -35,7 +35,7 @@ void InferIntegerConvolution(Shapes& io, const Convolution& convolution, Operand
   CheckParameter(io, at.weight_zeros, "w_zero_point", io.Type(at.weights), io.Shape(at.weights)[0]);
 }
 
-// Each row of a dense matrix of bytes, or some of its columns, less that row's zero point or the only one.
+// Subtracts the zero points from some columns of a dense int8 matrix. There is one for each row, or one in all.
 Tensor Centered(const Context& context, const Tensor& matrix, IndexRange columns, const Tensor& zeros) {
   Tensor centered(DataType::kFloat32, {matrix.dim(0), columns.size()}, context.memory());
   Dispatch<int8_t, uint8_t>(matrix.type(), [&]<class T> {
@@ -70,7 +70,8 @@ bool SumsAreExact(const Tensor& weights) {
   return true;
 }
 
-// Computes exact sums with the floating-point kernels, by taking so few input channels at a time that none rounds.
+// Computes exact integer sums with the float kernels, by taking so few input channels at a time that nothing is
+// rounded.
 class IntegerConvolution {
  public:
   IntegerConvolution(const Call& call, const Convolution& convolution, Operands at, Tensor sums)
@@ -192,7 +193,7 @@ struct QLinearConv {
 
   static void Requantize(const int32_t* sums, const float* factors, int64_t count, int32_t least, int32_t zero,
                          std::byte* __restrict y) {
-    constexpr float kRounder = 0x1.8p23F;  // Adding it leaves no bits for a fraction.
+    constexpr float kRounder = 0x1.8p23F;  // Adding this rounds a float to an integer.
     const auto low = static_cast<float>(least), high = low + 255;
     for (int64_t i = 0; i < count; ++i) {
       const float rounded = static_cast<float>(sums[i]) * factors[i] + kRounder - kRounder;

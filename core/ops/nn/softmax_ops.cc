@@ -10,7 +10,7 @@
 namespace ortolan {
 namespace {
 
-// The part that all operators share which turn each line along one axis into another.
+// The base of operators that map each line along one axis to a line of the same length.
 struct AlongAxis {
   // A dense [outer, length, inner] array in memory, whatever the order of the tensor's axes.
   struct Lines {
@@ -76,7 +76,7 @@ struct SoftmaxOperator : AlongAxis {
       double* y = lines.y.data<double>() + start;
       int64_t best = 0;
       for (int64_t at = 0; at < end; at += step) best = x[at] > x[best] ? at : best;
-      // The largest power is 1, beside which the others may vanish.
+      // The largest exponential is 1, so the rest are summed apart from it to keep their precision.
       const double most = x[best];
       double others = 0;
       Pacer pacer(call.context());

@@ -26,7 +26,7 @@ void ForEachStrip(const Context& context, int64_t images, int64_t lines, int64_t
   }
 }
 
-// Leaves only some windows, and the positions that they reach. Returns the first of those.
+// Narrows the axis to some windows and the positions that they cover. Returns the first such position.
 int64_t Narrow(WindowAxis& axis, IndexRange windows) {
   const int64_t start = windows.begin * axis.stride - axis.pad_before;
   const int64_t span = (windows.size() - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;

@@ -23,7 +23,8 @@ struct Block {
   float Half(unsigned at) const { return FromFloat16(Read<uint16_t>(at)); }
   float Signed(unsigned at) const { return Read<int8_t>(at); }
 
-  // Code i of a list in which each `group` bytes hold `group` codes in their lowest bits, then as many above those.
+  // Unpacks code i. Each `group` bytes hold `group` codes in their lowest bits, then the next `group` in the bits
+  // above.
   int Code(unsigned at, unsigned bits, unsigned group, unsigned i) const {
     const unsigned plane = i / group, planes = 8 / bits;
     return bytes[at + plane / planes * group + i % group] >> (plane % planes * bits) & ((1 << bits) - 1);

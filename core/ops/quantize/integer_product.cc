@@ -84,7 +84,7 @@ void MultiplyIntegers(const Context& context, const Tensor& a, const Tensor& a_z
   const Tensor zeros_by_column =
       Dense(context, Converted(context, b_zero, DataType::kInt32).BroadcastTo(WithMatrix(b.shape(), 1, columns)));
 
-  // One right-hand side for the whole stack makes one tall product.
+  // If the whole batch shares the right-hand side, it is one tall matrix product.
   const int64_t rows = b.size() == depth * columns ? c.size() / columns : c.dim(-2);
   const auto& kernels = Kernels<Int16Kernels>();
   const Int16Left left(centred.BroadcastTo(WithMatrix(c.shape(), c.dim(-2), depth)));

@@ -1,4 +1,4 @@
-// The 8-bit operators of com.microsoft, as the standard ones that they are. Providers find their fused forms again.
+// The 8-bit operators of com.microsoft, decomposed into standard ones. Providers fuse those again.
 
 #include "ops/common/family.h"
 #include "ops/quantize/channels_last.h"
@@ -6,12 +6,13 @@
 namespace ortolan {
 namespace {
 
-// Of inputs `first` and the two after it: the levels, their scale and their zero point.
+// Dequantises input `first`, by the scale and the zero point that follow it.
 Wire Dequantized(Patch& patch, size_t first, const ChannelOrder& order = {}) {
   return patch.Op("DequantizeLinear", {order.ToFirst(patch.In(first)), patch.In(first + 1), patch.Optional(first + 2)});
 }
 
-// By input `scale` and the zero point after it. Without that, the levels have the type of input `like`.
+// Quantises by input `scale` and the zero point after it. Without a zero point, the result has the type of input
+// `like`.
 Wire Quantized(Patch& patch, Wire y, size_t scale, size_t like = 0) {
   const Wire zero = patch.Optional(scale + 1);
   return patch.Op("QuantizeLinear", {y, patch.In(scale), zero ? zero : patch.Scalar(0, patch.In(like))});

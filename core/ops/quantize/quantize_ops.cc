@@ -142,7 +142,7 @@ struct DynamicQuantizeLinear {
     Require(io.Type(0) == DataType::kFloat32, "needs float32, got {}", io.In(0));
   }
 
-  // The least and the greatest of 0 and the numbers. NaN does not count, or one missing value would spoil all rows.
+  // The range of the numbers, widened to include 0. NaN is ignored, or one missing value would spoil all rows.
   static std::pair<float, float> Range(const Context& context, const Tensor& x) {
     Shape axes;
     for (int64_t axis = 0; axis < x.rank(); ++axis) axes.push_back(axis);

@@ -9,7 +9,7 @@
 
 namespace ortolan {
 
-// Random numbers that are a function of their place, so that they do not depend on which thread makes them.
+// A counter-based generator: each number is a function of its index, so results do not depend on the threads.
 class RandomStream {
  public:
   explicit RandomStream(uint64_t key) : key_(key) {}

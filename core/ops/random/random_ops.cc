@@ -51,7 +51,7 @@ struct Random {
 
   void Run(Call& call) const {
     const RandomStream stream = generator.Next();
-    // No more bits than the type holds, or rounding would turn a number just below 1 into 1.
+    // Uses no more random bits than the type holds, or rounding would turn a number just below 1 into 1.
     const DataType out = call.OutType(0);
     const int bits = out == DataType::kFloat64   ? 53
                      : out == DataType::kFloat32 ? 24

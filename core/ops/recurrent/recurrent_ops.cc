@@ -130,8 +130,8 @@ struct Recurrent {
     }
   }
 
-  // Directions and rows are independent, so threads that take some each never wait for one another. But weights too
-  // large for one core's cache are better shared out, unless there are rows enough to repay streaming them.
+  // Directions and rows are independent, so dividing them among threads needs no synchronisation. But when the weights
+  // do not fit one core's cache, it is faster to divide each product instead, unless there are many rows.
   void ForEachLane(const Context& context, const Sequences& run,
                    FunctionRef<void(const Context&, int64_t way, IndexRange rows)> body) const {
     constexpr int64_t kManyRows = 16;

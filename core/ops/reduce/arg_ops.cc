@@ -16,7 +16,7 @@ bool Matches(T x, T extreme) {
   return (x == extreme) | std::isnan(x);
 }
 
-// Gives short runs of a tensor's memory as T, without a wide copy of the whole.
+// Converts a tensor to T in short runs, which avoids a widened copy of the whole.
 template <class T>
 class RunReader {
  public:

@@ -36,7 +36,7 @@ void Accumulate(const Context& context, const Tensor& x, int64_t axis, Direction
       }
     }
   };
-  // Where steps are cheap, threads that share a page would spend their time fetching each other's part of it.
+  // Give each thread at least a page when steps are cheap, or they would spend their time on each other's cache lines.
   lines.ForEachBundle(context, cycles, accumulate, static_cast<int64_t>(2048 / cycles));
 }
 

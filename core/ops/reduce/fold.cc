@@ -12,8 +12,8 @@
 namespace ortolan {
 namespace {
 
-// A long axis is folded in segments, and then their results are. That shares it among threads, and keeps the rounding
-// error of a sum from growing with its length.
+// A long axis is reduced in segments, and then the segments' results are reduced. That lets threads share it, and keeps
+// a sum's rounding error from growing with its length.
 constexpr int64_t kSegmentElements = 4096, kSegmentRows = 128;
 // The running results of this many columns stay in the first-level cache.
 constexpr int64_t kColumnBlock = 1024;
@@ -95,7 +95,7 @@ void FoldExponentials(T* x, int64_t rows, int64_t columns, bool by_rows, T* shif
   for (int64_t i = 0; i < results; ++i) y[i] = std::log(y[i]) + shifts[i];
 }
 
-// For results that each stand for `terms` elements.
+// Applies the final step, such as a mean's division, to results that each combine `terms` elements.
 template <class T>
 void FinishResults(Reduction::Finish finish, int64_t terms, void* results, int64_t count) {
   const std::span<T> values(static_cast<T*>(results), count);
@@ -214,7 +214,7 @@ Tensor Reduced(const Context& context, const Tensor& x, const Shape& axes, const
   const std::optional<Shape> order = x.DenseOrder();
   if (!order) return Reduced(context, Dense(context, x), axes, reduction);
 
-  // Each run of neighbours in memory is one pass, from the innermost out.
+  // Each group of reduced axes that are adjacent in memory takes one pass, from the innermost out.
   const int64_t results = ElementCount(shape);
   const FoldPass pass(reduction, x.size() / results);
   Tensor y;

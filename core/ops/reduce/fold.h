@@ -7,7 +7,7 @@
 namespace ortolan {
 
 struct Reduction {
-  // What becomes of the fold's result. The last folds the exponentials of the elements.
+  // The final step of a reduction. For the last, the exponentials of the elements are summed.
   enum Finish : uint8_t { kAsItIs, kMean, kRoot, kLog, kLogOfExponentials };
 
   Fold fold;

@@ -38,7 +38,7 @@ struct Lines {
 Shape OrderWithFirst(int64_t axis, int64_t rank);
 Shape OrderWithLast(int64_t axis, int64_t rank);
 
-// The type to compare elements in: ComputedAs gives it, but it must be as wide as a place along that axis.
+// The type in which to compare elements: that of ComputedAs, widened if need be to hold an index along the axis.
 DataType ComparedAs(const Tensor& x, int64_t axis);
 
 }  // namespace ortolan

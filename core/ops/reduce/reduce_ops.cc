@@ -45,7 +45,7 @@ struct Reduce {
     try {
       io.SetContents(0, {Product(io.Contents(0))});
     } catch (const Error&) {
-      return;  // A Dim refuses to overflow, where a run wraps around.
+      return;  // Dim arithmetic throws on overflow, whereas a run wraps around.
     }
   }
 

@@ -31,7 +31,7 @@ void ToKeys(const std::byte* source, int64_t count, Key flip, Key* __restrict ke
   for (int64_t i = 0; i < count; ++i) keys[i] = key_of(x[i]) ^ flip;
 }
 
-// Finds the `k` lowest keys of a line. An Entry is a key above its place, so that one comparison also settles ties.
+// Finds the `k` lowest keys of a line. An Entry has the key in its high bits and the index below, which breaks ties.
 template <class Key, class Entry>
 class Selection {
  public:
@@ -41,7 +41,7 @@ class Selection {
 
   Selection(Pacer& pacer, Entry* entries, int64_t k) : pacer_(pacer), entries_(entries), k_(k) {}
 
-  // Only keys below the worst of the best k so far are kept, which is soon very few.
+  // Keeps only keys below the k-th lowest so far, which soon rejects nearly all.
   void Offer(const Key* keys, int64_t first, int64_t count) {
     for (int64_t begin = 0; begin < count; begin += kGroup) {
       const int64_t end = std::min(count, begin + kGroup);

@@ -84,7 +84,7 @@ struct SequenceErase {
 };
 
 struct SplitToSequence : TakesItems<0> {
-  // Views cost no memory of the run's, so an empty or expanded tensor could else ask for any number of them.
+  // The views themselves take memory, and an empty or broadcast tensor can be split into any number of them.
   static constexpr int64_t kMostParts = 1 << 22;
 
   int64_t axis;

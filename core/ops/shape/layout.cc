@@ -9,15 +9,15 @@
 namespace ortolan {
 namespace {
 
-// 0 for an axis that says nothing of the order.
-int64_t Pace(const Tensor& tensor, int64_t axis) {
+// The absolute stride of an axis, or 0 if its size or stride says nothing about the layout.
+int64_t StrideOf(const Tensor& tensor, int64_t axis) {
   return tensor.shape()[axis] > 1 ? std::abs(tensor.strides()[axis]) : 0;
 }
 
 bool LiesInOrder(const Tensor& tensor, const Shape& order) {
   int64_t outer = INT64_MAX;
   for (const int64_t axis : order) {
-    const int64_t pace = Pace(tensor, axis);
+    const int64_t pace = StrideOf(tensor, axis);
     if (pace > outer) return tensor.size() == 0;
     if (pace != 0) outer = pace;
   }
@@ -36,9 +36,9 @@ Shape MemoryOrder(const Tensor& tensor) {
   Shape order = RowMajor(tensor.rank());
   if (tensor.dense()) return order;
   for (int64_t& outer : order) {
-    if (Pace(tensor, outer) == 0) continue;
+    if (StrideOf(tensor, outer) == 0) continue;
     for (int64_t* inner = &outer + 1; inner != order.end(); ++inner) {
-      if (Pace(tensor, *inner) > Pace(tensor, outer)) std::swap(outer, *inner);
+      if (StrideOf(tensor, *inner) > StrideOf(tensor, outer)) std::swap(outer, *inner);
     }
   }
   return order;

@@ -1,6 +1,6 @@
 #pragma once
 
-// How operators that copy keep the order in which their input lies in memory.
+// Lets operators that copy give their output the same memory layout as their input.
 
 #include <span>
 
@@ -9,7 +9,7 @@
 
 namespace ortolan {
 
-// The axes by falling stride, gaps or not. An axis that never moves through memory keeps its place.
+// The axes by falling stride, whether or not there are gaps. A broadcast axis, or one of size 1, keeps its place.
 Shape MemoryOrder(const Tensor& tensor);
 
 // The order that all of these tensors lie in, or else that of dense ones. They are of one rank, and at least one.

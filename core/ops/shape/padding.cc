@@ -9,7 +9,7 @@
 namespace ortolan {
 namespace {
 
-// One axis of a tensor, whose indices `begin` to `end` - 1 have their elements while the rest wait for theirs.
+// One axis of the output, of which indices `begin` to `end` - 1 have been filled so far.
 struct Borders {
   TensorCopier copy;
   Tensor tensor;
@@ -27,7 +27,7 @@ struct Borders {
     copy(tensor.Sliced(axis, end - 1, 1), After());
   }
 
-  // Each copy takes whole periods of what is there already, so a wide border needs few of them.
+  // Each copy repeats whole periods of what is filled already, so a wide border takes few copies.
   void Continue(bool mirrored) {
     const int64_t shared = mirrored ? 1 : 0, period = end - begin - shared;
     const auto reach = [&] { return (end - begin - shared) / period * period; };

@@ -49,7 +49,7 @@ struct Size {
   void Run(Call& call) const { *call.Out(0).data<int64_t>() = call.In(0).size(); }
 };
 
-// All that differs among the rest is the shape rule.
+// The base of the operators below, which differ only in their shape rule.
 struct Reshaping {
   void Propagate(Shapes& io) const { PropagateUnchanged(io); }
   void Run(Call& call) const { call.Set(0, Reshaped(call.context(), call.In(0), call.OutShape(0))); }
@@ -87,7 +87,7 @@ struct Reshape : Reshaping {
     if (input && std::ranges::all_of(wanted, &Dim::NonNegative) && Product(*input) == Product(wanted)) {
       return patch.Upgrade(patch.Inputs(), {{"allowzero", 1}});
     }
-    // Beside constants, the one size that is computed can only be what remains.
+    // If all other sizes are constants, the one that is computed must be what remains of the element count.
     return std::ranges::count(fixed, -1) == 1 && patch.Upgrade({patch.In(0), patch.Ints(fixed)}, {});
   }
 

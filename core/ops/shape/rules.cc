@@ -37,8 +37,8 @@ std::optional<Shape> AxesOrFirst(Shapes& io, size_t input, size_t count, int64_t
 }
 
 std::optional<Dims> ConcatenatedShape(const Shapes& io, int64_t axis) {
-  // A part that is sure to have a length decides the other sizes. If there is none, they come from any part that may
-  // have one, or from the first, so only what those have in common is known.
+  // A part that is provably not empty decides the other sizes. If there is none, they may come from any part, so only
+  // the sizes that all candidates share are known.
   std::optional<Dims> decided, common;
   Dim total;
   bool all_ranked = true;

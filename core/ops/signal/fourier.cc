@@ -49,7 +49,7 @@ void FillRoots(const Context& context, int64_t count, SplitComplex<T> roots) {
   }
 }
 
-// The first write to gigabytes takes seconds.
+// Checks for a stop while it fills, since first touching gigabytes of memory takes seconds.
 template <class T>
 void Clear(const Context& context, T* begin, T* end) {
   context.Serial().ParallelFor(end - begin, 2, [&](Chunk chunk) { std::fill_n(begin + chunk.begin, chunk.size(), 0); });
@@ -196,7 +196,7 @@ void Write(FourierProblem& problem, int64_t first, int64_t lanes, SplitComplex<T
 void Fourier(const Context& context, FourierProblem problem) {
   Dispatch<float, double>(problem.x.type(), [&]<class T> {
     const Plan<T> plan(context, problem.length);
-    // Signals side by side fill vectors from the first pass on, as long as they fit in the cache.
+    // Transforming several signals side by side keeps vectors full in every pass, as long as they fit in the cache.
     constexpr int64_t kLanes = 16, kLongestSideBySide = 4096;
     const int64_t signals = problem.y.SizeOfAxes(0, 2);
     const int64_t together = plan.padded() <= kLongestSideBySide ? std::min(kLanes, signals) : 1;

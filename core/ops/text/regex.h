@@ -14,7 +14,7 @@
 
 namespace ortolan {
 
-// A program for Thompson's automaton. It has matched when it runs off its end.
+// A program for Thompson's NFA simulation. It has matched when it runs past its last instruction.
 struct Regex {
   enum class Code : uint8_t {
     kRead,  // A character of the set that the argument names.

@@ -15,7 +15,7 @@ constexpr int32_t kMostInstructions = 200'000, kMostRepeats = 1000, kMostNesting
 
 int32_t Size(const Piece& piece) { return static_cast<int32_t>(piece.size()); }
 
-// Only what matches counts, never how, so groups capture nothing and lazy repeats are the same as greedy ones.
+// Only the extent of a match is needed, so groups capture nothing and lazy repeats are the same as greedy ones.
 class Compiler {
  public:
   explicit Compiler(std::string_view pattern) : reader_(pattern) {}
@@ -139,7 +139,7 @@ class Compiler {
     return repeat;
   }
 
-  // A brace that starts no counts is a literal.
+  // A brace that does not begin a repeat count is a literal.
   std::optional<Repeat> TakeCounts() {
     const std::string_view start = reader_.rest();
     const std::optional<char32_t> least = reader_.Take("{") ? reader_.TakeNumber(10, 1, 9) : std::nullopt;

@@ -33,7 +33,7 @@ bool Matcher::MatchesAll(std::string_view text) {
   return match && match->size() == text.size();
 }
 
-// Takes a thread to every instruction where it must read, unless one that started no later got there in this step.
+// Follows jumps and forks to each instruction that reads a character. One already reached in this step is skipped.
 void Matcher::Follow(Thread thread, std::string_view text, size_t position) {
   for (int32_t at = thread.at;; at = pending_.back(), pending_.pop_back()) {
     while (std::exchange(last_visits_[at], step_) != step_) {

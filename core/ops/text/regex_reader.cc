@@ -69,7 +69,7 @@ char32_t PatternReader::TakeCharacter() {
 
 char32_t PatternReader::TakeEscapedCharacter() {
   if (!Take("\\")) return TakeCharacter();
-  // One digit but 0 would be a back reference.
+  // A single digit other than 0 would be a back reference, which is not supported.
   if (const auto octal = TakeNumber(8, rest_.starts_with('0') ? 1 : 2, 3)) return *octal;
   if (Take("x")) {
     const bool braced = Take("{");

@@ -3,8 +3,8 @@
 namespace ortolan {
 namespace {
 
-// Gives its second input: in the memory of the first, if that was donated and nothing can read it any more. So an
-// update takes place as early as it can, in whatever order the nodes run.
+// Returns its second input, written into the memory of the first if the caller donated that and nothing else reads it.
+// So an in-place update happens as early as is safe, in whatever order the nodes run.
 struct Assign {
   void Infer(Shapes& io) const {
     io.Out(0).type = io.CommonType();

@@ -14,13 +14,13 @@
 namespace ortolan::cuda {
 namespace {
 
-// Costs count the CPU's passes over a tensor. A copy over the bus from pageable memory, with its wait, takes about as
-// long as two of them.
+// Costs are in units of one CPU pass over a tensor. A copy over the bus from pageable memory, with its wait, takes
+// about two.
 constexpr int64_t kCopyCost = 2;
 
 struct Verdict {
   std::optional<std::string> reason;
-  int64_t saving = 0;  // What the CPU is spared if the device takes the node.
+  int64_t saving = 0;  // The CPU's cost that is saved if the GPU takes the node.
 };
 
 bool HasBfloat16(const Node& node) {
@@ -44,7 +44,7 @@ Verdict Judge(Node& node, const Registry& registry, ShapeArithmetic& arithmetic,
   return {.saving = implementation.record->needs.heavy ? INT32_MAX : record->traits.view ? 0 : 1};
 }
 
-// The claimed nodes that would run together, and that are connected.
+// Finds islands: connected sets of claimed nodes that would run in one region.
 class Islands {
  public:
   Islands(const Graph& graph, const std::vector<Verdict>& verdicts) : leaders_(verdicts.size()) {
@@ -63,7 +63,7 @@ class Islands {
     }
   }
 
-  // One of the island's nodes stands for it.
+  // Union-find: the representative node of an island.
   size_t Of(size_t node) {
     while (leaders_[node] != node) node = leaders_[node] = leaders_[leaders_[node]];
     return node;
@@ -80,7 +80,7 @@ class Islands {
   std::vector<size_t> leaders_;
 };
 
-// Gives the CPU each island that spares it less than the copies cost. An island that trades nothing with the CPU's
+// Gives an island back to the CPU if it saves less than its copies cost. One that exchanges no values with the CPU's
 // nodes stays, since the caller may keep its inputs and outputs on the device.
 void DeclineCheapIslands(const Graph& graph, std::vector<Verdict>& verdicts) {
   Islands islands(graph, verdicts);

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the C interface hands over, in the core's own types. The elements stay the caller's.
+// Converts the arguments of the C interface to the core's types, without copying elements.
 
 #include "graph/graph.h"
 #include "ortolan/provider.h"

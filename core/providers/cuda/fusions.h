@@ -23,7 +23,7 @@ ScalarFunction ActivationIn(const Attributes& attributes);
 
 void AddFusedOperators(Registry& registry);
 Rules DeviceRules();
-// This one is no matter of speed alone: without it, a past and a present could not share a buffer.
+// This fusion is needed for correctness: without it, a past and a present could not share a buffer.
 void FuseBufferedAttention(Graph& graph);
 
 }  // namespace ortolan::cuda

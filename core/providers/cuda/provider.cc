@@ -18,7 +18,7 @@ using namespace ortolan::cuda;
 struct OrtolanLibrary {
   explicit OrtolanLibrary(int count) : gpus(count) {}
 
-  // A device is left alone until it is needed, since its context takes time and memory.
+  // A device is initialised on first use, since its context takes time and memory.
   Gpu& GpuAt(int id) {
     const std::scoped_lock lock(mutex);
     if (gpus.at(id) == nullptr) {
@@ -81,7 +81,7 @@ OrtolanStatus OnDevice(int device, OrtolanMessage* message, FunctionRef<void()> 
   });
 }
 
-// For the calls that cannot report a failure. What a lost device holds is then left to the driver.
+// For calls that cannot report a failure. If the device is lost, its resources are left for the driver to free.
 void Releasing(int device, FunctionRef<void()> body) noexcept {
   OrtolanMessage message{};
   if (OnDevice(device, &message, body) != ORTOLAN_OK) {

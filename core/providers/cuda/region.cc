@@ -46,7 +46,7 @@ void Region::Run(const OrtolanRun& run) {
   if (settings_.replays) {
     return replayer_.Run(inputs, results, [&](Stream& stream) { Enqueue(stream, run, inputs, results); });
   }
-  // After a failure the stream does not go back.
+  // After a failure the stream is not returned to the pool.
   std::unique_ptr<Stream> stream = gpu_.idle_streams().Take();
   if (stream == nullptr) stream = std::make_unique<Stream>(gpu_);
   Enqueue(*stream, run, inputs, results);
@@ -56,7 +56,7 @@ void Region::Run(const OrtolanRun& run) {
 }
 
 void Region::Enqueue(Stream& stream, const OrtolanRun& run, std::span<const Tensor> inputs, Results& results) {
-  // After a failure the frame ends here, since its values lie in the stream's arena.
+  // After a failure the frame is destroyed here, before the stream's arena that holds its values.
   std::unique_ptr<Frame> frame = idle_frames_.Take();
   if (frame == nullptr) frame = std::make_unique<Frame>(*program_);
   const auto result = [&](size_t output, DataType type, const Shape& shape) {

@@ -72,7 +72,7 @@ void Replayer::RunOnStream(std::span<const Tensor> inputs, Results& results, Que
   queue(*stream_);
   stream_->Finish();
   stream_->Settle();
-  // Where the host has read what the device computed, equal keys no longer mean equal runs, nor even equal shapes.
+  // If the host read a value that the device computed, two runs with equal keys may differ, so neither can be replayed.
   if (seen != seen_.end() || stream_->downloads() != downloads) return;
   std::vector<Tensor> outputs = results.tensors();
   for (Tensor& output : outputs) output = output.device() != nullptr ? output : output.Clone();

@@ -35,7 +35,8 @@ class Replayer {
   std::mutex mutex_;
   bool records_ = true;
   std::list<Seen> seen_;  // The latest first.
-  // Graphs use the workspaces of its libraries, so nobody else may. It ends first, and waits for them.
+  // The stream of the graphs alone, since they use its libraries' workspaces. It is destroyed first, and waits for
+  // them.
   std::unique_ptr<Stream> stream_;
 };
 

@@ -8,7 +8,7 @@
 
 namespace ortolan::cuda {
 
-// Thrown where the caller's own callback has failed, and so knows why.
+// Thrown when the caller's callback has failed. The caller already has the reason.
 struct CallerFailed {
   OrtolanStatus status;
 };
@@ -19,7 +19,7 @@ class Results {
   Results(const OrtolanRun& run, const Gpu& gpu, std::span<const uint8_t> on_host)
       : run_(run), gpu_(gpu), on_host_(on_host), tensors_(on_host.size()) {}
 
-  // Asks the caller the first time.
+  // The memory of an output, which is requested from the caller on first use.
   Tensor Get(size_t output, DataType type, const Shape& shape);
   // Copies a value that was not made in place.
   void Deliver(const RunContext& context, size_t output, const Tensor& value);

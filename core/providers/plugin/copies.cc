@@ -14,7 +14,7 @@ constexpr Traits kMoveTraits = {.strided = 1, .dynamic = true, .impure = true};
 constexpr Operator kToDevice = {"ortolan:ToDevice", kMoveTraits};
 constexpr Operator kToHost = {"ortolan:ToHost", kMoveTraits};
 
-// Passes on what lies there already, as a model's input may.
+// Copies a tensor to a device, or passes it on if it is there already, as a model's input may be.
 struct Move {
   const Device* device;
 
@@ -31,18 +31,18 @@ const RegionCall* AsRegion(const Node& node) { return dynamic_cast<const RegionC
 
 bool ReadsOnlyShapes(const Node& node) { return node.op == "Shape" || node.op == "Size" || node.op == "ortolan:Sizes"; }
 
-// Gives the readers in one graph their values where they need them.
+// Inserts copies into one graph, so that each node finds its inputs on the device where it runs.
 class Router {
  public:
-  // The last `roaming` inputs may lie anywhere, and the others are on the host.
-  Router(Graph& graph, size_t roaming, const Context& context) : graph_(graph), context_(context) {
-    for (const Edge* input : std::span(graph.inputs).last(roaming)) places_[input] = std::nullopt;
+  // The last `anywhere` inputs may be on any device, and the others are on the host.
+  Router(Graph& graph, size_t anywhere, const Context& context) : graph_(graph), context_(context) {
+    for (const Edge* input : std::span(graph.inputs).last(anywhere)) places_[input] = std::nullopt;
   }
 
   void RouteNodes() {
     for (Node& node : graph_.nodes) {
       const RegionCall* region = AsRegion(node);
-      // A subgraph routes its captures itself.
+      // Captures need no copy here, because the subgraph inserts its own.
       const size_t routed = region != nullptr     ? region->InputCount()
                             : node.bodies.empty() ? node.inputs.size()
                                                   : node.InputCount();
@@ -50,7 +50,7 @@ class Router {
         if (node.inputs[i] == nullptr) continue;
         Route({&node, i}, *node.inputs[i], region != nullptr ? region->InputPlace(i) : nullptr, node.place);
       }
-      // An If only hands its branch's outputs on. The others stack or inspect them.
+      // An If passes its branch's outputs on wherever they are. Loop and Scan read or stack them on the host.
       const bool outputs_roam = node.op == "If";
       for (const Body& body : node.bodies) {
         Router inner(*body.graph, node.captures, context_);
@@ -65,7 +65,7 @@ class Router {
   }
 
  private:
-  // Nothing where only a run can tell.
+  // The device that a value is on, or nothing if that is known only in a run.
   using Place = std::optional<const Device*>;
 
   void BringOutputsToHost() {
@@ -104,7 +104,7 @@ class Router {
 
   Graph& graph_;
   const Context& context_;
-  std::unordered_map<const Edge*, Place> places_;  // Any other is on the host.
+  std::unordered_map<const Edge*, Place> places_;  // A value that is not listed is on the host.
   std::map<std::pair<const Edge*, const Device*>, Edge*> copies_;
 };
 

@@ -12,17 +12,17 @@
 
 namespace ortolan {
 
-// Nothing if the node can be shown to a delegate.
+// Why a node cannot be offered to a delegate, or nothing if it can.
 std::optional<std::string> WhyNotShown(const Node& node);
 
-// What joins some nodes to the rest of their graph. Constants are no inputs.
+// The values that enter and leave a set of nodes. Constants do not count as inputs.
 struct Boundary {
   explicit Boundary(std::span<Node* const> nodes);
 
   std::vector<Edge*> inputs, outputs;
 };
 
-// Gives each value a name of its own, which is the same in an offer and in the regions that come of it.
+// Gives each value a unique name, which is the same when nodes are offered and when their regions are compiled.
 class ValueNames {
  public:
   const std::string& Of(const Edge& edge);

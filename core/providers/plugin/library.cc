@@ -14,7 +14,7 @@ namespace {
 constexpr std::string_view kForked =
     "it was started before this process was forked, and cannot work in a child: start children with \"spawn\"";
 
-// With null for the members that were added after the library was built.
+// Copies the library's function table. Members that are newer than the library are null.
 OrtolanProvider TableOf(const SharedLibrary& file, const std::string& path) {
   const auto entry = reinterpret_cast<decltype(&OrtolanGetProvider)>(file.Find("OrtolanGetProvider"));
   if (entry == nullptr && file.Find("CreateEpFactories") != nullptr) {
@@ -58,7 +58,7 @@ int Library::CountDevices() {
 std::optional<std::string> Library::Open() {
   int64_t never = kNever;
   forks_at_opening_.compare_exchange_strong(never, os::ForkCount());
-  // Past this, no thread that a fork has lost can be holding the lock.
+  // Checked before locking: in a forked child, a thread that no longer exists could hold the lock.
   if (!Callable()) return settled_ && failure_ ? *failure_ : std::string(kForked);
   if (settled_) return failure_;
   const std::scoped_lock lock(opening_);

@@ -28,9 +28,9 @@ class Library : public std::enable_shared_from_this<Library> {
 
   const std::string& name() const { return name_; }
 
-  // How many devices it would have, or 0 if it cannot run. It is opened for this only if it has no other way to tell.
+  // Its number of devices, or 0 if it cannot run. The plug-in is opened only if it cannot tell otherwise.
   int CountDevices();
-  // Opens it the first time. Returns why it cannot run, if it cannot. The rest is for one that can.
+  // Opens the plug-in on first use. Returns why it cannot run, if it cannot. The methods below need one that can.
   std::optional<std::string> Open();
 
   const OrtolanProvider& table() const { return table_; }
@@ -39,9 +39,9 @@ class Library : public std::enable_shared_from_this<Library> {
   // Null for a provider that works in the host's memory.
   const Device* device(int id) const { return devices_.empty() ? nullptr : devices_.at(id).get(); }
 
-  // Makes a call, and throws its failure.
+  // Calls into the plug-in, and throws if the call fails.
   void Call(PluginCall call) const;
-  // False in a child of fork that must leave the plug-in alone, even where that means not freeing something.
+  // False in a forked child that must not call the plug-in, not even to free memory.
   bool Callable() const;
 
  private:
@@ -58,7 +58,7 @@ class Library : public std::enable_shared_from_this<Library> {
 
   std::mutex opening_;
   std::atomic<int64_t> forks_at_opening_ = kNever;
-  std::atomic<bool> settled_ = false;  // The members below change no more.
+  std::atomic<bool> settled_ = false;  // Once this is set, the members below do not change.
   bool open_ = false;
   std::optional<std::string> failure_;
   OrtolanLibrary* state_ = nullptr;

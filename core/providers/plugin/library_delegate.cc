@@ -15,7 +15,7 @@ OrtolanTensor ViewOf(const Tensor& tensor) {
           static_cast<int32_t>(tensor.type())};
 }
 
-// At load, every failure is one that the CPU might not have.
+// Any failure at load is a ProviderError, so that the session can fall back to the CPU.
 void CallToLoad(const Library& library, std::string_view doing, Library::PluginCall call) {
   try {
     library.Call(call);
@@ -46,7 +46,8 @@ int DeviceId(const Library& library, const std::map<std::string, std::string>& o
                              library.device_count() - 1));
 }
 
-// The host's side of one run. No exception may pass through the plug-in, so one waits here until it has returned.
+// The callbacks that the plug-in gets for one run. Exceptions must not unwind through the plug-in, so one is stored
+// here and rethrown after it returns.
 struct RunHost {
   const Context& context;
   Region::MakeOutput make_output;

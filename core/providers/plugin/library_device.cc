@@ -5,7 +5,7 @@
 namespace ortolan {
 namespace {
 
-// The allocator of one buffer, which it lives as long as.
+// The allocator of a single buffer. It keeps the library loaded for as long as the buffer lives.
 class Lease final : public Allocator {
  public:
   Lease(std::shared_ptr<const Library> library, const Device& device) : library_(std::move(library)), device_(device) {}

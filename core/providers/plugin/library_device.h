@@ -6,7 +6,7 @@
 
 namespace ortolan {
 
-// For the library to keep. Each tensor on it holds a reference to the library.
+// Makes the Device that the library owns. Each tensor on it holds a reference to the library.
 std::unique_ptr<const Device> MakeDevice(const Library& library, int id);
 
 }  // namespace ortolan

@@ -12,8 +12,8 @@ namespace {
 
 using Nodes = std::vector<Node*>;
 
-// Sorts a graph into stages that alternate: the nodes of others, then claimed ones. Each node goes to the first stage
-// of its kind that its inputs allow, so no value flows backwards and no fewer stages would do.
+// Sorts a graph into alternating stages of unclaimed and claimed nodes. Each node goes to the first stage of its kind
+// that its inputs allow, so values only flow forwards and the number of stages is minimal.
 std::vector<Nodes> StagesOf(Graph& graph, const std::unordered_set<const Node*>& claimed) {
   std::vector<Nodes> stages;
   std::unordered_map<const Node*, size_t> stage_of;

@@ -11,7 +11,7 @@
 namespace ortolan {
 namespace {
 
-// The provider that needs no registering, where it was built.
+// The CUDA provider is found beside the binding, without being registered.
 constexpr std::string_view kCuda = "CUDAExecutionProvider";
 constexpr char kCudaFile[] = "ortolan_cuda";
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// All that the rest of the core calls of this folder.
+// The only header of this folder that the rest of the core includes, so that a build can leave the folder out.
 
 #include <map>
 #include <memory>
@@ -15,8 +15,8 @@
 
 namespace ortolan {
 
-// The provider libraries of an Env. Each is opened when it is first needed, and unloaded once the registry, its
-// sessions and its tensors have all let go. Any thread may use this, as may a forked child.
+// The provider libraries of an Env. Each is opened on first use, and unloaded once the registry, its sessions and its
+// tensors have all released it. Any thread may use this, and so may a forked child.
 class Plugins {
  public:
   struct Absence {

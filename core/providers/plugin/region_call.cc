@@ -39,7 +39,7 @@ void RegionCall::Run(Call& call) const {
 }
 
 Tensor RegionCall::MakeOutput(const Call& call, size_t output, const Shape& shape) const {
-  // The rest of the graph was rewritten on the strength of what was inferred.
+  // Check the results against the inferred types and shapes, which the rest of the graph relies on.
   const ValueInfo& promised = outputs_[output];
   if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; }) ||
       (promised.shape && !MayEqual(*promised.shape, ToDims(shape)))) {

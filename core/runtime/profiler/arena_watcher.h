@@ -16,7 +16,7 @@ class ArenaWatcher final : public Allocator {
   void* Allocate(size_t bytes) override;
   void Free(void* block, size_t bytes) noexcept override;
 
-  // A block is named after the first value that lies in it. Memory from elsewhere is passed over.
+  // Names each block after the first value stored in it. Memory outside the arena is ignored.
   void Name(const void* block, std::string_view value);
 
  private:

@@ -6,7 +6,7 @@
 namespace ortolan {
 namespace {
 
-// The nearest nodes that lead to a patch's root, as they were before it. No fusion reaches further.
+// A snapshot of the nodes that lead to a patch's root, taken before the patch, as deep as any fusion reaches.
 class Ancestry {
  public:
   explicit Ancestry(const Node& root) : members_{{nullptr, root.op}} {

@@ -12,7 +12,7 @@ namespace {
 constexpr double kCyclesPerItem = 1e6;
 constexpr int64_t kItemsPerThread = 8;
 
-// Items in a second, at the best of many tries. Each is short, so that even on a busy machine some go undisturbed.
+// Items per second, as the best of many short tries, some of which go undisturbed even on a busy machine.
 double BestRate(const Context& context, FunctionRef<float(int64_t item)> work) {
   constexpr int64_t kTries = 150;
   const int64_t items = kItemsPerThread * context.threads();
@@ -35,7 +35,7 @@ double OperationsPerSecond(const Context& context, const LimitKernels& kernels) 
 }
 
 double BytesPerSecond(const Context& context, const LimitKernels& kernels) {
-  // Tries go round a block of several times the largest caches that so many cores have, if there is room for that.
+  // Each try reads the next part of a block that is several times larger than the caches, if memory allows.
   constexpr int64_t kItemBytes = 4 << 20, kFloats = kItemBytes / sizeof(float);
   const auto affordable = static_cast<int64_t>(os::AvailableMemory() / 4 / kItemBytes);
   const int64_t items = std::clamp<int64_t>(affordable, 1, std::clamp(16 * context.threads(), 64, 512));

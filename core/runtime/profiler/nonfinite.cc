@@ -45,7 +45,7 @@ Holds Classify(const Context& context, const Value& value) {
   return worst;
 }
 
-// Of a value that `event` has made from values of the origin `read`.
+// The origin of a value that `event` has computed from values whose origin is `read`.
 Origin OriginOf(Holds holds, const Origin& read, size_t event) {
   switch (holds) {
     case Holds::kFinite: return {};
@@ -62,7 +62,7 @@ void TraceNonfinite(Profile& profile, const Program::Step& step, const Context& 
                     std::span<const Call::Output> outputs) {
   const size_t event = profile.events.size() - 1;
   const auto holds = [&](size_t i) { return outputs[i].value ? Classify(context, *outputs[i].value) : Holds::kFinite; };
-  // A subgraph's values are not followed one by one: the first of each kind stands for all.
+  // Values inside a subgraph are not tracked one by one: its first NaN and first infinity stand for all.
   Origin& inner = profile.origin_in_subgraph;
   if (profile.depth > 0) {
     for (size_t i = 0; i < outputs.size() && inner.nan == Origin::kNone; ++i) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// All that the rest of the core calls of the profiler, so that a build can leave this folder out.
+// The only header of this folder that the rest of the core includes, so that a build can leave the folder out.
 
 #include <memory>
 #include <span>

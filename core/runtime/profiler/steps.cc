@@ -38,7 +38,7 @@ double BytesOf(std::span<const Operand> operands) {
   return total;
 }
 
-// What a step is handed. It must be looked at beforehand, since the step may take its inputs.
+// A description of a step's inputs. It is made before the step runs, since the step may consume them.
 class Traffic {
  public:
   explicit Traffic(std::span<const Call::Input> inputs)
@@ -57,7 +57,7 @@ class Traffic {
     const std::string_view op = step.record->name;
     const double written = BytesOf(outputs);
     if (op == "Shape" || op == "Size" || op == "ortolan:Sizes") return written;
-    // Of a table, only the rows that are picked.
+    // A Gather reads only the rows that it picks from its table.
     if (op.find("Gather") != std::string_view::npos) return all_ - first_ + 2 * written;
     return all_ + written;
   }

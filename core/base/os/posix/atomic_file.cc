@@ -34,7 +34,7 @@ void CopyAccessList([[maybe_unused]] const std::string& from, [[maybe_unused]] i
 #endif
 }
 
-// Failures are passed over: some file systems have no permissions, and elsewhere the draft just stays private.
+// Failures are ignored: some file systems have no permissions, and on the others the draft just stays private.
 void CopyPermissions(const std::string& from, const struct stat& status, int to) {
   const bool same_group =
       fchown(to, status.st_uid, status.st_gid) == 0 || fchown(to, static_cast<uid_t>(-1), status.st_gid) == 0;

@@ -123,7 +123,7 @@ std::optional<uint64_t> MemoryLeft(const std::string& root) {
   if (const auto available = Number(machine, "MemAvailable:")) {
     left = (*available + Number(machine, "SwapFree:").value_or(0)) * 1024;
   }
-  // Where `ulimit -v` ends the address space, other libraries would abort.
+  // `ulimit -v` counts too, because other libraries abort when the address space runs out.
   if (const auto limit = Number(ReadText(root + "/proc/self/limits"), "Max address space")) {
     const int64_t mapped = Number(ReadText(root + "/proc/self/statm")).value_or(0) * sysconf(_SC_PAGESIZE);
     Tighten<uint64_t>(left, *limit - std::min(mapped, *limit));

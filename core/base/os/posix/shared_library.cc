@@ -14,7 +14,7 @@
 namespace ortolan {
 namespace {
 
-// The system would map what is missing of a library, as after a broken download, and die on reading it.
+// dlopen maps a truncated library without complaint, and the process then dies of SIGBUS. So check its size first.
 void RequireWhole([[maybe_unused]] const std::string& path) {
 #ifdef __linux__
   const File file(path);
@@ -55,7 +55,7 @@ std::string SharedLibrary::PathBesideSelf(const std::string& name) {
   const bool found = dladdr(reinterpret_cast<void*>(&PathBesideSelf), &self) != 0 && self.dli_fname != nullptr;
   const std::string path = found ? self.dli_fname : "";
   const size_t slash = path.rfind('/');
-  // Never the working folder, whose files may be anyone's.
+  // The working folder is never searched, since anyone may have put files there.
   return slash == std::string::npos ? "" : Format("{}/lib{}.so", path.substr(0, slash), name);
 }
 

@@ -13,7 +13,7 @@
 
 namespace ortolan {
 
-// A new file has the permissions that its folder hands down, so `like` has no use here.
+// A new file inherits its folder's permissions on Windows, so `like` is not used.
 AtomicFile::AtomicFile(const std::string& path, const std::string& /*like*/)
     : path_(path), target_(ResolvePath(path).value_or(path)) {
   Require(path.find('\0') == std::string::npos, "the path {} holds a null character", Quoted{path});

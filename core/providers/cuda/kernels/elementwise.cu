@@ -50,7 +50,7 @@ struct Arithmetic {
   __device__ static T Quotient(const MapProblem& problem, T a, T b) {
     if constexpr (std::is_integral_v<T>) {
       if (b == 0) Report(problem.division_by_zero, a, 0);
-      // The lowest integer over -1 does not fit.
+      // Dividing the lowest integer by -1 would overflow.
       if (b == 0 || b == static_cast<T>(-1)) return static_cast<T>(0 - static_cast<Wrapping<T>>(a));
     }
     return a / b;

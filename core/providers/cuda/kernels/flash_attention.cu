@@ -133,7 +133,7 @@ template <class T, int kSize>
 __global__ void Flash(const AttentionProblem problem) {
   using Memory = Tile<T, kSize>;
   Memory& tile = *Shared<Memory>();
-  // Later queries come first: under a causal bound they see more keys, and short blocks make a better end.
+  // Blocks of later queries are scheduled first: under a causal mask they take longest, so the short ones fill the end.
   const int64_t tiles = Tiles(problem.queries, kQueries), first_query = (tiles - 1 - blockIdx.x % tiles) * kQueries;
   const int64_t head = blockIdx.x / tiles % problem.heads, batch = blockIdx.x / tiles / problem.heads;
   const int64_t key_head = head / (problem.heads / problem.key_heads);

@@ -47,7 +47,7 @@ __global__ void FindPlaces(const PlacesProblem problem) {
   }
 }
 
-// The first of `count` items that fails a test which all before it pass.
+// Binary search: the first of `count` items that fails the test.
 template <class Test>
 __device__ int64_t PartitionPoint(int64_t count, Test passes) {
   int64_t first = 0;

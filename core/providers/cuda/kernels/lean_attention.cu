@@ -47,7 +47,7 @@ __device__ void AttendToPart(const LeanProblem& lean, const Task& task, const Le
     maxima[i] = kLowestMaximum;
   }
 
-  // Code for other layouts would take the usual one's registers, even where it never ran.
+  // Specialised for the usual layout, since code for the others would take registers even where it never ran.
   const auto read = [&](const Heads& heads, const T* row, int64_t size) {
     if constexpr (kInPieces) {
       return column < size ? Load<kSize>(row + column) : Piece<T>{};
@@ -146,7 +146,7 @@ __global__ void __launch_bounds__(kThreads, LeanProblem::ResidentBlocks(kHeads, 
     __syncthreads();
     if (part.whole()) continue;
 
-    // The last block to arrive merges, so none waits for another. Its reads must not come from its own cache.
+    // The last block to finish merges the results, so that none waits. It must read past its own L1 cache.
     unsigned long long* const arrivals = lean.arrivals + part.first_slot;
     const bool last = threadIdx.x == 0 && static_cast<int64_t>(atomicAdd(arrivals, 1ULL)) + 1 == part.slots;
     if (__syncthreads_or(last) == 0) continue;

@@ -27,7 +27,7 @@ struct Needs {
   static constexpr uint32_t kAll = UINT32_MAX;
 
   bool floats = false;        // Its first input must be of floats. Otherwise int32, int64 and bool will do too.
-  bool heavy = false;         // It does so much for each element that it is worth any copies.
+  bool heavy = false;         // It does enough arithmetic for each element to repay any copies.
   uint32_t codes = 0;         // The inputs that may hold quantised weights. No kernel makes those, so they are dense.
   uint32_t on_host = 0;       // The inputs that the host reads, such as shapes and axes.
   uint32_t as_arguments = 0;  // Those that may stay on the host if they have one element.

@@ -6,10 +6,10 @@
 
 namespace ortolan::cuda {
 
-// Starts the driver, which a child of fork can then never use.
+// Asks the CUDA runtime. That initialises the driver, after which a forked child cannot use CUDA.
 int CountDevices();
 
-// Asks NVIDIA's management library, which does no such harm. Gives nothing where that is not installed.
+// Asks NVML, which leaves the driver uninitialised. Returns nothing if NVML is not installed.
 std::optional<int> CountDevicesWithoutDriver();
 
 // As 75 for compute capability 7.5. Throws unless the kernels can run on that device.

@@ -18,7 +18,8 @@ Dnn LoadDnn() {
   const NvidiaLibrary library("libcudnn.so.9", "cudnn");
   dnn::GetCudartVersion* cuda_version = nullptr;
   library.Find(cuda_version, "cudnnGetCudartVersion");
-  // It would look for that version's cuBLAS later, and end the process if there was none.
+  // A cuDNN for another version of CUDA is refused: it would later look for that version's cuBLAS, and abort without
+  // it.
   Require(cuda_version() / 1000 == CUDART_VERSION / 1000, "it is for CUDA {}", cuda_version() / 1000);
   Dnn functions{};
   library.Find(functions.error_string, "cudnnGetErrorString");

@@ -7,11 +7,11 @@
 namespace ortolan::cuda {
 namespace {
 
-// Retired blocks are reclaimed from this total on, so the wait for the device is rare beside the work on that much
-// memory. Each counts for at least the second size, which bounds the length of the list.
+// Retired blocks are reclaimed once they total this much, so that waiting for the device is rare. Each block counts as
+// at least the second size, which bounds the length of the list.
 constexpr size_t kMostRetiredBytes = size_t{64} << 20, kLeastCountedBytes = size_t{64} << 10;
 
-// The runtime can only choose a device, which creates a context there. The driver can also choose none.
+// Uses the driver API, which can restore "no context". The runtime API can only select a device, creating a context.
 struct ContextCalls {
   int (*get)(void** context);
   int (*set)(void* context);
@@ -167,7 +167,7 @@ void Gpu::Trim() {
   while (idle_streams_->Take() != nullptr) {
   }
   Reclaim(1);
-  // A pool keeps what it does not yet know to be free.
+  // The pool releases only memory whose frees have completed, so wait first.
   queue_->Wait();
   Check(cudaMemPoolTrimTo(pool(), 0), "give memory back");
 }

@@ -77,7 +77,7 @@ class Gpu final : public Device {
   // its own streams have yet to read it, so a freed block is only retired, until the whole device has been awaited.
   void* AllocateBytes(size_t bytes);
   void FreeBytes(void* block, size_t bytes);
-  // Does that if the retired blocks have come to much.
+  // Waits for the device and frees the retired blocks, if there are enough of them.
   void ReclaimIfDue();
   // Waits for every stream of the process on this device.
   void Synchronize();

@@ -15,7 +15,7 @@
 
 namespace ortolan::cuda {
 
-// What one run has to itself. Work is only queued, and nothing waits for it before Finish.
+// The stream and memory of one run. Work is only queued, and nothing waits for it before Finish.
 class Stream {
  public:
   // What to throw if a kernel reports a fault. The texts last as long as the run.
@@ -27,7 +27,7 @@ class Stream {
     Refusal refuse;
   };
 
-  // How Lean Attention last divided its work, which the next layer will want again.
+  // Lean Attention's last division of work, cached because the next layer will need the same.
   struct Division {
     int64_t tasks = 0, tiles = 0, workers = 0, slots = 0;
     Tensor parts, first_parts, arrivals;
@@ -55,7 +55,7 @@ class Stream {
   DnnStream* dnn();
   // For the values of a run.
   Allocator& arena() { return recording_ != nullptr ? static_cast<Allocator&>(recording_->memory) : arena_; }
-  // For what outlasts one.
+  // For memory that outlives a run.
   Allocator& lasting_memory() { return queue_; }
   Division& division() { return division_; }
 
