@@ -11,8 +11,8 @@ Window WithoutOverflow(const Window& window) {
     int64_t distance = 0;
     return !__builtin_mul_overflow(count, step, &distance) && distance >= -kFarthest && distance <= kFarthest;
   };
-  Window tamed = window;
-  for (WindowAxis& axis : tamed.axes) {
+  Window safe = window;
+  for (WindowAxis& axis : safe.axes) {
     Require(axis.kernel > 0 && axis.stride > 0 && axis.dilation > 0,
             "a window's size, stride and dilation must be positive, but are {}, {} and {}", axis.kernel, axis.stride,
             axis.dilation);
@@ -24,7 +24,7 @@ Window WithoutOverflow(const Window& window) {
             "a window of size {}, stride {}, dilation {} and pads {} and {} reaches too far", axis.kernel, axis.stride,
             axis.dilation, axis.pad_before, axis.pad_after);
   }
-  return tamed;
+  return safe;
 }
 
 int64_t Volume(const Window& window, int64_t WindowAxis::* size) {

@@ -15,7 +15,7 @@ Window WithoutOverflow(const Window& window);
 // The product of one size over all axes, such as Volume(window, &WindowAxis::kernel).
 int64_t Volume(const Window& window, int64_t WindowAxis::* size);
 
-// Where a tap of an output's window falls. All below takes the axes of a tamed window.
+// Where a tap of an output's window falls. The functions below need a window from WithoutOverflow.
 inline int64_t Position(const WindowAxis& axis, int64_t output, int64_t tap) {
   return output * axis.stride - axis.pad_before + tap * axis.dilation;
 }

@@ -68,8 +68,8 @@ struct ExpParts {
 [[gnu::always_inline]] inline ExpParts SplitExp(Vec x) {
   const Vec n = MultiplyAdd(x, Splat(kLog2E), Splat(kRounder)) - kRounder;
   const Vec r = MultiplyAdd(n, Splat(-kLn2Low), MultiplyAdd(n, Splat(-kLn2High), x));  // Within ln 2 / 2 of zero.
-  const Vec curve = Polynomial(r, 0.49999997F, 0.166665465F, 0.0416674353F, 0.00836625881F, 0.00138706458F);
-  return {MultiplyAdd(r * r, curve, r), n};
+  const Vec series = Polynomial(r, 0.49999997F, 0.166665465F, 0.0416674353F, 0.00836625881F, 0.00138706458F);
+  return {MultiplyAdd(r * r, series, r), n};
 }
 
 [[gnu::always_inline]] inline Vec Exp(Vec x) {
@@ -81,9 +81,9 @@ struct ExpParts {
 
 // ln((1 + f) 2^n), for 1 + f between the square roots of 1/2 and 2.
 [[gnu::always_inline]] inline Vec LogOfParts(Vec f, Vec n) {
-  const Vec curve = Polynomial(f, -0.499999911F, 0.333339512F, -0.250017941F, 0.199620545F, -0.165696934F, 0.149174452F,
+  const Vec series = Polynomial(f, -0.499999911F, 0.333339512F, -0.250017941F, 0.199620545F, -0.165696934F, 0.149174452F,
                                -0.143128365F, 0.0874257162F);
-  return MultiplyAdd(n, Splat(kLn2High), MultiplyAdd(f * f, curve, n * kLn2Low) + f);
+  return MultiplyAdd(n, Splat(kLn2High), MultiplyAdd(f * f, series, n * kLn2Low) + f);
 }
 
 inline Vec Log(Vec x) {

@@ -16,10 +16,10 @@ int64_t BranchCount(const Patch& patch) {
   return branches;
 }
 
-// Reshapes `x` to the shape of `like`, with the sizes `tail` in place of its last.
-Wire WithTail(Wire x, Wire like, const Wires& tail) {
+// Reshapes `x` to the shape of `like`, with the sizes `last` in place of its last.
+Wire WithLastSizes(Wire x, Wire like, const Wires& last) {
   Wires sizes = {SizesOf(like, 0, -1)};
-  sizes.insert(sizes.end(), tail.begin(), tail.end());
+  sizes.insert(sizes.end(), last.begin(), last.end());
   Patch& patch = x.patch();
   return patch.Op("Reshape", {x, patch.Op("Concat", sizes, {{"axis", 0}})}, {{"allowzero", 1}});
 }
@@ -30,7 +30,7 @@ Wire Streams(Patch& patch) {
   const Wire x = patch.In(0);
   Require(x.rank().value_or(2) >= (branches > 0 ? 1 : 2), "the streams {} have too few axes", x.info());
   if (branches == 0) return AsFloat32(x);
-  return WithTail(AsFloat32(x), x, {patch.Ints({branches}), SizesOf(x, -1) / patch.Int(branches)});
+  return WithLastSizes(AsFloat32(x), x, {patch.Ints({branches}), SizesOf(x, -1) / patch.Int(branches)});
 }
 
 // Gates for each stream, or for each of their features, as [..., C, 1] or [..., C, H].
@@ -38,7 +38,7 @@ Wire Gates(Wire gates, Wire streams) {
   Patch& patch = gates.patch();
   const Wire rows = patch.Op("ReduceProd", {SizesOf(streams, 0, -1)});
   const Wire width = patch.Op("ReduceProd", {SizesOf(gates, 0)}) / patch.Op("Max", {rows, patch.Int(1)});
-  return WithTail(AsFloat32(gates), streams, {patch.Op("Max", {width, patch.Int(1)})});
+  return WithLastSizes(AsFloat32(gates), streams, {patch.Op("Max", {width, patch.Int(1)})});
 }
 
 bool ReplaceByStreams(Patch& patch, Wire y) {
@@ -80,7 +80,7 @@ bool LowerScaledSilu(Patch& patch) {
 bool LowerGatedAdd(Patch& patch) {
   const Wire weight = patch.Optional(3);
   const Wire gate = weight ? patch.Op("Sigmoid", {patch.Op("MatMul", {patch.In(2), weight})}) : patch.In(2);
-  return patch.Replace(patch.In(0) + patch.In(1) * WithTail(gate, patch.In(0), {patch.Ints({1})}));
+  return patch.Replace(patch.In(0) + patch.In(1) * WithLastSizes(gate, patch.In(0), {patch.Ints({1})}));
 }
 
 }  // namespace

@@ -66,12 +66,12 @@ struct StringConcat {
   void Run(Call& call) const {
     Tensor output = call.Out(0);
     Copy(call.context(), call.In(0), output);
-    const Tensor tails = Dense(call.context(), call.In(1).BroadcastTo(output.shape()));
-    ForEachChunk(call.context(), tails, 0.1, [&](Chunk chunk) {
+    const Tensor suffixes = Dense(call.context(), call.In(1).BroadcastTo(output.shape()));
+    ForEachChunk(call.context(), suffixes, 0.1, [&](Chunk chunk) {
       for (int64_t i = chunk.begin; i < chunk.end; ++i) {
         std::string& text = output.data<std::string>()[i];
-        ReserveString(call.context(), text, text.size() + tails.data<std::string>()[i].size());
-        text += tails.data<std::string>()[i];
+        ReserveString(call.context(), text, text.size() + suffixes.data<std::string>()[i].size());
+        text += suffixes.data<std::string>()[i];
       }
     });
   }

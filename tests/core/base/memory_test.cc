@@ -115,37 +115,37 @@ struct Counted {
   int uses = 0;
 };
 
-TEST_CASE("a shelf gives back what it was given, and destroys the rest") {
+TEST_CASE("an object pool gives back what it was given, and destroys the rest") {
   std::atomic<int> alive = 0;
   {
-    ObjectPool<Counted> shelf;
-    CHECK((shelf.Take() == nullptr));
-    shelf.Put(std::make_unique<Counted>(alive));
-    CHECK((shelf.Take() != nullptr));
-    CHECK((shelf.Take() == nullptr));
-    for (int i = 0; i < 100; ++i) shelf.Put(std::make_unique<Counted>(alive));
+    ObjectPool<Counted> pool;
+    CHECK((pool.Take() == nullptr));
+    pool.Put(std::make_unique<Counted>(alive));
+    CHECK((pool.Take() != nullptr));
+    CHECK((pool.Take() == nullptr));
+    for (int i = 0; i < 100; ++i) pool.Put(std::make_unique<Counted>(alive));
     CHECK((alive > 0 && alive < 100));
   }
   CHECK(alive == 0);
 }
 
-TEST_CASE("a shelf lends each item to one thread at a time") {
+TEST_CASE("an object pool lends each item to one thread at a time") {
   std::atomic<int> alive = 0;
-  ObjectPool<Counted> shelf;
+  ObjectPool<Counted> pool;
   std::thread threads[4];
   for (std::thread& thread : threads) {
     thread = std::thread([&] {
       for (int round = 0; round < 5000; ++round) {
-        std::unique_ptr<Counted> item = shelf.Take();
+        std::unique_ptr<Counted> item = pool.Take();
         if (item == nullptr) item = std::make_unique<Counted>(alive);
         ++item->uses;
-        shelf.Put(std::move(item));
+        pool.Put(std::move(item));
       }
     });
   }
   for (std::thread& thread : threads) thread.join();
   int uses = 0;
-  while (const auto item = shelf.Take()) uses += item->uses;
+  while (const auto item = pool.Take()) uses += item->uses;
   CHECK(uses == 20'000);
   CHECK(alive == 0);
 }
