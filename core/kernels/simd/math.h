@@ -81,8 +81,8 @@ struct ExpParts {
 
 // ln((1 + f) 2^n), for 1 + f between the square roots of 1/2 and 2.
 [[gnu::always_inline]] inline Vec LogOfParts(Vec f, Vec n) {
-  const Vec series = Polynomial(f, -0.499999911F, 0.333339512F, -0.250017941F, 0.199620545F, -0.165696934F, 0.149174452F,
-                               -0.143128365F, 0.0874257162F);
+  const Vec series = Polynomial(f, -0.499999911F, 0.333339512F, -0.250017941F, 0.199620545F, -0.165696934F,
+                                0.149174452F, -0.143128365F, 0.0874257162F);
   return MultiplyAdd(n, Splat(kLn2High), MultiplyAdd(f * f, series, n * kLn2Low) + f);
 }
 

@@ -51,7 +51,8 @@ struct Einsum {
       const Labels& labels = inputs.emplace_back(equation.Input(input, io.Rank(input)));
       for (size_t axis = 0; axis < labels.size(); ++axis) {
         const Dim& first = shape[std::ranges::find(labels, labels[axis]) - labels.begin()];
-        Require(MayEqual(first, shape[axis]), "cannot take a diagonal of operand {}: it has the shape {}", input, shape);
+        Require(MayEqual(first, shape[axis]), "cannot take a diagonal of operand {}: it has the shape {}", input,
+                shape);
         Dim& size = sizes[labels[axis]];
         Require(MayBroadcast(size, shape[axis]), "axis {} of operand {} has size {}, where an earlier operand has {}",
                 axis, input, shape[axis], size);
