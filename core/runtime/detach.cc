@@ -17,10 +17,7 @@ Tensor OnHeap(const Context& context, const Tensor& tensor) {
   return copy;
 }
 
-// A map reaches the caller as a copy in its own language, so its tensors may stay shared.
-Tensor OutOfArena(const Context& context, const Tensor& tensor) {
-  return tensor.buffer().allocator() == &Heap() ? tensor : OnHeap(context, tensor);
-}
+bool IsOnHeap(const Tensor& tensor) { return tensor.buffer().allocator() == &Heap(); }
 
 }  // namespace
 
@@ -36,7 +33,12 @@ void Detach(const Context& context, Value& value) {
         Detach(context, item);
       }
       break;
-    case Value::Kind::kMap: value = Value::Map(OutOfArena(context, value.keys()), OutOfArena(context, value.mapped()));
+    case Value::Kind::kMap:
+      // The tensors of a map are read-only to the caller, so they may stay shared.
+      if (const Tensor &keys = value.keys(), &mapped = value.mapped(); !IsOnHeap(keys) || !IsOnHeap(mapped)) {
+        value = Value::Map(IsOnHeap(keys) ? keys : OnHeap(context, keys),
+                           IsOnHeap(mapped) ? mapped : OnHeap(context, mapped));
+      }
   }
 }
 

@@ -112,32 +112,42 @@ Tensor Outputs::DirectDestination(const DirectOutput& direct, std::span<const Va
   return *destination;
 }
 
-std::vector<Array> Outputs::Deliver(const Context& context, std::span<Value> results) const {
-  std::vector<Array> arrays(requests_.empty() ? results.size() : requests_.size());
-  for (size_t i = 0; i < arrays.size(); ++i) {
-    if (requests_.empty()) {
-      ValueOf(arrays[i]) = std::move(results[i]);
-    } else {
-      ValueOf(arrays[i]) = results[requests_[i].index];
-    }
+// Leaves no reference in `results`, since only a tensor that nothing else refers to can leave without a copy.
+std::vector<Array> Outputs::Select(std::span<Value> results) const {
+  std::vector<Array> arrays;
+  arrays.reserve(requests_.empty() ? results.size() : requests_.size());
+  if (requests_.empty()) {
+    for (Value& result : results) arrays.emplace_back(std::move(result), true);
+    return arrays;
   }
-  // A result that nothing else refers to can leave without a copy.
-  for (Value& result : results) result.Clear();
+  SmallVector<size_t> uses(results.size(), 0);
+  for (const OutputRequest& request : requests_) ++uses[request.index];
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (uses[i] == 0) results[i].Clear();
+  }
+  for (const OutputRequest& request : requests_) {
+    Value& result = results[request.index];
+    --uses[request.index] == 0 ? arrays.emplace_back(std::move(result), true) : arrays.emplace_back(result, true);
+  }
+  return arrays;
+}
 
-  const OutputRequest by_default;
+std::vector<Array> Outputs::Deliver(const Context& context, std::span<Value> results) const {
+  std::vector<Array> arrays = Select(results);
   size_t heap_bytes = 0;
   for (size_t i = 0; i < arrays.size(); ++i) {
-    const OutputRequest& request = requests_.empty() ? by_default : requests_[i];
     Value& result = ValueOf(arrays[i]);
-    if (destinations_ > 0 && request.destination) {
+    if (requests_.empty()) {
+      KeepOnHost(context, {}, /*any_layout=*/false, result);
+    } else if (const OutputRequest& request = requests_[i]; request.destination) {
       Stage(context, request, result);
     } else if (request.location.on_device()) {
       MoveToDevice(context, request.location, result);
     } else {
-      KeepOnHost(context, request, result);
+      KeepOnHost(context, request.axis_order, request.any_layout, result);
     }
     const Tensor* tensor = result.is_tensor() ? &result.tensor() : nullptr;
-    ArrayAccess::SetWritable(arrays[i], tensor == nullptr || !SharesCache(*tensor));
+    if (shares_caches_ && tensor != nullptr && SharesCache(*tensor)) ArrayAccess::SetWritable(arrays[i], false);
     if (tensor != nullptr && tensor->device() == nullptr) heap_bytes += tensor->buffer().capacity();
   }
   // Destinations are written last, when no request can be refused any more.
@@ -181,20 +191,21 @@ void Outputs::MoveToDevice(const Context& context, const MemoryLocation& locatio
   }
 }
 
-void Outputs::KeepOnHost(const Context& context, const OutputRequest& request, Value& result) const {
+void Outputs::KeepOnHost(const Context& context, std::span<const int64_t> axis_order, bool any_layout,
+                         Value& result) const {
   if (!result.is_tensor()) return Detach(context, result);
   if (result.tensor().device() != nullptr) result = CopyOn(context, result.tensor(), nullptr);
   const Tensor& tensor = result.tensor();
   const bool on_heap = tensor.buffer().allocator() == &Heap();
-  if (request.any_layout) {
+  if (any_layout) {
     if (on_heap && std::ranges::all_of(tensor.strides(), [](int64_t stride) { return stride >= 0; })) return;
     const std::optional<Shape> order = tensor.DenseOrder();
     result = order ? CopyInOrder(context, tensor, *order) : CopyOn(context, tensor, nullptr);
-  } else if (!request.axis_order.empty()) {
-    const bool in_order = tensor.Permuted(request.axis_order).dense();
+  } else if (!axis_order.empty()) {
+    const bool in_order = tensor.Permuted(axis_order).dense();
     // A small slice should not keep a large buffer alive.
     if (in_order && on_heap && tensor.Exclusive() && tensor.bytes() >= tensor.buffer().capacity() / 2) return;
-    result = CopyInOrder(context, tensor, NormalizeAxes(request.axis_order, tensor.rank()));
+    result = CopyInOrder(context, tensor, NormalizeAxes(axis_order, tensor.rank()));
   } else if (on_heap || !IsCache(tensor) || !(SharesCache(tensor) ? shares_caches_ : tensor.Exclusive())) {
     // A key-value cache is left where it is, since only there can a later run extend it.
     Detach(context, result);

@@ -48,10 +48,11 @@ class Outputs {
     void* memory_;
   };
 
+  std::vector<Array> Select(std::span<Value> results) const;
   // Each of these turns a result into what the request asks for.
   void Stage(const Context& context, const OutputRequest& request, Value& result) const;
   void MoveToDevice(const Context& context, const MemoryLocation& location, Value& result) const;
-  void KeepOnHost(const Context& context, const OutputRequest& request, Value& result) const;
+  void KeepOnHost(const Context& context, std::span<const int64_t> axis_order, bool any_layout, Value& result) const;
 
   Env& env_;
   std::span<const Port> ports_;

@@ -20,11 +20,7 @@ struct ArrayAccess {
 inline Value& ValueOf(Array& array) { return ArrayAccess::Of(array); }
 inline const Value& ValueOf(const Array& array) { return ArrayAccess::Of(const_cast<Array&>(array)); }
 
-inline Array ArrayOf(Value value, bool writable = false) {
-  Array array;
-  ValueOf(array) = std::move(value);
-  ArrayAccess::SetWritable(array, writable);
-  return array;
-}
+inline Array ArrayOf(const Value& value, bool writable = false) { return {value, writable}; }
+inline Array ArrayOf(Value&& value, bool writable = false) { return {std::move(value), writable}; }
 
 }  // namespace ortolan

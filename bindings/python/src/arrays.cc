@@ -123,10 +123,10 @@ Array AllocateLike(nb::handle array) {
   return Array::Allocate(TypeOfDtype(PyArray_DESCR(AsArray(array))), ShapeOf(AsArray(array)));
 }
 
-Array TensorBehind(nb::handle array) {
+const Array* TensorBehind(nb::handle array) {
   PyArrayObject* fields = AsArray(array);
   PyObject* base = PyArray_BASE(fields);
-  if (PyCapsule_IsValid(base, kCapsuleName) == 0) return {};
+  if (PyCapsule_IsValid(base, kCapsuleName) == 0) return nullptr;
   const Array& tensor = *static_cast<const Array*>(PyCapsule_GetPointer(base, kCapsuleName));
   // The shape, the strides and the dtype of an array can be assigned to.
   const auto in_bytes = [size = TraitsOf(tensor.type()).size](int64_t stride) { return stride * size; };
@@ -136,10 +136,10 @@ Array TensorBehind(nb::handle array) {
                          std::ranges::equal(ShapeOf(fields), tensor.dims()) &&
                          (tensor.dense() ? PyArray_IS_C_CONTIGUOUS(fields)
                                          : std::ranges::equal(byte_strides, tensor.strides(), {}, {}, in_bytes));
-  return unchanged ? tensor : Array();
+  return unchanged ? &tensor : nullptr;
 }
 
-nb::object ToNumpy(Array tensor) {
+nb::object ToNumpy(Array&& tensor) {
   const DataType type = tensor.type();
   if (type == DataType::kString) {
     nb::object array = NewArray(tensor, nullptr, 0);

@@ -29,10 +29,10 @@ Array BorrowForWriting(nb::handle array, Lenders& lenders);
 // A new tensor with an array's type and shape.
 Array AllocateLike(nb::handle array);
 
-// The tensor that ToNumpy made this very array of, or no value.
-Array TensorBehind(nb::handle array);
+// The tensor that ToNumpy made this very array of, or null.
+const Array* TensorBehind(nb::handle array);
 
 // An array that shares a tensor's memory and keeps it alive.
-nb::object ToNumpy(Array tensor);
+nb::object ToNumpy(Array&& tensor);
 
 }  // namespace ortolan::python

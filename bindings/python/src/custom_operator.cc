@@ -14,7 +14,7 @@ struct AttributeToPython {
   nb::object operator()(int64_t number) const { return nb::int_(number); }
   nb::object operator()(float number) const { return nb::float_(number); }
   nb::object operator()(const std::string& text) const { return ToStr(text); }
-  nb::object operator()(const Array& tensor) const { return ToNumpy(tensor); }
+  nb::object operator()(const Array& tensor) const { return ToNumpy(Array(tensor)); }
   template <class T>
   nb::object operator()(const std::vector<T>& items) const {
     nb::list list;

@@ -29,7 +29,7 @@ nb::list ListBlocks(const Profile& profile) {
 nb::list ListResults(const Profile& profile) {
   nb::list results;
   for (const Profile::Result& result : profile.results) {
-    results.append(nb::make_tuple(result.event, ToStr(result.name), ToPython(result.value)));
+    results.append(nb::make_tuple(result.event, ToStr(result.name), ToPython(Array(result.value))));
   }
   return results;
 }

@@ -9,7 +9,7 @@ namespace {
 
 nb::tuple ToArguments(const ProviderGraph& graph) {
   nb::dict weights;
-  for (const auto& [name, tensor] : graph.weights) weights[ToStr(name)] = ToNumpy(tensor);
+  for (const auto& [name, tensor] : graph.weights) weights[ToStr(name)] = ToNumpy(Array(tensor));
   return nb::make_tuple(nb::bytes(graph.onnx.data(), graph.onnx.size()), weights);
 }
 

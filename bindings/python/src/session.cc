@@ -28,8 +28,8 @@ void Construct(Handle* self, nb::handle request) {
 Array BorrowInput(const PortInfo& port, nb::handle given, Lenders& lenders) try {
   if (IsArray(given)) {
     // The core can extend a key-value cache only if it gets back the tensor that it gave.
-    if (Array own = TensorBehind(given)) return own;
-    return BorrowNumpy(given, lenders);
+    const Array* own = TensorBehind(given);
+    return own != nullptr ? Array(*own) : BorrowNumpy(given, lenders);
   }
   return BorrowValue(Invoke(to_plain, nb::make_tuple(given, ToStr(ToString(port.type)), ToStr(port.name))), lenders);
 } catch (Error& error) {
@@ -110,7 +110,7 @@ nb::list RunBound(const Handle& handle, nb::handle names, const nb::tuple& targe
   nb::list results;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const bool bound = i < targets.size() && request.outputs[i].destination;
-    if (bound && staged[i]) nb::getattr(targets[i], "__setitem__")(nb::ellipsis(), ToNumpy(outputs[i]));
+    if (bound && staged[i]) nb::getattr(targets[i], "__setitem__")(nb::ellipsis(), ToNumpy(std::move(outputs[i])));
     results.append(bound ? nb::borrow(targets[i]) : ToPython(std::move(outputs[i])));
   }
   return results;

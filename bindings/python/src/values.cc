@@ -26,7 +26,7 @@ class Column {
       case DataType::kFloat32: return nb::float_(static_cast<const float*>(data_)[index]);
       case DataType::kInt64: return nb::int_(static_cast<const int64_t*>(data_)[index]);
       case DataType::kString: return ToStr(static_cast<const std::string*>(data_)[index]);
-      default: return ToNumpy(vector_).attr("item")(index);
+      default: return ToNumpy(Array(vector_)).attr("item")(index);
     }
   }
 
@@ -58,7 +58,8 @@ Array BorrowValue(nb::handle plain, Lenders& lenders) {
 
 Array CopyValue(nb::handle plain) {
   return FromPlain(plain, [](nb::handle array) {
-    if (Array own = IsArray(array) ? TensorBehind(array) : Array(); own && !own.writable()) return own;
+    const Array* own = IsArray(array) ? TensorBehind(array) : nullptr;
+    if (own != nullptr && !own->writable()) return *own;
     Lenders lenders;
     Array borrowed = BorrowNumpy(array, lenders);
     if (borrowed.type() == DataType::kString) return borrowed;
@@ -68,7 +69,7 @@ Array CopyValue(nb::handle plain) {
   });
 }
 
-nb::object ToPython(Array value) {
+nb::object ToPython(Array&& value) {
   if (!value) return nb::none();
   if (value.kind() != Array::Kind::kTensor) return ToContainer(value);
   return value.on_device() ? ToDeviceTensor(std::move(value)) : ToNumpy(std::move(value));

@@ -12,6 +12,6 @@ Array BorrowValue(nb::handle plain, Lenders& lenders);
 Array CopyValue(nb::handle plain);
 
 // None, an array, a DeviceTensor, a list or a dict.
-nb::object ToPython(Array value);
+nb::object ToPython(Array&& value);
 
 }  // namespace ortolan::python

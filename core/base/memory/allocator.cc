@@ -6,6 +6,7 @@
 #include <new>
 
 #include "base/error.h"
+#include "base/memory/lasting_heap.h"
 #include "base/memory/memory_guard.h"
 #include "base/os/os.h"
 
@@ -16,9 +17,11 @@ namespace {
 // larger ones to the system.
 constexpr size_t kMappedFrom = size_t{32} << 20;
 
-// glibc's aligned allocation wants more room than the block that it has just freed, and so takes fresh pages for each
-// of many runs. From this size on, where that matters, a plain block is aligned by hand.
-constexpr size_t kAlignedByHandFrom = size_t{64} << 10;
+// glibc's aligned allocation bypasses its cache of small blocks. It also wants more room than the block that it has
+// just freed, and so takes fresh pages for each of many runs. Plain blocks are therefore aligned by hand, except for
+// small ones under AddressSanitizer, which would not see an overrun into the padding.
+constexpr size_t kSmallBlock = size_t{64} << 10;
+bool IsAlignedByHand(size_t bytes) { return !kAddressSanitizer || bytes >= kSmallBlock; }
 
 // The byte before the block says how far it is from the start.
 void* AllocateAndAlign(size_t bytes) {
@@ -34,7 +37,7 @@ class HeapAllocator final : public Allocator {
   void* Allocate(size_t bytes) override {
     ClaimMemory(bytes);
     void* block = nullptr;
-    if (bytes < kAlignedByHandFrom) {
+    if (!IsAlignedByHand(bytes)) {
       block = ::operator new(bytes, std::align_val_t{kAlignment}, std::nothrow);
     } else if (bytes < kMappedFrom) {
       block = AllocateAndAlign(bytes);
@@ -46,7 +49,7 @@ class HeapAllocator final : public Allocator {
   }
 
   void Free(void* block, size_t bytes) noexcept override {
-    if (bytes < kAlignedByHandFrom) {
+    if (!IsAlignedByHand(bytes)) {
       ::operator delete(block, std::align_val_t{kAlignment});
     } else if (bytes < kMappedFrom) {
       auto* const aligned = static_cast<uint8_t*>(block);
@@ -67,7 +70,7 @@ Allocator& Heap() { return heap; }
 // system, and the next run faults it in again. Allocating and freeing one large block raises that threshold.
 void KeepFreedMemory(size_t bytes) noexcept {
   constexpr size_t kLargestNoticed = size_t{30} << 20;
-  static constinit std::atomic<size_t> covered = kAlignedByHandFrom;
+  static constinit std::atomic<size_t> covered = kSmallBlock;
   if (bytes <= covered.load(std::memory_order_relaxed)) return;
   const size_t shown = 2 * std::min(bytes, kLargestNoticed / 2);
   covered.store(shown < kLargestNoticed ? bytes : SIZE_MAX, std::memory_order_relaxed);

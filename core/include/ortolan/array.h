@@ -12,6 +12,8 @@
 
 namespace ortolan {
 
+class Value;
+
 // Where a tensor's elements are: in the process's own memory, or in that of a provider's device.
 struct MemoryLocation {
   std::string memory;  // As in "cuda". Empty for the process's own memory.
@@ -29,7 +31,8 @@ struct BorrowOptions {
 };
 
 // What a model takes or gives: a tensor, a sequence, a map, or no value, which is how an empty optional appears.
-// Copies are cheap and share the elements. A getter throws if the array is of another kind.
+// Copies are cheap and share the elements. A getter throws if the array is of another kind. An array that has been
+// moved from can only be assigned to or destroyed.
 class Array {
  public:
   enum class Kind : uint8_t { kNone, kTensor, kSequence, kMap };
@@ -41,6 +44,9 @@ class Array {
   Array& operator=(const Array& other);
   Array& operator=(Array&& other) noexcept;
   ~Array();
+  // For the core's own use.
+  Array(const Value& value, bool writable);
+  Array(Value&& value, bool writable) noexcept;
 
   // A writable tensor in new memory. Numbers are uninitialised, and strings are empty.
   static Array Allocate(DataType type, std::span<const int64_t> shape);

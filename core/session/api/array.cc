@@ -42,11 +42,10 @@ Value AsPart(const Array& array) {
 }  // namespace
 
 Array::Array() noexcept { new (value_) Value(); }
-Array::Array(const Array& other) : writable_(other.writable_) { new (value_) Value(ValueOf(other)); }
-Array::Array(Array&& other) noexcept : writable_(other.writable_) {
-  new (value_) Value(std::move(ValueOf(other)));
-  ValueOf(other).Clear();
-}
+Array::Array(const Value& value, bool writable) : writable_(writable) { new (value_) Value(value); }
+Array::Array(Value&& value, bool writable) noexcept : writable_(writable) { new (value_) Value(std::move(value)); }
+Array::Array(const Array& other) : Array(ValueOf(other), other.writable_) {}
+Array::Array(Array&& other) noexcept : Array(std::move(ValueOf(other)), other.writable_) {}
 Array::~Array() { std::destroy_at(&ValueOf(*this)); }
 
 Array& Array::operator=(const Array& other) { return *this = Array(other); }
@@ -54,7 +53,6 @@ Array& Array::operator=(const Array& other) { return *this = Array(other); }
 Array& Array::operator=(Array&& other) noexcept {
   if (this == &other) return *this;
   ValueOf(*this) = std::move(ValueOf(other));
-  ValueOf(other).Clear();
   writable_ = other.writable_;
   return *this;
 }
