@@ -72,6 +72,9 @@ struct Traits {
   Halves halves = Halves::kComputes;
   // The inputs that may be in 16 bits while the others are float32, as bits: caches and tables, too large to widen.
   uint32_t narrow = 0;
+  // The inputs that are packed weights, as bits like those of `strided`. Profiles count their bytes but do not list
+  // them.
+  uint32_t packed = 0;
 };
 
 // The one record of an operator. See Define.

@@ -125,12 +125,23 @@ def test_no_session_comes_to_depend_on_the_initializer_that_another_was_lent():
     assert_same(sessions[1].run(None, feeds), [table], 0, 0)
 
 
+def repeated(x, weights, layers):
+    nodes = [make_node("MatMul", [f"x{i}", "weights"], [f"x{i + 1}"]) for i in range(layers)]
+    return build_model(nodes, [describe("x0", x)], [f"x{layers}"], {"weights": weights})
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
-def test_layers_that_repeat_read_one_packed_matrix(dtype):
+def test_layers_may_repeat_one_matrix(dtype):
     x, weights = randn(3, 96, dtype=dtype), randn(96, 96, dtype=dtype) / 10
-    nodes = [make_node("MatMul", [f"x{i}", "weights"], [f"x{i + 1}"]) for i in range(3)]
-    model = build_model(nodes, [describe("x0", x)], ["x3"], {"weights": weights})
-    steps = [line for line in ortolan.describe_graph(model.SerializeToString()).splitlines() if "cpu:Linear" in line]
-    assert len(steps) == 3
     expected = x.astype(np.float64) @ np.linalg.matrix_power(weights.astype(np.float64), 3)
-    assert_same(load(model).run(None, {"x0": x}), [expected.astype(dtype)], 2e-3, 1e-3)
+    assert_same(load(repeated(x, weights, 3)).run(None, {"x0": x}), [expected.astype(dtype)], 2e-3, 1e-3)
+
+
+def test_a_matrix_that_layers_repeat_is_packed_once(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(repeated(randn(1, 1024), randn(1024, 1024), 24).SerializeToString())
+    code = """
+before = resident()
+ortolan.InferenceSession("model.onnx")
+print(int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]) / 1024 - before)
+"""
+    assert float(in_a_child(code, tmp_path)) < 48  # A copy for each layer would take 96 MiB.

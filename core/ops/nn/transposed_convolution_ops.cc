@@ -12,7 +12,8 @@
 namespace ortolan {
 namespace {
 
-constexpr Operator kPacked = {"ortolan:PackedConvTranspose", {.inputs = {2, 3}, .strided = Traits::kAllInputs}};
+constexpr Operator kPacked = {"ortolan:PackedConvTranspose",
+                              {.inputs = {2, 3}, .strided = Traits::kAllInputs, .packed = 0b10}};
 
 struct ConvTranspose : TransposedSliding {
   std::optional<Shape> packed_shape;  // The shape of the weights, if input 1 holds them packed.

@@ -181,8 +181,9 @@ struct Recurrent {
   }
 };
 
-constexpr Operator kPacked = {"ortolan:PackedRecurrent",
-                              {.inputs = {1, Arity::kAny}, .outputs = {0, 3}, .widen = Widen::kFloats}};
+constexpr Operator kPacked = {
+    "ortolan:PackedRecurrent",
+    {.inputs = {1, Arity::kAny}, .outputs = {0, 3}, .widen = Widen::kFloats, .packed = ~0U << kFirstMatrix}};
 
 }  // namespace
 

@@ -15,10 +15,15 @@ const Tensor* TensorOf(const Operand& operand) {
   return operand.value != nullptr && operand.value->is_tensor() ? &operand.value->tensor() : nullptr;
 }
 
+// An operand that is absent, or among the bits of `hidden`, gets no text.
 template <class Operand>
-std::vector<std::string> Describe(std::span<const Operand> operands) {
-  std::vector<std::string> descriptions;
-  for (const Operand& operand : operands) descriptions.push_back(operand.value ? Format("{}", *operand.value) : "");
+std::vector<std::string> Describe(std::span<const Operand> operands, uint32_t hidden = 0) {
+  std::vector<std::string> descriptions(operands.size());
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (operands[i].value != nullptr && (hidden >> std::min<size_t>(i, 31) & 1) == 0) {
+      descriptions[i] = Format("{}", *operands[i].value);
+    }
+  }
   return descriptions;
 }
 
@@ -90,7 +95,8 @@ void RecordStep(Profile& profile, const Program::Step& step, const Context& cont
                 FunctionRef<void(const Context&)> run) {
   // Room is always left for the steps of the main graph, or one long Loop would hide itself and all that follows.
   if (profile.depth > 0 && profile.events.size() >= Profile::kMaxEvents) return run(context);
-  Profile::Event event{step.label, std::string(step.record->name), std::string(step.provider), Describe(inputs)};
+  Profile::Event event{step.label, std::string(step.record->name), std::string(step.provider),
+                       Describe(inputs, step.record->traits.packed)};
   const Traffic traffic(inputs);
   KernelNote note;
   const Context noting = context.Noting(note);

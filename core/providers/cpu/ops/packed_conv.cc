@@ -15,7 +15,10 @@ namespace ortolan {
 namespace {
 
 constexpr Operator kConvRecord = {kPackedConv,
-                                  {.inputs = {3, Arity::kAny}, .strided = Traits::kAllInputs, .widen = Widen::kFloats}};
+                                  {.inputs = {3, Arity::kAny},
+                                   .strided = Traits::kAllInputs,
+                                   .widen = Widen::kFloats,
+                                   .packed = ~0U << kPackedWeights}};
 
 // The kernels split a chain at its small images, so a chain should be long enough to contain one.
 constexpr size_t kLongestChain = 12;

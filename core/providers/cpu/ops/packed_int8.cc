@@ -10,7 +10,7 @@
 namespace ortolan {
 namespace {
 
-constexpr Traits kTraits = {.inputs = 5, .strided = 0b11};
+constexpr Traits kTraits = {.inputs = 5, .strided = 0b11, .packed = 1 << Int8Layer::kWeights};
 constexpr Operator kInt8ConvRecord = {"cpu:Int8Conv", kTraits}, kInt8LinearRecord = {"cpu:Int8Linear", kTraits};
 
 const uint8_t* BytesOf(const Tensor& tensor) { return reinterpret_cast<const uint8_t*>(tensor.raw()); }

@@ -12,7 +12,8 @@ namespace ortolan {
 // The inputs of a packed product or convolution. The residual is optional, and the weights come from PackedTensor.
 enum PackedInput : uint8_t { kPackedX, kPackedResidual, kPackedWeights };
 
-inline constexpr Traits kProductTraits = {.inputs = 3, .strided = Traits::kAllInputs, .widen = Widen::kFloats};
+inline constexpr Traits kProductTraits = {
+    .inputs = 3, .strided = Traits::kAllInputs, .widen = Widen::kFloats, .packed = 1 << kPackedWeights};
 
 // The product of floats and a packed matrix of any format.
 template <class Layout>

@@ -19,8 +19,8 @@ namespace {
 constexpr std::string_view kLowBitProduct = "com.microsoft:MatMulNBits";
 constexpr std::string_view kLowBitGather = "com.microsoft:GatherBlockQuantized";
 constexpr bool kHasLowBits = IsBuilt(kLowBitProduct) && IsBuilt(kLowBitGather);
-constexpr Operator kGatherRecord = {"cpu:Gather", {.inputs = 2}};
-constexpr Operator kLowBitGatherRecord = {"cpu:LowBitGather", {.inputs = 2}};
+constexpr Operator kGatherRecord = {"cpu:Gather", {.inputs = 2, .packed = 1}};
+constexpr Operator kLowBitGatherRecord = {"cpu:LowBitGather", {.inputs = 2, .packed = 1}};
 
 // Packed entries are slower to read than rows, which is worthwhile only to save the memory of a large table.
 constexpr int64_t kFewestTiedElements = 1 << 18;
