@@ -142,8 +142,7 @@ class RowStatistics {
                 Int8Parameters& parameters) {
     if (layout.has_weight_zeros == 0 && safe_norms == nullptr) return;
     const int64_t rows = parameters.output.matrix_rows, groups = layout.panels.matrices;
-    const int64_t band_rows = int64_t{kBandRows} / layout.kernel().tile_rows * layout.kernel().tile_rows;
-    const int64_t bands = CeilDivide(rows, band_rows), stride = OverflowStride(layout.panels.depth);
+    const int64_t bands = CeilDivide(rows, kBandRows), stride = OverflowStride(layout.panels.depth);
     if (layout.has_weight_zeros != 0) {
       parameters.output.row_sums = sums_.emplace(context, CheckedMultiply(groups, rows)).data();
     }
@@ -151,12 +150,12 @@ class RowStatistics {
       parameters.overflows = {counts_.emplace(context, bands).data(),
                               overflows_.emplace(context, CheckedMultiply(bands, stride)).data(), stride};
     }
-    const double cycles = 0.5 * static_cast<double>(std::min(rows, band_rows) * layout.panels.depth);
+    const double cycles = 0.5 * static_cast<double>(std::min<int64_t>(rows, kBandRows) * layout.panels.depth);
     context.ParallelFor(groups * bands, cycles, [&](Chunk chunk) {
       const uint8_t* starts[kBandRows];
       for (int64_t item = chunk.begin; item < chunk.end; ++item) {
         const int64_t group = item / bands, band = item % bands;
-        const IndexRange pixels = {band * band_rows, std::min(rows, (band + 1) * band_rows)};
+        const IndexRange pixels = {band * kBandRows, std::min(rows, (band + 1) * kBandRows)};
         const BlockProduct block = {.rows = pixels.size(),
                                     .depth = layout.run_depth(),
                                     .a = input.Fetch(group, pixels, {}, reinterpret_cast<std::byte*>(starts)),

@@ -1,6 +1,7 @@
 #include "kernels/gemm/driver.h"
 
 #include <algorithm>
+#include <new>
 #include <numeric>
 #include <optional>
 
@@ -91,8 +92,8 @@ class Tasks {
 
     // Results that are written only once need no share of the cache, which then goes to `a`.
     const bool shallow = IsShallowAndWide(layout.depth * kernel.depth_group, layout.columns);
-    const int64_t cached_tiles =
-        CacheForRows() * (kernel.splits_depth ? 1 : 2) / (call_depth * kernel.left_bytes * tile_rows_ + 1);
+    const int64_t cached_tiles = CacheForRows() * (kernel.splits_depth ? 1 : 2) /
+                                 (CheckedMultiply(call_depth, kernel.left_bytes * tile_rows_) + 1);
     row_blocks_ = CeilDivide(tiles_, std::clamp<int64_t>(cached_tiles, 1, shallow ? 1 : kMostTaskRows / tile_rows_));
     const int64_t cached_panels = CacheForRows() / (most_rows() * layout.width * product.result_bytes);
     column_blocks_ = CeilDivide(panels_, std::max<int64_t>(1, cached_panels));
@@ -106,7 +107,11 @@ class Tasks {
       // Each block of rows reads `b` again, and widens it if it has 16 bits. That is cheap only if it stays cached.
       const auto group_bytes = static_cast<double>(std::max(layout.group_bytes, kFloatBytes));
       const bool b_stays = groups * columns * group_bytes <= static_cast<double>(CacheForRows());
-      Cut(row_blocks_, std::max(row_blocks_, tiles_ / kFewestTaskTiles), b_stays ? wanted : threads_);
+      // An output stage prepares its columns anew for each band, so tasks keep whole bands.
+      const int64_t most = product.output_stage != nullptr
+                               ? std::min(tiles_, RoundUp(CeilDivide(tiles_, kBandRows / tile_rows_), threads_))
+                               : tiles_ / kFewestTaskTiles;
+      Cut(row_blocks_, std::max(row_blocks_, most), b_stays ? wanted : threads_);
       Cut(column_blocks_, panels_, b_stays ? int64_t{2} * threads_ : wanted);
     } else {
       Cut(column_blocks_, panels_, wanted);
@@ -123,10 +128,16 @@ class Tasks {
 
   // A thread's share is a run of consecutive tasks, so the side that the threads share out varies slowest.
   Task operator[](int64_t index) const {
-    const int64_t blocks = row_blocks_ * column_blocks_, block = index % blocks;
+    const auto group = [&](int64_t product) {
+      return groups_.empty() ? RowGroup{product, {0, rows_}} : groups_[product];
+    };
+    const int64_t blocks = row_blocks_ * column_blocks_;
+    // The divisions below would be much of the time of a small product.
+    if (blocks == 1) return {group(index).matrix, group(index).rows, {0, panels_}};
+    const int64_t block = index % blocks;
     const IndexRange tiles = PartOf(tiles_, row_blocks_, by_rows_ ? block / column_blocks_ : block % row_blocks_);
     // The tasks beyond the end of a short group have no rows.
-    const auto [matrix, rows] = groups_.empty() ? RowGroup{index / blocks, {0, rows_}} : groups_[index / blocks];
+    const auto [matrix, rows] = group(index / blocks);
     return {matrix, Within({rows.begin + tiles.begin * tile_rows_, rows.begin + tiles.end * tile_rows_}, rows),
             PartOf(panels_, column_blocks_, by_rows_ ? block % column_blocks_ : block / row_blocks_)};
   }
@@ -152,19 +163,22 @@ void Call(const MicroKernel& kernel, const BlockProduct& block) {
   (block.b.multiply != nullptr ? block.b.multiply : kernel.multiply)(block);
 }
 
-// Runs a block through the kernel and the output stage, one band of rows at a time. Not inlined, so that other products
-// do not have its buffer on their stack.
-[[gnu::noinline]] void MultiplyInBands(const GemmProblem& product, BlockProduct band) {
+// Runs a block through the kernel and the output stage, one band of rows at a time. It restores `rows`, `row` and `a`.
+// Not inlined, so that other products do not have its buffer on their stack.
+[[gnu::noinline]] void MultiplyInBands(const GemmProblem& product, BlockProduct& band) {
   alignas(kAlignment) uint32_t sums[kBandRows * kMostPanelColumns];
   const MicroKernel& kernel = product.kernel;
-  const int64_t band_rows = int64_t{kBandRows} / kernel.tile_rows * kernel.tile_rows;
-  const int64_t end = band.row + band.rows, prefetch_per_row = band.prefetch.bytes / band.rows;
+  const int tile_rows = kernel.tile_rows;
+  const int64_t bands = CeilDivide(band.rows, kBandRows - kBandRows % tile_rows);
+  const int64_t band_rows = bands > 1 ? RoundUp(CeilDivide(band.rows, bands), tile_rows) : band.rows;
+  const void* a = band.a.data;
+  const int64_t first = band.row, end = first + band.rows, prefetch_per_row = band.prefetch.bytes / band.rows;
   const auto advance = [](const void* pointer, int64_t bytes) {
     return static_cast<const std::byte*>(pointer) + bytes;
   };
   auto* c = static_cast<std::byte*>(band.c);
-  for (int64_t bound = (band.row / band_rows + 1) * band_rows;; bound += band_rows) {
-    band.rows = std::min(end, bound) - band.row;
+  while (true) {
+    band.rows = std::min(band_rows, end - band.row);
     band.prefetch.bytes = band.rows * prefetch_per_row;
     band.c = sums;
     band.c_stride = kernel.tile_columns;
@@ -172,12 +186,15 @@ void Call(const MicroKernel& kernel, const BlockProduct& block) {
     band.c = c;
     band.c_stride = product.c_stride;
     product.output_stage(band, sums, kernel.tile_columns);
-    if ((band.row += band.rows) == end) return;
+    if ((band.row += band.rows) == end) break;
     band.a.data = advance(band.a.data, band.rows * band.a.stride);
     band.prefetch.data = advance(band.prefetch.data, band.prefetch.bytes);
     band.epilogue = band.epilogue.At(band.rows * product.c_stride, 0);
     c += band.rows * product.c_stride * product.result_bytes;
   }
+  band.row = first;
+  band.rows = end - first;
+  band.a.data = a;
 }
 
 // One thread's scratch memory.
@@ -189,7 +206,7 @@ struct Workspace {
 
 // `afterwards` is the memory that this thread will probably read once the task is done.
 void Run(const Context& context, const GemmProblem& product, const DepthBlocks& blocks, int64_t call_depth,
-         const Task& task, ByteRange afterwards, Workspace workspace) {
+         const Task& task, ByteRange afterwards, const Workspace& workspace, BlockProduct& call) {
   const Panels& panels = product.b.panels();
   const PanelLayout& layout = panels.layout;
   const ResultOffsets offsets = product.offsets(task.product);
@@ -197,50 +214,55 @@ void Run(const Context& context, const GemmProblem& product, const DepthBlocks& 
   const auto results = [&](int64_t column) {
     return static_cast<std::byte*>(product.c) + (origin + column) * product.result_bytes;
   };
-  BlockProduct call = {
-      .rows = task.rows.size(), .parameters = product.parameters, .product = task.product, .row = task.rows.begin};
+
+  // The members of `call` are set in place. Clearing it for each call, or copying parts that were just written, stalls
+  // the processor for about a tenth of the time that one row takes with a panel of 4-bit weights.
+  call.rows = task.rows.size();
+  call.product = task.product;
+  call.row = task.rows.begin;
 
   // A depth block is one call for each panel, unless `b` streams. Then it takes several, each of which continues the
   // partial sums of the one before, so the bits are the same.
   for (IndexRange block = blocks.From(0), depth = {0, 0};;) {
     depth = {depth.end, std::min(block.end, depth.end + call_depth)};
     const bool last = depth.end == layout.depth;
-    call.a = product.a.Fetch(task.product, task.rows, depth, workspace.a);
-    call.depth = depth.size() / call.a.runs;
+    new (&call.a) LeftBlock(product.a.Fetch(task.product, task.rows, depth, workspace.a));
+    call.depth = call.a.runs > 1 ? depth.size() / call.a.runs : depth.size();
     for (int64_t panel = task.panels.begin; panel < task.panels.end; ++panel) {
       const IndexRange columns = layout.Columns(panel);
       call.column = columns.begin;
       call.columns = columns.size();
-      call.b = product.b.Fetch(task.product, panel, depth, workspace.b);
+      new (&call.b) RightBlock(product.b.Fetch(task.product, panel, depth, workspace.b));
       call.c = results(columns.begin);
       call.c_stride = product.c_stride;
-
-      // The first depth block adds the bias and the residual, which may be the memory that it overwrites. Later ones
-      // add to its results, and the last one applies the activation.
-      call.epilogue = product.epilogue.At(origin + columns.begin, offsets.bias + columns.begin);
+      call.epilogue = product.epilogue;
+      if (call.epilogue.bias != nullptr) call.epilogue.bias += offsets.bias + columns.begin;
+      if (call.epilogue.residual != nullptr) call.epilogue.residual += origin + columns.begin;
       call.accumulates = product.accumulates || block.begin > 0;
-      if (block.begin > 0) {
-        call.epilogue.bias = nullptr;
-        call.epilogue.residual = static_cast<const float*>(call.c);
-      }
-      if (!last) call.epilogue.activation = {};
-
-      std::byte* sums = nullptr;
-      if (depth.size() < block.size()) {
-        sums = workspace.partial_sums + (panel - task.panels.begin) * call.rows * layout.width * product.result_bytes;
-      }
-      call.partial_sums = depth.begin > block.begin ? sums : nullptr;
-      if (depth.end < block.end) {
-        call.c = sums;
-        call.c_stride = columns.size();
-        call.epilogue = {};
-        call.accumulates = false;
-      }
-
+      call.partial_sums = nullptr;
       if (panel + 1 < task.panels.end) {
         call.prefetch = panels.Rows(task.product, panel + 1, depth);
       } else {
         call.prefetch = last ? afterwards : panels.Rows(task.product, task.panels.begin, blocks.From(block.end));
+      }
+
+      // The first depth block adds the bias and the residual, which may be the memory that it overwrites. Later ones
+      // add to its results, and the last one applies the activation.
+      if (block.begin > 0) {
+        call.epilogue.bias = nullptr;
+        call.epilogue.residual = static_cast<const float*>(call.c);
+      }
+      if (!last) call.epilogue.activation.op = ScalarOp::kIdentity;
+      if (depth.size() < block.size()) {
+        std::byte* sums =
+            workspace.partial_sums + (panel - task.panels.begin) * call.rows * layout.width * product.result_bytes;
+        if (depth.begin > block.begin) call.partial_sums = sums;
+        if (depth.end < block.end) {
+          call.c = sums;
+          call.c_stride = columns.size();
+          call.epilogue = {};
+          call.accumulates = false;
+        }
       }
       if (product.output_stage != nullptr) {
         MultiplyInBands(product, call);
@@ -300,12 +322,13 @@ void Multiply(const Context& context, const GemmProblem& product) {
                                 ? tasks.most_rows() * tasks.most_panels() * panels.layout.width * product.result_bytes
                                 : 0;
   std::optional<Scratch<std::byte>> scratch;
-  if (const int64_t bytes = a_bytes + b_bytes + sum_bytes; bytes > 0) {
+  if (const int64_t bytes = CheckedAdd(a_bytes, b_bytes) + sum_bytes; bytes > 0) {
     scratch.emplace(context, bytes, context.threads());
   }
 
   context.ParallelFor(tasks.count(), tasks.cycles_per_task(), [&](Chunk chunk) {
     const KernelThreadScope scope(product.kernel);
+    BlockProduct call = {.parameters = product.parameters};
     Workspace workspace;
     if (scratch) {
       std::byte* own = scratch->data(chunk.thread);
@@ -313,16 +336,15 @@ void Multiply(const Context& context, const GemmProblem& product) {
     }
     const bool has_next = product.next != nullptr && product.next->data != nullptr;
     const int64_t own_end = has_next ? PartOf(tasks.count(), tasks.threads(), chunk.thread).end : 0;
-    Task next = tasks[chunk.begin];
     for (int64_t index = chunk.begin; index < chunk.end; ++index) {
-      const Task task = next;
+      const Task task = tasks[index];
       ByteRange afterwards;
-      if (index + 1 < tasks.count()) {
-        next = tasks[index + 1];
+      if (panels.data != nullptr && index + 1 < tasks.count()) {
+        const Task next = tasks[index + 1];
         afterwards = panels.Rows(next.product, next.panels.begin, blocks.From(0));
       }
       if (index + 1 == own_end) afterwards = FirstBlockOfNext(product, tasks.threads(), chunk.thread);
-      if (task.rows.size() > 0) Run(context, product, blocks, call_depth, task, afterwards, workspace);
+      if (task.rows.size() > 0) Run(context, product, blocks, call_depth, task, afterwards, workspace, call);
     }
   });
 }

@@ -1,6 +1,9 @@
 #include "kernels/gemm/gemm.h"
 
+#include <algorithm>
+
 #include "base/integer.h"
+#include "kernels/elementwise/vector_math.h"
 #include "kernels/gemm/operands.h"
 #include "kernels/gemm/small_product.h"
 #include "kernels/operations.h"
@@ -17,16 +20,45 @@ bool IsTiny(const MatrixView& a, int64_t columns) {
          a.rows * a.columns * columns <= kMostMultiplyAdds;
 }
 
-void MultiplyTiny(const MicroKernel& kernel, const MatrixView& a, RightBlock b, bool packed, int64_t columns, float* c,
-                  int64_t c_stride, const Epilogue& epilogue, Isa isa) {
-  const LeftBlock rows = {a.data, a.rows > 1 ? a.row_stride * kFloatBytes : 0};
-  MultiplyPanels(kernel, {a.rows, columns, a.columns, rows, b, c, c_stride, epilogue}, packed);
+// `b_stride` is ignored if `b` is packed in panels.
+void MultiplyTiny(const MicroKernel& kernel, const MatrixView& a, const void* b, int64_t b_stride, bool packed,
+                  int64_t columns, float* c, int64_t c_stride, const Epilogue& epilogue, Isa isa) {
+  const int64_t a_stride = a.rows > 1 ? a.row_stride * kFloatBytes : 0;
+  MultiplyPanels(kernel, {a.rows, columns, a.columns, {a.data, a_stride}, {b, b_stride}, c, c_stride, epilogue},
+                 packed);
   ActivateUnlessClamped(epilogue.activation, c, a.rows, columns, c_stride, isa);
 }
 
 // Whether `b` is so narrow and deep that vectors should run along the depth. That adds in another order, so the choice
 // must depend on the sizes of `b` alone.
 bool SuitsDotProducts(const MatrixView& b) { return b.rows >= 128 && b.columns <= 2; }
+
+// A micro-kernel that takes each result as one dot product, whose error does not grow with the depth. `a` is copied
+// unless its rows are dense, and then enough rows at a time to use whole cache lines of its columns.
+MicroKernel DotProductKernel(const MatrixView& a, int64_t columns) {
+  const BlockKernel multiply = [](const BlockProduct& block) {
+    const auto& [scale, bias, residual, activation] = block.epilogue;
+    const auto& math = *static_cast<const VectorMath*>(block.parameters);
+    for (int64_t row = 0; row < block.rows; ++row) {
+      const float* x = static_cast<const float*>(block.a.data) + row * block.a.stride / kFloatBytes;
+      for (int64_t column = 0, at = row * block.c_stride; column < block.columns; ++column, ++at) {
+        float value =
+            scale * math.dot(x, static_cast<const float*>(block.b.data) + column * block.b.stride, block.depth);
+        if (bias != nullptr) value += bias[column];
+        if (residual != nullptr) value += residual[at];
+        if (activation.op == ScalarOp::kClip) value = std::min(std::max(value, activation.alpha), activation.beta);
+        static_cast<float*>(block.c)[at] = value;
+      }
+    }
+  };
+  return {.multiply = multiply,
+          .tile_rows = HasDenseRows(a) ? 1 : kMostLanes,
+          .tile_columns = ThinKernels::kMostColumns,
+          .vector_columns = ThinKernels::kMostColumns,
+          .splits_depth = false,
+          .cycles_per_value = 0.25 * static_cast<double>(columns),
+          .rows_per_load = 0};
+}
 
 // Whether the columns of `a` are dense, and would fill vectors better than the rows of `b` do. There must be no
 // epilogue, since the transposed product would add its terms in another order.
@@ -68,7 +100,7 @@ void Gemm(const Context& context, const MatrixView& a, const PackedMatrix& b, fl
   const bool tiny = (in_panels || layout.storage == Storage::kColumns) && groups.empty() && IsTiny(a, layout.columns());
   context.Note(tiny ? "tiny GEMM" : layout.name(), Operations(a.rows, a.columns, layout.columns()));
   if (tiny) {
-    return MultiplyTiny(kernel, a, {b.data, layout.depth}, in_panels, layout.columns(), c, c_stride, epilogue,
+    return MultiplyTiny(kernel, a, b.data, layout.depth, in_panels, layout.columns(), c, c_stride, epilogue,
                         layout.isa);
   }
   const PackedRight right(b, groups.empty() ? a.rows : a.rows / std::ssize(groups));
@@ -80,22 +112,23 @@ void Gemm(const Context& context, const MatrixView& a, const MatrixView& b, floa
   if (batch.empty() || a.rows == 0 || b.columns == 0) return;
   const double operations = Operations(batch.size(), a.rows, a.columns, b.columns);
   const auto& kernels = Kernels<FloatKernels>(isa);
-  const auto multiply = [&](const MicroKernel& kernel, const RightOperand& right) {
+  const auto multiply = [&](const MicroKernel& kernel, const RightOperand& right, const void* parameters = nullptr) {
     const auto offsets = [&](int64_t product) { return ResultOffsets{batch[product].c}; };
-    Multiply(context, GemmProblem{kernel, isa, a.rows, StridedLeft<float>(a, batch, kernels.copy), right, c, c_stride,
-                                  offsets, epilogue});
+    const StridedLeft<float> left(a, batch, kernels.copy);
+    Multiply(context,
+             GemmProblem{kernel, isa, a.rows, left, right, c, c_stride, offsets, epilogue, nullptr, {}, parameters});
   };
   if (SuitsDotProducts(b)) {
     context.Note("dot products", operations);
-    return multiply(Kernels<ThinKernels>(isa).float32, ThinRight(b, batch, isa));
+    return multiply(DotProductKernel(a, b.columns), ThinRight(b, batch, isa), &Kernels<VectorMath>(isa));
   }
   if (SuitsTransposing(a, b, epilogue)) return MultiplyTransposed(context, a, b, c, c_stride, batch, isa);
 
   const bool whole_vectors = b.column_stride == 1 && b.columns % kMostLanes == 0;
   if (whole_vectors && batch.size() == 1 && batch[0].a == 0 && batch[0].c == 0 && IsTiny(a, b.columns)) {
     context.Note("tiny GEMM", operations);
-    return MultiplyTiny(kernels.float32, a, {b.data + batch[0].b, b.row_stride}, false, b.columns, c, c_stride,
-                        epilogue, isa);
+    return MultiplyTiny(kernels.float32, a, b.data + batch[0].b, b.row_stride, false, b.columns, c, c_stride, epilogue,
+                        isa);
   }
   context.Note("GEMM", operations);
   if (batch.size() == 1 && RepaysPackingOnce(a, b)) {

@@ -9,8 +9,8 @@ namespace {
 
 // Steps of two words keep twice the weights in registers, which leaves room for fewer rows.
 constexpr int kTileRows = kStepWords == 1 ? 6 : 4, kTileVectors = kRegisters / 8;
-constexpr int kColumns = kTileVectors * kLanes, kRowsInBand = kBandRows / kTileRows * kTileRows;
-static_assert(kColumns <= kMostPanelColumns);
+constexpr int kColumns = kTileVectors * kLanes;
+static_assert(kColumns <= kMostPanelColumns && kBandRows == 8 * sizeof(uint64_t));
 
 const Int8Parameters& ParametersOf(const BlockProduct& block) {
   return *static_cast<const Int8Parameters*>(block.parameters);
@@ -153,17 +153,19 @@ void CorrectStep(const uint8_t* const* starts, int64_t at, uint64_t rows, const 
 [[maybe_unused]] void MultiplyChecked(const BlockProduct& shared_block) {
   const BlockProduct block = shared_block;
   const Int8Parameters& parameters = ParametersOf(block);
-  const int64_t band = block.row / kRowsInBand, first_bit = block.row % kRowsInBand, width = block.b.stride;
-  const Int8Overflows::Count count = parameters.overflows.counts[band];
-  if (count == Int8Overflows::kMany) return Multiply<1>(shared_block);
+  const auto [counts, sets, stride] = parameters.overflows;
+  if (counts[(block.row + block.rows / 2) / kBandRows] == Int8Overflows::kMany) return Multiply<1>(shared_block);
   Multiply<kStepWords>(shared_block);
-  if (count == Int8Overflows::kNone) return;
+  // The block's rows may lie in two sets.
+  const int64_t first = block.row / kBandRows, last = (block.row + block.rows - 1) / kBandRows;
+  if (counts[first] == Int8Overflows::kNone && counts[last] == Int8Overflows::kNone) return;
 
-  const uint64_t* step_rows = parameters.overflows.rows + band * parameters.overflows.band_stride;
-  const uint64_t own_rows = ~uint64_t{0} >> (64 - block.rows);
+  const int64_t shift = block.row % kBandRows, width = block.b.stride;
+  const uint64_t *low = sets + first * stride, *high = sets + last * stride;
+  const uint64_t own_rows = ~uint64_t{0} >> (kBandRows - block.rows);
   for (int64_t run = 0; run < block.a.runs; ++run) {
     for (int64_t word = 0; word < block.depth; word += 2) {
-      const uint64_t rows = *step_rows++ >> first_bit & own_rows;
+      const uint64_t rows = (*low++ >> shift | *high++ << (kBandRows - 1 - shift) << 1) & own_rows;
       if (rows == 0) continue;
       const uint32_t* weights = static_cast<const uint32_t*>(block.b.data) + (run * block.depth + word) * width;
       for (int64_t column = 0; column < width; column += kLanes) {

@@ -43,7 +43,7 @@ ThinRight::ThinRight(const MatrixView& matrix, std::span<const BatchOffsets> bat
       copy_(Kernels<FloatKernels>(isa).copy) {}
 
 int64_t ThinRight::ScratchBytes(int64_t depth) const {
-  return matrix_.row_stride == 1 ? 0 : matrix_.columns * ScratchStride(depth) * kFloatBytes;
+  return matrix_.row_stride == 1 ? 0 : CheckedMultiply(ScratchStride(depth), matrix_.columns * kFloatBytes);
 }
 
 RightBlock ThinRight::Fetch(int64_t product, int64_t /*panel*/, IndexRange depth, std::byte* scratch) const {

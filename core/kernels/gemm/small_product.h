@@ -9,7 +9,7 @@
 namespace ortolan {
 
 // Runs a block of any number of columns, one panel after another. Its `b` is either strided or `packed` in panels.
-inline void MultiplyPanels(const MicroKernel& kernel, BlockProduct block, bool packed = false) {
+inline void MultiplyPanels(const MicroKernel& kernel, BlockProduct&& block, bool packed = false) {
   const int64_t width = PanelWidth(kernel, block.columns);
   for (int64_t left = block.columns;; left -= width) {
     block.columns = std::min(width, left);
@@ -18,7 +18,8 @@ inline void MultiplyPanels(const MicroKernel& kernel, BlockProduct block, bool p
     if (left <= width) return;
     block.b.data = static_cast<const float*>(block.b.data) + width * (packed ? block.depth : 1);
     block.c = static_cast<float*>(block.c) + width;
-    block.epilogue = block.epilogue.At(width, width);
+    if (block.epilogue.bias != nullptr) block.epilogue.bias += width;
+    if (block.epilogue.residual != nullptr) block.epilogue.residual += width;
   }
 }
 

@@ -70,8 +70,7 @@ TEST_CASE("the driver keeps to what a micro-kernel declares, with and without an
   MicroKernel unsplit = kPlainKernel;
   unsplit.splits_depth = false;
   const OutputStage copy_sums = [](const BlockProduct& band, const uint32_t* sums, int64_t stride) {
-    constexpr int kRowsInBand = kBandRows / kTileRows * kTileRows;
-    if (band.row / kRowsInBand != (band.row + band.rows - 1) / kRowsInBand) ++broken_calls;
+    if (band.rows > kBandRows) ++broken_calls;
     for (int64_t row = 0; row < band.rows; ++row) {
       std::memcpy(static_cast<float*>(band.c) + row * band.c_stride, sums + row * stride, band.columns * kFloatBytes);
     }
