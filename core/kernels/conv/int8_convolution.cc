@@ -111,7 +111,7 @@ const T* ArrayAt(const Int8Filter& filter, int64_t offset, bool present = true) 
 
 Int8Output OutputOf(const QuantParams& x, const Int8Filter& filter, const Int8Layout::Sections& sections, int64_t rows,
                     const Int8Epilogue& epilogue) {
-  const bool requantizes = epilogue.output == Int8Epilogue::kBytes;
+  const bool requantizes = epilogue.output == Int8Epilogue::kInt8;
   const QuantParams &residual = epilogue.residual_params, &total = epilogue.total_params;
   const ScalarFunction& activation = epilogue.real.activation;
   return {.matrix_rows = rows,
@@ -125,7 +125,7 @@ Int8Output OutputOf(const QuantParams& x, const Int8Filter& filter, const Int8La
           .input_scale = x.scale * epilogue.real.scale,
           .divisor = requantizes ? epilogue.params.scale : 1,
           .result = requantizes ? RequantizationOf(epilogue.params, activation) : BoundsOf(activation),
-          .residual = epilogue.byte_residual,
+          .residual = epilogue.int8_residual,
           .own_factor = epilogue.params.scale / total.scale,
           .residual_factor = residual.scale / total.scale,
           .residual_flip = static_cast<uint32_t>(-residual.lowest()),
@@ -222,7 +222,7 @@ void ConvolveInt8(const Context& context, const Int8Images& x, const Window& giv
                                 .offsets = offsets,
                                 .epilogue = epilogue.output == Int8Epilogue::kSums ? Epilogue{} : epilogue.real,
                                 .parameters = &parameters,
-                                .result_bytes = epilogue.output == Int8Epilogue::kBytes ? 1 : 4,
+                                .result_bytes = epilogue.output == Int8Epilogue::kInt8 ? 1 : 4,
                                 .output_stage = by_output[epilogue.output]});
 }
 

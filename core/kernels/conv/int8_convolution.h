@@ -25,7 +25,7 @@ struct QuantParams {
 // An Epilogue between dequantisation and requantisation. A sum stands for the real number
 // (sum + offset) input scale * weight scale, and `real` is applied to that.
 struct Int8Epilogue {
-  enum Output : uint8_t { kSums, kFloats, kBytes };
+  enum Output : uint8_t { kSums, kFloats, kInt8 };
 
   Output output = kSums;
   // One for each output channel, or null.
@@ -33,9 +33,9 @@ struct Int8Epilogue {
   const float* weight_scales = nullptr;
   Epilogue real;
 
-  // With kBytes, `real` has no residual, and no activation but kClip. Its result is quantised to `params`. A byte
+  // With kInt8, `real` has no residual, and no activation but kClip. Its result is quantised to `params`. An 8-bit
   // residual is added after that, and the total has a kClip and parameters of its own.
-  const uint8_t* byte_residual = nullptr;  // Laid out as the result is, and possibly the same memory; or null.
+  const uint8_t* int8_residual = nullptr;  // Laid out as the result is, and possibly the same memory; or null.
   QuantParams params, residual_params, total_params;
   ScalarFunction total_activation;
 };

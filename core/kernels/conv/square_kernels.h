@@ -5,14 +5,14 @@
 #include "kernels/dispatch.h"
 #include "kernels/gemm/epilogue.h"
 
-// Depthwise convolution by square kernels of a size that is common enough to deserve weights in registers.
+// Depthwise convolution by 3 by 3 and 5 by 5 filters, whose weights are kept in registers.
 namespace ortolan {
 
-// Outputs along a row or two.
+// Neighbouring outputs in one or two rows.
 struct SquareRun {
   static constexpr int kMostRows = 2, kMostLines = 7;
 
-  int rows;  // They are as many lines apart as their outputs are columns.
+  int rows;  // With two, the vertical stride equals the horizontal one.
   int64_t pixels, channels;
   int64_t step;                    // From one pixel of x or y to the next, and from one tap to the next.
   int64_t row_step;                // From one row of y to the next.

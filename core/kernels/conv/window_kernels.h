@@ -8,7 +8,7 @@
 
 namespace ortolan {
 
-// Neighbouring outputs whose windows have the same taps on the image, and whose channels mix little or not at all.
+// Neighbouring outputs whose windows have the same taps on the image. Vectors run along their channels.
 struct WindowRun {
   struct Taps {
     int64_t count;
@@ -27,8 +27,8 @@ struct WindowRun {
 struct WindowKernels {
   using Kernel = void (*)(const WindowRun& run);
 
-  // For groups of 1, 2, 4 and 8 channels; null from a whole vector on. Each tap has a row of weights for each number
-  // r below the group's size, which says what channel c gives to channel c xor r.
+  // For groups of 1, 2, 4 and 8 channels; null where a group fills a vector. The layout of the weights is that of
+  // kDepthwiseConvolution.
   Kernel weighted_sum[4];
   Kernel sum;
   Kernel max;  // NaN if any tap is.

@@ -8,7 +8,7 @@
 namespace ortolan {
 namespace {
 
-// Walks along lines of outputs.
+// Cuts a segment of a line into runs: one for the outputs whose windows are inside the image, and one for each other.
 class Runs {
  public:
   explicit Runs(const ChannelwiseProblem& problem)
@@ -82,7 +82,7 @@ void ForEachLineSegment(const Context& context, const ChannelwiseProblem& proble
   if (problem.batch == 0 || problem.channels == 0 || Volume(window, &WindowAxis::output) == 0) return;
   const int64_t width = window.axes[2].output, lines = problem.batch * window.axes[0].output * window.axes[1].output;
 
-  // A line is cut into pieces of whole tiles if it is long, or if there are too few for the threads.
+  // A line is cut into segments of whole tiles if it is long, or if there are too few lines for the threads.
   constexpr int64_t kTileChannels = 128, kTilePixels = 8;
   constexpr double kMostCyclesPerPiece = 50'000;
   auto taps = static_cast<double>(problem.group);

@@ -7,7 +7,7 @@
 #include "kernels/conv/window_kernels.h"
 #include "kernels/index_range.h"
 
-// The loops around WindowKernels that pooling and depthwise convolutions share.
+// Divides pooling and depthwise convolutions into the runs of outputs that WindowKernels compute.
 namespace ortolan {
 
 // Images are dense and channels-last.
@@ -17,10 +17,10 @@ struct ChannelwiseProblem {
   float* y;
   int64_t batch, channels;
   Window window;      // From WithoutOverflow.
-  int64_t group = 1;  // How many neighbouring channels mix.
+  int64_t group = 1;  // The channels in one group of a convolution.
 };
 
-// Covers the outputs with pieces of lines, in parallel. Lines are numbered as for OutputLine.
+// Covers the outputs with segments of lines, in parallel. Lines are numbered as for OutputLine.
 void ForEachLineSegment(const Context& context, const ChannelwiseProblem& problem,
                         FunctionRef<void(int64_t line, IndexRange pixels, IndexRange channels)> body);
 
@@ -29,7 +29,7 @@ struct RunPlace {
   int64_t channel;
 };
 
-// Cuts those pieces into runs. The body gets them without an epilogue, and may change them.
+// Cuts those segments into runs. The body gets them without an epilogue, and may change them.
 void ForEachRun(const Context& context, const ChannelwiseProblem& problem,
                 FunctionRef<void(WindowRun& run, const RunPlace& place)> body);
 

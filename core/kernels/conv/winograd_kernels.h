@@ -22,9 +22,9 @@ struct WinogradTransforms {
     const float* direct_sums;  // A row of channels for each output in `direct`.
   };
 
-  // The outputs of a tile that the transforms must not give.
+  // The outputs of a tile for which the transforms would be too inexact.
   struct Exceptions {
-    uint32_t direct;  // Another pixel of the patch dwarfs their window, or is not finite.
+    uint32_t direct;  // Another pixel of the patch is far larger than their window's, or is not finite.
     uint32_t zero;    // Their window holds only zeros.
   };
 

@@ -34,12 +34,12 @@ struct Int8Outliers {
   const int8_t* values = nullptr;  // Two vectors for each entry: where in the block the inputs are, and the weights.
 };
 
-// The steps of an input that may overflow, for each band of rows (kBandRows).
+// The steps of an input that may overflow, for each set of kBandRows consecutive rows.
 struct Int8Overflows {
   enum Count : uint8_t { kNone, kFew, kMany };
 
   const Count* counts = nullptr;
-  const uint64_t* rows = nullptr;  // [band, step], with a bit for each row of the band.
+  const uint64_t* rows = nullptr;  // [set, step], with a bit for each row of the set.
   int64_t band_stride = 0;
 };
 

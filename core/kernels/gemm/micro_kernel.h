@@ -99,8 +99,8 @@ struct MicroKernel {
 // Turns 32-bit sums, in rows that are `stride` apart, into the results of `block`: see GemmProblem::output_stage.
 using OutputStage = void (*)(const BlockProduct& block, const uint32_t* sums, int64_t stride);
 
-// Ahead of an output stage, a kernel is called for one band of rows at a time. Bands start at the multiples of
-// kBandRows / tile_rows * tile_rows. The sums of 64 rows by 64 columns take 16 KiB, half of the smallest level-1 cache.
+// Ahead of an output stage, a kernel is called for a band of at most this many rows at a time. The sums of 64 rows by
+// 64 columns take 16 KiB, which is half of the smallest level-1 cache.
 inline constexpr int kBandRows = 64;
 
 }  // namespace ortolan

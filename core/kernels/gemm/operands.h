@@ -124,7 +124,7 @@ class StridedRight final : public RightOperand {
   BlockKernel transposed_;
 };
 
-// A right-hand side of floats for ThinKernels, whose columns are copied unless they are dense.
+// A right-hand side of floats for dot products, whose columns are copied unless they are dense.
 class ThinRight final : public RightOperand {
  public:
   ThinRight(const MatrixView& matrix, std::span<const BatchOffsets> batch, Isa isa);

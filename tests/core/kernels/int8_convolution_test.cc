@@ -128,14 +128,14 @@ TEST_CASE("convolutions of bytes are exact, and so is what becomes of their sums
       const auto gives = [&](Int8Epilogue::Output output, const auto& expected, auto y, bool adds = false) {
         y.resize(expected.size());
         epilogue.output = output;
-        epilogue.byte_residual = adds ? reinterpret_cast<const uint8_t*>(y.data()) : nullptr;
+        epilogue.int8_residual = adds ? reinterpret_cast<const uint8_t*>(y.data()) : nullptr;
         ConvolveInt8(context, {p.x.data(), Problem::kImages, p.params}, p.window, filter, y.data(), epilogue);
         return y == expected;
       };
       CHECK(gives(Int8Epilogue::kSums, sums, std::vector<int32_t>()));
       CHECK(gives(Int8Epilogue::kFloats, reals, std::vector<float>()));
-      CHECK(gives(Int8Epilogue::kBytes, levels, std::vector<uint8_t>()));
-      CHECK(gives(Int8Epilogue::kBytes, totals, residual, true));
+      CHECK(gives(Int8Epilogue::kInt8, levels, std::vector<uint8_t>()));
+      CHECK(gives(Int8Epilogue::kInt8, totals, residual, true));
     });
   }
 }

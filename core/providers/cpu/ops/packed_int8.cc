@@ -91,9 +91,9 @@ void PackedInt8::Run(Call& call) const {
   Int8Epilogue epilogue = layer_.epilogue;
   epilogue.offsets = DataOrNull<int32_t>(layer_.offsets);
   epilogue.weight_scales = DataOrNull<float>(layer_.weight_scales);
-  const bool bytes = epilogue.output == Int8Epilogue::kBytes;
+  const bool bytes = epilogue.output == Int8Epilogue::kInt8;
   epilogue.real = layer_.fused.With(bytes ? nullptr : to.residual_data());
-  if (bytes && to.residual) epilogue.byte_residual = BytesOf(to.residual);
+  if (bytes && to.residual) epilogue.int8_residual = BytesOf(to.residual);
   call.context().Note(filter.layout.method == Int8Layout::kDepthwise ? "int8 depthwise" : "int8 GEMM",
                       Operations(to.output.size() / columns(), ElementCount(layer_.weights_shape)));
   ConvolveInt8(call.context(), {BytesOf(x), images, params}, window, filter, to.output.raw(), epilogue);

@@ -118,7 +118,7 @@ bool PackQLinearLayer(Patch& patch, const Context& context) {
       PackLayer(patch, context, node.In(kWeights)->constant, node.In(kWeightZeros), node.In(kWeightScales), inputs);
   if (!layer) return false;
   layer->offsets = BroadcastConstant(context, node.In(kBias), DataType::kInt32, layer->columns());
-  layer->epilogue = {.output = Int8Epilogue::kBytes, .params = *params};
+  layer->epilogue = {.output = Int8Epilogue::kInt8, .params = *params};
   return layer->offsets && patch.Replace(PackedInt8::Add(patch, std::move(*layer), inputs));
 }
 
@@ -180,7 +180,7 @@ bool FuseQuantization(Patch& patch, const Context& /*context*/) {
   if (!params || floats == nullptr) return false;
   Int8Layer layer = *floats;
   layer.fused.activation = activation;
-  layer.epilogue = {.output = Int8Epilogue::kBytes, .params = *params};
+  layer.epilogue = {.output = Int8Epilogue::kInt8, .params = *params};
   patch.Absorb(*value->producer());
   return patch.Replace(PackedInt8::Add(patch, std::move(layer), InputsOf(patch, *value->producer())));
 }
@@ -193,7 +193,7 @@ bool FuseQuantizedResidual(Patch& patch, const Context& /*context*/) {
   for (size_t side = 0; params && add != nullptr && side < 2; ++side) {
     Node *own = MadeBy(add->In(side), "DequantizeLinear"), *other = MadeBy(add->In(1 - side), "DequantizeLinear");
     const std::optional<QuantParams> residual_params = ParamsOfDequantize(other);
-    const Int8Layer* quantized = own != nullptr ? SoleLayer(own->In(0), Int8Epilogue::kBytes) : nullptr;
+    const Int8Layer* quantized = own != nullptr ? SoleLayer(own->In(0), Int8Epilogue::kInt8) : nullptr;
     if (!quantized || !residual_params || add->In(side)->readers().size() > 1 ||
         ParamsOfDequantize(own) != quantized->epilogue.params)
       continue;
