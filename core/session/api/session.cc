@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/os/os.h"
-#include "session/export.h"
+#include "session/saving/export.h"
 #include "session/loaded_model.h"
 #include "session/profiler/trace.h"
 

@@ -1,4 +1,4 @@
-#include "session/export.h"
+#include "session/saving/export.h"
 
 #include <algorithm>
 #include <charconv>
