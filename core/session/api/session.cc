@@ -6,9 +6,9 @@
 
 #include "base/error.h"
 #include "base/os/os.h"
-#include "session/saving/export.h"
 #include "session/loaded_model.h"
 #include "session/profiler/trace.h"
+#include "session/saving/export.h"
 
 namespace ortolan {
 namespace {
