@@ -9,8 +9,8 @@
 
 #include "base/function_ref.h"
 #include "base/log.h"
-#include "base/os/shared_library.h"
 #include "ortolan/provider.h"
+#include "ortolan/shared_library.h"
 #include "runtime/device.h"
 
 namespace ortolan {

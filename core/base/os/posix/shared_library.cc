@@ -1,4 +1,4 @@
-#include "base/os/shared_library.h"
+#include "ortolan/shared_library.h"
 
 #include <dlfcn.h>
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/os/shared_library.h"
+#include "ortolan/shared_library.h"
 
 namespace ortolan::cuda {
 

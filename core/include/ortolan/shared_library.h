@@ -1,11 +1,11 @@
 #pragma once
 
 #include <string>
+#include <utility>
 
 namespace ortolan {
 
-// A shared library that stays loaded while this object lives. Its symbols are not made global. Paths are encoded as for
-// File.
+// A shared library, loaded for as long as this lives. Its symbols stay its own. Paths are UTF-8 on Windows.
 class SharedLibrary {
  public:
   // A name without a folder is looked for where the system keeps libraries. Throws with the system's reason.
@@ -16,8 +16,8 @@ class SharedLibrary {
 
   // Null if it exports no such symbol.
   void* Find(const char* name) const;
-  // Keeps the library loaded until the process ends.
-  void Abandon() { handle_ = nullptr; }
+  // Leaves it loaded, and gives the system's handle.
+  void* Abandon() { return std::exchange(handle_, nullptr); }
 
   // The path that a library called `name` would have beside the program or binding that this code is part of.
   static std::string PathBesideSelf(const std::string& name);
