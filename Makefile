@@ -15,11 +15,12 @@ export ORT_DISABLE_TELEMETRY := 1
 unexport PYTHONDONTWRITEBYTECODE
 
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
-CPP_FILES = $(shell find core bindings tests samples benchmarks -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
+CPP_FILES = $(shell find core bindings tests samples benchmarks -name '*.c' -o -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 PYTEST = $(PYTHON) -m pytest -q
 OPERATOR_TESTS := tests/python/ops tests/python/test_fusions.py tests/python/test_random_graphs.py \
                   tests/python/test_hostile_models.py tests/python/test_blocked_models.py tests/python/test_ort_format.py
 PLUGIN_TESTS := tests/python/providers/test_partitioning.py tests/python/providers/test_device_values.py
+C_TESTS := tests/c/test_api.py tests/c/test_lifetime.py
 CUDA_TESTS := tests/cuda/provider
 
 # $(call build,FOLDER,CMAKE OPTIONS,TARGETS)
@@ -30,14 +31,14 @@ cmake --build build/$1 -j $(JOBS) --target $3 -- --quiet
 endef
 
 .NOTPARALLEL:
-.PHONY: build build-tests demo test test-quick lint format test-python test-node test-core test-asan test-full test-tsan \
+.PHONY: build build-tests demo test test-quick lint format test-python test-node test-c test-core test-asan test-full test-tsan \
         build-cuda test-nvcc test-gpu test-emulated test-cross test-minimal test-slow dist fuzz doctest browser clean
 
 build: .venv/build.installed node_modules/.package-lock.json
 	$(call build,release,-DORTOLAN_PYTHON=ON -DORTOLAN_NODE=ON,_core ortolan_node sample_provider)
 
-build-tests: build doctest .venv/test.installed
-	$(call build,release,-DORTOLAN_TESTS=ON,core_tests)
+build-tests: build doctest build/onnxruntime .venv/test.installed
+	$(call build,release,-DORTOLAN_TESTS=ON,core_tests c_tests)
 
 demo: build .venv/demo.installed
 	python samples/digits/make_model.py build/digits
@@ -45,7 +46,7 @@ demo: build .venv/demo.installed
 	node samples/digits/classify.mjs build/digits > build/digits/node.txt
 	@cd build/digits && tail -n +1 python.txt node.txt && cmp python.txt node.txt && echo && echo "Python and Node agree."
 
-test: test-core test-python test-node test-nvcc test-minimal lint test-asan
+test: test-core test-python test-node test-c test-nvcc test-minimal lint test-asan
 
 test-quick: test-core
 	$(PYTEST) -n $(JOBS) $(OPERATOR_TESTS) tests/python/test_session.py
@@ -58,6 +59,9 @@ test-python: build browser .venv/test.installed
 
 test-node: build .venv/test.installed
 	npm test
+
+test-c: build-tests
+	$(PYTEST) tests/c
 
 # The CUDA provider, compiled by the nvcc of NVIDIA's wheel.
 build-cuda: build-tests .venv/cuda.installed
@@ -92,10 +96,11 @@ format: .venv/test.installed node_modules/.package-lock.json
 	@clang-format -i $(CPP_FILES)
 
 # Python is not built with the sanitizers, so their runtime must be loaded first, and its own leaks overlooked.
-test-asan: doctest .venv/test.installed .venv/cuda.installed
+test-asan: doctest build/onnxruntime .venv/test.installed .venv/cuda.installed
 	$(call build,asan,-DORTOLAN_SANITIZE="address;undefined" -DORTOLAN_PYTHON=ON -DORTOLAN_TESTS=ON \
-	  -DORTOLAN_CUDA=ON,_core core_tests sample_provider ortolan_cuda_emulated)
+	  -DORTOLAN_CUDA=ON,_core core_tests c_tests sample_provider ortolan_cuda_emulated)
 	ASAN_OPTIONS=allocator_may_return_null=1 build/asan/tests/core/core_tests
+	ORTOLAN_BUILD=build/asan $(PYTEST) $(C_TESTS)
 	PYTHONPATH=build/asan/python ORTOLAN_CUDA_LIBRARY=build/asan/tests/cuda/ortolan/libortolan_cuda.so \
 	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	  LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
@@ -104,9 +109,10 @@ test-asan: doctest .venv/test.installed .venv/cuda.installed
 test-full: test test-emulated test-tsan test-cross test-slow
 
 # This build also shows that each file compiles alone.
-test-tsan: doctest .venv/build.installed
-	$(call build,tsan,-DORTOLAN_SANITIZE=thread -DORTOLAN_UNITY=OFF -DORTOLAN_TESTS=ON,core_tests)
+test-tsan: build doctest build/onnxruntime .venv/test.installed
+	$(call build,tsan,-DORTOLAN_SANITIZE=thread -DORTOLAN_UNITY=OFF -DORTOLAN_TESTS=ON,core_tests c_tests)
 	build/tsan/tests/core/core_tests --source-file='*/base/*,*/session/*'
+	ORTOLAN_BUILD=build/tsan $(PYTEST) $(C_TESTS)
 
 # NEON, older x86-64 processors, and Windows. The kernels are optimised in any build type.
 test-cross: build-tests
@@ -128,6 +134,7 @@ test-slow: build-tests dist .venv/test.installed .venv/lora.installed .venv/tvm.
 dist: .venv/dist.installed node_modules/.package-lock.json
 	rm -rf dist
 	tools/build-python-packages dist
+	if [ "$$(uname)" = Linux ]; then tools/build-c-archive dist; fi
 	npm pack --pack-destination dist
 
 fuzz: build .venv/test.installed
@@ -143,6 +150,9 @@ fuzz: build .venv/test.installed
 
 doctest:
 	tools/need-packages /usr/include/doctest/doctest.h doctest-dev
+
+build/onnxruntime: tools/fetch-onnxruntime-sdk
+	$< $@
 
 browser:
 	tools/need-packages chromedriver chromium chromium-driver

@@ -25,7 +25,7 @@ target_compile_definitions(ortolan_addon PRIVATE NAPI_VERSION=8 NAPI_CPP_EXCEPTI
                            BUILDING_NODE_EXTENSION NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS)
 ortolan_compile_by_folder(ortolan_addon ${sources})
 ortolan_reject_static_destructors(ortolan_addon)
-target_link_libraries(ortolan_addon PRIVATE ortolan_core ${CMAKE_JS_LIB})
+target_link_libraries(ortolan_addon PRIVATE ortolan_c_table ortolan_core ${CMAKE_JS_LIB})
 
 if(APPLE)
   target_link_options(ortolan_addon PRIVATE -undefined dynamic_lookup)
@@ -34,7 +34,8 @@ elseif(UNIX)
   target_link_options(ortolan_addon PRIVATE LINKER:-z,nodelete
                       LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/src/exports.map)
   if(NOT ORTOLAN_SANITIZE)
-    target_link_options(ortolan_addon PRIVATE -static-libstdc++ -static-libgcc)
+    # libgcc stays shared: a library's custom operator throws with that copy, and two unwinders do not mix.
+    target_link_options(ortolan_addon PRIVATE -static-libstdc++)
   endif()
   if(CMAKE_JS_VERSION)
     target_link_options(ortolan_addon PRIVATE $<$<CONFIG:Release>:-s>)

@@ -79,7 +79,7 @@ test("the tarball is small, and its addon needs only glibc, of a version that it
   run(SCRATCH, "tar", ["xf", tarball]);
   const folder = join(SCRATCH, "package", BIN);
   const libraries = run(folder, "readelf", ["--dynamic", "ortolan.node"]).match(/(?<=NEEDED.*\[)[^\]]+/g);
-  for (const library of libraries) assert.match(library, /^(libc|libm|libpthread|libdl|ld-linux.*)\.so/);
+  for (const library of libraries) assert.match(library, /^(libc|libm|libpthread|libdl|libgcc_s|ld-linux.*)\.so/);
   const exported = run(folder, "nm", ["--dynamic", "--defined-only", "--just-symbols", "ortolan.node"]);
   assert.match(exported, /^((napi_register_module|node_api_module_get_api_version)_v\d+\n)+$/);
   const { glibc } = JSON.parse(readFileSync(join(folder, "requirements.json"), "utf8"));

@@ -76,3 +76,10 @@ def test_a_binding_includes_only_public_headers_of_the_core(binding):
     names = {name for path in folder.iterdir() for name in re.findall(r'#\s*include [<"](.+?)[>"]', path.read_text())}
     assert "ortolan/host.h" in names
     assert [name for name in names if ".." in name or (CORE / name).is_file()] == []
+
+
+def test_the_c_library_includes_only_public_headers_of_the_core():
+    files = [path for path in (ROOT / "bindings/c").glob("*/*") if path.suffix in (".cc", ".h")]
+    names = {name for path in files for name in re.findall(r'#\s*include "(.+?)"', path.read_text())}
+    assert "ortolan/session.h" in names
+    assert [name for name in names if not name.startswith(("c/", "ortolan/"))] == []

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from ortolan._replace import LIBRARY
 from processes import output_of, python
 from small_models import affine
 
@@ -123,6 +124,9 @@ def test_shim_installs_and_undoes(env, real):
     assert (f"{real}-1.0.dist-info" in done.stdout) == bool(real)
     assert "already installed" in env.shim("install").stdout
     assert env.python("client.py").stdout == "24.0\n"
+    assert [path.resolve() for path in env.site.glob("onnxruntime/capi/libonnxruntime.so*")] == [
+        Path(LIBRARY).resolve()
+    ]
     assert env.shim("remove").returncode == 0
     assert env.contents() == before
 

@@ -124,8 +124,8 @@ def test_misspelt_options_and_missing_entries():
         ortolan.RunOptions().get_run_config_entry("absent")
 
 
-def test_a_library_of_custom_operators_is_refused():
-    with pytest.raises(ortolan.NotImplemented, match="custom_op"):
+def test_a_missing_library_of_custom_operators_is_an_error_at_once():
+    with pytest.raises(ortolan.Fail, match="libmine"):
         ortolan.SessionOptions().register_custom_ops_library("libmine.so")
 
 

@@ -62,4 +62,9 @@ def wheel():
 
 @pytest.fixture(scope="session")
 def sdist():
-    return built("*.tar.gz")
+    return built("ortolan-*.tar.gz")
+
+
+@pytest.fixture(scope="session")
+def c_archive():
+    return built("libonnxruntime-*.tar.gz")

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 import tarfile
 import zipfile
 from pathlib import Path
@@ -42,13 +43,27 @@ def test_wheel_is_small_and_needs_only_the_glibc_that_it_states(wheel, tmp_path)
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(tmp_path)
     assert {path.name.partition("-")[0] for path in tmp_path.iterdir()} == {"ortolan"}
-    (module,) = tmp_path.rglob("*.so*")
-    for library in re.findall(r"NEEDED.*\[(.+)\]", output_of("readelf", "--dynamic", module)):
-        assert re.match(r"(libc|libm|libpthread|libdl|libgcc_s|ld-linux.*)\.so", library)
-    assert ".symtab" not in output_of("readelf", "--sections", module)
+    (module,) = tmp_path.rglob("_core*.so")
     assert output_of("nm", "--dynamic", "--defined-only", "--just-symbols", module).split() == ["PyInit__core"]
-    needed = max(map(int, re.findall(r"GLIBC_2\.(\d+)", output_of("readelf", "--version-info", module))))
-    assert needed <= int(re.search(r"manylinux_2_(\d+)", wheel.name)[1])
+    for binary in tmp_path.rglob("*.so*"):
+        for library in re.findall(r"NEEDED.*\[(.+)\]", output_of("readelf", "--dynamic", binary)):
+            assert re.match(r"(libc|libm|libpthread|libdl|libgcc_s|ld-linux.*|libonnxruntime)\.so", library)
+        assert ".symtab" not in output_of("readelf", "--sections", binary)
+        needed = re.findall(r"GLIBC_2\.(\d+)", output_of("readelf", "--version-info", binary))
+        assert max(map(int, needed), default=0) <= int(re.search(r"manylinux_2_(\d+)", wheel.name)[1])
+
+
+def test_each_name_of_the_c_library_loads_from_the_wheel_and_the_archive(wheel, c_archive, tmp_path):
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(tmp_path)
+    with tarfile.open(c_archive) as archive:
+        archive.extractall(tmp_path, filter="data")
+    paths = list(tmp_path.rglob("libonnxruntime.so*"))
+    assert {"ortolan/libonnxruntime.so", "capi/libonnxruntime.so", "lib/libonnxruntime.so.1.17.0"} <= {
+        f"{path.parent.name}/{path.name}" for path in paths
+    }
+    for path in paths:
+        output_of(sys.executable, "-c", "import ctypes, sys; assert ctypes.CDLL(sys.argv[1]).OrtGetApiBase()", path)
 
 
 def test_sdist_holds_only_what_builds_the_wheel(sdist):
@@ -64,3 +79,6 @@ def test_installs_and_runs_a_model(source, install, request):
     (environment.folder / "model.onnx").write_bytes(affine().SerializeToString())
     assert environment.run("python", "-c", PROGRAM).split() == [(ROOT / "VERSION").read_text().strip(), "24.0"]
     assert "shim" in environment.run("ortolan", "--help")
+    assert Path(environment.run("ortolan", "info", "--library").strip()).is_relative_to(environment.folder)
+    redirected = "import ctypes; ctypes.CDLL('libonnxruntime.so.1.17.0').OrtolanGetApiBase"
+    environment.run("ortolan", "exec", "--", sys.executable, "-c", redirected)

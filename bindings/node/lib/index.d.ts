@@ -69,6 +69,8 @@ export class InferenceSession {
 
 export namespace InferenceSession {
   interface SessionOptions extends Common.SessionOptions {
+    /** Libraries of custom operators that were written for onnxruntime. */
+    customOpsLibraries?: readonly (string | URL)[];
     /** Stops the load, which then rejects with the signal's reason. */
     signal?: AbortSignal;
   }

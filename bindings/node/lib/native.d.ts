@@ -32,6 +32,7 @@ export interface LoadRequest {
   config: [key: string, value: string][];
   logSeverity?: number;
   sizes: [name: string, size: number][];
+  operatorLibraries: string[];
   optimizedModelPath: string;
   /** Set to profile from the load on. */
   profilePrefix?: string;

@@ -88,6 +88,9 @@ function readSessionOptions(given = {}) {
       optimization: optimization(options.graphOptimizationLevel ?? "all"),
       config: config.map(asText),
       providers: list(options.executionProviders ?? [], "executionProviders").map(readProvider),
+      operatorLibraries: list(options.customOpsLibraries ?? [], "customOpsLibraries").map((path, i) =>
+        toPath(path, `customOpsLibraries[${i}]`),
+      ),
       optimizedModelPath: savedAt ? toPath(savedAt, "optimizedModelFilePath") : "",
       profilePrefix: options.enableProfiling ? prefix : undefined,
       logSeverity: logSeverity(options.logSeverityLevel),

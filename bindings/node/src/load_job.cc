@@ -4,7 +4,9 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
+#include "c/custom_operators/library.h"
 #include "session_ref.h"
 #include "values.h"
 
@@ -75,10 +77,14 @@ Napi::Value WritePorts(Napi::Env env, const std::vector<PortInfo>& ports) {
 class LoadJob final : public Job {
  public:
   LoadJob(Host& host, const Napi::Object& request)
-      : host_(host), model_(ReadModel(request.Get("model"))), options_(ReadOptions(request)) {}
+      : host_(host),
+        model_(ReadModel(request.Get("model"))),
+        options_(ReadOptions(request)),
+        operator_libraries_(ReadList(request.Get("operatorLibraries"), ReadString)) {}
 
  private:
   void Compute(StopToken& stop) override {
+    for (const std::string& path : operator_libraries_) AddOperatorLibrary(options_, path);
     // The copies of the buffers are freed here, and not by the event loop.
     session_.emplace(host_.environment(), std::exchange(model_, {}), std::exchange(options_, {}), stop);
   }
@@ -95,6 +101,7 @@ class LoadJob final : public Job {
   Host& host_;
   Model model_;
   LoadOptions options_;
+  std::vector<std::string> operator_libraries_;
   std::optional<InferenceSession> session_;
 };
 

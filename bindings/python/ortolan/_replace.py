@@ -23,6 +23,8 @@ METADATA_FILES = {
 }
 
 _HERE = os.path.dirname(__file__)
+# The C library, which only a Linux build has.
+LIBRARY = os.path.join(_HERE, "libonnxruntime.so.1")
 _PACKAGES = {"onnxruntime": "_onnxruntime", "onnxruntime.capi": "capi"}
 # These are plain Python on top of the API. Where onnxruntime is installed they stay usable, and run on Ortolan.
 _TOOLS = {f"onnxruntime.{name}" for name in ("datasets", "quantization", "tools", "transformers")}

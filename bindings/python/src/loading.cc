@@ -1,5 +1,6 @@
 #include "loading.h"
 
+#include "c/custom_operators/library.h"
 #include "custom_operator.h"
 #include "providers.h"
 #include "text.h"
@@ -45,6 +46,7 @@ LoadOptions ReadOptions(nb::handle request, References& references, Lenders& len
   if (const int severity = nb::cast<int>(field("log_severity")); severity >= 0) {
     options.log_severity = static_cast<Severity>(severity);
   }
+  for (const nb::handle path : field("operator_libraries")) AddOperatorLibrary(options, ToText(path));
   options.warn = [](std::string_view message) {
     Crossing::CallPython([&] { Invoke(issue_warning, nb::make_tuple(ToStr(message))); });
   };

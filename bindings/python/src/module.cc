@@ -1,4 +1,5 @@
 #include "arrays.h"
+#include "c/custom_operators/library.h"
 #include "descriptions.h"
 #include "devices.h"
 #include "dlpack.h"
@@ -32,6 +33,12 @@ void RequireSparseTensors() {
   Array::Sparse(nothing, nothing, nothing.dims());
 }
 
+// Throws unless the library loads and registers its operators.
+void CheckOperatorLibrary(nb::handle path) {
+  LoadOptions unused;
+  AddOperatorLibrary(unused, ToText(path));
+}
+
 void Bind(nb::module_& module) {
   ImportNumpy();
   AttachToInterpreter();
@@ -51,6 +58,7 @@ void Bind(nb::module_& module) {
   module.def("describe_model", DescribeModel);
   module.def("require_unchanged", [](nb::handle files) { RequireUnchanged(ReadFiles(files)); });
   module.def("operator_names", [] { return ToStrs(OperatorNames()); });
+  module.def("check_operator_library", CheckOperatorLibrary);
   module.def("require_sparse_tensors", RequireSparseTensors);
   module.def("dlpack_type_code", [](const nb::capsule& tensor) { return DlpackTypeCode(tensor); });
   module.def("set_dlpack_type_code", [](const nb::capsule& tensor, uint8_t code) { DlpackTypeCode(tensor) = code; });

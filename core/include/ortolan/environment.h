@@ -33,6 +33,7 @@ class Environment {
 
   // The least severe messages that are logged. It starts as the variable ORTOLAN_LOG says, or at warnings.
   void SetLogSeverity(Severity severity) const;
+  Severity log_severity() const;
   // An empty sink stands for standard error.
   void SetLogSink(LogSink sink) const;
   void Log(Severity severity, std::string_view message) const;

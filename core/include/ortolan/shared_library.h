@@ -5,7 +5,8 @@
 
 namespace ortolan {
 
-// A shared library, loaded for as long as this lives. Its symbols stay its own. Paths are UTF-8 on Windows.
+// A shared library that stays loaded while this object lives. Its symbols are not made global. Paths are UTF-8 on
+// Windows.
 class SharedLibrary {
  public:
   // A name without a folder is looked for where the system keeps libraries. Throws with the system's reason.
@@ -16,7 +17,7 @@ class SharedLibrary {
 
   // Null if it exports no such symbol.
   void* Find(const char* name) const;
-  // Leaves it loaded, and gives the system's handle.
+  // Keeps the library loaded after this object is gone, and gives the system's handle.
   void* Abandon() { return std::exchange(handle_, nullptr); }
 
   // The path that a library called `name` would have beside the program or binding that this code is part of.

@@ -10,6 +10,7 @@ namespace ortolan {
 Environment::Environment() : env_(Env::Acquire()) {}
 
 void Environment::SetLogSeverity(Severity severity) const { env_->logger().set_threshold(severity); }
+Severity Environment::log_severity() const { return env_->logger().threshold(); }
 void Environment::SetLogSink(LogSink sink) const { env_->logger().set_sink(std::move(sink)); }
 void Environment::Log(Severity severity, std::string_view message) const {
   env_->logger().Log(severity, "{}", message);

@@ -59,6 +59,8 @@ def states_during(command, site):
 @pytest.fixture
 def site(tmp_path, monkeypatch):
     (tmp_path / "site").mkdir()
+    (tmp_path / "library").write_bytes(b"small, since each state holds a copy")
+    monkeypatch.setattr(shim, "LIBRARY", tmp_path / "library")
     monkeypatch.syspath_prepend(tmp_path / "site")
     return tmp_path / "site"
 

@@ -68,6 +68,7 @@ class Request:
         self.initializers = options._initializers
         self.external_data = options._external_data
         self.operators = dict(REGISTRY)
+        self.operator_libraries = options._operator_libraries
         self.optimized_model_path = b""
         self.profile_prefix: bytes | None = None
         self.log_severity = require_int(options.log_severity_level, "log_severity_level", -1, 4)

@@ -16,7 +16,7 @@ from .._enums import (
     OrtExecutionProviderDevicePolicy,
     OrtHardwareDeviceType,
 )
-from .._errors import InvalidArgument, MissingConfigEntry, Unsupported, require_int
+from .._errors import InvalidArgument, MissingConfigEntry, require_int
 from .._providers.choice import get_ep_devices
 from .._providers.devices import OrtEpDevice
 from .._values.types import Array, dense
@@ -84,6 +84,7 @@ class SessionOptions(_Options):
     _initializers: dict[str, Array] = field(default_factory=dict, init=False, repr=False)
     _external_data: dict[str, Array] = field(default_factory=dict, init=False, repr=False)
     _providers: dict[str, dict[str, str]] = field(default_factory=dict, init=False, repr=False)
+    _operator_libraries: tuple[bytes, ...] = field(default=(), init=False, repr=False)
 
     def add_session_config_entry(self, key: str, value: str, /) -> None:
         self._config[key] = value
@@ -137,8 +138,11 @@ class SessionOptions(_Options):
         """Setting it, from any thread, ends the loads that were given these options."""
         self._stop.set = bool(cancel)
 
-    def register_custom_ops_library(self, path: str, /) -> None:
-        raise Unsupported(f"cannot load onnxruntime's operator library {path}: use @ortolan.custom_op")
+    def register_custom_ops_library(self, path: str | os.PathLike[str], /) -> None:
+        """Loads a library of operators that was written for onnxruntime. The system searches for a bare name."""
+        name = os.fsencode(os.path.join(os.getcwd(), path) if os.path.dirname(path) else path)
+        _core.check_operator_library(name)
+        self._operator_libraries += (name,)
 
 
 @dataclass(slots=True, eq=False, kw_only=True)

@@ -1,25 +1,79 @@
-"""Run a Python program, and the Python processes that it starts, with Ortolan in the place of onnxruntime."""
+"""Run a program, and the processes that it starts, with Ortolan in the place of onnxruntime."""
 
 import argparse
+import mmap
 import os
+import shutil
+import signal
 import sys
 from pathlib import Path
 
 import ortolan
+from ortolan._replace import LIBRARY
 
-EXAMPLE = "app.py --port 8000"
+EXAMPLE = "-- java -jar app.jar"
+PACKAGE = Path(ortolan.__file__).parent
+REDIRECTOR = PACKAGE / "libortolan_redirect.so"
+# The dynamic linker silently ignores a longer path in LD_AUDIT.
+LONGEST_AUDIT_PATH = 254
+# onnxruntime's error messages name the function that they come from, so even a stripped binary contains this.
+MARK_OF_ONNXRUNTIME = b"onnxruntime::InferenceSession::"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "ortolan exec SCRIPT [ARGS ...]\n       ortolan exec -m MODULE [ARGS ...]"
+    forms = ["SCRIPT.py", "-m MODULE", "-- PROGRAM"]
+    parser.usage = "\n       ".join(f"ortolan exec {form} [ARGS ...]" for form in forms)
     parser.add_argument("-m", dest="module", action="store_true", help="run a module, as python -m does")
-    parser.add_argument("program", nargs=argparse.REMAINDER, help="the script or module, and its own arguments")
+    parser.add_argument("program", nargs=argparse.REMAINDER, help="what to run, and its own arguments")
 
 
 def main(arguments: argparse.Namespace) -> None:
-    if not arguments.program:
-        raise ortolan.InvalidArgument("needs a script, or -m and a module")
-    folders = [str(Path(ortolan.__file__).parent / "_startup"), os.environ.get("PYTHONPATH", "")]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
+    words = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
+    if not words:
+        raise ortolan.InvalidArgument("needs a program, a script, or -m and a module")
+    if arguments.module or _is_python(Path(words[0]), after_dashes=words is not arguments.program):
+        program, words = sys.executable, [sys.executable, *(["-m"] if arguments.module else []), *words]
+    elif found := shutil.which(words[0]):
+        program = found
+        _warn_if_linked_statically(program)
+    else:
+        raise ortolan.InvalidArgument(f'there is no program "{words[0]}"')
+
+    environment = os.environ | _prepended("PYTHONPATH", PACKAGE / "_startup")
+    if os.path.exists(LIBRARY):
+        if len(bytes(REDIRECTOR)) > LONGEST_AUDIT_PATH:
+            raise ortolan.Fail(f"the dynamic linker cannot use {REDIRECTOR}: install Ortolan under a shorter path")
+        environment |= _prepended("LD_AUDIT", REDIRECTOR)
+        # Python ignores these two, and the program would inherit that.
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
     # The program takes over this process, so its signals and its exit code are its own.
-    os.execve(sys.executable, [sys.executable, *(["-m"] if arguments.module else []), *arguments.program], environment)
+    os.execve(program, words, environment)
+
+
+def _is_python(path: Path, *, after_dashes: bool) -> bool:
+    """Whether to run it with this Python, which also takes a folder, an archive, or a script with any name."""
+    if path.suffix == ".py":
+        return True
+    if after_dashes or not path.exists():
+        return False
+    if path.is_dir() or not os.access(path, os.X_OK):
+        return True
+    with path.open("rb") as file:
+        first_line = file.readline(256)
+    return not first_line.startswith(b"\x7fELF") and (not first_line.startswith(b"#!") or b"python" in first_line)
+
+
+def _prepended(variable: str, path: Path) -> dict[str, str]:
+    others = [each for each in os.environ.get(variable, "").split(os.pathsep) if each and each != str(path)]
+    return {variable: os.pathsep.join([str(path), *others])}
+
+
+def _warn_if_linked_statically(program: str) -> None:
+    """The redirector reports the shared libraries that it could not replace, but cannot see into the program."""
+    if not os.access(program, os.R_OK) or os.path.getsize(program) == 0:
+        return
+    with open(program, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+        if contents.find(MARK_OF_ONNXRUNTIME) >= 0:
+            message = f"the real onnxruntime is linked into {program}, where it cannot be replaced"
+            print(f"ortolan exec: {message}", file=sys.stderr, flush=True)

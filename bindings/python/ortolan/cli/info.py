@@ -10,6 +10,7 @@ from pathlib import Path
 import ortolan
 from ortolan import _core
 from ortolan._providers.choice import why_unavailable
+from ortolan._replace import LIBRARY
 
 from . import terminal
 
@@ -18,10 +19,14 @@ PACKAGES = ["numpy", "onnx", "onnxruntime", "torch"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It has none."""
+    parser.add_argument("--library", action="store_true", help="print only the path of the C library")
 
 
 def main(arguments: argparse.Namespace) -> terminal.Report:
+    if arguments.library:
+        if not os.path.exists(LIBRARY):
+            raise ortolan.Fail("this Ortolan was built without the C library, which is only for Linux")
+        return {"library": os.path.abspath(LIBRARY)}
     packages = {}
     for name in PACKAGES:
         with suppress(metadata.PackageNotFoundError):
@@ -51,6 +56,9 @@ def _processor() -> str:
 
 
 def show(report: terminal.Report) -> None:
+    if "library" in report:
+        print(report["library"])
+        return
     level1, level2 = map(terminal.size, report["cache_bytes"])
     rows = {
         "Ortolan": f"{report['version']}, with {report['operators']} operators",

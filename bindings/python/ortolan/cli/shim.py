@@ -6,6 +6,7 @@
 import argparse
 import base64
 import hashlib
+import os
 import shutil
 import sys
 import sysconfig
@@ -13,11 +14,13 @@ from importlib.metadata import PathDistribution
 from pathlib import Path
 
 from ortolan import Fail
-from ortolan._replace import DISTRIBUTION_VERSION, METADATA_FILES
+from ortolan._replace import DISTRIBUTION_VERSION, LIBRARY, METADATA_FILES
 
 EXAMPLE = "install --yes"
 PACKAGE = "onnxruntime"
 DIST_INFO = f"onnxruntime-{DISTRIBUTION_VERSION}.dist-info"
+# onnxruntime-genai loads the C library from here without importing the package. No real package has such a file.
+LIBRARY_LINK = f"{PACKAGE}/capi/libonnxruntime.so.ortolan"
 BACKUP = ".replaced-by-ortolan"
 SCRATCH = ".ortolan-scratch"
 MODULE = '''"""Ortolan in the place of onnxruntime. `ortolan shim remove` undoes this."""
@@ -102,8 +105,14 @@ def _holds_shim_module(site: Path) -> bool:
 
 
 def _holds_real_package(site: Path) -> bool:
-    """Not the shim, nor the empty folder or the bytecode that an uninstaller may leave."""
-    return not _holds_shim_module(site) and any(entry.name != "__pycache__" for entry in (site / PACKAGE).glob("*"))
+    """Not the shim, nor the empty folders, the bytecode or the link that an uninstaller may leave of it."""
+    link = site / LIBRARY_LINK
+    entries = {*(site / PACKAGE).glob("*"), *link.parent.glob("*")} - {
+        site / PACKAGE / "__pycache__",
+        link.parent,
+        link,
+    }
+    return bool(entries) and not _holds_shim_module(site)
 
 
 def _is_superseded(site: Path) -> bool:
@@ -126,6 +135,10 @@ def _write_shim(site: Path) -> None:
     files = {f"{PACKAGE}/__init__.py": MODULE} | {f"{DIST_INFO}/{name}": text for name, text in METADATA_FILES.items()}
     files[f"{DIST_INFO}/WHEEL"] = "Wheel-Version: 1.0\nGenerator: ortolan\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
     record = "".join(f"{path},sha256={_digest(text)},{len(text)}\n" for path, text in files.items())
+    if os.path.exists(LIBRARY):
+        record += f"{LIBRARY_LINK},,\n"
+        (site / SCRATCH / LIBRARY_LINK).parent.mkdir(parents=True)
+        (site / SCRATCH / LIBRARY_LINK).symlink_to(os.path.abspath(LIBRARY))
     files[f"{DIST_INFO}/RECORD"] = f"{record}{DIST_INFO}/RECORD,,\n"
     for path, text in files.items():
         (site / SCRATCH / path).parent.mkdir(parents=True, exist_ok=True)
@@ -148,6 +161,8 @@ def _delete(site: Path, entries: list[Path]) -> None:
 
 def _delete_shim(site: Path) -> bool:
     """Spares a real package that has been installed over it."""
+    if _holds_real_package(site):
+        (site / LIBRARY_LINK).unlink(missing_ok=True)
     names = [DIST_INFO] if _holds_real_package(site) else [DIST_INFO, PACKAGE]
     folders = [site / name for name in names if (site / name).exists()]
     _delete(site, folders)

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "ortolan/options.h"
+
+namespace ortolan {
+
+// Loads a library of custom operators that was written for onnxruntime, and adds its operators to the options. They
+// take the options' log and config entries as they are now. The library stays loaded for the rest of the process.
+void AddOperatorLibrary(LoadOptions& options, const std::string& path);
+
+}  // namespace ortolan

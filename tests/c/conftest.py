@@ -1,0 +1,45 @@
+"""The programs are those of the build folder that ORTOLAN_BUILD names, which may have been built with a sanitizer."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import c_models
+
+BUILD = Path(os.environ.get("ORTOLAN_BUILD", "build/release")).resolve()
+
+
+@pytest.fixture(scope="session")
+def build():
+    return BUILD
+
+
+@pytest.fixture(scope="session")
+def library():
+    return next(
+        path for folder in ("python/ortolan", "bindings/c") if (path := BUILD / folder / "libonnxruntime.so.1").exists()
+    )
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    c_models.write_all(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def run(models):
+    def run(*command, **variables):
+        libraries = {
+            "TEST_OPERATORS": BUILD / "tests/c/libtest_operators.so",
+            "SAMPLE_PROVIDER": BUILD / "samples/provider/libsample_provider.so",
+        }
+        environment = os.environ | libraries | variables
+        return subprocess.run(
+            command, cwd=models, env=environment, capture_output=True, text=True, timeout=120, check=False
+        )
+
+    return run
