@@ -30,7 +30,7 @@ struct AttentionTask {
 // In the order in which they are reached.
 enum class ScoreStage : uint8_t { kProduct, kCapped, kMasked, kWeights };
 
-// Is shown the scores [batch, heads, queries, keys] at each stage, and may change their elements.
+// Is called with the scores [batch, heads, queries, keys] after each stage, and may change their elements.
 using ScoreVisitor = FunctionRef<void(ScoreStage stage, Tensor& scores)>;
 
 // Each gives float64 for a query of that type, and else float32, with the heads of a token side by side.
@@ -40,7 +40,7 @@ Tensor AttendThroughScores(const Context& context, const AttentionTask& task, Sc
 // Also copies the scores of one stage to `scores`, unless that is no tensor.
 Tensor Attend(const Context& context, const AttentionTask& task, ScoreStage stage, const Tensor& scores);
 
-// A mask as numbers of that type, with the axes that only repeat cut down to size 1.
+// A mask as numbers of that type, in which each broadcast axis has size 1.
 Tensor AdditiveMask(const Context& context, const Tensor& mask, DataType type);
 
 }  // namespace ortolan

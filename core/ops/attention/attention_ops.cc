@@ -16,7 +16,7 @@ std::optional<float> OptionalScale(const Attributes& attributes) {
   return attributes.Has("scale") ? std::optional(attributes.Float("scale")) : std::nullopt;
 }
 
-// kUnknown where it is not given.
+// Gives kUnknown if the attribute is not given.
 DataType SoftmaxPrecision(const Attributes& attributes) {
   const DataType type = attributes.Type("softmax_precision", DataType::kUnknown);
   Require(type == DataType::kUnknown || IsFloat(type), "softmax_precision must be a floating-point type, got {}", type);
@@ -110,7 +110,7 @@ struct Attention : AttentionPlaces {
   }
 };
 
-// Attention whose scores and weights pass through graphs of the model's.
+// Attention whose scores and weights can be changed by subgraphs.
 struct FlexAttention {
   std::optional<float> scale;
   DataType precision;
@@ -122,7 +122,7 @@ struct FlexAttention {
         changes_scores(attributes.Flag("changes_scores")),
         changes_weights(attributes.Flag("changes_weights")) {}
 
-  // A constructor cannot see which graphs the node holds, so attributes say that.
+  // The constructor cannot see which subgraphs the node has, so this records that in attributes.
   static bool Lower(Patch& patch) {
     if (patch.attributes().Has("changes_scores")) return false;
     const std::vector<Body>& bodies = patch.root().bodies;

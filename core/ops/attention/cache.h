@@ -5,8 +5,8 @@
 
 namespace ortolan {
 
-// For shape rules: the type of the optional input `past` and of its present, given that of the fresh tokens. It is the
-// same, but that a cache in 16 bits takes tokens in float32 too, and rounds them.
+// For shape rules: the type of the optional input `past` and of its present, given that of the new tokens. The two must
+// be equal, except that a 16-bit cache also takes float32 tokens, and rounds them.
 DataType CacheType(const Shapes& io, size_t past, DataType fresh);
 
 // Gives the tokens of the optional input `past` followed by those of `fresh`, and sets output `present` to that.

@@ -1,4 +1,4 @@
-// What the passes make of the attention that exporters write out node by node.
+// The operators that fusions make from attention that was exported as separate nodes.
 
 #include "ops/attention/attend.h"
 #include "ops/attention/cache.h"
@@ -26,7 +26,7 @@ Tensor WithFourAxes(const Tensor& tensor) {
   return tensor.BroadcastTo(shape);
 }
 
-// Softmax(scale query key + mask) value, as a graph of MatMul nodes has it: the keys are columns.
+// Softmax(scale query key + mask) value, with the key transposed, as the MatMul that it replaces takes it.
 struct FusedAttention {
   AttentionTask settings;
 
@@ -64,7 +64,7 @@ struct FusedAttention {
 };
 
 // Attention to keys and values that the graph repeats for each head of a group, by Unsqueeze, Expand and Reshape. It
-// takes them unrepeated, and guards that the shapes given to those nodes mean no more than that.
+// takes them unrepeated, and guards that those nodes do nothing but repeat the heads.
 struct GroupedAttention {
   enum Input : uint8_t { kQuery, kKey, kValue, kMask, kKeyShapes, kValueShapes = kKeyShapes + 2 };
 

@@ -59,4 +59,23 @@ Tensor PackHeads(const Tensor& x) {
   return x.Permuted(kTokensOutermost).ViewAs({x.dim(0), x.dim(2), x.dim(1) * x.dim(3)});
 }
 
+QueryKeyValue<Dims> ProjectedShapes(const Shapes& io, int64_t heads, int64_t key_heads) {
+  Require(io.Has(1) == io.Has(2), "the key and the value must be given together");
+  Dims query = HeadsShape(io.Shape(0, 3), "the query", io.Has(1) ? heads : heads + 2 * key_heads);
+  query[1] = heads;
+  const auto other = [&](size_t input, std::string_view role) {
+    return io.Has(input) ? HeadsShape(io.Shape(input, 3), role, key_heads)
+                         : Dims{query[0], key_heads, query[2], query[3]};
+  };
+  return {query, other(1, "the key"), other(2, "the value")};
+}
+
+QueryKeyValue<Tensor> ProjectedHeads(const Call& call, int64_t heads, int64_t key_heads) {
+  if (call.Has(1)) {
+    return {SplitHeads(call.In(0), heads), SplitHeads(call.In(1), key_heads), SplitHeads(call.In(2), key_heads)};
+  }
+  const Tensor all = SplitHeads(call.In(0), heads + 2 * key_heads);
+  return {all.Sliced(1, 0, heads), all.Sliced(1, heads, key_heads), all.Sliced(1, heads + key_heads, key_heads)};
+}
+
 }  // namespace ortolan

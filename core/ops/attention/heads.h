@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "graph/attributes.h"
+#include "graph/call.h"
 #include "graph/shapes.h"
 #include "tensor/tensor.h"
 
@@ -14,7 +15,7 @@ namespace ortolan {
 // An attribute that counts heads, or 0 where it is missing and not `required`.
 int64_t HeadCount(const Attributes& attributes, std::string_view name, bool required = true);
 
-// The four sizes of a value of either form. `role` is what the user knows it as, and `heads` serves the packed form.
+// The four sizes of a value of either form. `role` names it in errors, and `heads` divides the packed form.
 Dims HeadsShape(const Dims& shape, std::string_view role, int64_t heads);
 Dims PackedShape(const Dims& heads);
 
@@ -24,9 +25,18 @@ Dims AttendedShape(const Dims& query, const Dims& key, const Dims& value);
 // The shape of `fresh` keys or values once they follow those of an optional input.
 Dims AfterPast(const Shapes& io, size_t past, std::string_view role, const Dims& fresh);
 
-// Views. The first takes either form, and the second what lies with the heads of a token side by side.
+// Views. SplitHeads takes either form. PackHeads needs the heads of each token side by side in memory.
 Tensor SplitHeads(const Tensor& x, int64_t heads);
 Tensor PackHeads(const Tensor& x);
+
+// The heads of inputs 0, 1 and 2, which are a query, a key and a value in the packed form. Where the last two are left
+// out, the first holds the heads of all three, in that order.
+template <class T>
+struct QueryKeyValue {
+  T query, key, value;
+};
+QueryKeyValue<Dims> ProjectedShapes(const Shapes& io, int64_t heads, int64_t key_heads);
+QueryKeyValue<Tensor> ProjectedHeads(const Call& call, int64_t heads, int64_t key_heads);
 
 // The order of axes in which the heads of a token lie side by side.
 inline constexpr int64_t kTokensOutermost[] = {0, 2, 1, 3};

@@ -1,66 +1,37 @@
-// Attention as a recurrence: each head keeps a matrix that maps keys to values.
-
 #include <algorithm>
-#include <cmath>
 
-#include "kernels/elementwise/vector_math.h"
 #include "ops/attention/heads.h"
+#include "ops/attention/linear_attention.h"
 #include "ops/common/family.h"
 #include "ops/nn/images.h"
 
 namespace ortolan {
 namespace {
 
-// The state of one head, which has a row for each element of a key.
-struct State {
-  float* data;
-  int64_t rows, columns;
-
-  // result = scale x^T state
-  void Recall(const float* x, float scale, float* __restrict result) const {
-    std::fill_n(result, columns, 0.0F);
-    for (int64_t row = 0; row < rows; ++row) {
-      const float factor = scale * x[row], *from = data + row * columns;
-      for (int64_t i = 0; i < columns; ++i) result[i] += factor * from[i];
-    }
-  }
-
-  // `step` is 0 where all rows share one factor.
-  void Decay(const float* factors, int64_t step) const {
-    for (int64_t row = 0; row < rows; ++row) {
-      float* to = data + row * columns;
-      Kernels<VectorMath>().combine(ScalarOp::kMultiply, to, 1, factors + row * step, 0, to, columns);
-    }
-  }
-
-  void Learn(const float* key, const float* __restrict value) const {
-    for (int64_t row = 0; row < rows; ++row) {
-      const float factor = key[row];
-      float* to = data + row * columns;
-      for (int64_t i = 0; i < columns; ++i) to[i] += factor * value[i];
-    }
-  }
-};
-
+// In com.microsoft, kv_num_heads counts the heads of the value and the states alone. The key's follow from its width,
+// and the query may have fewer, as in Qwen3.5.
 struct LinearAttention {
   enum Input : uint8_t { kQuery, kKey, kValue, kPast, kDecay, kRate };
-  enum Rule : uint8_t { kGated = 1, kDelta = 2 };
 
+  bool microsoft;
   int64_t query_heads, key_heads, state_heads, output_heads;
-  int rule;
+  UpdateRule rule;
   float scale;
 
-  explicit LinearAttention(const Attributes& attributes)
-      : query_heads(HeadCount(attributes, "q_num_heads")),
+  LinearAttention(const Attributes& attributes, bool microsoft)
+      : microsoft(microsoft),
+        query_heads(HeadCount(attributes, "q_num_heads")),
         key_heads(HeadCount(attributes, "kv_num_heads")),
         state_heads(HeadCount(attributes, "v_num_heads", false)),
-        rule(attributes.Choice<int>("update_rule", "gated_delta", {"linear", "gated", "delta", "gated_delta"})),
+        rule(attributes),
         scale(attributes.Float("scale", 0)) {
-    Require(query_heads % key_heads == 0, "q_num_heads ({}) must be a multiple of kv_num_heads ({})", query_heads,
+    Require(query_heads % key_heads == 0 || (microsoft && key_heads % query_heads == 0),
+            "q_num_heads ({}) must be a multiple {}of kv_num_heads ({})", query_heads, microsoft ? "or a divisor " : "",
             key_heads);
     Require(state_heads == 0 || (query_heads == key_heads && state_heads % key_heads == 0),
             "v_num_heads ({}) must be a multiple of kv_num_heads ({}), and q_num_heads equal to that", state_heads,
             key_heads);
+    Require(attributes.Int("state_window", 0) == 0, "does not support state_window");
     if (state_heads == 0) state_heads = key_heads;
     output_heads = std::max(query_heads, state_heads);
   }
@@ -68,8 +39,6 @@ struct LinearAttention {
   void Infer(Shapes& io) const {
     io.Out(0).type = CommonFloatType(io, kQuery, kValue);
     io.Out(1).type = io.Out(2).type = io.Has(kPast) ? CommonFloatType(io, kPast, kPast) : io.Out(0).type;
-    Require(io.Has(kDecay) == ((rule & kGated) != 0), "decay must be given for the gated rules, and only for them");
-    Require(io.Has(kRate) == ((rule & kDelta) != 0), "beta must be given for the delta rules, and only for them");
     const Dims query = HeadsShape(io.Shape(kQuery, 3), "the query", query_heads),
                value = HeadsShape(io.Shape(kValue, 3), "the value", state_heads);
     const Dim &batch = query[0], &tokens = query[2], &rows = query[3], &columns = value[3];
@@ -77,15 +46,20 @@ struct LinearAttention {
     io.Out(0).shape = Dims{batch, tokens, columns * output_heads};
     io.Out(1).shape = Dims{batch, state_heads, rows, columns};
     io.Out(2).shape = Dims{batch, tokens, state_heads, rows, columns};
-    RequireShape(io, kKey, "the key", {batch, tokens, rows * key_heads});
     RequireShape(io, kValue, "the value", {batch, tokens, columns * state_heads});
     RequireShape(io, kPast, "past_state", {batch, state_heads, rows, columns});
-    const auto check_gate = [&](size_t input, std::string_view role, const Dim& other_width) {
-      if (!io.Has(input) || MayEqual(io.Shape(input), {batch, tokens, other_width})) return;
+    const auto check_gate = [&](size_t input, std::string_view role, bool used, const Dim& other_width) {
+      Require(io.Has(input) || !used, "this update_rule needs {}", role);
+      Require(!io.Has(input) || used || microsoft, "this update_rule takes no {}", role);
+      if (!used || MayEqual(io.Shape(input), {batch, tokens, other_width})) return;
       RequireShape(io, input, role, {batch, tokens, state_heads});
     };
-    check_gate(kDecay, "decay", rows * state_heads);
-    check_gate(kRate, "beta", 1);
+    check_gate(kDecay, "decay", rule.gated, rows * state_heads);
+    check_gate(kRate, "beta", rule.delta, 1);
+    const int64_t keys = microsoft ? io.Known(FloorDivide(io.Shape(kKey, 3)[2], rows)) : key_heads;
+    Require(keys > 0 && state_heads % keys == 0, "the key {} must have a divisor of {} heads, each of size {}",
+            io.Shape(kKey), state_heads, rows);
+    RequireShape(io, kKey, "the key", {batch, tokens, rows * keys});
   }
 
   void Run(Call& call) const {
@@ -93,59 +67,59 @@ struct LinearAttention {
     const Shape& shape = call.In(kQuery).shape();
     const int64_t batch = shape[0], tokens = shape[1], rows = shape[2] / query_heads;
     const int64_t columns = call.In(kValue).dim(2) / state_heads, area = CheckedMultiply(rows, columns);
-    Tensor output = call.Out(0), history = call.Wants(2) ? call.Out(2) : Tensor();
-    Tensor states =
-        call.Wants(1) ? call.Out(1) : call.Temporary(DataType::kFloat32, {batch, state_heads, rows, columns});
-    call.Has(kPast) ? Copy(context, call.In(kPast), states) : Zero(context, states);
-
-    // The part of a packed input that serves head `head` of `heads`, given that it has `own_heads`.
-    const auto part = [&](size_t input, int64_t own_heads, int64_t token, int64_t head, int64_t heads) {
-      const int64_t size = call.In(input).dim(2) / own_heads;
-      return call.In(input).data<float>() + (token * own_heads + head * own_heads / heads) * size;
+    const auto in_heads = [&](const Tensor& x, int64_t heads) {
+      return x.ViewAs({batch * tokens, heads, x.dim(2) / heads});
     };
-    const float factor = scale != 0 ? scale : 1 / std::sqrt(static_cast<float>(rows));
-    const int64_t readers = output_heads / state_heads;
-    const int64_t decays = call.Has(kDecay) ? call.In(kDecay).dim(2) / state_heads : 0;
-    const Scratch<float> scratch(context, std::max(rows, columns), context.threads());
-    context.ParallelFor(batch * state_heads, static_cast<double>(tokens) * static_cast<double>(area), [&](Chunk chunk) {
-      float* work = scratch.data(chunk.thread);
-      for (int64_t item = chunk.begin; item < chunk.end; ++item) {
-        const State state{states.data<float>() + item * area, rows, columns};
-        const int64_t head = item % state_heads, first = item / state_heads * tokens;
-        for (int64_t token = first; token < first + tokens; ++token) {
-          context.CheckStop();
-          const float* key = part(kKey, key_heads, token, head, state_heads);
-          const float* value = part(kValue, state_heads, token, head, state_heads);
-          if (decays > 0) {
-            Kernels<VectorMath>().activate({ScalarOp::kExp}, part(kDecay, state_heads, token, head, state_heads), work,
-                                           decays);
-            state.Decay(work, decays > 1 ? 1 : 0);
-          }
-          if (call.Has(kRate)) {
-            const float rate = *part(kRate, call.In(kRate).dim(2), token, head, state_heads);
-            state.Recall(key, 1, work);
-            for (int64_t i = 0; i < columns; ++i) work[i] = rate * (value[i] - work[i]);
-            value = work;
-          }
-          state.Learn(key, value);
-          if (history) std::copy_n(state.data, area, history.data<float>() + (token * state_heads + head) * area);
-          for (int64_t reader = head * readers; reader < (head + 1) * readers; ++reader) {
-            state.Recall(part(kQuery, query_heads, token, reader, output_heads), factor,
-                         output.data<float>() + (token * output_heads + reader) * columns);
-          }
-        }
-      }
+    Shape starts;
+    for (int64_t entry = 0; entry <= batch; ++entry) starts.push_back(entry * tokens);
+    LinearAttentionTask task = {
+        .query = in_heads(call.In(kQuery), query_heads),
+        .key = in_heads(call.In(kKey), call.In(kKey).dim(2) / rows),
+        .value = in_heads(call.In(kValue), state_heads),
+        .decay = rule.gated ? in_heads(call.In(kDecay), state_heads) : Tensor(),
+        .rate = rule.delta ? in_heads(call.In(kRate), call.In(kRate).dim(2)) : Tensor(),
+        .starts = starts,
+        .scale = scale,
+        .states = call.Wants(1) ? call.Out(1) : call.Temporary(DataType::kFloat32, {batch, state_heads, rows, columns}),
+        .output = in_heads(call.Out(0), output_heads)};
+    call.Has(kPast) ? Copy(context, call.In(kPast), task.states) : Zero(context, task.states);
+    float* const history = call.Wants(2) ? call.Out(2).data<float>() : nullptr;
+    AttendLinearly(context, task, [&](int64_t, int64_t token, int64_t head, const LinearAttentionStep& step) {
+      if (history != nullptr) std::copy_n(step.state, area, history + (token * state_heads + head) * area);
     });
   }
 };
+
+bool LowerLinearAttentionGate(Patch& patch) {
+  enum Input : uint8_t { kDecay, kBias, kScale, kRate };
+  const Wire decay = patch.Op("Softplus", {AtLeastFloat32(patch.In(kDecay)) + patch.In(kBias)}) * patch.In(kScale);
+  return patch.Replace(
+      {InTypeOf(decay, patch.In(kDecay)), patch.Wants(1) ? patch.Op("Sigmoid", {patch.In(kRate)}) : Wire()});
+}
+
+// Normalises each head of the last axis, where a head is as long as the scale.
+bool LowerGatedRmsNorm(Patch& patch) {
+  const Attributes& attributes = patch.attributes();
+  const Wire x = patch.In(0), scale = patch.In(1), size = patch.Op("Shape", {scale});
+  const auto reshaped = [&](Wire value, Wire shape) { return patch.Op("Reshape", {value, shape}, {{"allowzero", 1}}); };
+  const Wire heads = patch.Op("Shape", {x}, {{"start", -1}}) / size;
+  const Wire in_heads = patch.Op("Concat", {patch.Op("Shape", {x}, {{"end", -1}}), heads, size}, {{"axis", 0}});
+  const Wire normalized =
+      patch.Op("RMSNormalization", {reshaped(x, in_heads), scale}, {{"epsilon", attributes.Float("epsilon", 1e-5F)}});
+  const bool sigmoid = attributes.Choice<int>("activation", "silu", {"sigmoid", "silu", "swish"}) == 0;
+  const Wire gate = sigmoid ? patch.Op("Sigmoid", {patch.In(2)}) : patch.Op("Swish", {patch.In(2)});
+  return patch.Replace(reshaped(normalized, patch.Op("Shape", {x})) * gate);
+}
 
 }  // namespace
 
 Operators LinearAttentionOps() {
   static constexpr Traits kTraits = {.inputs = {3, 6}, .outputs = {1, 3}, .widen = Widen::kFloats};
   static constexpr Operator kOperators[] = {
-      Define<LinearAttention>("LinearAttention", kTraits),
-      Define<LinearAttention>("com.microsoft:LinearAttention", kTraits),
+      Define<LinearAttention, false>("LinearAttention", kTraits),
+      Define<LinearAttention, true>("com.microsoft:LinearAttention", kTraits),
+      Decompose("com.microsoft:LinearAttentionGate", LowerLinearAttentionGate, "Add Cast Mul Sigmoid Softplus"),
+      Decompose("com.microsoft:GatedRMSNorm", LowerGatedRmsNorm, "Concat Div Mul RMSNormalization Reshape Shape Sigmoid Swish"),
   };
   return kOperators;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// Where the attention operators have their inputs and outputs, for every provider that runs them.
+// The indices of the attention operators' inputs and outputs, shared by every provider that runs them.
 
 #include <cstdint>
 

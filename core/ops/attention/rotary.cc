@@ -5,11 +5,12 @@
 #include "base/error.h"
 #include "ops/attention/heads.h"
 #include "ops/common/tensors.h"
+#include "ops/nn/images.h"
 
 namespace ortolan {
 namespace {
 
-// Float32 rows without gaps, which may repeat.
+// A tensor as dense float32 rows, which broadcasts to [batch, heads, tokens].
 class Rows {
  public:
   Rows(const Context& context, const Tensor& tensor) : tensor_(Converted(context, tensor, DataType::kFloat32)) {
@@ -29,13 +30,13 @@ class Rows {
 };
 
 // `second` is how far the angles of a pair's second element lie from those of its first.
-void TurnHalves(const float* x, const float* cosines, const float* sines, int64_t pairs, int64_t second,
+void RotateHalvesOf(const float* x, const float* cosines, const float* sines, int64_t pairs, int64_t second,
                 float* __restrict y) {
   for (int64_t i = 0; i < pairs; ++i) y[i] = x[i] * cosines[i] - x[pairs + i] * sines[i];
   for (int64_t i = 0; i < pairs; ++i) y[pairs + i] = x[pairs + i] * cosines[second + i] + x[i] * sines[second + i];
 }
 
-void TurnNeighbours(const float* x, const float* cosines, const float* sines, int64_t pairs, float* __restrict y) {
+void RotateNeighbours(const float* x, const float* cosines, const float* sines, int64_t pairs, float* __restrict y) {
   for (int64_t i = 0; i < pairs; ++i) {
     y[2 * i] = x[2 * i] * cosines[i] - x[2 * i + 1] * sines[i];
     y[2 * i + 1] = x[2 * i + 1] * cosines[i] + x[2 * i] * sines[i];
@@ -58,9 +59,9 @@ Tensor Rotate(const Context& context, const Tensor& x, const Rotation& rotation)
         const float *from = source.At(batch, head, token), *cosine = cosines.At(batch, head, token),
                     *sine = sines.At(batch, head, token);
         if (rotation.interleaved) {
-          TurnNeighbours(from, cosine, sine, pairs, to);
+          RotateNeighbours(from, cosine, sine, pairs, to);
         } else {
-          TurnHalves(from, cosine, sine, pairs, second, to);
+          RotateHalvesOf(from, cosine, sine, pairs, second, to);
         }
         std::copy(from + 2 * pairs, from + size, to + 2 * pairs);
       }
@@ -79,6 +80,20 @@ Tensor AnglesAt(const Context& context, const Tensor& table, const Tensor& posit
     next = std::copy_n(table.raw() + position * bytes, bytes, next);
   }
   return angles;
+}
+
+Rotation RotationAt(const Context& context, const Tensor& cosines, const Tensor& sines, const Tensor& positions,
+                    bool interleaved) {
+  return {cosines.dim(1), interleaved, AnglesAt(context, cosines, positions), AnglesAt(context, sines, positions)};
+}
+
+void CheckAngleTables(const Shapes& io, size_t cosines, const Dim& head_size) {
+  Require(io.Has(cosines) && io.Has(cosines + 1), "a rotation needs cos_cache and sin_cache");
+  CommonFloatType(io, cosines, cosines + 1);
+  const Dims& angles = io.Shape(cosines, 2);
+  RequireShape(io, cosines + 1, "sin_cache", angles);
+  Require(MayBeAtLeast(head_size, angles[1] * 2), "cos_cache {} rotates more than a head's {} elements", angles,
+          head_size);
 }
 
 Tensor PositionsFrom(const Context& context, std::span<const int64_t> firsts, int64_t tokens) {

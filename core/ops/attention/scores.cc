@@ -1,4 +1,5 @@
-// Attention step by step, for what the kernel cannot do: float64, sinks, and showing the scores.
+// Attention that holds all scores in memory. It serves what the fused kernel cannot do: float64, attention sinks, and
+// operators that output or modify the scores.
 
 #include <algorithm>
 #include <cmath>

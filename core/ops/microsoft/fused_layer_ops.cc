@@ -1,4 +1,4 @@
-// onnxruntime's fusions of products and activations. Each is taken apart, for Ortolan's own passes to fuse.
+// onnxruntime's fusions of products and activations. Each is decomposed, and Ortolan's own passes then fuse it.
 
 #include <algorithm>
 #include <numeric>

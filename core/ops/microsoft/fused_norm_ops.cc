@@ -1,4 +1,4 @@
-// onnxruntime's norms, and its fusions around them, as the standard's.
+// onnxruntime's normalisations, and its fusions around them, decomposed into standard operators.
 
 #include <numeric>
 
@@ -9,7 +9,7 @@ namespace {
 
 constexpr float kFusedEpsilon = 1e-12F;
 
-// The statistic that the RMS norms can give, and the standard's cannot.
+// An optional output of onnxruntime's RMS normalisations, which RMSNormalization lacks.
 Wire InverseRootMeanSquare(Wire x, int64_t axis, float epsilon) {
   Patch& patch = x.patch();
   const int64_t rank = axis < 0 ? x.rank().value_or(kMaxRank) : x.rank().value_or(-1);
@@ -28,7 +28,7 @@ bool LowerSimplified(Patch& patch) {
   return patch.Replace({y, InverseRootMeanSquare(x, attributes.Int("axis", -1), attributes.Float("epsilon", 1e-5F))});
 }
 
-// The bias comes first, so that the product before it can take both in.
+// The bias is added first, so that both additions can be fused into the epilogue of the preceding product.
 Wire SkipSum(Patch& patch, size_t bias) {
   return (patch.Optional(bias) ? patch.In(0) + patch.In(bias) : patch.In(0)) + patch.In(1);
 }

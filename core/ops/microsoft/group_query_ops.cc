@@ -40,7 +40,7 @@ struct GroupQueryAttention : GroupQueryPlaces {
   }
 
   static constexpr std::string_view kMakes = "RMSNormalization Reshape Split";
-  // Takes the norms of the query's and the key's heads out of the node.
+  // Moves the normalisation of the query's and the key's heads into nodes of its own.
   static bool Lower(Patch& patch) {
     if (!patch.Optional(kQueryNorm) && !patch.Optional(kKeyNorm)) return false;
     const Attributes& attributes = patch.attributes();
@@ -71,16 +71,9 @@ struct GroupQueryAttention : GroupQueryPlaces {
     io.Out(kResult).type = io.Out(kScores).type = type;
     io.Out(kPresentKey).type = io.Has(kPastKey) ? io.In(kPastKey).type : type;
     io.Out(kPresentValue).type = io.Has(kPastValue) ? io.In(kPastValue).type : type;
-    Require(io.Has(kKey) == io.Has(kValue), "the key and the value must be given together");
     Require(io.Has(kPastKey) == io.Has(kPastValue), "past_key and past_value must be given together");
 
-    Dims query = HeadsShape(io.Shape(kQuery, 3), "the query", io.Has(kKey) ? heads : heads + 2 * key_heads);
-    query[1] = heads;
-    const auto fresh = [&](size_t input, std::string_view role) {
-      return io.Has(input) ? HeadsShape(io.Shape(input, 3), role, key_heads)
-                           : Dims{query[0], key_heads, query[2], query[3]};
-    };
-    const Dims key = fresh(kKey, "the key"), value = fresh(kValue, "the value");
+    const auto [query, key, value] = ProjectedShapes(io, heads, key_heads);
     io.Out(kResult).shape = PackedShape(AttendedShape(query, key, value));
     Require(MayEqual(key[2], query[2]) || MayEqual(key[2], 0), "needs a key for each of {} queries, got {}", query[2],
             key[2]);
@@ -119,12 +112,7 @@ struct GroupQueryAttention : GroupQueryPlaces {
               "attention_bias {} does not cover the scores [{}, {}, {}, {}]", bias, query[0], heads, query[2], length);
     }
     if (!rotates) return;
-    Require(io.Has(kCosines) && io.Has(kSines), "do_rotary needs cos_cache and sin_cache");
-    CommonFloatType(io, kCosines, kSines);
-    const Dims& angles = io.Shape(kCosines, 2);
-    RequireShape(io, kSines, "sin_cache", angles);
-    Require(MayBeAtLeast(query[3], angles[1] * 2), "cos_cache {} turns more than a head's {} elements", angles,
-            query[3]);
+    CheckAngleTables(io, kCosines, query[3]);
     if (!io.Has(kPositions)) return;
     const Dims& positions = io.Shape(kPositions, 2);
     Require(MayEqual(positions[0], query[0]) && MayBeAtLeast(positions[1], query[2]),
@@ -155,16 +143,15 @@ struct GroupQueryAttention : GroupQueryPlaces {
     const int64_t queries = task.query.dim(2);
     if (!call.Has(kPositions)) return PositionsFrom(context, task.offsets, queries);
     const Tensor given = Converted(context, call.In(kPositions), DataType::kInt64);
-    // A first prompt counts on from the first position alone.
+    // The positions of a first prompt are consecutive, and only the first is read.
     const bool first_prompt = queries == length && !call.Has(kQueryCounts) && given.size() > 0;
     return first_prompt ? PositionsFrom(context, given.values<int64_t>().first(1), queries)
                         : Dense(context, given.Sliced(1, 0, queries));
   }
 
-  void Turn(Call& call, const Tensor& positions, AttentionTask& task) const {
+  void ApplyRotation(Call& call, const Tensor& positions, AttentionTask& task) const {
     const Context& context = call.context();
-    const Rotation rotation{call.In(kCosines).dim(1), interleaved, AnglesAt(context, call.In(kCosines), positions),
-                            AnglesAt(context, call.In(kSines), positions)};
+    const Rotation rotation = RotationAt(context, call.In(kCosines), call.In(kSines), positions, interleaved);
     task.query = Rotate(context, task.query, rotation);
     task.key = Converted(context, Rotate(context, task.key, rotation), task.key.type());
   }
@@ -181,19 +168,13 @@ struct GroupQueryAttention : GroupQueryPlaces {
 
   void Run(Call& call) const {
     AttentionTask task = settings;
-    if (call.Has(kKey)) {
-      task.query = SplitHeads(call.In(kQuery), heads);
-      task.key = SplitHeads(call.In(kKey), key_heads);
-      task.value = SplitHeads(call.In(kValue), key_heads);
-    } else {
-      const Tensor all = SplitHeads(call.In(kQuery), heads + 2 * key_heads);
-      task.query = all.Sliced(1, 0, heads);
-      task.key = all.Sliced(1, heads, key_heads);
-      task.value = all.Sliced(1, heads + key_heads, key_heads);
-    }
+    QueryKeyValue<Tensor> fresh = ProjectedHeads(call, heads, key_heads);
+    task.query = std::move(fresh.query);
+    task.key = std::move(fresh.key);
+    task.value = std::move(fresh.value);
     const int64_t length = ToInteger(call.In(kTotalLength));
     RaggedCache cache = Locate(call, length, task);
-    if (rotates) Turn(call, Positions(call, task, length), task);
+    if (rotates) ApplyRotation(call, Positions(call, task, length), task);
     if (slides) cache.Slide(call.In(kPastKey).dim(2), Window());
     for (size_t entry = 0; entry < task.offsets.size(); ++entry) {
       task.offsets[entry] -= cache.gone(entry);

@@ -80,7 +80,7 @@ struct MultiHeadAttention : AttentionOutputs {
 
   static constexpr std::string_view kMakes =
       "Add Cast Expand Flatten GatherElements Mul Range Reshape Shape Slice Squeeze TensorScatter Unsqueeze";
-  // Unpacks the inputs, and adds the bias by nodes that the projections can take in.
+  // Unpacks the inputs, and adds the bias with Add nodes, which can be fused into the projections.
   static bool Lower(Patch& patch) {
     if (patch.Optional(kPastLength) || patch.Optional(kBeams)) return LowerSharedBuffer(patch);
     if (patch.Optional(kKey) && patch.Optional(kValue) && !patch.Optional(kBias)) return false;
@@ -95,7 +95,7 @@ struct MultiHeadAttention : AttentionOutputs {
       const Wire width = patch.Op("Shape", {inputs[kQuery]}, {{"start", -1}});
       const Wire bounds[] = {patch.Ints({0}), width, width + width, patch.Ints({INT64_MAX})};
       for (size_t input = kQuery; input < kBias; ++input) {
-        // Keys and values that come in heads are an earlier run's, and have their bias.
+        // Keys and values of rank 4 come from an earlier run, and already include their bias.
         if (inputs[input].rank() == 4) continue;
         inputs[input] = inputs[input] + patch.Op("Slice", {bias, bounds[input], bounds[input + 1]});
       }
@@ -185,7 +185,7 @@ struct MultiHeadAttention : AttentionOutputs {
   }
 };
 
-// As in GPT-NeoX: the two halves of what turns are the coordinates, and the angles fall from 1 to 1 / 10,000 a token.
+// Rotary embedding as in GPT-NeoX: element i pairs with element i + half, and frequencies fall from 1 to 1 / 10,000.
 Wire Rotated(Wire x, Wire first_position) {
   Patch& patch = x.patch();
   const int64_t heads = HeadCount(patch.attributes(), "num_heads");
@@ -210,7 +210,7 @@ bool AttendToProjection(Patch& patch, Wire projected, Wire mask, Wire past, Wire
   Require(!shares || shared_length, "past_present_share_buffer needs past_sequence_length");
   const Wire none = patch.Ints({0});
   const Wire earlier = shares ? AsLength(shared_length) : past ? SizeOfAxis(past, 3) : none;
-  if (mask && mask.rank() == 4) {  // One square for the longest sequence.
+  if (mask && mask.rank() == 4) {  // A square mask for the maximum sequence length.
     const Wire total = earlier + SizeOfAxis(projected, 1);
     mask = Span(Span(Pick(mask, 1, 0), 1, earlier, total), 2, none, total);
   }

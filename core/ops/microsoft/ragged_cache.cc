@@ -34,7 +34,7 @@ void RaggedCache::Slide(int64_t rows, int64_t window) {
   }
 }
 
-// With no `earlier`, those rows are in `whole` already.
+// If `earlier` is no tensor, `whole` already holds the earlier rows.
 void RaggedCache::Append(const Context& context, const Tensor& earlier, const Tensor& fresh,
                          const Tensor& whole) const {
   if (earlier) Zero(context, whole);
@@ -57,7 +57,7 @@ Tensor RaggedCache::Store(Call& call, size_t past, const Tensor& fresh, size_t p
   const auto temporary = [&](int64_t count) {
     return call.Temporary(fresh.type(), {fresh.dim(0), fresh.dim(1), count, fresh.dim(3)});
   };
-  // A past that has room, and that nobody else sees, is written in place.
+  // The past is updated in place if it has room and no other value shares its memory.
   const Tensor earlier = call.Has(past) ? call.Take(past).tensor() : temporary(0);
   const int64_t kept_rows = slides_ ? rows : std::max(rows, length_);
   const bool in_place = kept_rows == rows && earlier.Exclusive() && earlier.dense();

@@ -13,7 +13,7 @@ class RaggedCache {
   // For each sequence, how many tokens it had before the step and has after it. `length` is at least each of those.
   RaggedCache(Shape before, Shape after, int64_t length);
 
-  // Makes it a cache of so many rows, which drops its oldest tokens in groups but always keeps the last `window`.
+  // Makes it a sliding cache of `rows` rows, which drops its oldest tokens in groups but always keeps the last `window`.
   void Slide(int64_t rows, int64_t window);
 
   // How many of a sequence's first tokens had been dropped before the step.
@@ -29,8 +29,8 @@ class RaggedCache {
  private:
   void Append(const Context& context, const Tensor& earlier, const Tensor& fresh, const Tensor& whole) const;
 
-  Shape before_, after_;  // These count rows, and so leave out what is gone.
-  Shape gone_, dropped_;  // Before the step, and by it.
+  Shape before_, after_;  // These count rows, and so exclude the dropped tokens.
+  Shape gone_, dropped_;  // The tokens dropped before the step, and by it.
   int64_t length_;
   bool slides_ = false;
 };

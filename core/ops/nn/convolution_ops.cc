@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "kernels/conv/window_geometry.h"
-#include "kernels/elementwise/vector_math.h"
 #include "kernels/norm/channel_kernels.h"
 #include "ops/common/family.h"
 #include "ops/image/sampling.h"
@@ -93,65 +92,12 @@ struct DeformConv {
   }
 };
 
-// A causal depthwise convolution of one axis. Its left padding is the state that the previous call returned.
-struct CausalConvWithState {
-  enum Input : uint8_t { kX, kWeights, kBias, kPast };
-
-  int64_t dilation;
-  bool swish;
-
-  explicit CausalConvWithState(const Attributes& attributes)
-      : dilation(attributes.Int("dilation", 1)),
-        swish(attributes.Choice<int>("activation", "none", {"none", "silu", "swish"}) != 0) {
-    Require(dilation > 0, "dilation must be positive, got {}", dilation);
-  }
-
-  void Infer(Shapes& io) const {
-    io.Out(0) = io.In(kX);
-    io.Out(1).type = CommonFloatType(io);
-    const Dims &x = io.Shape(kX, 3), &weights = io.Shape(kWeights, 3);
-    RequireShape(io, kWeights, "the weights", {x[1], 1, weights[2]});
-    Require(MayBeAtLeast(weights[2], 1), "the weights {} have no taps", weights);
-    const Dims state = {x[0], x[1], (weights[2] - 1) * dilation};
-    io.Out(1).shape = state;
-    RequireShape(io, kBias, "the bias", {x[1]});
-    RequireShape(io, kPast, "past_state", state);
-  }
-
-  void Run(Call& call) const {
-    const Context& context = call.context();
-    const Tensor& x = call.In(kX);
-    const Shape order = ChannelsLast(3);
-    const int64_t length = x.dim(2), history = call.OutShape(1)[2];
-    const Tensor whole(x.type(), {x.dim(0), x.dim(1), CheckedAdd(history, length)}, order, context.memory());
-    const Tensor past = whole.Sliced(2, 0, history);
-    call.Has(kPast) ? Copy(context, call.In(kPast), past) : Zero(context, past);
-    Copy(context, x, whole.Sliced(2, history, length));
-    Copy(context, whole.Sliced(2, length, history), call.OutInOrder(1, order));
-    const Tensor y = call.OutInOrder(0, order);
-    if (y.size() == 0) return;
-    const Convolution convolution({{"group", x.dim(1)}, {"dilations", Shape{history == 0 ? 1 : dilation}}});
-    convolution.Apply(context, whole, call.In(kWeights), call.Has(kBias) ? call.In(kBias) : Tensor(), y);
-    if (swish) Swish(context, y);
-  }
-
-  static void Swish(const Context& context, Tensor y) {
-    context.ParallelFor(y.size(), 1, [&](Chunk chunk) {
-      float* values = y.data<float>() + chunk.begin;
-      Kernels<VectorMath>().activate({ScalarOp::kSwish, 1}, values, values, chunk.size());
-    });
-  }
-};
-
 }  // namespace
 
 Operators ConvolutionOps() {
   static constexpr Operator kOperators[] = {
       Define<Conv>("Conv", {.inputs = {2, 3}, .strided = Traits::kAllInputs, .widen = Widen::kFloats}),
       Define<DeformConv>("DeformConv", {.inputs = {3, 5}, .strided = Traits::kAllInputs, .widen = Widen::kFloats}),
-      Define<CausalConvWithState>(
-          "CausalConvWithState",
-          {.inputs = {2, 4}, .outputs = 2, .strided = Traits::kAllInputs, .widen = Widen::kFloats}),
   };
   return kOperators;
 }

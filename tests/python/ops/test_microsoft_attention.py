@@ -92,6 +92,31 @@ def test_rotary_embedding(interleaved, positions):
     check("RotaryEmbedding", [randn(2, 3, 16), positions, *tables], interleaved=interleaved)
     check("RotaryEmbedding", [randn(2, 4, 3, 8), positions, *tables], interleaved=interleaved)
     check("RotaryEmbedding", [randn(2, 3, 24), positions, *tables], num_heads=2, rotary_embedding_dim=8)
+    check("RotaryEmbedding", [randn(2, 3, 16), positions, *tables], num_heads=2, rotary_embedding_dim=6)
+
+
+@pytest.mark.parametrize("sections", [[2, 3, 3], [8, 0, 0], [1, 5, 2], [0, 0, 8]])
+@pytest.mark.parametrize(("layout", "interleaved"), [(0, 0), (1, 0), (1, 1)])
+def test_multimodal_rotary_embedding(sections, layout, interleaved):
+    rest = [np.random.default_rng(0).integers(0, 9, (3, 2, 5)), randn(9, 8), randn(9, 8, seed=1)]
+    settings = {"mrope_section": sections, "mrope_layout": layout, "interleaved": interleaved}
+    check("MRotaryEmbedding", [randn(2, 3, 5, 16), *rest], **settings)
+    check("MRotaryEmbedding", [randn(2, 5, 40), *rest], num_heads=2, rotary_embedding_dim=16, scale=1.5, **settings)
+
+
+@pytest.mark.parametrize(
+    ("positions", "sections", "reason"),
+    [
+        (np.full((3, 1, 2), 9), [2, 1, 1], "position 9 is outside"),
+        (np.full((2, 1, 2), 0), [2, 1, 1], "position_ids"),
+        (np.full((3, 1, 2), 0), [2, 2, 1], "must add up"),
+        (np.full((3, 1, 2), 0), [5, -1, 0], "three counts"),
+    ],
+)
+def test_multimodal_rotary_embedding_refuses(positions, sections, reason):
+    inputs = [randn(1, 1, 2, 8), positions, randn(9, 4), randn(9, 4)]
+    with pytest.raises(Exception, match=reason):
+        run_node("com.microsoft:MRotaryEmbedding", inputs, mrope_section=sections)
 
 
 HEADS = {"num_heads": 4, "kv_num_heads": 2}

@@ -5,6 +5,7 @@
 
 #include "ops/attention/heads.h"
 #include "ops/attention/places.h"
+#include "ops/attention/rotary.h"
 #include "ops/shape/layout.h"
 #include "providers/cuda/ops/attend.h"
 #include "providers/cuda/ops/family.h"
@@ -123,13 +124,13 @@ struct RotaryEmbedding : DeviceCode {
   }
 
   void Run(Step& step) const override {
-    const int64_t pairs = step.In(cosines).dim(-1);
+    const int64_t pairs = turned > 0 ? turned / 2 : step.In(cosines).dim(-1);
     const bool counted = heads > 0 || turned > 0 || pairs == 0;
     const Tensor x = SplitHeads(step.In(0), counted ? heads : std::max<int64_t>(step.In(0).dim(-1) / pairs / 2, 1));
     Tensor places = step.Optional(positions);
     if (places && places.rank() < 2) places = PositionsFrom(step, places, x.dim(2));
     const auto angles = [&](size_t input) {
-      return places ? AnglesAt(step, step.In(input), places) : WithNewAxis(step.In(input), 1);
+      return places ? AnglesAt(step, WithRowsOf(step.In(input), pairs), places) : WithNewAxis(step.In(input), 1);
     };
     const Tensor y = Rotate(step, x, pairs, interleaved, angles(cosines), angles(cosines + 1));
     step.Set(0, step.In(0).rank() == 3 ? PackHeads(y) : y);
