@@ -15,6 +15,8 @@ Rules ActivationRules();
 Rules NormRules();
 Rules AttentionRules();
 Rules DecoderRules();
+// Make a mixture of experts that was exported as plain operators read only the experts that its tokens chose.
+Rules ExpertRules();
 Rules LinearRules();
 
 // These change results, so they apply only when a config entry asks for them.
@@ -25,7 +27,7 @@ Rules QuantizationCleanupRules();
 constexpr RuleSets kSimplifications = {CanonicalRules, ConvolutionRules};
 // The fusions that suit every provider. Those of products come in a later sweep, since they would take nodes out of the
 // middle of the larger patterns.
-constexpr RuleSets kPatternFusions = {ActivationRules, NormRules, AttentionRules, DecoderRules};
+constexpr RuleSets kPatternFusions = {ActivationRules, NormRules, AttentionRules, DecoderRules, ExpertRules};
 constexpr RuleSets kProductFusions = {CanonicalRules, LinearRules};
 
 // Folds constants, applies kSimplifications and merges common subexpressions. The result is standard ONNX.

@@ -64,6 +64,26 @@ def test_experts_that_get_more_or_fewer_tokens():
     check(*single_node("GroupedMatMul", inputs, free=True), axes={"in0": 0, "in2": 0})
 
 
+@each_level
+@pytest.mark.parametrize("accuracy", [None, 0, 4])
+def test_mixtures_of_experts(level, accuracy):
+    inputs, settings = [randn(40, 160), randn(40, 4)], {"k": 2, "activation_type": "swiglu", "swiglu_fusion": 1}
+    for columns, depth in [(192, 160), (160, 96)]:
+        codes = np.random.default_rng(0).integers(0, 256, (4, columns, depth // 2), np.uint8)
+        weights = [randn(4, columns, depth)] if accuracy is None else [codes, randn(4, columns, depth // 32)]
+        inputs += map(Const, [*weights, randn(4, columns)])
+    if accuracy is not None:
+        settings |= {"block_size": 32, "accuracy_level": accuracy}
+    op = "com.microsoft:MoE" if accuracy is None else "com.microsoft:QMoE"
+    check(*single_node(op, inputs, free=True, **settings), level, axes={"in0": 0, "in1": 0})
+
+
+@each_level
+def test_bnb4_products(level):
+    inputs = [randn(50, 1152), Const(np.random.default_rng(0).integers(0, 256, 72 * 576, np.uint8)), Const(randn(1296))]
+    check(*single_node("com.microsoft:MatMulBnb4", inputs, free=True, K=1152, N=72, block_size=64, quant_type=1), level)
+
+
 @pytest.mark.parametrize(("heads", "key_heads", "queries"), [(2, 2, 1), (6, 2, 1), (1, 1, 40)])
 @pytest.mark.parametrize("keys", [50, 900])
 def test_attention_in_any_batch(heads, key_heads, queries, keys):

@@ -39,6 +39,7 @@ struct LinearAttention {
   void Infer(Shapes& io) const {
     io.Out(0).type = CommonFloatType(io, kQuery, kValue);
     io.Out(1).type = io.Out(2).type = io.Has(kPast) ? CommonFloatType(io, kPast, kPast) : io.Out(0).type;
+    Require(io.Out(0).type != DataType::kFloat64 && io.Out(1).type != DataType::kFloat64, "does not take float64");
     const Dims query = HeadsShape(io.Shape(kQuery, 3), "the query", query_heads),
                value = HeadsShape(io.Shape(kValue, 3), "the value", state_heads);
     const Dim &batch = query[0], &tokens = query[2], &rows = query[3], &columns = value[3];
@@ -70,18 +71,18 @@ struct LinearAttention {
     const auto in_heads = [&](const Tensor& x, int64_t heads) {
       return x.ViewAs({batch * tokens, heads, x.dim(2) / heads});
     };
-    Shape starts;
-    for (int64_t entry = 0; entry <= batch; ++entry) starts.push_back(entry * tokens);
     LinearAttentionTask task = {
         .query = in_heads(call.In(kQuery), query_heads),
         .key = in_heads(call.In(kKey), call.In(kKey).dim(2) / rows),
         .value = in_heads(call.In(kValue), state_heads),
         .decay = rule.gated ? in_heads(call.In(kDecay), state_heads) : Tensor(),
         .rate = rule.delta ? in_heads(call.In(kRate), call.In(kRate).dim(2)) : Tensor(),
-        .starts = starts,
         .scale = scale,
         .states = call.Wants(1) ? call.Out(1) : call.Temporary(DataType::kFloat32, {batch, state_heads, rows, columns}),
         .output = in_heads(call.Out(0), output_heads)};
+    Shape starts;
+    for (int64_t entry = 0; entry <= batch; ++entry) starts.push_back(entry * tokens);
+    task.starts = starts;
     call.Has(kPast) ? Copy(context, call.In(kPast), task.states) : Zero(context, task.states);
     float* const history = call.Wants(2) ? call.Out(2).data<float>() : nullptr;
     AttendLinearly(context, task, [&](int64_t, int64_t token, int64_t head, const LinearAttentionStep& step) {

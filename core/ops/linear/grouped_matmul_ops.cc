@@ -1,75 +1,93 @@
-#include <algorithm>
-#include <numeric>
+// The portable forms of the operators in expert_product.h. They convert or dequantise only the experts that were chosen.
 
-#include "base/threads/pacer.h"
+#include "ops/common/family.h"
+#include "ops/linear/expert_codes.h"
+#include "ops/linear/expert_product.h"
 #include "ops/linear/matmul.h"
-#include "ops/math/combine.h"
-#include "ops/math/elementwise.h"
+#include "ops/quantize/block_format.h"
+#include "ops/shape/layout.h"
 
 namespace ortolan {
 namespace {
 
-// The rows that chose one group are brought together, so that each group's weights are read once.
-struct GroupedMatMul {
-  enum Input : uint8_t { kTokens, kWeights, kChoices, kBias };
+// `matrix_of` gives an expert's weights as [depth, columns], in any floating-point type.
+void RunWithMatrices(Call& call, const ExpertProduct& product, FunctionRef<Tensor(int64_t expert)> matrix_of) {
+  const Context& context = call.context();
+  const int64_t experts = call.In(ExpertProduct::kWeights).dim(0);
+  product.Run(call, experts, [&](std::span<const RowGroup> groups, const Tensor& a, Tensor& c) {
+    for (const auto& [expert, rows] : groups) {
+      context.CheckStop();
+      MultiplyMatrices(context, a.Sliced(0, rows.begin, rows.size()),
+                       Converted(context, matrix_of(expert), a.type()), c.Sliced(0, rows.begin, rows.size()));
+    }
+  });
+}
 
+struct ExpertMatMul {
+  using enum ExpertProduct::Input;
+
+  ExpertProduct product;
   bool transposed;
 
-  explicit GroupedMatMul(const Attributes& attributes) : transposed(attributes.Flag("transB")) {}
+  ExpertMatMul(const Attributes& attributes, bool standard) : product{standard}, transposed(attributes.Flag("transB")) {}
 
   void Infer(Shapes& io) const {
-    const DataType type = io.Out(0).type = Floats(io.CommonType(kTokens, kWeights));
-    const Dims &tokens = io.Shape(kTokens, 2), &weights = io.Shape(kWeights, 3), &choices = io.Shape(kChoices, 2);
-    const Dim &depth = weights[transposed ? 2 : 1], &columns = weights[transposed ? 1 : 2];
-    io.Out(0).shape = Dims{tokens[0], choices[1], columns};
-    Integers(io.Type(kChoices));
-    Require(MayEqual(tokens[1], depth), "cannot multiply {} by the weights {}", io.In(kTokens), io.In(kWeights));
-    Require(MayEqual(tokens[0], choices[0]), "needs group indices for each row of {}, got {}", io.In(kTokens),
-            io.In(kChoices));
-    if (!io.Has(kBias)) return;
-    const Dims wanted = {weights[0], columns};
-    Require(io.Type(kBias) == type && MayEqual(io.Shape(kBias), wanted), "the bias must be {}{}, got {}", type, wanted,
-            io.In(kBias));
+    const DataType type = io.Out(0).type = io.Type(kRows);
+    for (const size_t input : {kWeights, kBias}) {
+      Require(!io.Has(input) || io.Type(input) == type || (type == DataType::kFloat32 && IsHalfFloat(io.Type(input))),
+              "the weights and the bias must be {}, like the rows", type);
+    }
+    const Dims& weights = io.Shape(kWeights, 3);
+    product.Infer(io, weights[0], weights[transposed ? 2 : 1], weights[transposed ? 1 : 2]);
   }
 
   void Run(Call& call) const {
-    const Context& context = call.context();
-    const Tensor choices = Converted(context, call.In(kChoices), DataType::kInt64);
-    const std::span<const int64_t> groups = choices.values<int64_t>();
-    const int64_t count = call.In(kWeights).dim(0);
-    for (const int64_t group : groups)
-      Require(group >= 0 && group < count, "group {} is outside 0..{}", group, count - 1);
+    RunWithMatrices(call, product, [&](int64_t expert) {
+      const Tensor matrix = Selected(call.In(kWeights), 0, expert);
+      return transposed ? matrix.Permuted(Shape{1, 0}) : matrix;
+    });
+  }
+};
 
-    Tensor sorted = call.Temporary(DataType::kInt64, {choices.size()}), y = call.Out(0);
-    const std::span<int64_t> order = sorted.values<int64_t>();
-    std::iota(order.begin(), order.end(), 0);
-    Pacer pacer(context);
-    std::sort(order.begin(), order.end(),
-              pacer.Paced([&](int64_t a, int64_t b) { return std::pair(groups[a], a) < std::pair(groups[b], b); }));
-    for (auto first = order.begin(), last = first; first != order.end(); first = last) {
-      context.CheckStop();
-      last = std::find_if(first, order.end(), [&](int64_t choice) { return groups[choice] != groups[*first]; });
-      MultiplyGroup(call, groups[*first], {first, last}, y);
-    }
+// The attribute rounds_inputs lets a provider round the rows to int8, as accuracy_level 4 does in MatMulNBits.
+struct LowBitExpertMatMul {
+  using enum ExpertProduct::Input;
+
+  ExpertCodes format;
+
+  explicit LowBitExpertMatMul(const Attributes& attributes) : format(attributes) {}
+
+  void Infer(Shapes& io) const {
+    io.Out(0).type = io.Type(kRows);
+    const Dims sizes = format.Sizes(io);
+    ExpertProduct().Infer(io, sizes[0], sizes[1], sizes[2]);
   }
 
-  // Only the weights that are chosen are converted, where they are narrow.
-  void MultiplyGroup(const Call& call, int64_t group, std::span<const int64_t> choices, Tensor& y) const {
+  Tensor Dequantized(const Call& call, int64_t expert) const {
     const Context& context = call.context();
-    const Tensor& tokens = call.In(kTokens);
-    const DataType type = ComputedAs(tokens.type());
-    const int64_t rows = std::ssize(choices), depth = tokens.dim(1), columns = y.dim(2);
-    Tensor a = call.Temporary(type, {1, rows, depth}), c = call.Temporary(type, {1, rows, columns});
-    const auto convert_row = [](const Tensor& from, int64_t row, Tensor& to, int64_t place) {
-      const int64_t size = to.shape().back();
-      Convert(from.type(), from.raw() + row * size * SizeOf(from.type()), to.type(),
-              to.raw() + place * size * SizeOf(to.type()), size);
-    };
-    for (int64_t row = 0; row < rows; ++row) convert_row(tokens, choices[row] / y.dim(1), a, row);
-    const Tensor b = Converted(context, call.In(kWeights).Sliced(0, group, 1), type);
-    MultiplyMatrices(context, a, transposed ? b.Permuted(Shape{0, 2, 1}) : b, c);
-    if (call.Has(kBias)) CombineInto(context, ScalarOp::kAdd, c, call.In(kBias).Sliced(0, group, 1), c);
-    for (int64_t row = 0; row < rows; ++row) convert_row(c, row, y, choices[row]);
+    const auto optional = [&](size_t input) { return call.Has(input) ? call.In(input) : Tensor(); };
+    const ExpertCodes::Decoded own =
+        format.Decode(context, {call.In(kWeights), call.In(kScales), optional(kZeros), optional(kFactors)}, expert, 1);
+    const int64_t depth = call.In(kRows).dim(-1), block = format.block > 0 ? format.block : depth;
+    const int64_t bits = format.decoded_bits();
+    Tensor weights = call.Temporary(DataType::kFloat32, {own.scales.dim(1), depth});
+    context.ParallelFor(own.scales.size(), 3.0 * static_cast<double>(block), [&](Chunk chunk) {
+      const auto* codes = own.codes.data<uint8_t>();
+      auto* to = weights.data<float>();
+      for (int64_t index = chunk.begin; index < chunk.end; ++index) {
+        const float scale = own.scales.data<float>()[index];
+        const float zero = own.zeros ? own.zeros.data<float>()[index] : static_cast<float>(1 << (bits - 1));
+        for (int64_t i = index * block; i < (index + 1) * block; ++i) {
+          const int code = CodeAt(codes, i, bits);
+          to[i] = (format.fp4 ? ExpertCodes::kFp4Levels[code] : static_cast<float>(code) - zero) * scale;
+        }
+      }
+    });
+    return weights.Permuted(Shape{1, 0});
+  }
+
+  void Run(Call& call) const {
+    RunWithMatrices(call, {}, [&](int64_t expert) { return Dequantized(call, expert); });
   }
 };
 
@@ -77,7 +95,10 @@ struct GroupedMatMul {
 
 Operators GroupedMatmulOps() {
   static constexpr Operator kOperators[] = {
-      Define<GroupedMatMul>("GroupedMatMul", {.inputs = {3, 4}, .strided = 0b10})};
+      Define<ExpertMatMul, true>("GroupedMatMul", {.inputs = {3, 4}, .strided = 0b11, .narrow = 0b1010}),
+      Define<ExpertMatMul, false>("ortolan:ExpertMatMul", {.inputs = {3, 5}, .strided = 0b11, .narrow = 0b1010}),
+      Define<LowBitExpertMatMul>("ortolan:LowBitExpertMatMul", {.inputs = {3, 8}, .strided = 1, .narrow = 0b10'1000}),
+  };
   return kOperators;
 }
 

@@ -128,6 +128,9 @@ struct GatedDeltaNet {
   void Infer(Shapes& io) const {
     io.Out(kResult).type = CommonFloatType(io, kQuery, kValue);
     io.Out(kPresent).type = io.Out(kUpdates).type = DataType::kFloat32;
+    for (const size_t input : {kQuery, kDecay, kRate, kPast, kLogScale, kDecayBias}) {
+      Require(!io.Has(input) || CommonFloatType(io, input, input) != DataType::kFloat64, "does not take float64");
+    }
     Require(io.Has(kDecay) == rule.gated, "decay must be given for the gated rules, and only for them");
     Require(io.Has(kRate) == rule.delta, "beta must be given for the delta rules, and only for them");
     const Sizes sizes = SizesOf(io);
@@ -199,20 +202,21 @@ struct GatedDeltaNet {
     const int64_t sequences = call.Has(kLengths) ? call.In(kLengths).size() - 1
                               : result.rank() == 4 ? result.dim(0)
                                                    : call.In(kPast).dim(0);
+    const Tensor states = call.Temporary(DataType::kFloat32, {sequences, heads, key_size, value_size});
     std::vector<int64_t> starts = call.Has(kLengths) ? SequenceStarts(call.In(kLengths), tokens) : std::vector<int64_t>{0};
     while (std::ssize(starts) <= sequences) starts.push_back(starts.back() + tokens / sequences);
 
     LinearAttentionTask task = {.starts = starts,
                                 .scale = scale,
-                                .states = call.Temporary(DataType::kFloat32, {sequences, heads, key_size, value_size}),
+                                .states = states,
                                 .output = result.ViewAs({tokens, heads, value_size})};
     SplitInputs(call, key_size, task);
     const int64_t decays = rule.gated && call.In(kDecay).rank() == result.rank() ? key_size : 1;
     if (rule.gated) task.decay = LogDecay(call, call.In(kDecay).ViewAs({tokens, heads, decays}));
     if (rule.delta) task.rate = call.In(kRate).ViewAs({tokens, heads, 1});
     if (rule.delta && sigmoid_rate) task.rate = ActivatedCopy(context, ScalarOp::kSigmoid, task.rate);
-    const Tensor stored = task.states.Permuted(kTransposedStates);
-    call.Has(kPast) ? Copy(context, call.In(kPast), stored) : Zero(context, task.states);
+    const Tensor stored = states.Permuted(kTransposedStates);
+    call.Has(kPast) ? Copy(context, call.In(kPast), stored) : Zero(context, states);
 
     // A row of state_update holds [capacity, heads, decays], then [capacity, key heads, key size] of keys, and then
     // [capacity, heads, value size] of deltas.

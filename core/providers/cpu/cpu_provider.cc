@@ -4,6 +4,7 @@
 #include "ops/nn/transposed_conv.h"
 #include "ops/recurrent/recurrent.h"
 #include "providers/cpu/ops/packed_conv.h"
+#include "providers/cpu/ops/packed_experts.h"
 #include "providers/cpu/ops/packed_linear.h"
 
 namespace ortolan {
@@ -36,7 +37,10 @@ void CpuProvider::ChooseMethods(Graph& graph) const {
 
 Rules PackingRules() {
   static constexpr Rule kRules[] = {{"ortolan:Linear", PackLinear},
-                                    {"Conv", PackConv},
+                                    {"GroupedMatMul", PackExperts},
+{"ortolan:ExpertMatMul", PackExperts},
+{"ortolan:LowBitExpertMatMul", PackLowBitExperts},
+{"Conv", PackConv},
                                     {"ConvTranspose", PackTransposedWeights},
                                     {"", PackRecurrentWeights, "", {.matches = "GRU LSTM RNN"}}};
   return kRules;

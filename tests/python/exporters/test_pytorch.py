@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 
+import torch_mixtures
 from detection_layers import TRANSLATIONS, align, suppress
 from formulas import fused_steps_of
 from support import assert_same, load
@@ -171,3 +172,13 @@ def test_atan2_at_the_origin_and_on_the_axes(exporter, dtype, optimise):
     values = torch.tensor([-torch.inf, -2, -0.0, 0, 3, torch.inf], dtype=dtype)
     y, x = torch.cartesian_prod(values, values).T.contiguous()
     check(export(exporter, Angle(), (y, x), optimise=optimise), Angle(), y, x, rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("form", "stacks"), [("like_gpt_oss", 1), ("like_llama_4", 1), ("indexed", 1), ("stacked", 4), ("looped", 4)]
+)
+def test_a_mixture_reads_only_its_chosen_experts(exporter, form, stacks):
+    network = torch_mixtures.Mixture(getattr(torch_mixtures, form))
+    model = export(exporter, network, (torch.randn(2, 5, torch_mixtures.WIDTH),), free=(0, 1))
+    assert fused_steps_of(model)["ExpertMatMul"] == 2 * stacks
+    check(model, network, torch.randn(3, 4, torch_mixtures.WIDTH))

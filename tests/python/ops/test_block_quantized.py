@@ -4,8 +4,9 @@ import pytest
 from onnx.helper import make_node
 
 import ortolan
+from formulas import steps_of
 from quantized_support import levels, scales
-from support import Const, assert_same, build_model, check_node, describe, load, peer, randn, run_node
+from support import Const, assert_same, build_model, check_node, describe, load, peer, randn, run_node, single_node
 
 MATMUL, GATHER = "com.microsoft:MatMulNBits", "com.microsoft:GatherBlockQuantized"
 
@@ -154,3 +155,49 @@ def test_gather_of_8_bit_floats_with_one_scale():
 def test_gather_with_too_few_scales_is_refused():
     with pytest.raises(Exception, match=r"must have the shape \[4, 2\]"):
         run_node(GATHER, [levels(4, 16), np.array([0]), scales(4, 1)], block_size=16)
+
+
+BNB4 = "com.microsoft:MatMulBnb4"
+
+
+def bnb4_weights(depth, columns, block):
+    count = depth * columns
+    return [levels(-(-count // 2)), scales(-(-count // block))], {"K": depth, "N": columns, "block_size": block}
+
+
+@pytest.mark.parametrize("kind", [0, 1], ids=["FP4", "NF4"])
+@pytest.mark.parametrize(("depth", "columns", "block"), [(128, 70, 64), (96, 33, 64), (24, 5, 256), (13, 7, 16)])
+@pytest.mark.parametrize("rows", [(1,), (2, 9), (0,)])
+def test_bnb4(kind, depth, columns, block, rows):
+    weights, sizes = bnb4_weights(depth, columns, block)
+    options = {"opset": 21, "quant_type": kind, **sizes}
+    # With transB=0, onnxruntime misreads the matrix, so the reference is the one that it multiplies by otherwise.
+    [matrix] = peer(*single_node(BNB4, [np.eye(depth, dtype=np.float32), *weights], **options))
+    gradient = randn(*rows, columns)
+    for given in (weights, list(map(Const, weights))):
+        check_node(BNB4, [randn(*rows, depth), *given], against=peer, **options)
+        check_node(BNB4, [gradient, *given], against=[gradient @ matrix.T], transB=0, **options)
+
+
+@pytest.mark.parametrize("kind", [0, 1], ids=["FP4", "NF4"])
+def test_bnb4_stays_packed_and_has_the_exact_levels(kind):
+    weights, sizes = bnb4_weights(96, 40, 64)
+    inputs = [np.eye(96, dtype=np.float32), Const(weights[0]), Const(np.ones_like(weights[1]))]
+    check_node(BNB4, inputs, against=peer, opset=21, rtol=0, atol=0, quant_type=kind, **sizes)
+    assert steps_of(single_node(BNB4, inputs, quant_type=kind, **sizes)[0]) == ["cpu:LowBitLinear"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"N": 9}, "bytes of packed weights"),
+        ({"block_size": 16}, "absmax must hold 16 scales"),
+        ({"block_size": 48}, "power of two"),
+        ({"quant_type": 2}, "quant_type"),
+        ({"K": 16}, "cannot multiply"),
+    ],
+)
+def test_bnb4_refuses(changes, reason):
+    weights, sizes = bnb4_weights(32, 8, 32)
+    with pytest.raises(Exception, match=reason):
+        run_node(BNB4, [randn(2, 32), *map(Const, weights)], **sizes | {"quant_type": 0} | changes)

@@ -136,6 +136,8 @@ def test_a_sequence_gives_the_same_bits_at_once_and_token_by_token():
         ({2: randn(6, 3, 5)}, "do not divide among"),
         ({1: randn(5, 2, 3)}, "the key"),
         ({4: randn(6, 4, 2)}, "decay"),
+        ({6: randn(3, 4, 5, 3, dtype=np.float64)}, "float64"),
+        ({6: np.zeros((3, 4, 5, 3), np.int64)}, "floating-point"),
         ({5: None}, "beta must be given"),
         ({0: randn(6, 33), 1: None, 2: None}, "packed query"),
     ],

@@ -1,10 +1,12 @@
 #include "providers/cpu/ops/packed_low_bits.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "kernels/gemm/low_bit_matrix.h"
 #include "ops/common/tensors.h"
 #include "ops/quantize/block_format.h"
+#include "ops/quantize/bnb4_format.h"
 #include "providers/cpu/cpu_provider.h"
 #include "providers/cpu/ops/packed_product.h"
 
@@ -78,6 +80,33 @@ bool PackMatMulNBits(Patch& patch, const Context& context) {
   const bool rounds = patch.attributes().Int("accuracy_level", 0) == 4;
   return ReplaceByProduct(patch, context, scales.type(), matrix, rounds ? LowBitLayout::kInt8 : LowBitLayout::kFloats,
                           patch.Optional(kBias));
+}
+
+bool PackMatMulBnb4(Patch& patch, const Context& context) {
+  using enum Bnb4Format::Input;
+  const Bnb4Format format(patch.attributes());
+  const Wire codes = patch.In(kCodes), scales = patch.In(kScales);
+  // The model's blocks may span columns. Blocks of this length never do, and each lies within one of the model's.
+  const int64_t block = std::gcd(format.depth, format.block);
+  if (format.transposed || block % 8 != 0 || !IsFloatConstant(scales) || !codes.constant() ||
+      codes.type() != DataType::kUint8 || codes.constant()->size() < format.code_bytes() ||
+      scales.constant()->size() < format.blocks()) {
+    return false;
+  }
+  const Tensor given = Converted(context, *scales.constant(), DataType::kFloat32);
+  const int64_t blocks = format.columns * format.depth / block;
+  const Scratch<uint8_t> swapped(context, format.code_bytes());
+  const Scratch<float> factors(context, blocks);
+  context.ParallelFor(blocks, static_cast<double>(block), [&](Chunk chunk) {
+    const auto* from = codes.constant()->data<uint8_t>();
+    for (int64_t i = chunk.begin; i < chunk.end; ++i) factors.data()[i] = given.data<float>()[i * block / format.block];
+    std::transform(from + chunk.begin * block / 2, from + chunk.end * block / 2, swapped.data() + chunk.begin * block / 2,
+                   [](uint8_t pair) { return static_cast<uint8_t>(pair >> 4 | pair << 4); });
+  });
+  return ReplaceByProduct(
+      patch, context, scales.type(),
+      {format.depth, format.columns, 4, block, swapped.data(), factors.data(), nullptr, format.levels->data()},
+      LowBitLayout::kFloats, {});
 }
 
 bool PackDequantizedLinear(Patch& patch, const Context& context) {

@@ -9,6 +9,7 @@ inline constexpr std::string_view kLowBitLinear = "cpu:LowBitLinear";
 
 // Each replaces a product of floats and quantised constants by one that reads them packed, in 4 or 8 bits.
 bool PackMatMulNBits(Patch& patch, const Context& context);
+bool PackMatMulBnb4(Patch& patch, const Context& context);
 // For a Linear node whose weights come from DequantizeLinear, with a scale per tensor, column, or block of a column.
 bool PackDequantizedLinear(Patch& patch, const Context& context);
 

@@ -18,6 +18,7 @@ constexpr Rule kRules[] = {
     {"ortolan:Linear", PackDequantizedLayer, "8-bit layer"},
     {"ortolan:Linear", PackDequantizedLinear, "quantised weights"},
     {kMatMulNBits, PackMatMulNBits},
+    {"com.microsoft:MatMulBnb4", PackMatMulBnb4},
     {"Mul", FuseScales, "scales into layer"},
     {"Add", FuseBias, "bias into layer"},
     {"QuantizeLinear", FuseQuantization, "quantisation into layer"},

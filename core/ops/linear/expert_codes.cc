@@ -1,0 +1,91 @@
+#include "ops/linear/expert_codes.h"
+
+#include <bit>
+
+#include "ops/common/tensors.h"
+#include "ops/linear/expert_product.h"
+#include "ops/math/combine.h"
+#include "ops/nn/images.h"
+#include "ops/quantize/block_format.h"
+
+namespace ortolan {
+namespace {
+
+// Three bytes hold eight codes. Each gains 4, so that it stays as far from the middle code.
+Tensor ThreeBitsAsFour(const Context& context, const Tensor& codes) {
+  const int64_t groups = codes.size() / 3;
+  Tensor wider(DataType::kUint8, {groups * 4}, context.memory());
+  context.ParallelFor(groups, 10, [from = codes.data<uint8_t>(), to = wider.data<uint8_t>()](Chunk chunk) {
+    for (int64_t group = chunk.begin; group < chunk.end; ++group) {
+      uint32_t word = from[3 * group] | from[3 * group + 1] << 8 | from[3 * group + 2] << 16;
+      for (int i = 0; i < 4; ++i, word >>= 6) to[4 * group + i] = (word & 7) + (word << 1 & 0x70) + 0x44;
+    }
+  });
+  return wider;
+}
+
+Tensor UnpackedZeros(const Context& context, const Tensor& packed, int64_t bits, const Shape& shape) {
+  Tensor zeros(DataType::kFloat32, shape, context.memory());
+  const int64_t length = shape.back(), row_bytes = packed.dim(-1);
+  if (length == 0) return zeros;
+  context.ParallelFor(zeros.size() / length, 3.0 * static_cast<double>(length), [&](Chunk chunk) {
+    for (int64_t row = chunk.begin; row < chunk.end; ++row) {
+      const uint8_t* from = packed.data<uint8_t>() + row * row_bytes;
+      float* to = zeros.data<float>() + row * length;
+      for (int64_t i = 0; i < length; ++i) to[i] = static_cast<float>(CodeAt(from, i, bits));
+    }
+  });
+  return zeros;
+}
+
+}  // namespace
+
+ExpertCodes::ExpertCodes(const Attributes& attributes)
+    : bits(attributes.Int("bits")), block(attributes.Int("block_size", 0)), fp4(attributes.Flag("fp4")) {
+  Require(bits == 4 || (!fp4 && (bits == 2 || bits == 3 || bits == 8)),
+          "the experts' weights must be integers of 2, 3, 4 or 8 bits, or floats of 4 bits, but have {}", bits);
+  Require(block == 0 || (block >= 16 && std::has_single_bit<uint64_t>(block)),
+          "block_size must be a power of two of at least 16, got {}", block);
+}
+
+Dims ExpertCodes::Sizes(const Shapes& io) const {
+  using enum ExpertProduct::Input;
+  Require(io.Has(kScales) && IsFloat(io.Type(kScales)), "quantised experts need floating-point scales");
+  Require(io.Type(kRows) != DataType::kFloat64, "does not take float64");
+  Require(io.Type(kWeights) == DataType::kUint8 && (!io.Has(kZeros) || io.Type(kZeros) == DataType::kUint8),
+          "the experts' weights and zero points must be uint8");
+  Require(!io.Has(kZeros) || (!fp4 && bits != 3), "weights of 3 bits, and floats, take no zero points");
+  const Dims &codes = io.Shape(kWeights, 3), &scales = io.Shape(kScales, block > 0 ? 3 : 2);
+  const Dim &experts = codes[0], &columns = scales[1];
+  Require(columns != 0, "the experts' weights cannot be empty");
+  // Only the number of bytes counts, since files give the last two axes of the codes in either order.
+  const Dim expert_bits = codes[1] * codes[2] * 8, depth = FloorDivide(expert_bits, columns * bits);
+  Require(MayEqual(columns * CeilDivide(depth * bits, 8) * 8, expert_bits) &&
+              MayEqual(columns * depth * bits, expert_bits) && MayEqual(scales[0], experts) &&
+              (block == 0 || MayEqual(scales[2] * block, depth)),
+          "the scales {} do not fit the weights {} of {} bits", scales, codes, bits);
+  Dims zeros = scales;
+  zeros.back() = CeilDivide(zeros.back() * bits, 8);
+  RequireShape(io, kZeros, "the zero points", zeros);
+  RequireShape(io, kFactors, "the global scales", {experts});
+  if (io.Has(kFactors)) CommonFloatType(io, kFactors, kFactors);
+  return {experts, depth, columns};
+}
+
+ExpertCodes::Decoded ExpertCodes::Decode(const Context& context, const Stored& stored, int64_t first_expert,
+                                         int64_t experts) const {
+  const auto part = [&](const Tensor& whole) { return whole.Sliced(0, first_expert, experts); };
+  Decoded decoded = {part(stored.codes), Converted(context, part(stored.scales), DataType::kFloat32)};
+  if (bits == 3) decoded.codes = ThreeBitsAsFour(context, decoded.codes);
+  if (stored.zeros) decoded.zeros = UnpackedZeros(context, part(stored.zeros), bits, decoded.scales.shape());
+  if (stored.factors) {
+    const Shape shape = {experts, decoded.scales.SizeOfAxes(1, decoded.scales.rank())};
+    Tensor scaled(DataType::kFloat32, shape, context.memory());
+    CombineInto(context, ScalarOp::kMultiply, decoded.scales.ViewAs(shape), part(stored.factors).ViewAs({experts, 1}),
+                scaled);
+    decoded.scales = scaled.ViewAs(decoded.scales.shape());
+  }
+  return decoded;
+}
+
+}  // namespace ortolan

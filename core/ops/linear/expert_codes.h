@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "base/threads/context.h"
+#include "graph/attributes.h"
+#include "graph/shapes.h"
+#include "tensor/tensor.h"
+
+namespace ortolan {
+
+// Quantised experts, as QMoE stores them. The codes of a column are a stream of bits, lowest first.
+//
+//   weight = (code - zero point) scale      or, with the attribute fp4,      float4_e2m1(code) scale factor
+//
+//   codes        [experts, columns, depth]
+//   scales       [experts, columns, depth / block], or without blocks [experts, columns]
+//   zero points  Codes in the shape of the scales, of which each row fills whole bytes. By default 2^(bits - 1).
+//   factors      [experts]
+struct ExpertCodes {
+  // The inputs of ortolan:LowBitExpertMatMul. The last two may be no tensor.
+  struct Stored {
+    Tensor codes, scales, zeros, factors;
+  };
+  // Codes of decoded_bits(), and float32 scales and zero points. Without zero points, each is the middle code.
+  struct Decoded {
+    Tensor codes, scales, zeros;
+  };
+
+  static constexpr std::array<float, 16> kFp4Levels = {0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6};
+
+  int64_t bits;
+  int64_t block;  // 0 where a column has one scale.
+  bool fp4;
+
+  explicit ExpertCodes(const Attributes& attributes);
+
+  int64_t decoded_bits() const { return bits == 3 ? 4 : bits; }
+
+  // Checks those inputs against each other. Gives the number of experts, the depth and the columns.
+  Dims Sizes(const Shapes& io) const;
+
+  Decoded Decode(const Context& context, const Stored& stored, int64_t first_expert, int64_t experts) const;
+};
+
+}  // namespace ortolan

@@ -1,0 +1,109 @@
+#include "providers/cpu/ops/packed_experts.h"
+
+#include <vector>
+
+#include "kernels/gemm/gemm.h"
+#include "kernels/gemm/low_bit_matrix.h"
+#include "ops/common/conversions.h"
+#include "ops/common/tensors.h"
+#include "ops/common/weights.h"
+#include "ops/linear/expert_codes.h"
+#include "ops/linear/expert_product.h"
+#include "ops/linear/matmul.h"
+#include "providers/cpu/cpu_provider.h"
+
+namespace ortolan {
+namespace {
+
+constexpr Traits kExpertTraits = {.inputs = {3, 5}, .strided = 1};
+constexpr Operator kExpertsRecord = {"cpu:Experts", kExpertTraits};
+constexpr Operator kLowBitExpertsRecord = {"cpu:LowBitExperts", kExpertTraits};
+
+template <class Layout>
+struct PackedExperts {
+  using enum ExpertProduct::Input;
+
+  ExpertProduct product;
+  int64_t experts, depth, columns;
+
+  void Infer(Shapes& io) const { product.Infer(io, experts, depth, columns); }
+
+  void Run(Call& call) const {
+    product.Run(call, experts, [&](std::span<const RowGroup> groups, const Tensor& a, Tensor& c) {
+      Gemm(call.context(), FirstMatrix(a), AsPacked<Layout>(call.In(kWeights)), c.data<float>(), columns, {}, {}, groups);
+    });
+  }
+
+  bool Replace(Patch& patch, const Operator& record, Tensor packed) const {
+    return patch.Replace(patch.Op(record, Share(new OperationOf<PackedExperts>(*this)),
+                                  {patch.In(kRows), patch.Constant(std::move(packed)), patch.In(kChoices),
+                                   patch.Optional(kBias), patch.Optional(kNeeded)}));
+  }
+};
+
+// Once this is known, the node's shape rule has also checked its constant weights.
+bool HasFloatRows(Patch& patch) {
+  const DataType type = patch.In(ExpertProduct::kRows).type();
+  return IsFloat(type) && type != DataType::kFloat64;
+}
+
+// Takes [experts, depth, columns], as a permutation of a dense tensor.
+Tensor PackStack(const Context& context, const Tensor& stack, Precision precision) {
+  const int64_t experts = stack.dim(0), depth = stack.dim(1), columns = stack.dim(2);
+  if (IsHalfFloat(stack.type()) && precision == Precision::kFloat32 && stack.size() >= kFewestNarrowWeights) {
+    const Storage storage = stack.type() == DataType::kFloat16 ? Storage::kFloat16 : Storage::kBfloat16;
+    const Tensor halves = Dense(context, stack);
+    return PackedTensor(context, reinterpret_cast<const uint16_t*>(halves.raw()),
+                        MatrixLayout(depth, columns, storage, ActiveIsa(), experts));
+  }
+  const Tensor floats = Converted(context, stack, DataType::kFloat32);
+  std::vector<MatrixView> matrices;
+  for (int64_t expert = 0; expert < experts; ++expert) matrices.push_back(FirstMatrix(floats.Sliced(0, expert, 1)));
+  const std::span values(floats.data<float>(), static_cast<size_t>(floats.size()));
+  const Storage storage = ChooseStorage(context, values, depth, columns, precision, ActiveIsa());
+  return PackedTensor(context, std::span<const MatrixView>(matrices),
+                      MatrixLayout(depth, columns, storage, ActiveIsa(), experts));
+}
+
+}  // namespace
+
+bool PackExperts(Patch& patch, const Context& context) {
+  const Tensor& weights = StoredWeights(patch.In(ExpertProduct::kWeights).edge())->constant;
+  if (!weights || weights.size() == 0 || !HasFloatRows(patch)) return false;
+  const Tensor stack =
+      WithoutSubnormals(context, weights).Permuted(patch.attributes().Flag("transB") ? Shape{0, 2, 1} : Shape{0, 1, 2});
+  const PackedExperts<MatrixLayout> packed = {
+      {.standard = patch.root().op == "GroupedMatMul"}, stack.dim(0), stack.dim(1), stack.dim(2)};
+  return packed.Replace(patch, kExpertsRecord, PackStack(context, stack, CpuProvider::PrecisionOf(patch.root())));
+}
+
+bool PackLowBitExperts(Patch& patch, const Context& context) {
+  using enum ExpertProduct::Input;
+  const auto constant = [&](size_t input) {
+    return patch.Optional(input) ? StoredWeights(patch.In(input).edge())->constant : Tensor();
+  };
+  for (const size_t input : {kWeights, kScales, kZeros, kFactors}) {
+    if (patch.Optional(input) && (!constant(input) || constant(input).size() == 0)) return false;
+  }
+  if (!HasFloatRows(patch)) return false;
+  const ExpertCodes format(patch.attributes());
+  const ExpertCodes::Stored stored = {constant(kWeights), constant(kScales), constant(kZeros), constant(kFactors)};
+  const int64_t experts = stored.scales.dim(0), columns = stored.scales.dim(1);
+  const int64_t depth = stored.codes.size() / experts / columns * 8 / format.bits;
+  if (depth % 8 != 0) return false;
+  const ExpertCodes::Decoded decoded = format.Decode(context, stored, 0, experts);
+  const BlockCodes codes = {.depth = depth,
+                            .columns = columns,
+                            .bits = static_cast<int>(format.decoded_bits()),
+                            .block = format.block > 0 ? format.block : depth,
+                            .codes = decoded.codes.data<uint8_t>(),
+                            .scales = decoded.scales.data<float>(),
+                            .zeros = decoded.zeros ? decoded.zeros.data<float>() : nullptr,
+                            .table = format.fp4 ? ExpertCodes::kFp4Levels.data() : nullptr,
+                            .matrices = experts};
+  const auto inputs = patch.attributes().Flag("rounds_inputs") ? LowBitLayout::kInt8 : LowBitLayout::kFloats;
+  return PackedExperts<LowBitLayout>{{}, experts, depth, columns}.Replace(
+      patch, kLowBitExpertsRecord, PackedTensor(context, codes, ChooseLayout(codes, inputs)));
+}
+
+}  // namespace ortolan
