@@ -35,7 +35,7 @@ def built(install):
 
 
 def empty_states(session):
-    sizes = {"batch_size": BATCH, "past_sequence_length": 0, "kv_cache_dim": HEAD_SIZE}
+    sizes = {"batch_size": BATCH, "past_sequence_length": 0, "past_sliding_length": 12, "kv_cache_dim": HEAD_SIZE}
     states = (port for port in session.get_inputs() if port.name.startswith("past"))
     return {port.name: np.zeros([sizes.get(size, size) for size in port.shape], np.float32) for port in states}
 
