@@ -210,3 +210,13 @@ def test_a_choice_outside_the_experts():
     model = graph.model(x @ graph.op("Gather", UP, choices))
     with pytest.raises(Exception, match=r"expert 6 is outside 0\.\.5"):
         load(model).run(None, graph.feeds)
+
+
+def test_a_gate_from_a_node_whose_first_output_is_left_out():
+    graph = Formula()
+    x = graph.input(randn(TOKENS, WIDTH))
+    choices = (x @ randn(WIDTH, EXPERTS)).TopK([1])
+    graph.nodes[-1].output.insert(0, "")
+    model = graph.model(expert(x, 0) * choices.Cast(to=1))
+    assert "cpu:Experts" in steps_of(model)
+    assert_plain_answer(model, graph.feeds["x0"])

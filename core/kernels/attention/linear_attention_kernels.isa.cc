@@ -46,7 +46,8 @@ void AdvanceStrip(const LinearAttentionStep& shared_step, int64_t column, int la
   }
   for (int64_t query = 0; query < step.query_count; ++query) {
     if (query > 0) multiply_by_state([&](int64_t row) { return step.queries[query * step.rows + row]; });
-    ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) store(step.outputs + query * step.columns, v, sums[v] * step.scale);
+    ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v)
+        store(step.outputs + query * step.columns, v, sums[v] * step.scale);
   }
 }
 

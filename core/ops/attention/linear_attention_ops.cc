@@ -120,7 +120,8 @@ Operators LinearAttentionOps() {
       Define<LinearAttention, false>("LinearAttention", kTraits),
       Define<LinearAttention, true>("com.microsoft:LinearAttention", kTraits),
       Decompose("com.microsoft:LinearAttentionGate", LowerLinearAttentionGate, "Add Cast Mul Sigmoid Softplus"),
-      Decompose("com.microsoft:GatedRMSNorm", LowerGatedRmsNorm, "Concat Div Mul RMSNormalization Reshape Shape Sigmoid Swish"),
+      Decompose("com.microsoft:GatedRMSNorm", LowerGatedRmsNorm,
+                "Concat Div Mul RMSNormalization Reshape Shape Sigmoid Swish"),
   };
   return kOperators;
 }

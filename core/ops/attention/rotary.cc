@@ -31,7 +31,7 @@ class Rows {
 
 // `second` is how far the angles of a pair's second element lie from those of its first.
 void RotateHalvesOf(const float* x, const float* cosines, const float* sines, int64_t pairs, int64_t second,
-                float* __restrict y) {
+                    float* __restrict y) {
   for (int64_t i = 0; i < pairs; ++i) y[i] = x[i] * cosines[i] - x[pairs + i] * sines[i];
   for (int64_t i = 0; i < pairs; ++i) y[pairs + i] = x[pairs + i] * cosines[second + i] + x[i] * sines[second + i];
 }

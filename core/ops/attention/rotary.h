@@ -26,7 +26,9 @@ Tensor AnglesAt(const Context& context, const Tensor& table, const Tensor& posit
 
 // A dense table as one of as many rows, with `pairs` columns. onnxruntime reads a wider table in this way: as a list in
 // which each position has `pairs` consecutive angles, so that the later part of the list is never used.
-inline Tensor WithRowsOf(const Tensor& table, int64_t pairs) { return table.Strided({table.dim(0), pairs}, {pairs, 1}); }
+inline Tensor WithRowsOf(const Tensor& table, int64_t pairs) {
+  return table.Strided({table.dim(0), pairs}, {pairs, 1});
+}
 
 // The rotation by the angles that two tables hold at those positions.
 Rotation RotationAt(const Context& context, const Tensor& cosines, const Tensor& sines, const Tensor& positions,

@@ -45,8 +45,8 @@ struct RotaryEmbedding {
     const Dims x = HeadsShape(input, "the input", count);
     const Dim width = rotated > 0 ? Dim(rotated) : x[3];
     Require(MayBeAtLeast(x[3], width), "rotary_embedding_dim is {}, but a head has only {} elements", rotated, x[3]);
-    Require(MayEqual(angles.back() * 2, width) || (takes_wide_tables && MayEqual(angles.back() * 2, x[3])), "cos_cache {} needs a column for each pair of {} elements", angles,
-            width);
+    Require(MayEqual(angles.back() * 2, width) || (takes_wide_tables && MayEqual(angles.back() * 2, x[3])),
+            "cos_cache {} needs a column for each pair of {} elements", angles, width);
     const Dims tokens = io.Has(positions) ? io.Shape(positions) : Dims{angles[0], angles[1]};
     const bool counts_on = tokens.size() < 2 && MayEqual(Product(tokens), 1);
     Require(counts_on || (tokens.size() == 2 && MayBroadcastTo(tokens, {x[0], x[2]})),
@@ -56,7 +56,8 @@ struct RotaryEmbedding {
 
   void Run(Call& call) const {
     const Context& context = call.context();
-    Rotation rotation{rotated > 0 ? rotated / 2 : call.In(cosines).dim(-1), interleaved, call.In(cosines), call.In(sines)};
+    Rotation rotation{rotated > 0 ? rotated / 2 : call.In(cosines).dim(-1), interleaved, call.In(cosines),
+                      call.In(sines)};
     const Tensor x = SplitHeads(call.In(0), Heads(call.In(0).dim(-1), rotation.pairs));
     Tensor places;
     if (call.Has(positions)) {
@@ -140,7 +141,8 @@ Operators RotaryOps() {
   static constexpr Operator kOperators[] = {
       Define<RotaryEmbedding, false>("RotaryEmbedding", {.inputs = {3, 4}, .strided = 1, .narrow = 0b110}),
       Define<RotaryEmbedding, true>("com.microsoft:RotaryEmbedding", {.inputs = 4, .strided = 1, .narrow = 0b1100}),
-      Define<MultimodalRotaryEmbedding>("com.microsoft:MRotaryEmbedding", {.inputs = 4, .strided = 1, .narrow = 0b1100}),
+      Define<MultimodalRotaryEmbedding>("com.microsoft:MRotaryEmbedding",
+                                        {.inputs = 4, .strided = 1, .narrow = 0b1100}),
   };
   return kOperators;
 }

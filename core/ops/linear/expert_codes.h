@@ -28,7 +28,8 @@ struct ExpertCodes {
     Tensor codes, scales, zeros;
   };
 
-  static constexpr std::array<float, 16> kFp4Levels = {0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6};
+  static constexpr std::array<float, 16> kFp4Levels = {0,    0.5,  1,  1.5,  2,  3,  4,  6,
+                                                       -0.0, -0.5, -1, -1.5, -2, -3, -4, -6};
 
   int64_t bits;
   int64_t block;  // 0 where a column has one scale.

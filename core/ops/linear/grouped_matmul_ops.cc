@@ -1,4 +1,5 @@
-// The portable forms of the operators in expert_product.h. They convert or dequantise only the experts that were chosen.
+// The portable forms of the operators in expert_product.h. They convert or dequantise only the experts that were
+// chosen.
 
 #include "ops/common/family.h"
 #include "ops/linear/expert_codes.h"
@@ -17,8 +18,8 @@ void RunWithMatrices(Call& call, const ExpertProduct& product, FunctionRef<Tenso
   product.Run(call, experts, [&](std::span<const RowGroup> groups, const Tensor& a, Tensor& c) {
     for (const auto& [expert, rows] : groups) {
       context.CheckStop();
-      MultiplyMatrices(context, a.Sliced(0, rows.begin, rows.size()),
-                       Converted(context, matrix_of(expert), a.type()), c.Sliced(0, rows.begin, rows.size()));
+      MultiplyMatrices(context, a.Sliced(0, rows.begin, rows.size()), Converted(context, matrix_of(expert), a.type()),
+                       c.Sliced(0, rows.begin, rows.size()));
     }
   });
 }
@@ -29,7 +30,8 @@ struct ExpertMatMul {
   ExpertProduct product;
   bool transposed;
 
-  ExpertMatMul(const Attributes& attributes, bool standard) : product{standard}, transposed(attributes.Flag("transB")) {}
+  ExpertMatMul(const Attributes& attributes, bool standard)
+      : product{standard}, transposed(attributes.Flag("transB")) {}
 
   void Infer(Shapes& io) const {
     const DataType type = io.Out(0).type = io.Type(kRows);

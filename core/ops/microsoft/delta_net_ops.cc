@@ -199,17 +199,16 @@ struct GatedDeltaNet {
     const Tensor result = call.Out(kResult);
     const int64_t tokens = result.SizeOfAxes(0, result.rank() - 2), heads = result.dim(-2), value_size = result.dim(-1);
     const int64_t key_size = call.In(call.Has(kKey) ? kKey : kPast).dim(-1);
-    const int64_t sequences = call.Has(kLengths) ? call.In(kLengths).size() - 1
+    const int64_t sequences = call.Has(kLengths)   ? call.In(kLengths).size() - 1
                               : result.rank() == 4 ? result.dim(0)
                                                    : call.In(kPast).dim(0);
     const Tensor states = call.Temporary(DataType::kFloat32, {sequences, heads, key_size, value_size});
-    std::vector<int64_t> starts = call.Has(kLengths) ? SequenceStarts(call.In(kLengths), tokens) : std::vector<int64_t>{0};
+    std::vector<int64_t> starts =
+        call.Has(kLengths) ? SequenceStarts(call.In(kLengths), tokens) : std::vector<int64_t>{0};
     while (std::ssize(starts) <= sequences) starts.push_back(starts.back() + tokens / sequences);
 
-    LinearAttentionTask task = {.starts = starts,
-                                .scale = scale,
-                                .states = states,
-                                .output = result.ViewAs({tokens, heads, value_size})};
+    LinearAttentionTask task = {
+        .starts = starts, .scale = scale, .states = states, .output = result.ViewAs({tokens, heads, value_size})};
     SplitInputs(call, key_size, task);
     const int64_t decays = rule.gated && call.In(kDecay).rank() == result.rank() ? key_size : 1;
     if (rule.gated) task.decay = LogDecay(call, call.In(kDecay).ViewAs({tokens, heads, decays}));

@@ -23,8 +23,8 @@ void RankScores(const float* scores, std::span<int64_t> order, int64_t count, bo
   std::ranges::partial_sort(order, order.begin() + count, std::greater(), key);
 }
 
-// Gives the weights and the indices [tokens, k] of the experts with the highest logits. The weights are a softmax of the
-// logits, or else come from an input of their own. The tokens themselves are an input only to be checked.
+// Gives the weights and the indices [tokens, k] of the experts with the highest logits. The weights are a softmax of
+// the logits, or else come from an input of their own. The tokens themselves are an input only to be checked.
 struct ChooseExperts {
   enum Input : uint8_t { kTokens, kLogits, kWeights };
   // onnxruntime leaves out an expert unless its weight is above this, and so also if that is negative or NaN.
@@ -120,8 +120,8 @@ struct MoEGroupRouter {
     tokens.pop_back();
     io.Out(kRouted).shape = Dims{Product(tokens), experts};
     RequireShape(io, kBias, "expert_bias", {experts});
-    Require(MayEqual(FloorDivide(experts, groups) * groups, experts), "{} experts do not divide into {} groups", experts,
-            groups);
+    Require(MayEqual(FloorDivide(experts, groups) * groups, experts), "{} experts do not divide into {} groups",
+            experts, groups);
   }
 
   void Run(Call& call) const {
@@ -251,9 +251,12 @@ bool LowerQMoE(Patch& patch) {
   return ReplaceByExperts(patch, router_weights, normalizes, [&](int layer, Wire rows, Wire choices, Wire needed) {
     const size_t codes = kLayers + 3 * layer;
     const int64_t bits = bits_of(layer);
-    const int64_t block = kind == kInteger ? std::max<int64_t>(attributes.Int("block_size", 0), 0) : kind == kMxFp4 ? 32 : 16;
+    const int64_t block = kind == kInteger ? std::max<int64_t>(attributes.Int("block_size", 0), 0)
+                          : kind == kMxFp4 ? 32
+                                           : 16;
     // As the operator is documented to do on the CPU.
-    const bool rounds = kind == kInteger && block > 0 && (bits == 8 || (bits == 4 && attributes.Int("accuracy_level", 0) == 4));
+    const bool rounds =
+        kind == kInteger && block > 0 && (bits == 8 || (bits == 4 && attributes.Int("accuracy_level", 0) == 4));
     return patch.Op("ortolan:LowBitExpertMatMul",
                     {rows, patch.In(codes), choices, patch.Optional(codes + 2), needed, patch.In(codes + 1),
                      patch.Optional(kZeros + layer), kind != kInteger ? patch.Optional(kGlobalScales + layer) : Wire()},
@@ -267,12 +270,13 @@ Operators ExpertOps() {
   static constexpr Operator kOperators[] = {
       Define<ChooseExperts>("ortolan:ChooseExperts",
                             {.inputs = {2, 3}, .outputs = 2, .strided = 1, .widen = Widen::kFloats}),
-      Define<MoEGroupRouter>("com.microsoft:MoEGroupRouter",
-                             {.inputs = 2, .outputs = {1, 3}, .widen = Widen::kFloats}),
-      Decompose("com.microsoft:MoE", LowerMoE, "Add CastLike Clip Flatten Gelu Mul ReduceSum Relu Reshape Shape Slice Swish Unsqueeze "
-"ortolan:ChooseExperts ortolan:ExpertMatMul"),
-      Decompose("com.microsoft:QMoE", LowerQMoE, "Add CastLike Clip Flatten Gelu Mul ReduceSum Relu Reshape Shape Slice Swish Unsqueeze "
-"ortolan:ChooseExperts ortolan:LowBitExpertMatMul"),
+      Define<MoEGroupRouter>("com.microsoft:MoEGroupRouter", {.inputs = 2, .outputs = {1, 3}, .widen = Widen::kFloats}),
+      Decompose("com.microsoft:MoE", LowerMoE,
+                "Add CastLike Clip Flatten Gelu Mul ReduceSum Relu Reshape Shape Slice Swish Unsqueeze "
+                "ortolan:ChooseExperts ortolan:ExpertMatMul"),
+      Decompose("com.microsoft:QMoE", LowerQMoE,
+                "Add CastLike Clip Flatten Gelu Mul ReduceSum Relu Reshape Shape Slice Swish Unsqueeze "
+                "ortolan:ChooseExperts ortolan:LowBitExpertMatMul"),
   };
   return kOperators;
 }

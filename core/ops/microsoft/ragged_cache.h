@@ -13,7 +13,8 @@ class RaggedCache {
   // For each sequence, how many tokens it had before the step and has after it. `length` is at least each of those.
   RaggedCache(Shape before, Shape after, int64_t length);
 
-  // Makes it a sliding cache of `rows` rows, which drops its oldest tokens in groups but always keeps the last `window`.
+  // Makes it a sliding cache of `rows` rows, which drops its oldest tokens in groups but always keeps the last
+  // `window`.
   void Slide(int64_t rows, int64_t window);
 
   // How many of a sequence's first tokens had been dropped before the step.

@@ -95,7 +95,8 @@ struct SparseAttention {
     return mask;
   }
 
-  // The first position of each sequence's fresh tokens. All of a first prompt starts at 0, and may be padded at its end.
+  // The first position of each sequence's fresh tokens. All of a first prompt starts at 0, and may be padded at its
+  // end.
   static Shape FirstPositions(const Call& call, int64_t queries, int64_t length) {
     const int64_t capacity = call.In(kPastKey).dim(2);
     Require(length >= queries && length <= capacity,

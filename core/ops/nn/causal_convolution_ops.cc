@@ -156,7 +156,8 @@ Operators CausalConvolutionOps() {
       Define<CausalConvWithState>(
           "CausalConvWithState",
           {.inputs = {2, 4}, .outputs = 2, .strided = Traits::kAllInputs, .widen = Widen::kFloats}),
-      Decompose("com.microsoft:CausalConvWithState", LowerMicrosoftCausalConv, "CausalConvWithState Concat Reshape Shape Transpose"),
+      Decompose("com.microsoft:CausalConvWithState", LowerMicrosoftCausalConv,
+                "CausalConvWithState Concat Reshape Shape Transpose"),
       Define<VarlenCausalConv>("com.microsoft:VarlenCausalConvWithState",
                                {.inputs = {3, 6}, .outputs = {2, 3}, .widen = Widen::kFloats}),
   };

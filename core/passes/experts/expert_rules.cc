@@ -121,9 +121,18 @@ bool IsGated(const Edge& value, int steps = kMostStepsFromGate) {
       return shape && !shape->empty() && shape->back() == 1 ? ComesFromChoice(*factor) : IsGated(*factor, steps - 1);
     });
   }
-  constexpr std::string_view kKeepingZeros[] = {
-      "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Split",
-      "Slice",   "Relu",    "Swish",   "Gelu",      "ortolan:ExpertMatMul", "ortolan:LowBitExpertMatMul"};
+  constexpr std::string_view kKeepingZeros[] = {"Reshape",
+                                                "Flatten",
+                                                "Squeeze",
+                                                "Unsqueeze",
+                                                "Transpose",
+                                                "Split",
+                                                "Slice",
+                                                "Relu",
+                                                "Swish",
+                                                "Gelu",
+                                                "ortolan:ExpertMatMul",
+                                                "ortolan:LowBitExpertMatMul"};
   return std::ranges::count(kKeepingZeros, node->op) > 0 && IsGated(*node->In(0), steps - 1);
 }
 
@@ -131,7 +140,8 @@ bool IsGated(const Edge& value, int steps = kMostStepsFromGate) {
 bool SkipZeroRows(Patch& patch, const Context& context) {
   Edge* rows = RowsOfProduct(patch.root());
   if (rows == nullptr || !IsGated(*rows)) return false;
-  const Wire y = SkippingZeroRows(patch, context, patch.root(), patch.Op("ReduceL1", {patch.Use(rows), patch.Ints({-1})}));
+  const Wire y =
+      SkippingZeroRows(patch, context, patch.root(), patch.Op("ReduceL1", {patch.Use(rows), patch.Ints({-1})}));
   return y && patch.Replace(y);
 }
 
@@ -141,8 +151,9 @@ Rules ExpertRules() {
   // A minimal build without a router does without these rules, even where the choices are an input of the model.
   constexpr Declaration kGroups = {.matches = kRouters, .makes = "Squeeze Transpose Unsqueeze ortolan:ExpertMatMul"};
   constexpr Declaration kSkips = {.matches = kRouters,
-                                  .makes = "Add Cast LessOrEqual Not Or ReduceL1 ReduceSumSquare Slice Squeeze Transpose "
-                                           "Unsqueeze ortolan:ExpertMatMul ortolan:LowBitExpertMatMul"};
+                                  .makes =
+                                      "Add Cast LessOrEqual Not Or ReduceL1 ReduceSumSquare Slice Squeeze Transpose "
+                                      "Unsqueeze ortolan:ExpertMatMul ortolan:LowBitExpertMatMul"};
   static constexpr Rule kRules[] = {
       {"MatMul", GroupGatheredExperts, "gathered experts", kGroups},
       {"Einsum", GroupGatheredExperts, "gathered experts", kGroups},

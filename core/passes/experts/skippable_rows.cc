@@ -125,8 +125,8 @@ class WeightedProduct {
     const auto stacked = [&](size_t input) {
       if (node_->In(input) == nullptr) return Wire();
       const Tensor& constant = node_->In(input)->constant;
-      return patch.Constant(constant.ViewAs(input == kBias ? Shape{1, format.columns}
-                                                           : Shape{1, format.columns, constant.size() / format.columns}));
+      return patch.Constant(constant.ViewAs(
+          input == kBias ? Shape{1, format.columns} : Shape{1, format.columns, constant.size() / format.columns}));
     };
     return patch.Op("ortolan:LowBitExpertMatMul",
                     {x, stacked(kCodes), patch.Int(0), stacked(kBias), needed, stacked(kScales), stacked(kZeros)},
@@ -335,7 +335,8 @@ Wire ThroughRearrangements(Patch& patch, const Context& context, Edge& y, Wire n
     Edge* part = node->In(parts.size());
     // The rows of all parts must provably be those of the whole.
     Dims expected = *y.info.shape;
-    if (axis == features || part == nullptr || !part->info.shape || part->info.shape->size() != expected.size()) return {};
+    if (axis == features || part == nullptr || !part->info.shape || part->info.shape->size() != expected.size())
+      return {};
     expected[axis] = (*part->info.shape)[axis];
     if (!expected[axis].known() || expected != *part->info.shape) return {};
     const int64_t end = start + expected[axis].value();

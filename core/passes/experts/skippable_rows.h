@@ -1,9 +1,10 @@
 #pragma once
 
-// Rewrites the nodes that compute a value so that their products skip the rows whose results will be multiplied by zero.
+// Rewrites the nodes that compute a value so that their products skip the rows whose results will be multiplied by
+// zero.
 //
-// Zero times infinity or NaN is not zero, so a row may be skipped only if it would have been finite. At load, a bound on
-// the magnitude of every inner value is derived from the weights, for inputs of at most kLargestInput. Nothing is
+// Zero times infinity or NaN is not zero, so a row may be skipped only if it would have been finite. At load, a bound
+// on the magnitude of every inner value is derived from the weights, for inputs of at most kLargestInput. Nothing is
 // rewritten unless those bounds are finite. In a run whose inputs are larger, or not finite, no row is skipped.
 
 #include "base/threads/context.h"

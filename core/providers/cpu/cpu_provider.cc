@@ -38,9 +38,9 @@ void CpuProvider::ChooseMethods(Graph& graph) const {
 Rules PackingRules() {
   static constexpr Rule kRules[] = {{"ortolan:Linear", PackLinear},
                                     {"GroupedMatMul", PackExperts},
-{"ortolan:ExpertMatMul", PackExperts},
-{"ortolan:LowBitExpertMatMul", PackLowBitExperts},
-{"Conv", PackConv},
+                                    {"ortolan:ExpertMatMul", PackExperts},
+                                    {"ortolan:LowBitExpertMatMul", PackLowBitExperts},
+                                    {"Conv", PackConv},
                                     {"ConvTranspose", PackTransposedWeights},
                                     {"", PackRecurrentWeights, "", {.matches = "GRU LSTM RNN"}}};
   return kRules;

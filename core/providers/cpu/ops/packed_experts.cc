@@ -30,7 +30,8 @@ struct PackedExperts {
 
   void Run(Call& call) const {
     product.Run(call, experts, [&](std::span<const RowGroup> groups, const Tensor& a, Tensor& c) {
-      Gemm(call.context(), FirstMatrix(a), AsPacked<Layout>(call.In(kWeights)), c.data<float>(), columns, {}, {}, groups);
+      Gemm(call.context(), FirstMatrix(a), AsPacked<Layout>(call.In(kWeights)), c.data<float>(), columns, {}, {},
+           groups);
     });
   }
 

@@ -100,7 +100,8 @@ bool PackMatMulBnb4(Patch& patch, const Context& context) {
   context.ParallelFor(blocks, static_cast<double>(block), [&](Chunk chunk) {
     const auto* from = codes.constant()->data<uint8_t>();
     for (int64_t i = chunk.begin; i < chunk.end; ++i) factors.data()[i] = given.data<float>()[i * block / format.block];
-    std::transform(from + chunk.begin * block / 2, from + chunk.end * block / 2, swapped.data() + chunk.begin * block / 2,
+    std::transform(from + chunk.begin * block / 2, from + chunk.end * block / 2,
+                   swapped.data() + chunk.begin * block / 2,
                    [](uint8_t pair) { return static_cast<uint8_t>(pair >> 4 | pair << 4); });
   });
   return ReplaceByProduct(
