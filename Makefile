@@ -100,7 +100,7 @@ test-asan: doctest build/onnxruntime .venv/test.installed .venv/cuda.installed
 	$(call build,asan,-DORTOLAN_SANITIZE="address;undefined" -DORTOLAN_PYTHON=ON -DORTOLAN_TESTS=ON \
 	  -DORTOLAN_CUDA=ON,_core core_tests c_tests sample_provider ortolan_cuda_emulated)
 	ASAN_OPTIONS=allocator_may_return_null=1 build/asan/tests/core/core_tests
-	ORTOLAN_BUILD=build/asan $(PYTEST) $(C_TESTS)
+	ORTOLAN_BUILD=build/asan ORTOLAN_CUDA_LIBRARY=$(CURDIR)/build/asan/tests/cuda/ortolan/libortolan_cuda.so $(PYTEST) $(C_TESTS)
 	PYTHONPATH=build/asan/python ORTOLAN_CUDA_LIBRARY=build/asan/tests/cuda/ortolan/libortolan_cuda.so \
 	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	  LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \

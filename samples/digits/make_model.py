@@ -23,6 +23,9 @@ folder.mkdir(parents=True, exist_ok=True)
 images, digits = load_digits(return_X_y=True)
 network = make_pipeline(StandardScaler(), MLPClassifier((32,), max_iter=1000, tol=1e-3, random_state=0))
 network.fit(images[HELD_OUT:].astype(np.float32), digits[HELD_OUT:])
-model = to_onnx(network, initial_types=[("pixels", FloatTensorType([None, 64]))], options={"zipmap": False})
+# An old opset, which any onnxruntime since 1.13 reads too.
+model = to_onnx(
+    network, initial_types=[("pixels", FloatTensorType([None, 64]))], options={"zipmap": False}, target_opset=17
+)
 (folder / "digits.onnx").write_bytes(model.SerializeToString())
 (folder / "images.json").write_text(json.dumps(images[:HELD_OUT].tolist()))

@@ -7,6 +7,7 @@
 #include "c/table/table.h"
 #include "support.h"
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 namespace {
 
 namespace ours = ortolan::capi;
@@ -133,6 +134,8 @@ TEST_CASE_FIXTURE(Client, "each slot survives null arguments, and names itself" 
   CHECK(api.ReleaseAvailableProviders(nullptr, 0) == nullptr);
   CHECK(Ort::Status(CallWithZeros(api.CreateStatus)).GetErrorMessage().empty());
 }
+
+// NOLINTEND(bugprone-macro-parentheses)
 
 TEST_CASE("one table without a null slot serves every version" * doctest::test_suite("ortolan")) {
   const OrtApi* const table = OrtGetApiBase()->GetApi(ORT_API_VERSION);

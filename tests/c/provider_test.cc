@@ -8,7 +8,10 @@ TEST_CASE_FIXTURE(Client, "the CPU is the last provider, and one that is missing
 }
 
 TEST_CASE_FIXTURE(Client, "CUDA's option structs append it where it can run" * doctest::test_suite("ortolan")) {
-  const bool available = std::ranges::count(Ort::GetAvailableProviders(), "CUDAExecutionProvider") > 0;
+  const char* const emulated = std::getenv("ORTOLAN_CUDA_LIBRARY");
+  if (emulated != nullptr) env.RegisterExecutionProviderLibrary("cuda", emulated);
+  const bool available =
+      emulated != nullptr || std::ranges::count(Ort::GetAvailableProviders(), "CUDAExecutionProvider") > 0;
   Ort::CUDAProviderOptions cuda;
   cuda.Update({{"device_id", "0"}});
   cuda.UpdateWithValue("user_compute_stream", &cuda);

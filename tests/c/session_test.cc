@@ -1,4 +1,3 @@
-#include <bit>
 #include <filesystem>
 #include <fstream>
 #include <iterator>
@@ -129,7 +128,7 @@ TEST_CASE("the log goes to the callback of the environment or of the session" * 
 TEST_CASE_FIXTURE(Client, "numbers that mean nothing are refused" * doctest::test_suite("ortolan")) {
   // The enumerations cannot hold these, so they are passed as a client in another language would.
   const auto pass = [](auto function, auto* object, int number) {
-    return CodeOf(std::bit_cast<OrtStatus* (*)(void*, int)>(function)(object, number));
+    return CodeOf(reinterpret_cast<OrtStatus* (*)(void*, int)>(reinterpret_cast<void (*)()>(function))(object, number));
   };
   OrtSessionOptions* const raw = options;
   CHECK(pass(api.SetSessionGraphOptimizationLevel, raw, 50) == ORT_INVALID_ARGUMENT);

@@ -7,11 +7,13 @@
 
 namespace ortolan::capi {
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define ENTRY(name, ...) void name(__VA_ARGS__);
 #define RETURNS(type, name, ...) type name(__VA_ARGS__);
 #define NO_EFFECT(...)
 #define MISSING(name)
 #define INERT(name)
+// NOLINTEND(bugprone-macro-parentheses)
 #include "c/table/table.inc"
 
 }  // namespace ortolan::capi

@@ -78,11 +78,13 @@ struct OrtCompileApi {
 
 const OrtApi& Api() {
   static constexpr OrtApi kApi = {
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define ENTRY(name, ...) Slot<__VA_ARGS__>::Entry<#name, name>,
 #define RETURNS(type, name, ...) Slot<__VA_ARGS__>::Returns<type, name>,
 #define NO_EFFECT(name, ...) Slot<__VA_ARGS__>::Entry<#name, Slot<__VA_ARGS__>::DoNothing>,
 #define MISSING(name) Missing<#name>,
 #define INERT(name) Inert,
+// NOLINTEND(bugprone-macro-parentheses)
 #include "c/table/table.inc"
       Repeated(Missing<"an entry that onnxruntime added after version 1.29">)};
   return kApi;

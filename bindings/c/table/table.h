@@ -15,11 +15,13 @@ using Stub = OrtStatus* (*)();
 using SpareSlots = std::array<Stub, 256>;
 
 struct OrtApi {
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define ENTRY(name, ...) CFunction<OrtStatus*, __VA_ARGS__> name;
 #define RETURNS(type, name, ...) CFunction<type __VA_OPT__(, ) __VA_ARGS__> name;
 #define NO_EFFECT ENTRY
 #define MISSING(name) Stub name;
 #define INERT(name) Stub name;
+// NOLINTEND(bugprone-macro-parentheses)
 #include "c/table/table.inc"
   SpareSlots spare;
 };
