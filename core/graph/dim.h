@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "base/function_ref.h"
 #include "base/small_vector.h"
+#include "ortolan/function_ref.h"
 #include "tensor/shape.h"
 
 namespace ortolan {

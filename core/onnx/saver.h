@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <string>
 
-#include "base/threads/stop_token.h"
 #include "graph/graph.h"
 #include "onnx/reader.h"
+#include "ortolan/stop_token.h"
 
 namespace ortolan {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/function_ref.h"
+#include "ortolan/function_ref.h"
 
 namespace ortolan {
 namespace {

@@ -9,8 +9,8 @@
 #include "base/cpu/subnormals.h"
 #include "base/os/os.h"
 #include "base/threads/costs.h"
-#include "base/threads/stop_token.h"
 #include "base/threads/thread_pool.h"
+#include "ortolan/stop_token.h"
 
 namespace ortolan {
 namespace {

@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "base/function_ref.h"
 #include "base/integer.h"
 #include "base/memory/allocator.h"
+#include "ortolan/function_ref.h"
 
 namespace ortolan {
 

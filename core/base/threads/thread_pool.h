@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "base/function_ref.h"
+#include "ortolan/function_ref.h"
 
 namespace ortolan {
 

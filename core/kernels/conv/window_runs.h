@@ -2,10 +2,10 @@
 
 #include <cstdint>
 
-#include "base/function_ref.h"
 #include "base/threads/context.h"
 #include "kernels/conv/window_kernels.h"
 #include "kernels/index_range.h"
+#include "ortolan/function_ref.h"
 
 // Divides pooling and depthwise convolutions into the runs of outputs that WindowKernels compute.
 namespace ortolan {

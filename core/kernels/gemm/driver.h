@@ -25,9 +25,9 @@
 #include <cstdint>
 #include <span>
 
-#include "base/function_ref.h"
 #include "base/threads/context.h"
 #include "kernels/gemm/panels.h"
+#include "ortolan/function_ref.h"
 
 namespace ortolan {
 

@@ -19,9 +19,9 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "base/function_ref.h"
 #include "base/threads/context.h"
 #include "kernels/gemm/micro_kernel.h"
+#include "ortolan/function_ref.h"
 
 namespace ortolan {
 

@@ -16,8 +16,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "base/function_ref.h"
 #include "onnx/wire.h"
+#include "ortolan/function_ref.h"
 
 namespace ortolan::onnx {
 

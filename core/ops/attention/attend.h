@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <optional>
 
-#include "base/function_ref.h"
 #include "base/precision.h"
 #include "base/threads/context.h"
+#include "ortolan/function_ref.h"
 #include "tensor/tensor.h"
 
 namespace ortolan {

@@ -6,10 +6,10 @@
 #include <cstdint>
 #include <span>
 
-#include "base/function_ref.h"
 #include "base/threads/context.h"
 #include "graph/attributes.h"
 #include "kernels/attention/linear_attention_kernels.h"
+#include "ortolan/function_ref.h"
 #include "tensor/tensor.h"
 
 namespace ortolan {

@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
-#include "base/function_ref.h"
 #include "ops/image/resize_filter.h"
+#include "ortolan/function_ref.h"
 
 namespace ortolan {
 

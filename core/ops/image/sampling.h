@@ -5,10 +5,10 @@
 #include <cmath>
 #include <cstdint>
 
-#include "base/function_ref.h"
 #include "base/threads/context.h"
 #include "graph/dim.h"
 #include "kernels/norm/channel_kernels.h"
+#include "ortolan/function_ref.h"
 #include "tensor/tensor.h"
 
 namespace ortolan {

@@ -4,8 +4,8 @@
 
 #include <span>
 
-#include "base/function_ref.h"
 #include "base/threads/context.h"
+#include "ortolan/function_ref.h"
 #include "tensor/tensor.h"
 
 namespace ortolan {

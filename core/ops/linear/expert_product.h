@@ -16,10 +16,10 @@
 #include <cstdint>
 #include <span>
 
-#include "base/function_ref.h"
 #include "graph/call.h"
 #include "graph/shapes.h"
 #include "kernels/gemm/matrix_view.h"
+#include "ortolan/function_ref.h"
 
 namespace ortolan {
 

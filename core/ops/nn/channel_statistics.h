@@ -4,9 +4,9 @@
 
 #include <cstdint>
 
-#include "base/function_ref.h"
 #include "base/threads/context.h"
 #include "ops/nn/images.h"
+#include "ortolan/function_ref.h"
 
 namespace ortolan {
 

@@ -6,10 +6,10 @@
 #include <span>
 #include <vector>
 
-#include "base/function_ref.h"
 #include "graph/attributes.h"
 #include "graph/dim.h"
 #include "kernels/conv/window.h"
+#include "ortolan/function_ref.h"
 
 namespace ortolan {
 

@@ -3,8 +3,8 @@
 // Padding as copies between views, which any provider can make.
 
 #include "base/format.h"
-#include "base/function_ref.h"
 #include "graph/attributes.h"
+#include "ortolan/function_ref.h"
 #include "tensor/tensor.h"
 
 namespace ortolan {

@@ -2,8 +2,8 @@
 
 // What the shape rules of operators that move data have in common.
 
-#include "base/function_ref.h"
 #include "graph/shapes.h"
+#include "ortolan/function_ref.h"
 
 namespace ortolan {
 

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "base/function_ref.h"
 #include "base/utf8.h"
+#include "ortolan/function_ref.h"
 
 namespace ortolan {
 

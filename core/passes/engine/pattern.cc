@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "base/format.h"
-#include "base/function_ref.h"
+#include "ortolan/function_ref.h"
 #include "tensor/convert.h"
 
 namespace ortolan {

@@ -1,7 +1,7 @@
 #include "providers/cuda/region.h"
 
 #include "base/log.h"
-#include "base/threads/stop_token.h"
+#include "ortolan/stop_token.h"
 #include "passes/canonical/half_precision.h"
 #include "passes/rules.h"
 #include "providers/cuda/excerpt.h"

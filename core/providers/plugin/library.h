@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "base/function_ref.h"
 #include "base/log.h"
+#include "ortolan/function_ref.h"
 #include "ortolan/provider.h"
 #include "ortolan/shared_library.h"
 #include "runtime/device.h"

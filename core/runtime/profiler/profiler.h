@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "base/function_ref.h"
 #include "graph/call.h"
+#include "ortolan/function_ref.h"
 #include "ortolan/tools.h"
 #include "passes/engine/fusion_log.h"
 #include "runtime/program.h"

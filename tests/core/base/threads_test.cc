@@ -12,8 +12,8 @@
 
 #include "base/support.h"
 #include "base/threads/context.h"
-#include "base/threads/stop_token.h"
 #include "base/threads/thread_pool.h"
+#include "ortolan/stop_token.h"
 
 namespace ortolan::testing {
 namespace {

@@ -4,9 +4,9 @@
 #include <array>
 #include <limits>
 
-#include "base/threads/stop_token.h"
 #include "kernels/attention/lean_attention.h"
 #include "kernels/support.h"
+#include "ortolan/stop_token.h"
 
 namespace ortolan::testing {
 namespace {

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <limits>
 
-#include "base/threads/stop_token.h"
 #include "kernels/conv/convolution.h"
 #include "kernels/gemm/gemm.h"
 #include "kernels/support.h"
+#include "ortolan/stop_token.h"
 
 namespace ortolan::testing {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/format.h"
-#include "base/function_ref.h"
+#include "ortolan/function_ref.h"
 #include "providers/cuda/kernels/problems.h"
 #include "providers/cuda/runtime/captured_memory.h"
 #include "providers/cuda/runtime/dnn.h"

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "ortolan/function_ref.h"

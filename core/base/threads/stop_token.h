@@ -1,3 +1,0 @@
-#pragma once
-
-#include "ortolan/stop_token.h"
