@@ -58,7 +58,7 @@ test-python: build browser .venv/test.installed
 	$(PYTEST) -n $(JOBS)
 
 test-node: build .venv/test.installed
-	npm test
+	ORTOLAN_VERIFY=1 npm test
 
 test-c: build-tests
 	$(PYTEST) tests/c
