@@ -12,6 +12,7 @@ function(ortolan_add_isa features header sources)
     set(level -Os)
   endif()
   add_library(ortolan_${name} OBJECT ${sources})
+  set_target_properties(ortolan_${name} PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF)
   target_include_directories(ortolan_${name} PRIVATE . include)
   target_compile_definitions(ortolan_${name} PRIVATE ORTOLAN_ISA=${name} ORTOLAN_ISA_FEATURES=k${features}
                              ORTOLAN_ISA_HEADER="kernels/simd/${header}")

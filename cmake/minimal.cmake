@@ -48,6 +48,10 @@ endif()
 set(ORTOLAN_OPTIMIZE_SIZE "" CACHE STRING "Prefer size to speed: ON, OFF, or empty for ON with ORTOLAN_MINIMAL")
 if(ORTOLAN_OPTIMIZE_SIZE OR (ORTOLAN_MINIMAL AND ORTOLAN_OPTIMIZE_SIZE STREQUAL ""))
   set(ORTOLAN_FOR_SIZE ON)
+  # Link-time optimisation makes a shared library smaller. In a static one it would tie users to our compiler's version.
+  if(BUILD_SHARED_LIBS AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
+    set(CMAKE_INTERPROCEDURAL_OPTIMIZATION ON)
+  endif()
 endif()
 
 # pip and npm run CMake in a folder of their own, so a relative path is taken from where the user ran them.

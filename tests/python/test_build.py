@@ -69,7 +69,9 @@ def test_build_rejects_destructors_that_run_at_exit(tmp_path, definition, allowe
 
 def test_no_function_is_shared_between_instruction_sets():
     """The linker keeps any one copy of an inline function, which could put AVX-512 into baseline code."""
-    objects = [path for path in BUILD.glob("core/CMakeFiles/*/kernels/*/*.isa.cc.o") if "baseline" not in path.parts[-4]]
+    objects = [
+        path for path in BUILD.glob("core/CMakeFiles/*/kernels/*/*.isa.cc.o") if "baseline" not in path.parts[-4]
+    ]
     assert objects
     for path in objects:
         isa = path.parts[-4].removeprefix("ortolan_").removesuffix(".dir")

@@ -57,7 +57,7 @@ def test_no_two_headers_define_a_type_of_one_name():
     for path in CORE.rglob("*.h"):
         namespace = ""
         for word, name in re.findall(
-            r"^(namespace|struct|class) ([\w:]+)(?: final)?(?: : .*)? \{", path.read_text(), re.MULTILINE
+            r"^(namespace|struct|class|enum class) ([\w:]+)(?: final)?(?: : .*)? \{", path.read_text(), re.MULTILINE
         ):
             namespace = name if word == "namespace" else namespace
             places[namespace, name] += [path.name] * (word != "namespace")

@@ -87,16 +87,19 @@ void Merge(const Context& context, const Tensor& list, const Runs& runs, Tensor&
 }
 
 template <class T>
-void Accumulate(const Context& context, const Tensor& list, const Runs& runs, Reduction reduction, Tensor& target) {
-  if (reduction == Reduction::kAdd) return Merge<T>(context, list, runs, target, [](T a, T b) { return a + b; });
+void Accumulate(const Context& context, const Tensor& list, const Runs& runs, ScatterReduction reduction,
+                Tensor& target) {
+  if (reduction == ScatterReduction::kAdd) return Merge<T>(context, list, runs, target, [](T a, T b) { return a + b; });
   Merge<T>(context, list, runs, target, [](T a, T b) { return a * b; });
 }
 
 // NaN wins, as in NumPy.
 template <class T>
-void KeepExtremes(const Context& context, const Tensor& list, const Runs& runs, Reduction reduction, Tensor& target) {
-  Merge<T>(context, list, runs, target,
-           [larger = reduction == Reduction::kMax](T a, T b) { return (larger ? b > a : b < a) || b != b ? b : a; });
+void KeepExtremes(const Context& context, const Tensor& list, const Runs& runs, ScatterReduction reduction,
+                  Tensor& target) {
+  Merge<T>(context, list, runs, target, [larger = reduction == ScatterReduction::kMax](T a, T b) {
+    return (larger ? b > a : b < a) || b != b ? b : a;
+  });
 }
 
 template <class T>
@@ -127,21 +130,21 @@ void Average(const Context& context, const Tensor& list, const Runs& runs, Tenso
 }
 
 // The type that a reduction computes in.
-DataType WorkingType(DataType type, Reduction reduction) {
+DataType WorkingType(DataType type, ScatterReduction reduction) {
   using enum DataType;
-  const bool mean = reduction == Reduction::kMean;
+  const bool mean = reduction == ScatterReduction::kMean;
   const bool complex = type == kComplex64 || type == kComplex128;
-  if (complex && (reduction == Reduction::kAdd || reduction == Reduction::kMultiply)) return type;
+  if (complex && (reduction == ScatterReduction::kAdd || reduction == ScatterReduction::kMultiply)) return type;
   Require(IsNumber(type) || (type == kBool && !mean), "this reduction is not defined for {}", type);
   if (IsFloat(type)) return mean || type == kFloat64 ? kFloat64 : kFloat32;
   return type == kUint64 ? kUint64 : kInt64;
 }
 
-void Reduce(const Context& context, const Tensor& list, const Runs& runs, Reduction reduction, Tensor& target) {
-  if (reduction == Reduction::kMean) {
+void Reduce(const Context& context, const Tensor& list, const Runs& runs, ScatterReduction reduction, Tensor& target) {
+  if (reduction == ScatterReduction::kMean) {
     return Dispatch<double, int64_t, uint64_t>(list.type(), [&]<class T> { Average<T>(context, list, runs, target); });
   }
-  if (reduction == Reduction::kMax || reduction == Reduction::kMin) {
+  if (reduction == ScatterReduction::kMax || reduction == ScatterReduction::kMin) {
     return Dispatch<float, double, int64_t, uint64_t>(
         list.type(), [&]<class T> { KeepExtremes<T>(context, list, runs, reduction, target); });
   }
@@ -186,8 +189,9 @@ void GatherSlices(const Context& context, const Tensor& source, int64_t axis, st
   GatherRuns(context, source, {length, locate}, std::move(result));
 }
 
-void ScatterRuns(const Context& context, const Tensor& list, const Runs& runs, Reduction reduction, Tensor target) {
-  if (reduction == Reduction::kNone) return Overwrite(context, list, runs, target);
+void ScatterRuns(const Context& context, const Tensor& list, const Runs& runs, ScatterReduction reduction,
+                 Tensor target) {
+  if (reduction == ScatterReduction::kNone) return Overwrite(context, list, runs, target);
   const DataType type = WorkingType(target.type(), reduction);
   Tensor wide = Converted(context, target, type);
   Reduce(context, Converted(context, list, type), runs, reduction, wide);

@@ -25,9 +25,10 @@ void GatherRuns(const Context& context, const Tensor& source, const Runs& runs, 
 void GatherSlices(const Context& context, const Tensor& source, int64_t axis, std::span<const int64_t> positions,
                   Tensor result);
 
-enum class Reduction : uint8_t { kNone, kAdd, kMultiply, kMax, kMin, kMean };
+enum class ScatterReduction : uint8_t { kNone, kAdd, kMultiply, kMax, kMin, kMean };
 
 // Merges `list` into a dense tensor. Runs that share a place arrive in their order.
-void ScatterRuns(const Context& context, const Tensor& list, const Runs& runs, Reduction reduction, Tensor target);
+void ScatterRuns(const Context& context, const Tensor& list, const Runs& runs, ScatterReduction reduction,
+                 Tensor target);
 
 }  // namespace ortolan

@@ -8,8 +8,8 @@
 namespace ortolan {
 namespace {
 
-Reduction ReductionOf(const Attributes& attributes) {
-  return attributes.Choice<Reduction>("reduction", "none", {"none", "add", "mul", "max", "min", "mean"});
+ScatterReduction ReductionOf(const Attributes& attributes) {
+  return attributes.Choice<ScatterReduction>("reduction", "none", {"none", "add", "mul", "max", "min", "mean"});
 }
 
 void RequireUpdates(const Shapes& io, size_t input, const Dims& shape) {
@@ -29,7 +29,7 @@ Tensor OutputToUpdate(Call& call) {
 
 struct ScatterElements {
   int64_t axis;
-  Reduction reduction;
+  ScatterReduction reduction;
 
   explicit ScatterElements(const Attributes& attributes)
       : axis(attributes.Int("axis", 0)), reduction(ReductionOf(attributes)) {}
@@ -54,7 +54,7 @@ bool LowerScatter(Patch& patch) {
 }
 
 struct ScatterND {
-  Reduction reduction;
+  ScatterReduction reduction;
 
   explicit ScatterND(const Attributes& attributes) : reduction(ReductionOf(attributes)) {}
 
