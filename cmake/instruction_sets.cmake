@@ -17,7 +17,8 @@ function(ortolan_add_isa features header sources)
   target_compile_definitions(ortolan_${name} PRIVATE ORTOLAN_ISA=${name} ORTOLAN_ISA_FEATURES=k${features}
                              ORTOLAN_ISA_HEADER="kernels/simd/${header}")
   target_compile_options(ortolan_${name} PRIVATE ${level} -ffp-contract=off ${ARGN})
-  if(name MATCHES "^avx")
+  # Clang 19 declares __builtin_va_list twice if this header is precompiled.
+  if(name MATCHES "^avx" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     target_precompile_headers(ortolan_${name} PRIVATE <immintrin.h>)
   endif()
   list(REMOVE_ITEM kernels ${sources})
