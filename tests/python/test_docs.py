@@ -93,9 +93,10 @@ def test_examples_run(page, folder):
 
 
 def test_the_cpp_example_builds_and_runs(folder):
-    blocks = dict(blocks_of(ROOT / "docs/cpp.md"))
-    (folder / "CMakeLists.txt").write_text(blocks["cmake"])
-    (folder / "main.cc").write_text(blocks["cpp"])
+    project, program, *statements, definitions = (code for _, code in blocks_of(ROOT / "docs/cpp.md"))
+    fragments = "void Fragments(const std::vector<float>& features) {" + "".join(statements) + "}"
+    (folder / "CMakeLists.txt").write_text(project)
+    (folder / "main.cc").write_text(program + definitions + fragments)
     run(["cmake", "--install", BUILD, "--prefix", "prefix"], folder)
     run(["cmake", "-B", "program", f"-DCMAKE_PREFIX_PATH={folder / 'prefix'}"], folder)
     run(["cmake", "--build", "program"], folder)
