@@ -137,6 +137,8 @@ dist: .venv/dist.installed node_modules/.package-lock.json
 	if [ "$$(uname)" = Linux ]; then tools/build-c-archive dist; fi
 	npm pack --pack-destination dist
 
+# -fork starts a new process now and then. After some 30,000 inputs in one, a run can take twenty times as long in ASan's
+# allocator of stack frames, and be reported as a timeout.
 fuzz: build .venv/test.installed
 	tools/need-packages $(CLANG) clang-19 libclang-rt-19-dev
 	PYTHONPATH=$(PYTHONPATH):tests/fuzz $(PYTEST) -p seeds --seeds build/seeds $(OPERATOR_TESTS)
@@ -145,7 +147,7 @@ fuzz: build .venv/test.installed
 	cd build/fuzz && for target in $(FUZZ_TARGETS); do \
 	  mkdir -p corpus_$$target && seeds=../seeds && { [ $$target != ort ] || seeds=../seeds_ort; } && \
 	  tests/fuzz/fuzz_$$target corpus_$$target $$seeds -max_total_time=$(FUZZ_SECONDS) -timeout=10 \
-	    -mutate_depth=2 -rss_limit_mb=4096 || exit; \
+	    -mutate_depth=2 -rss_limit_mb=4096 -fork=1 -ignore_timeouts=0 -ignore_ooms=0 || exit; \
 	done
 
 doctest:
