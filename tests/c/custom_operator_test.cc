@@ -27,6 +27,7 @@ struct LastOperator : Ort::CustomOpBase<LastOperator, LastKernel> {
   size_t GetOutputTypeCount() const { return 1; }
   ONNXTensorElementDataType GetInputType(size_t /*index*/) const { return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED; }
   ONNXTensorElementDataType GetOutputType(size_t /*index*/) const { return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED; }
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): that is how onnxruntime's base class is customised.
   OrtCustomOpInputOutputCharacteristic GetInputCharacteristic(size_t /*index*/) const { return INPUT_OUTPUT_VARIADIC; }
 };
 

@@ -43,9 +43,9 @@ const T* DynamicTable(const link_map& library, ElfW(Sxword) tag) {
   for (const ElfW(Dyn)* entry = library.l_ld; entry != nullptr && entry->d_tag != DT_NULL; ++entry) {
     // The linker has already added the base address, unless the dynamic section is read-only.
     const ElfW(Addr) address = entry->d_un.d_ptr;
+    if (entry->d_tag != tag) continue;
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    if (entry->d_tag == tag)
-      return reinterpret_cast<const T*>(address < library.l_addr ? address + library.l_addr : address);
+    return reinterpret_cast<const T*>(address < library.l_addr ? address + library.l_addr : address);
   }
   return nullptr;
 }

@@ -24,7 +24,7 @@ const OrtValue& RequireDenseTensor(const OrtValue& value) {
   if (!value.is_tensor()) {
     Refuse("the value must be a dense tensor, but is " + (value.sparse ? "a sparse one" : value.array.Describe()));
   }
-  return value;
+  return value;  // NOLINT(bugprone-return-const-ref-from-parameter): an OrtValue is the caller's, never a temporary.
 }
 
 DeclaredType TypeOfArray(const Array& array) {

@@ -153,7 +153,7 @@ class AttentionLstm {
     const Tensor &x = call.In(kX), &w = call.In(kW);
     const int64_t steps = x.dim(0), batch = x.dim(1), features = x.dim(2), width = 4 * size_;
     const auto start = [&](size_t output, const Shape& shape, const Tensor& initial) {
-      const Tensor tensor = call.Wants(output) ? call.Out(output) : call.Temporary(x.type(), shape);
+      Tensor tensor = call.Wants(output) ? call.Out(output) : call.Temporary(x.type(), shape);
       initial ? Copy(context, initial, tensor) : Zero(context, tensor);
       return tensor;
     };
