@@ -22,8 +22,14 @@ CASES = {
     "EndlessRunAsync": [CREATED, RETURNED],
     "ManyRunAsync": [CREATED, RETURNED],
 }
-# ThreadSanitizer would otherwise sleep for a second at each exit, and refuse a forked child its threads.
-SANITIZERS = {"TSAN_OPTIONS": "atexit_sleep_ms=50:die_after_fork=0"}
+SANITIZERS = {
+    # gcc 12's LeakSanitizer guesses where a loaded library's thread-local storage lies, and crashes when it is wrong.
+    "ASAN_OPTIONS": "intercept_tls_get_addr=0",
+    # ThreadSanitizer would otherwise sleep for a second at each exit, and refuse a forked child its threads.
+    "TSAN_OPTIONS": "atexit_sleep_ms=50:die_after_fork=0",
+}
+# In a forked child, LeakSanitizer says this of each thread of the parent.
+NOT_A_FINDING = "was not suspended. False leaks are possible."
 
 
 @pytest.fixture
@@ -33,7 +39,7 @@ def milestones(run, build, library):
     def milestones(*case):
         done = run(build / "tests/c/c_lifetime", library, *case, ORTOLAN_LOG="verbose", **SANITIZERS)
         lines = [line for line in done.stderr.splitlines() if "environment" in line or not line.startswith("[ortolan")]
-        return done.returncode, [line.removeprefix("[ortolan verbose] ") for line in lines]
+        return done.returncode, [line.removeprefix("[ortolan verbose] ") for line in lines if NOT_A_FINDING not in line]
 
     return milestones
 
