@@ -114,7 +114,7 @@ test-tsan: build doctest build/onnxruntime .venv/test.installed
 	build/tsan/tests/core/core_tests --source-file='*/base/*,*/session/*'
 	ORTOLAN_BUILD=build/tsan $(PYTEST) $(C_TESTS)
 
-# NEON, older x86-64 processors, and Windows. The kernels are optimised in any build type.
+# NEON with and without the dot product, older x86-64 processors, and Windows. The kernels are optimised in any build type.
 test-cross: build-tests
 	tools/need-packages qemu-aarch64 qemu-user
 	tools/need-packages aarch64-linux-gnu-g++ g++-aarch64-linux-gnu
@@ -124,6 +124,7 @@ test-cross: build-tests
 	done
 	$(call build,aarch64,--toolchain cmake/aarch64.toolchain.cmake -DCMAKE_BUILD_TYPE=None -DORTOLAN_TESTS=ON,core_tests)
 	qemu-aarch64 build/aarch64/tests/core/core_tests --source-file='*/kernels/*,*/tensor/*,*/session/*'
+	qemu-aarch64 -cpu cortex-a53 build/aarch64/tests/core/core_tests --source-file='*/kernels/int8_*,*/kernels/low_bit_*'
 	$(call build,mingw,--toolchain cmake/mingw.toolchain.cmake -DCMAKE_BUILD_TYPE=None,ortolan_core)
 
 # Packages, minimal builds, heavy clients and heavy exporters.

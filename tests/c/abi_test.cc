@@ -29,8 +29,9 @@ Result ResultOf(Result (*)(Parameters...));
 #include "c/table/table.inc"
 static_assert(sizeof(OrtApi) == offsetof(ours::OrtApi, spare));
 
-#define SAME_FIELD(type, name) \
-  static_assert(offsetof(type, name) == offsetof(ours::type, name) && sizeof(decltype(type::name)) == sizeof(decltype(ours::type::name)))
+#define SAME_FIELD(type, name)                                        \
+  static_assert(offsetof(type, name) == offsetof(ours::type, name) && \
+                sizeof(decltype(type::name)) == sizeof(decltype(ours::type::name)))
 SAME_FIELD(OrtApiBase, GetApi);
 SAME_FIELD(OrtApiBase, GetVersionString);
 SAME_FIELD(OrtAllocator, Alloc);
