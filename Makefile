@@ -18,7 +18,8 @@ JOBS := $(shell getconf _NPROCESSORS_ONLN)
 CPP_FILES = $(shell find core bindings tests samples benchmarks -name '*.c' -o -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 PYTEST = $(PYTHON) -m pytest -q
 OPERATOR_TESTS := tests/python/ops tests/python/test_fusions.py tests/python/test_random_graphs.py \
-                  tests/python/test_hostile_models.py tests/python/test_blocked_models.py tests/python/test_ort_format.py
+                  tests/python/test_hostile_models.py tests/python/test_blocked_models.py tests/python/test_ort_format.py \
+                  tests/python/test_experts.py
 PLUGIN_TESTS := tests/python/providers/test_partitioning.py tests/python/providers/test_device_values.py
 C_TESTS := tests/c/test_api.py tests/c/test_lifetime.py
 CUDA_TESTS := tests/cuda/provider

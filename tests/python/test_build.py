@@ -67,6 +67,11 @@ def test_build_rejects_destructors_that_run_at_exit(tmp_path, definition, allowe
     assert (result.returncode == 0, "a.o" in result.stderr) == (allowed, not allowed)
 
 
+def test_nothing_raises_the_oldest_glibc_that_packages_run_on():
+    """libstdc++'s random_device calls arc4random where it can, which came with glibc 2.36."""
+    assert "random_device" not in run("nm", "--demangle", "--undefined-only", BUILD / "core/libortolan.a").stdout
+
+
 def test_no_function_is_shared_between_instruction_sets():
     """The linker keeps any one copy of an inline function, which could put AVX-512 into baseline code."""
     objects = [

@@ -8,9 +8,10 @@
 #include <sys/xattr.h>
 #endif
 
+#include <atomic>
 #include <cerrno>
+#include <chrono>
 #include <cstdio>
-#include <random>
 #include <system_error>
 #include <vector>
 
@@ -55,7 +56,10 @@ AtomicFile::AtomicFile(const std::string& path, const std::string& like)
     return;
   }
   const bool inherits = exists || (stat(like.c_str(), &status) == 0 && S_ISREG(status.st_mode));
-  draft_ = Format("{}.ortolan-{}.part", target_.substr(0, target_.rfind('/') + 1), std::random_device()());
+  // Not std::random_device, which makes a package that is built with glibc 2.36 need that release.
+  static constinit std::atomic<int64_t> drafts = 0;
+  draft_ = Format("{}.ortolan-{}-{}-{}.part", target_.substr(0, target_.rfind('/') + 1), getpid(), drafts++,
+                  std::chrono::system_clock::now().time_since_epoch().count());
   handle_ = open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, inherits ? 0600 : 0666);
   if (handle_ < 0) FailWithLastError();
   if (inherits) CopyPermissions(exists ? path : like, status, static_cast<int>(handle_));
