@@ -16,6 +16,7 @@ target_compile_options(c_api_tests PRIVATE -Wno-ignored-attributes)  # Those of 
 target_link_libraries(c_api_tests PRIVATE ortolan_c)
 
 add_executable(c_lifetime lifetime.c)
+target_compile_definitions(c_lifetime PRIVATE _GNU_SOURCE)
 target_link_libraries(c_lifetime PRIVATE -pthread ${CMAKE_DL_LIBS})
 
 add_library(test_operators MODULE operators.cc)

@@ -191,9 +191,20 @@ static void ClosedAndOpenedAgain(void) {
   }
 }
 
+// ThreadSanitizer stops if a child's thread gets the stack, and so the id, of one that the fork has lost.
+static void EnlargeNewStacks(void) {
+  pthread_attr_t defaults;
+  size_t bytes = 0;
+  Require(pthread_getattr_default_np(&defaults) == 0 && pthread_attr_getstacksize(&defaults, &bytes) == 0 &&
+              pthread_attr_setstacksize(&defaults, 2 * bytes) == 0 && pthread_setattr_default_np(&defaults) == 0,
+          "larger stacks");
+  pthread_attr_destroy(&defaults);
+}
+
 static void Forked(void) {
   Use();
   usleep(50000);
+  EnlargeNewStacks();
   int status = 0;
   if (fork() != 0) Require(wait(&status) > 0 && status == 0, "the child");
   ReleaseAll();
