@@ -1,5 +1,6 @@
 # Compiles kernels once for each instruction set. Included by core/CMakeLists.txt: it takes the files that it compiles
-# out of the list `kernels`, and gives their objects as `isa_objects`.
+# out of the list `kernels`, and gives their objects as `isa_objects`, and as `isa_definitions` what users of the
+# core's headers must define.
 
 # `features` is the value of Isa (base/cpu/features.h) that the code may use, and its name in lower case is the code's
 # namespace. `header` in kernels/simd defines the vector. The arguments after `sources` are for the compiler.
@@ -30,6 +31,19 @@ endfunction()
 file(GLOB_RECURSE vector_kernels CONFIGURE_DEPENDS kernels/*.isa.cc)
 file(GLOB int8_kernels kernels/gemm/int8_kernels.isa.cc kernels/gemm/low_bit_kernels.isa.cc)
 
+# Sets ORTOLAN_HAS_NEWEST_ISA to whether the compiler takes these flags and the assembler these instructions. If not, the
+# build goes without the newest tables.
+function(ortolan_check_newest_isa flags instructions)
+  include(CheckSourceCompiles)
+  set(CMAKE_REQUIRED_FLAGS ${flags})
+  set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
+  check_source_compiles(CXX "void Probe() { asm(\"${instructions}\"); }" ORTOLAN_HAS_NEWEST_ISA)
+  if(NOT ORTOLAN_HAS_NEWEST_ISA)
+    add_compile_definitions(ORTOLAN_WITHOUT_NEWEST_ISA)
+    set(isa_definitions ORTOLAN_WITHOUT_NEWEST_ISA PARENT_SCOPE)
+  endif()
+endfunction()
+
 ortolan_add_isa(Baseline baseline.h "${vector_kernels}")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   ortolan_add_isa(Avx2 avx2.h "${vector_kernels}" -march=x86-64-v3)
@@ -37,10 +51,18 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
     set(avx512 -march=x86-64-v4 -mprefer-vector-width=512)
     ortolan_add_isa(Avx512 avx512.h "${vector_kernels}" ${avx512})
     ortolan_add_isa(Avx512Vnni avx512.h "${int8_kernels}" ${avx512} -mavx512vnni)
+    ortolan_check_newest_isa("-mavxvnni -mamx-tile -mamx-int8 -mamx-bf16" "tilerelease")
+    if(ORTOLAN_HAS_NEWEST_ISA)
+      ortolan_add_isa(AvxVnni avx_vnni.h "${int8_kernels}" -march=x86-64-v3 -mavxvnni)
+    endif()
   endif()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
   ortolan_add_isa(Neon neon.h "${vector_kernels}")
   ortolan_add_isa(NeonDot neon.h "${int8_kernels}" -march=armv8.2-a+dotprod)
+  ortolan_check_newest_isa(-march=armv8.2-a+dotprod+i8mm "usmmla v0.4s, v0.16b, v0.16b")
+  if(ORTOLAN_HAS_NEWEST_ISA)
+    ortolan_add_isa(NeonI8mm neon.h "${int8_kernels}" -march=armv8.2-a+dotprod+i8mm)
+  endif()
 endif()
 
 # An elementwise loop is only a few instructions, and on a Zen 5 takes up to twice as long if it crosses a cache line.

@@ -1,5 +1,9 @@
 #include "base/cpu/features.h"
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 #include <bit>
 
 #include "base/error.h"
@@ -7,6 +11,26 @@
 
 namespace ortolan {
 namespace {
+
+#if defined(__x86_64__)
+// Not every compiler's __builtin_cpu_supports knows these two.
+bool HasAvxVnni() {
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) == 0 || eax < 1) return false;
+  __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx);
+  return (eax & 1 << 4) != 0;
+}
+
+// Only for a system that has enabled XGETBV, as any with AVX has.
+bool HasAmx() {
+  constexpr unsigned kBf16TileAndInt8 = 1 << 22 | 1 << 24 | 1 << 25, kTileState = 3 << 17;
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx);
+  if ((edx & kBf16TileAndInt8) != kBf16TileAndInt8) return false;
+  asm volatile("xgetbv" : "=a"(eax), "=d"(edx) : "c"(0));
+  return (eax & kTileState) == kTileState;
+}
+#endif
 
 Isa DetectFeatures() {
   Isa found = Isa::kBaseline;
@@ -21,9 +45,13 @@ Isa DetectFeatures() {
   add(Isa::kAvx512, __builtin_cpu_supports("x86-64-v4"));
   add(Isa::kAvx512Vnni, __builtin_cpu_supports("avx512vnni"));
   add(Isa::kAvx512Bf16, __builtin_cpu_supports("avx512bf16"));
+  add(Isa::kAvx512Vbmi, __builtin_cpu_supports("avx512vbmi"));
+  add(Isa::kAvxVnni, HasAvxVnni());
+  add(Isa::kAmx, Has(found, Isa::kAvx512) && HasAmx());
 #elif defined(__aarch64__)
   add(Isa::kNeon, true);
   add(Isa::kNeonDot, os::HasArmDotProduct());
+  add(Isa::kNeonI8mm, os::HasArmInt8Matrices());
 #endif
   return found & kBuiltIsa;
 }
@@ -34,11 +62,16 @@ struct NamedIsa {
   Isa needs, allows = needs;
 };
 
+constexpr Isa kBeforeAmx = Isa::kAvx512Bf16 | Isa::kAvx512Vbmi | Isa::kAvxVnni;
 constexpr NamedIsa kNamedIsas[] = {{"baseline", Isa::kBaseline},
                                    {"avx2", Isa::kAvx2},
+                                   {"avxvnni", Isa::kAvxVnni},
                                    {"avx512", Isa::kAvx512},
-                                   {"avx512vnni", Isa::kAvx512Vnni, Isa::kAvx512Bf16},
-                                   {"neon", Isa::kNeon, Isa::kNeonDot}};
+                                   {"avx512vnni", Isa::kAvx512Vnni, kBeforeAmx},
+                                   {"amx", Isa::kAmx, kBeforeAmx | Isa::kAmx},
+                                   {"neon", Isa::kNeon},
+                                   {"neondot", Isa::kNeonDot},
+                                   {"neoni8mm", Isa::kNeonI8mm}};
 
 Isa CapByEnvironment(Isa isa) {
   const std::string cap = os::Variable("ORTOLAN_ISA");

@@ -15,7 +15,11 @@ enum class Isa : uint32_t {
   kAvx512Vnni = 1 << 2 | kAvx512,
   kAvx512Bf16 = 1 << 3 | kAvx512Vnni,
   kNeon = 1 << 4,
-  kNeonDot = 1 << 5 | kNeon,  // The int8 dot product of Armv8.2.
+  kNeonDot = 1 << 5 | kNeon,      // The int8 dot product of Armv8.2.
+  kNeonI8mm = 1 << 6 | kNeonDot,  // The int8 matrix product of Armv8.6.
+  kAvxVnni = 1 << 7 | kAvx2,
+  kAvx512Vbmi = 1 << 8 | kAvx512Vnni,  // Permutes of bytes.
+  kAmx = 1 << 9 | kAvx512Bf16,         // Tiles, with their int8 and bfloat16 products.
 };
 
 constexpr Isa operator|(Isa a, Isa b) { return static_cast<Isa>(static_cast<uint32_t>(a) | static_cast<uint32_t>(b)); }
@@ -24,13 +28,20 @@ constexpr Isa operator&(Isa a, Isa b) { return static_cast<Isa>(static_cast<uint
 // Whether `isa` includes all of `features`.
 constexpr bool Has(Isa isa, Isa features) { return (isa & features) == features; }
 
-// The features that this build has kernels for. A build for size leaves out AVX-512.
+// The newest features, unless the compiler lacks them: see cmake/instruction_sets.cmake.
+#if defined(ORTOLAN_WITHOUT_NEWEST_ISA)
+constexpr bool kBuildsNewestIsa = false;
+#else
+constexpr bool kBuildsNewestIsa = true;
+#endif
+
+// The features that this build has kernels for. A build for size leaves out what came after AVX2.
 #if defined(__x86_64__) && defined(ORTOLAN_FOR_SIZE)
 constexpr Isa kBuiltIsa = Isa::kAvx2;
 #elif defined(__x86_64__)
-constexpr Isa kBuiltIsa = Isa::kAvx512Bf16;
+constexpr Isa kBuiltIsa = Isa::kAvx512Vbmi | (kBuildsNewestIsa ? Isa::kAmx | Isa::kAvxVnni : Isa::kAvx512Bf16);
 #elif defined(__aarch64__)
-constexpr Isa kBuiltIsa = Isa::kNeonDot;
+constexpr Isa kBuiltIsa = kBuildsNewestIsa ? Isa::kNeonI8mm : Isa::kNeonDot;
 #else
 constexpr Isa kBuiltIsa = Isa::kBaseline;
 #endif

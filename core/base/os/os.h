@@ -36,8 +36,13 @@ uint64_t AvailableMemory();
 // The size in bytes of one core's data cache at level 1 or 2, or 0 where the system does not say.
 int64_t CacheSize(int level);
 
-// Whether the system says that this is an Arm processor with the dot-product instructions.
+// Whether the system says that this is an Arm processor with the dot-product instructions, or with i8mm.
 bool HasArmDotProduct();
+bool HasArmInt8Matrices();
+
+// Asks for this process to be allowed AMX's tile registers, which the processor must have. Linux then puts 8 KiB more
+// on the stack of a signal handler, and so refuses if a thread has a small stack for those.
+bool RequestAmxTiles();
 
 // Pages straight from the system, which take memory only once written. Returns null on failure.
 void* MapPages(size_t bytes);

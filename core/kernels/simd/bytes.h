@@ -56,16 +56,24 @@ inline Words Joined(Halves sums) { return MultiplyPairs((Words)sums, Words{} + 0
 // Dot adds to each lane the products of its four unsigned bytes, each less kUnsignedShift, and its four signed ones.
 // DotSmall shifts nothing, and needs each two neighbouring products to sum to an int16. Where Dot is one instruction,
 // it also needs unsigned bytes below 128.
-#if defined(__AVX512VNNI__) || (defined(ORTOLAN_NEON) && defined(__ARM_FEATURE_DOTPROD))
+#if defined(__AVX512VNNI__) || defined(ORTOLAN_AVX_VNNI) || (defined(ORTOLAN_NEON) && defined(__ARM_FEATURE_DOTPROD))
 
-inline constexpr int kUnsignedShift = Has(kIsa, Isa::kNeon) ? 128 : 0;
+#if defined(ORTOLAN_NEON) && !defined(__ARM_FEATURE_MATMUL_INT8)
+inline constexpr int kUnsignedShift = 128;
+#else
+inline constexpr int kUnsignedShift = 0;
+#endif
 
 inline Words AsUnsigned(Words bytes) { return bytes ^ kUnsignedShift * 0x01010101U; }
 inline Words AsSigned(Words bytes) { return bytes; }
 
 [[gnu::always_inline]] inline Words Dot(Words sum, Words a, Words b) {
-#if defined(__x86_64__)
+#if defined(ORTOLAN_AVX_VNNI)
+  sum = Vpdpbusd(sum, a, b);
+#elif defined(__x86_64__)
   asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#elif defined(__ARM_FEATURE_MATMUL_INT8)
+  asm("usdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
 #else
   asm("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
 #endif
@@ -73,6 +81,14 @@ inline Words AsSigned(Words bytes) { return bytes; }
 }
 
 [[gnu::always_inline]] inline Words DotSmall(Words sum, Words a, Words b) { return Dot(sum, a, b); }
+
+#if defined(__ARM_FEATURE_MATMUL_INT8)
+// `a` is two rows of eight unsigned bytes and `b` two of eight signed ones. Adds a0 b0, a0 b1, a1 b0 and a1 b1.
+[[gnu::always_inline]] inline Words DotPairs(Words sums, Words a, Words b) {
+  asm("usmmla %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b));
+  return sums;
+}
+#endif
 
 #else
 
@@ -123,7 +139,7 @@ template <int kWords>
   return Dot(sum, AsUnsigned(*a), AsSigned(*b));
 }
 
-#if defined(__AVX2__) && !defined(__AVX512VNNI__)
+#if defined(__AVX2__) && !defined(__AVX512VNNI__) && !defined(ORTOLAN_AVX_VNNI)
 inline constexpr int kStepWords = 2;
 
 template <>

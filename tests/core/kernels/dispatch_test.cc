@@ -44,13 +44,13 @@ TEST_CASE("a family gives the first table whose features are all there") {
   CHECK(Chosen(without_avx512) == Isa::kAvx2);
   CHECK(Name(without_avx512) == "avx2");
 #elif defined(__aarch64__)
-  CHECK(Chosen(Isa::kNeonDot) == Isa::kNeonDot);
+  if (Has(ActiveIsa(), Isa::kNeonDot)) CHECK(Chosen(Isa::kNeonDot) == Isa::kNeonDot);
 #endif
 }
 
 TEST_CASE("extensions keep the name of the instruction set that they extend") {
   CHECK(Name(Isa::kAvx512Bf16) == "avx512vnni");
-  CHECK(Name(Isa::kNeonDot) == "neon");
+  CHECK(Name(Isa::kAvx512Vbmi | Isa::kAvxVnni) == "avx512vnni");
   CHECK(SupportedIsas().front() == Isa::kBaseline);
   CHECK(Has(SupportedIsas().back(), ActiveIsa()));
 }

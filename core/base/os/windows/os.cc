@@ -71,6 +71,11 @@ void UnmapPages(void* pages, size_t /*bytes*/) { VirtualFree(pages, 0, MEM_RELEA
 
 bool HasArmDotProduct() { return false; }
 
+bool HasArmInt8Matrices() { return false; }
+
+// Windows allocates their state when a thread first uses them.
+bool RequestAmxTiles() { return true; }
+
 bool HasHugePages() { return false; }
 
 std::thread StartThread(void (*body)(void*), void* argument) { return std::thread(body, argument); }
