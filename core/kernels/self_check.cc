@@ -68,8 +68,8 @@ bool Check(Isa feature) {
 bool PassesSelfCheck(Isa feature) {
   // Threads that come at once all check, and agree. A lock could be left held by a fork.
   enum Verdict : uint8_t { kUnknown, kPassed, kFailed };
-  static constinit std::atomic<Verdict> verdicts[32] = {};
-  auto& verdict = verdicts[std::bit_width(static_cast<uint32_t>(feature)) - 1];
+  static constinit std::atomic<Verdict> verdicts[33] = {};
+  auto& verdict = verdicts[std::bit_width(static_cast<uint32_t>(feature))];
   if (verdict == kUnknown) verdict = Check(feature) ? kPassed : kFailed;
   return verdict == kPassed;
 }
