@@ -10,6 +10,7 @@
 
 namespace ortolan {
 
+class LoopSimulator;
 class StopToken;
 class ThreadPool;
 
@@ -34,7 +35,7 @@ class Context {
   // One thread, the heap, and no way to stop.
   Context() = default;
   Context(ThreadPool* pool, int threads, StopToken* stop, Allocator& memory)
-      : pool_(pool), threads_(threads), stop_(stop), memory_(&memory) {}
+      : pool_(pool), threads_(threads), most_threads_(threads), stop_(stop), memory_(&memory) {}
 
   int threads() const { return threads_; }
 
@@ -43,6 +44,10 @@ class Context {
 
   // The context for nested work in the body of a parallel loop: one thread, and memory from the heap.
   Context Serial() const { return {nullptr, 1, stop_, Heap()}; }
+
+  // The same context, with as many of its original threads as are its share of the cores while other runs are in
+  // progress. The executor takes one for each step, so threads() never changes under an operator.
+  Context FairShare() const;
 
   // Covers items 0 to count - 1 with chunks. `cycles_per_item` is a rough cost, which decides whether threads pay and
   // how long a chunk is. Each thread starts on a contiguous share of its own, then helps with the others'. Rethrows
@@ -54,6 +59,8 @@ class Context {
 
   // The same context, which also fills in `note`.
   Context Noting(KernelNote& note) const;
+  // The same context, which divides work for the simulator's threads, and has it run the loops.
+  Context Simulating(LoopSimulator& simulator) const;
   // Names the kernel that was chosen, with a literal, and counts the multiplications and additions that the
   // operator's definition asks for. Like memory(), only outside any parallel loop.
   void Note(const char* kernel, double operations) const {
@@ -62,10 +69,11 @@ class Context {
 
  private:
   ThreadPool* pool_ = nullptr;
-  int threads_ = 1;
+  int threads_ = 1, most_threads_ = 1;
   StopToken* stop_ = nullptr;
   Allocator* memory_ = &Heap();
   KernelNote* note_ = nullptr;
+  LoopSimulator* simulator_ = nullptr;
 };
 
 // Uninitialised memory for the length of a scope, in parts that share no cache line.
