@@ -21,6 +21,9 @@ Buffer::Buffer(const void* data, size_t capacity, std::shared_ptr<const void> ow
       device_(device),
       owner_(std::move(owner)) {}
 
+Buffer::Buffer(size_t capacity, const std::shared_ptr<Deferred>& deferred)
+    : data_(nullptr), capacity_(capacity), device_(nullptr), deferred_(deferred.get()), owner_(deferred) {}
+
 Buffer::~Buffer() {
   if (holds_strings_) std::destroy_n(reinterpret_cast<std::string*>(data_), capacity_ / sizeof(std::string));
   if (allocator_ != nullptr) allocator_->Free(data_, capacity_);

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "tensor/deferred.h"
 
 namespace ortolan {
 
@@ -39,6 +40,12 @@ Tensor Tensor::Borrow(DataType type, Shape shape, const void* data, std::shared_
   return tensor;
 }
 
+Tensor Tensor::Defer(DataType type, Shape shape, const std::shared_ptr<Deferred>& elements) {
+  Tensor tensor = Borrow(type, std::move(shape), nullptr, nullptr);
+  tensor.buffer_ = std::make_shared<Buffer>(tensor.bytes(), elements);
+  return tensor;
+}
+
 int64_t Tensor::SizeOfAxes(int64_t begin, int64_t end) const {
   Require(begin >= 0 && end <= rank(), "needs more axes than {} has", *this);
   int64_t product = 1;
@@ -63,7 +70,7 @@ Tensor Tensor::Clone() const {
   if (type_ == DataType::kString) {
     std::ranges::copy(values<std::string>(), clone.data<std::string>());
   } else {
-    std::copy_n(data_, DenseSize() * SizeOf(type_), clone.data_);
+    std::copy_n(raw(), DenseSize() * SizeOf(type_), clone.data_);
   }
   return clone;
 }
@@ -73,7 +80,8 @@ Tensor Tensor::Strided(Shape shape, Shape strides, int64_t offset) const {
   view.buffer_ = buffer_;
   view.type_ = type_;
   view.SetLayout(std::move(shape), std::move(strides));
-  view.data_ = view.size_ == 0 ? data_ : data_ + offset * static_cast<int64_t>(SizeOf(type_));
+  const bool moves = offset != 0 && view.size_ != 0;
+  view.data_ = moves ? const_cast<std::byte*>(raw()) + offset * static_cast<int64_t>(SizeOf(type_)) : data_;
   return view;
 }
 
@@ -145,7 +153,10 @@ size_t Tensor::DenseSize() const {
   return size_;
 }
 
-void Tensor::RefuseAs(DataType wanted) const { Refuse("needs elements of type {}, got {}", wanted, *this); }
+std::byte* Tensor::CheckedData(DataType wanted) const {
+  Require(type_ == wanted, "needs elements of type {}, got {}", wanted, *this);
+  return buffer_ != nullptr && buffer_->deferred() != nullptr ? buffer_->deferred()->Elements().data_ : data_;
+}
 
 void Print(std::string& out, const Tensor& tensor) { out += Format("{}{}", tensor.type(), tensor.shape()); }
 

@@ -32,6 +32,8 @@ class Tensor {
   // Dense elements in someone else's memory, aligned to their size. `owner`, which may be null, keeps it alive.
   static Tensor Borrow(DataType type, Shape shape, const void* data, std::shared_ptr<const void> owner,
                        const Device* device = nullptr);
+  // A dense tensor whose elements are made when raw(), data() or a view with an offset first needs them.
+  static Tensor Defer(DataType type, Shape shape, const std::shared_ptr<Deferred>& elements);
 
   template <class T>
   static Tensor Scalar(T value) {
@@ -68,12 +70,11 @@ class Tensor {
   int64_t SizeOfAxes(int64_t begin, int64_t end) const;
 
   // The first element. The typed forms throw unless T is the tensor's type.
-  const std::byte* raw() const { return data_; }
-  std::byte* raw() { return data_; }
+  const std::byte* raw() const { return data_ != nullptr ? data_ : CheckedData(type_); }
+  std::byte* raw() { return data_ != nullptr ? data_ : CheckedData(type_); }
   template <class T>
   const T* data() const {
-    if (type_ != TypeOf<T>()) RefuseAs(TypeOf<T>());
-    return reinterpret_cast<const T*>(data_);
+    return reinterpret_cast<const T*>(type_ == TypeOf<T>() && data_ != nullptr ? data_ : CheckedData(TypeOf<T>()));
   }
   template <class T>
   T* data() {
@@ -111,7 +112,8 @@ class Tensor {
  private:
   void SetLayout(Shape shape, Shape strides);
   size_t DenseSize() const;
-  [[noreturn]] void RefuseAs(DataType wanted) const;
+  // The slow path of raw() and data(), for a wrong type or deferred elements.
+  [[gnu::cold]] std::byte* CheckedData(DataType wanted) const;
 
   std::shared_ptr<Buffer> buffer_;
   std::byte* data_ = nullptr;
