@@ -28,6 +28,7 @@ void Detach(const Context& context, Value& value) {
       if (!IsDetached(value.tensor())) value = OnHeap(context, value.tensor());
       break;
     case Value::Kind::kSequence:
+      if (const Tensor rows = value.table_rows(); rows && IsOnHeap(rows) && IsOnHeap(value.table_keys())) break;
       for (Value& item : value.mutable_items()) {
         context.CheckStop();
         Detach(context, item);

@@ -19,6 +19,9 @@ class Value {
   static Value Sequence(std::vector<Value> items);
   // Takes two dense vectors of one length.
   static Value Map(Tensor keys, Tensor values);
+  // A sequence with a map for each row of a dense matrix, all with the same keys. It stays in this form, which costs
+  // nothing for each row, until something asks for its items.
+  static Value Table(Tensor keys, Tensor rows);
 
   Kind kind() const { return kind_; }
   bool is_tensor() const { return kind_ == Kind::kTensor; }
@@ -33,16 +36,25 @@ class Value {
   std::vector<Value>& mutable_items();
   const Tensor& keys() const;
   const Tensor& mapped() const;
+  // These two read a sequence without making all the items of a table.
+  size_t item_count() const;
+  Value item(size_t index) const;
+
+  // What Table was given. For any other value, no tensor.
+  Tensor table_keys() const;
+  Tensor table_rows() const;
 
   // Releases what it holds, and becomes none.
   void Clear();
 
  private:
+  struct Parts;
+
   [[noreturn]] void RefuseAs(Kind wanted) const;
 
   Kind kind_ = Kind::kNone;
   Tensor tensor_;
-  std::shared_ptr<std::vector<Value>> parts_;  // A sequence's items, or a map's keys and values.
+  std::shared_ptr<Parts> parts_;  // Of a sequence or a map.
 };
 
 void Print(std::string& out, Value::Kind kind);

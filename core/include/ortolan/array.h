@@ -79,6 +79,10 @@ class Array {
   std::vector<Array> parts() const;
   size_t part_count() const;
   Array part(size_t index) const;
+  // A classifier's sequence of maps is quicker to read as a table: the keys that all maps share, and a matrix with the
+  // values of one map in each row. For an array that is not held in that form, both give no value.
+  Array table_keys() const;
+  Array table_rows() const;
 
   DataType type() const;
   // The number of elements.

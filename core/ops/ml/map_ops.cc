@@ -3,8 +3,6 @@
 #include <numeric>
 #include <vector>
 
-#include "base/memory/memory_guard.h"
-#include "base/threads/pacer.h"
 #include "ops/common/family.h"
 #include "ops/ml/dictionary.h"
 #include "ops/ml/scores.h"
@@ -64,20 +62,15 @@ struct ZipMap {
             "needs {} features in each row, got {}", classes, input);
     const Tensor x = AsTable(call.context(), input);
     const int64_t rows = x.dim(0), size = keys.size();
-    // The maps share their keys, and their values are views of one block.
-    Tensor values(DataType::kFloat32, {rows * size});
-    std::vector<Value> maps;
-    constexpr int64_t kBytesPerMap = 4 * sizeof(Value);
-    ClaimMemory(CheckedMultiply(rows, kBytesPerMap));
-    maps.reserve(rows);
-    Pacer pacer(call.context());
-    for (int64_t row = 0; row < rows; ++row) {
-      pacer.Spend(1000 + size);
-      for (int64_t i = 0; i < size; ++i)
-        values.data<float>()[row * size + i] = x.data<float>()[row * classes + order[i]];
-      maps.push_back(Value::Map(keys, values.Strided({size}, {1}, row * size)));
-    }
-    call.Set(0, Value::Sequence(std::move(maps)));
+    Tensor values(DataType::kFloat32, {rows, size});
+    call.context().ParallelFor(rows, static_cast<double>(size), [&](Chunk chunk) {
+      const float* from = x.data<float>() + chunk.begin * classes;
+      float* to = values.data<float>() + chunk.begin * size;
+      for (int64_t row = chunk.begin; row < chunk.end; ++row, from += classes) {
+        for (const int64_t column : order) *to++ = from[column];
+      }
+    });
+    call.Set(0, Value::Table(keys, std::move(values)));
   }
 };
 

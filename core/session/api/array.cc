@@ -106,14 +106,17 @@ std::span<const int64_t> Array::strides() const { return ValueOf(*this).tensor()
 bool Array::dense() const { return ValueOf(*this).tensor().dense(); }
 bool Array::on_device() const { return kind() == Kind::kTensor && ValueOf(*this).tensor().device() != nullptr; }
 
-size_t Array::part_count() const { return kind() == Kind::kMap ? 2 : ValueOf(*this).items().size(); }
+size_t Array::part_count() const { return kind() == Kind::kMap ? 2 : ValueOf(*this).item_count(); }
 
 Array Array::part(size_t index) const {
   const Value& value = ValueOf(*this);
   Require(index < part_count(), "{} has no part {}", value, index);
   if (kind() == Kind::kMap) return ArrayOf(index == 0 ? value.keys() : value.mapped());
-  return ArrayOf(value.items()[index], writable_);
+  return ArrayOf(value.item(index), writable_);
 }
+
+Array Array::table_keys() const { return ArrayOf(ValueOf(*this).table_keys()); }
+Array Array::table_rows() const { return ArrayOf(ValueOf(*this).table_rows()); }
 
 std::vector<Array> Array::parts() const {
   std::vector<Array> parts(part_count());
