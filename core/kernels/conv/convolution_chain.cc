@@ -135,8 +135,7 @@ class Strips {
     const Layer& layer = layers_[index];
     Window window = layer.window;
     WindowAxis& axis = window.axes[axis_];
-    Epilogue epilogue = layer.step->epilogue;
-    if (epilogue.residual != nullptr) epilogue.residual += (worker.image * axis.output + slices.begin) * layer.slice;
+    const Epilogue epilogue = layer.step->epilogue.At((worker.image * axis.output + slices.begin) * layer.slice, 0);
 
     const int64_t first = Position(axis, slices.begin, 0);
     const IndexRange needed = Within({first, Position(axis, slices.end - 1, axis.kernel - 1) + 1}, {0, axis.input});

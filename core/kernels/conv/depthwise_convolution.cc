@@ -57,7 +57,8 @@ void RunSquare(const Context& context, const ChannelwiseProblem& problem, const 
     }
     kernel(run);
     for (int row = 0; row < run.rows; ++row) {
-      ActivateUnlessClamped(epilogue.activation, run.y + row * run.row_step, run.pixels, run.channels, step, isa);
+      FinishEpilogue(epilogue.At(offset + row * run.row_step, channels.begin), run.y + row * run.row_step, run.pixels,
+                     run.channels, step, isa);
     }
   });
 }
@@ -94,7 +95,7 @@ void RunDepthwise(const Context& context, const PackedFilter& filter, const Conv
   ForEachRun(context, problem, [&](WindowRun& run, const RunPlace& place) {
     run.epilogue = given.epilogue.At(run.y - problem.y, place.channel);
     kernel(run);
-    ActivateUnlessClamped(given.epilogue.activation, run.y, run.pixels, run.channels, problem.channels, isa);
+    FinishEpilogue(run.epilogue, run.y, run.pixels, run.channels, problem.channels, isa);
   });
 }
 

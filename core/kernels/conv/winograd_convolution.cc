@@ -212,8 +212,8 @@ class Pass {
       transforms_.outputs(sums.data + index * channels.size(), sums.stride, channels.size(), tile);
       if (tile.direct != 0) direct_sums += std::popcount(tile.direct) * channels.size();
       for (int64_t row = 0; row < tile.rows; ++row) {
-        ActivateUnlessClamped(problem_.epilogue.activation, tile.y + row * tile.row_stride, tile.columns,
-                              channels.size(), outputs, isa_);
+        FinishEpilogue(tile.epilogue.At(row * tile.row_stride, 0), tile.y + row * tile.row_stride, tile.columns,
+                       channels.size(), outputs, isa_);
       }
     });
   }

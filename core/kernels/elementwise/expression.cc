@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/elementwise/vector_math.h"
+#include "kernels/elementwise/scalar_kernels.h"
 
 namespace ortolan {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "kernels/elementwise/vector_math.h"
+#include "kernels/elementwise/scalar_kernels.h"
 
 namespace ortolan {
 

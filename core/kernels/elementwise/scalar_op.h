@@ -102,7 +102,7 @@ inline constexpr ScalarFunction kRelu = {ScalarOp::kClip, 0, std::numeric_limits
 // OperandCount(function.op) operands are read.
 struct ScalarStep {
   ScalarFunction function;
-  std::array<uint8_t, 3> operands = {0, 1, 2};
+  std::array<uint32_t, 3> operands = {0, 1, 2};
 };
 
 // y = function(x) for a unary function, on the calling thread. `y` may be `x`.

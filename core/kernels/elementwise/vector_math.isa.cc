@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "kernels/elementwise/scalar_formulas.h"
+#include "kernels/elementwise/scalar_kernels.h"
 #include "kernels/simd/runs.h"
 
 namespace ortolan::ORTOLAN_ISA {

@@ -275,8 +275,9 @@ void Run(const Context& context, const GemmProblem& product, const DepthBlocks& 
     context.CheckStop();
   }
   const IndexRange columns = {layout.Columns(task.panels.begin).begin, layout.Columns(task.panels.end - 1).end};
-  ActivateUnlessClamped(product.epilogue.activation, reinterpret_cast<float*>(results(columns.begin)), task.rows.size(),
-                        columns.size(), product.c_stride, product.isa);
+  FinishEpilogue(product.epilogue.At(origin + columns.begin, offsets.bias + columns.begin),
+                 reinterpret_cast<float*>(results(columns.begin)), task.rows.size(), columns.size(), product.c_stride,
+                 product.isa);
 }
 
 // What a thread will read first of the next product's weights, if that has the same rows, threads and kernel.

@@ -4,12 +4,13 @@
 
 namespace ortolan {
 
-void ActivateUnlessClamped(const ScalarFunction& activation, float* y, int64_t rows, int64_t columns, int64_t stride,
-                           Isa isa) {
-  if (activation.op == ScalarOp::kIdentity || activation.op == ScalarOp::kClip) return;
-  const VectorMath& math = Kernels<VectorMath>(isa);
-  if (stride == columns) return math.activate(activation, y, y, rows * columns);
-  math.activate_rows(activation, y, y, rows, columns, stride);
+void FinishEpilogue(const Epilogue& epilogue, float* y, int64_t rows, int64_t columns, int64_t stride, Isa isa) {
+  if (const ScalarOp op = epilogue.activation.op; op != ScalarOp::kIdentity && op != ScalarOp::kClip) {
+    const bool dense = stride == columns;
+    Kernels<VectorMath>(isa).activate_rows(epilogue.activation, y, y, dense ? 1 : rows,
+                                           dense ? rows * columns : columns, stride);
+  }
+  if (epilogue.chain != nullptr) epilogue.chain->Apply(epilogue, y, rows, columns, stride, isa);
 }
 
 }  // namespace ortolan

@@ -26,7 +26,7 @@ void MultiplyTiny(const MicroKernel& kernel, const MatrixView& a, const void* b,
   const int64_t a_stride = a.rows > 1 ? a.row_stride * kFloatBytes : 0;
   MultiplyPanels(kernel, {a.rows, columns, a.columns, {a.data, a_stride}, {b, b_stride}, c, c_stride, epilogue},
                  packed);
-  ActivateUnlessClamped(epilogue.activation, c, a.rows, columns, c_stride, isa);
+  FinishEpilogue(epilogue, c, a.rows, columns, c_stride, isa);
 }
 
 // Whether `b` is so narrow and deep that vectors should run along the depth. That adds in another order, so the choice
@@ -37,7 +37,7 @@ bool SuitsDotProducts(const MatrixView& b) { return b.rows >= 128 && b.columns <
 // unless its rows are dense, and then enough rows at a time to use whole cache lines of its columns.
 MicroKernel DotProductKernel(const MatrixView& a, int64_t columns) {
   const BlockKernel multiply = [](const BlockProduct& block) {
-    const auto& [scale, bias, residual, activation] = block.epilogue;
+    const auto& [scale, bias, residual, activation, chain, operand, first_column] = block.epilogue;
     const auto& math = *static_cast<const VectorMath*>(block.parameters);
     for (int64_t row = 0; row < block.rows; ++row) {
       const float* x = static_cast<const float*>(block.a.data) + row * block.a.stride / kFloatBytes;

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "graph/graph.h"
+#include "kernels/elementwise/scalar_kernels.h"
 #include "kernels/elementwise/vector_math.h"
 #include "ops/math/elementwise.h"
 #include "ops/math/unary.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/elementwise/vector_math.h"
+#include "kernels/elementwise/scalar_kernels.h"
 #include "kernels/support.h"
 
 namespace ortolan::testing {

@@ -10,7 +10,8 @@ namespace {
 const OperationWithEpilogue* OpenEpilogue(Wire value) {
   const Node* node = value && IsFloat(value.type()) ? value.edge()->producer() : nullptr;
   const auto* fused = node != nullptr ? dynamic_cast<const OperationWithEpilogue*>(node->operation.get()) : nullptr;
-  return fused != nullptr && fused->epilogue().activation.op == ScalarOp::kIdentity ? fused : nullptr;
+  if (fused == nullptr || fused->epilogue().chain != nullptr) return nullptr;
+  return fused->epilogue().activation.op == ScalarOp::kIdentity ? fused : nullptr;
 }
 
 bool FuseActivation(Patch& patch, const Context& /*context*/) {
@@ -19,7 +20,8 @@ bool FuseActivation(Patch& patch, const Context& /*context*/) {
   if (!activation) return false;
   Node& node = *patch.In(0).edge()->producer();
   patch.Absorb(node);
-  return patch.Replace(patch.Op(*node.record, fused->WithActivation(*activation), InputsOf(patch, node)));
+  return patch.Replace(
+      patch.Op(*node.record, fused->WithEpilogue({fused->epilogue().bias, *activation}), InputsOf(patch, node)));
 }
 
 bool FuseResidual(Patch& patch, const Context& /*context*/) {
@@ -40,15 +42,21 @@ bool FuseResidual(Patch& patch, const Context& /*context*/) {
 
 }  // namespace
 
+Epilogue FusedEpilogue::With(const float* input) const {
+  Epilogue epilogue = {.bias = bias ? bias.data<float>() : nullptr, .activation = activation, .chain = chain.get()};
+  (has_operand() ? epilogue.operand : epilogue.residual) = input;
+  return epilogue;
+}
+
 void InferWithResidual(Shapes& io, DataType type, Dims shape) {
   Require(io.CommonType(0, 1) == type, "needs elements of type {}, as its weights are, got {}", type, io.In(0));
   io.Guard(!io.Has(1) || MayEqual(io.Shape(1), shape));
   io.Out(0) = {type, std::move(shape)};
 }
 
-Destination MakeDestination(Call& call, std::span<const int64_t> order) {
+Destination MakeDestination(Call& call, std::span<const int64_t> order, const FusedEpilogue& epilogue) {
   if (!call.Has(1)) return {call.OutInOrder(0, order)};
-  if (call.In(1).Permuted(order).dense()) {
+  if (!epilogue.has_operand() && call.In(1).Permuted(order).dense()) {
     if (const Tensor shared = call.OutInPlace(0, 1)) return {shared, shared};
   }
   return {call.OutInOrder(0, order), DenseInOrder(call.context(), call.In(1), order)};

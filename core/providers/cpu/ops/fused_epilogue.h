@@ -9,15 +9,16 @@
 
 namespace ortolan {
 
-// The constant part of an Epilogue, which a fused node owns. Its residual is the node's input 1, and changes with each
-// run.
+// The constant part of an Epilogue, which a fused node owns. The node's input 1 changes with each run. It is the
+// operand of the chain if that reads one, and otherwise the residual.
 struct FusedEpilogue {
   Tensor bias;  // In float32, or no tensor.
   ScalarFunction activation;
+  std::shared_ptr<const EpilogueChain> chain;
 
-  Epilogue With(const float* residual) const {
-    return {.bias = bias ? bias.data<float>() : nullptr, .residual = residual, .activation = activation};
-  }
+  bool has_operand() const { return chain != nullptr && chain->reads_operand(); }
+  // Takes the elements of input 1, or null.
+  Epilogue With(const float* input) const;
 };
 
 // Sets a node's output, and guards that its residual, if it has one, needs no broadcasting.
@@ -30,7 +31,7 @@ struct Destination {
 
   const float* residual_data() const { return residual ? residual.data<float>() : nullptr; }
 };
-Destination MakeDestination(Call& call, std::span<const int64_t> order);
+Destination MakeDestination(Call& call, std::span<const int64_t> order, const FusedEpilogue& epilogue);
 
 // Whether a constant is one that the float32 kernels can take.
 bool IsFloatConstant(Wire value);
@@ -39,7 +40,9 @@ bool IsFloatConstant(Wire value);
 class OperationWithEpilogue : public Operation {
  public:
   virtual const FusedEpilogue& epilogue() const = 0;
-  virtual std::shared_ptr<const Operation> WithActivation(const ScalarFunction& activation) const = 0;
+  virtual std::shared_ptr<const Operation> WithEpilogue(FusedEpilogue epilogue) const = 0;
+  // How many axes of the result follow that of the columns.
+  virtual int64_t spatial_axes() const = 0;
 };
 
 // The inputs of a node, for the one that takes its place. There is always room for a residual.

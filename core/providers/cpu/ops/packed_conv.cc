@@ -38,10 +38,11 @@ class PackedConv final : public OperationWithEpilogue, public PrefetchesWeights 
   DataType type() const { return type_; }
   const std::vector<Layer>& layers() const { return layers_; }
   const FusedEpilogue& epilogue() const override { return layers_.back().epilogue; }
+  int64_t spatial_axes() const override { return std::ssize(layers_.back().weights_shape) - 2; }
 
-  std::shared_ptr<const Operation> WithActivation(const ScalarFunction& activation) const override {
+  std::shared_ptr<const Operation> WithEpilogue(FusedEpilogue epilogue) const override {
     std::vector<Layer> layers = layers_;
-    layers.back().epilogue.activation = activation;
+    layers.back().epilogue = std::move(epilogue);
     return Share(new PackedConv(type_, std::move(layers)));
   }
 
@@ -72,7 +73,7 @@ class PackedConv final : public OperationWithEpilogue, public PrefetchesWeights 
   void Run(Call& call) const override {
     const Shape order = ChannelsLast(call.In(0).rank());
     const Tensor x = DenseInOrder(call.context(), call.In(0), order);
-    Destination to = MakeDestination(call, order);
+    Destination to = MakeDestination(call, order, epilogue());
     std::array<PackedFilter, kLongestChain> filters;
     SmallVector<ConvolutionStep, kLongestChain> steps;
     Shape shape = x.shape();
@@ -89,7 +90,7 @@ class PackedConv final : public OperationWithEpilogue, public PrefetchesWeights 
       steps[i].next = next;
       if (const Panels own = PanelsOf(filters[i]); own.data != nullptr) next = own;
     }
-    steps.back().epilogue.residual = to.residual_data();
+    steps.back().epilogue = epilogue().With(to.residual_data());
     ConvolveChain(call.context(), x.data<float>(), x.dim(0), steps, to.output.data<float>());
   }
 

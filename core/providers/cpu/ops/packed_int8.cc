@@ -87,7 +87,7 @@ void PackedInt8::Run(Call& call) const {
   const QuantParams params = {
       call.Has(Int8Layer::kScale) ? *call.In(Int8Layer::kScale).data<float>() : 1,
       call.Has(Int8Layer::kZero) ? static_cast<int32_t>(ToInteger(call.In(Int8Layer::kZero))) : 0, IsSigned(x.type())};
-  Destination to = MakeDestination(call, order);
+  Destination to = MakeDestination(call, order, layer_.fused);
   Int8Epilogue epilogue = layer_.epilogue;
   epilogue.offsets = DataOrNull<int32_t>(layer_.offsets);
   epilogue.weight_scales = DataOrNull<float>(layer_.weight_scales);

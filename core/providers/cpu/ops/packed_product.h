@@ -54,7 +54,7 @@ class PackedProduct final : public OperationWithBias, public PrefetchesWeights {
     const Tensor rows = x.dense() ? Tensor() : AsRows(call.context(), x);
     Shape order(x.rank());
     std::iota(order.begin(), order.end(), 0);
-    Destination to = MakeDestination(call, order);
+    Destination to = MakeDestination(call, order, epilogue_);
     Gemm(call.context(), rows ? FirstMatrix(rows) : MatrixView{x.data<float>(), x.size() / depth_, depth_, depth_},
          AsPacked<Layout>(call.In(kPackedWeights)), to.output.data<float>(), columns_,
          epilogue_.With(to.residual_data()), next_);

@@ -10,13 +10,7 @@ namespace ortolan {
 class OperationWithBias : public OperationWithEpilogue {
  public:
   virtual int64_t columns() const = 0;
-  // How many axes of the result follow that of the columns.
-  virtual int64_t spatial_axes() const { return 0; }
-  virtual std::shared_ptr<const Operation> WithEpilogue(FusedEpilogue epilogue) const = 0;
-
-  std::shared_ptr<const Operation> WithActivation(const ScalarFunction& activation) const final {
-    return WithEpilogue({epilogue().bias, activation});
-  }
+  int64_t spatial_axes() const override { return 0; }
 };
 
 // The operation that produces a value, if it is an Op and the value has only one reader.

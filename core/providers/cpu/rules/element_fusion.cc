@@ -31,7 +31,7 @@ std::optional<ScalarStep> StepOf(const Node& node) {
 }
 
 // The numbers of the operands that a step reads.
-std::span<uint8_t> OperandsOf(ScalarStep& step) {
+std::span<uint32_t> OperandsOf(ScalarStep& step) {
   return std::span(step.operands).first(OperandCount(step.function.op));
 }
 
@@ -81,8 +81,8 @@ void ReplaceByLoop(Graph& graph, const std::vector<Node*>& members) {
   }
   std::vector<Edge*> values = inputs;
   for (size_t step = 0; step < steps.size(); ++step) {
-    for (uint8_t& operand : OperandsOf(steps[step])) {
-      operand = static_cast<uint8_t>(std::ranges::find(values, members[step]->In(operand)) - values.begin());
+    for (uint32_t& operand : OperandsOf(steps[step])) {
+      operand = static_cast<uint32_t>(std::ranges::find(values, members[step]->In(operand)) - values.begin());
     }
     values.push_back(members[step]->outputs[0]);
   }
