@@ -162,10 +162,13 @@ void Frame::Run(const Context& context, Profile* profile, std::span<Value> input
       stage.PrefetchOperands();
       stages_[index + 1].PrefetchOperands();
     }
+    // The original serves where it can, because a provider may have passed a class that is derived from Context.
+    const Context share = context.FairShare();
+    const Context& for_step = share.threads() == context.threads() ? context : share;
     if (profile == nullptr) {
-      stage.Run(context, nullptr);
+      stage.Run(for_step, nullptr);
     } else {
-      stage.RunProfiled(context, *profile);
+      stage.RunProfiled(for_step, *profile);
     }
     stage.Release();
     context.CheckStop();

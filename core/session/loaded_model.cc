@@ -61,6 +61,7 @@ std::vector<Array> LoadedModel::Run(RunRequest& request) const {
   const ArenaLoan loan(env.arenas());
   Profile* profile = request.profile;
   Allocator& arena = profile != nullptr && profile->wants_blocks ? WatchArena(*profile, loan.arena()) : loan.arena();
+  const ThreadPool::Caller caller(env.pool(), loaded_.threads);
   const Context context(&env.pool(), loaded_.threads, request.stop, uses_arena_ ? arena : Heap());
   const SubnormalScope subnormals(SubnormalMode::For(loaded_.subnormals_as_zero));
 

@@ -1,7 +1,7 @@
 #include "session/options.h"
 
 #include "base/error.h"
-#include "base/os/os.h"
+#include "base/threads/placement.h"
 #include "ops/common/tensors.h"
 #include "session/env.h"
 #include "tensor/array_access.h"
@@ -38,7 +38,7 @@ SessionOptions::SessionOptions(const Environment& environment, const LoadOptions
   if (log_sink) logger.set_sink(log_sink);
   for (const auto& [key, value] : config) CheckEntry(logger, key, value);
   Require(threads >= 0, "the number of threads cannot be {}", threads);
-  threads = std::min(threads > 0 ? threads : os::UsableCores(), ThreadPool::kMaxThreads);
+  threads = threads > 0 ? std::min(threads, ThreadPool::kMaxThreads) : DefaultThreads();
   if (!optimize) optimization = Optimization::kNone;
   if (HasEntry("ortolan.round_halves")) half_results = HalfResults::kRounded;
   if (HasEntry("session.disable_cpu_ep_fallback") && MayLeaveToCpu()) {

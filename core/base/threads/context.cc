@@ -9,42 +9,31 @@
 #include "base/cpu/subnormals.h"
 #include "base/os/os.h"
 #include "base/threads/costs.h"
+#include "base/threads/loop_simulator.h"
+#include "base/threads/shares.h"
 #include "base/threads/thread_pool.h"
 #include "ortolan/stop_token.h"
 
 namespace ortolan {
 namespace {
 
-// Threads check for a stop between chunks, so this keeps a stop prompt.
-constexpr double kMostCyclesPerChunk = 4'000'000;
 // An item this long must check for a stop itself, and the caller keeps polling while it runs.
 constexpr double kCyclesOfLongItem = 100'000'000;
 
-// Distributes the items of one loop by work stealing. A thread takes chunks from the front of its own share and steals
-// from the back of others'. So each thread works on adjacent items, and much the same ones in consecutive loops.
-class Shares {
+// One parallel loop. It holds copies of what a worker reads first, which then arrive in one cache line.
+class alignas(kAlignment) ParallelLoop {
  public:
-  Shares(int64_t count, int threads, int64_t chunk_size) : threads_(threads), chunk_size_(chunk_size) {
-    for (int64_t thread = 0, begin = 0; thread < threads; ++thread) {
-      const int64_t end = (thread + 1) * (count / threads) + (thread + 1) * (count % threads) / threads;
-      const int64_t chunks = CeilDivide(end - begin, chunk_size);
-      shares_[thread] = {begin, end, chunks, chunks};
-      begin = end;
-    }
-  }
+  ParallelLoop(int64_t count, double cycles_per_item, int threads, FunctionRef<void(Chunk)> body, StopToken* stop)
+      : body_(body), stop_(stop), shares_(count, cycles_per_item, threads) {}
 
-  void Work(int thread, FunctionRef<void(Chunk)> body, const Context& context) noexcept {
-    const auto take_one = [](int64_t& count) {
-      return std::atomic_ref(count).fetch_sub(1, std::memory_order_relaxed) - 1;
-    };
+  void operator()(int thread) const noexcept {
+    const SubnormalScope as_the_caller(mode_);
     try {
-      for (int offset = 0; offset < threads_; ++offset) {
-        Share& share = shares_[(thread + offset) % threads_];
-        for (int64_t taken = 0; !failed_.load(std::memory_order_relaxed) && take_one(share.unclaimed) >= 0; ++taken) {
-          const int64_t begin = share.begin + (offset == 0 ? taken : take_one(share.unstolen)) * chunk_size_;
-          context.CheckStop();
-          body({begin, std::min(share.end, begin + chunk_size_), thread});
-        }
+      for (Shares::Cursor cursor = {thread}; !failed_.load(std::memory_order_relaxed);) {
+        const Chunk chunk = shares_.Take(cursor);
+        if (chunk.size() == 0) break;
+        if (stop_ != nullptr) stop_->ThrowIfRequested();
+        body_(chunk);
       }
     } catch (...) {
       if (!failed_.exchange(true)) failure_ = std::current_exception();
@@ -56,23 +45,19 @@ class Shares {
   }
 
  private:
-  struct alignas(kAlignment) Share {
-    int64_t begin, end;
-    int64_t unclaimed, unstolen;  // In chunks.
-  };
-
-  Share shares_[ThreadPool::kMaxThreads];
-  int threads_;
-  int64_t chunk_size_;
-  std::atomic<bool> failed_ = false;
-  std::exception_ptr failure_;
+  FunctionRef<void(Chunk)> body_;
+  StopToken* stop_;
+  SubnormalMode mode_ = SubnormalMode::Current();
+  mutable std::atomic<bool> failed_ = false;
+  mutable std::exception_ptr failure_;
+  mutable Shares shares_;
 };
 
 // Only the caller's thread can poll for Ctrl-C, so it goes on doing that while the others finish long items.
-void WorkAndWatch(ThreadPool& pool, int threads, StopToken& stop, FunctionRef<void(int)> work) {
+void WorkAndWatch(ThreadPool::Team& team, StopToken& stop, FunctionRef<void(int)> work) {
   std::atomic<int> working = 0;
   const uint32_t forks = os::ForkCount();
-  pool.Run(threads, [&](int thread) {
+  team.Run([&](int thread) {
     ++working;
     work(thread);
     --working;
@@ -82,44 +67,60 @@ void WorkAndWatch(ThreadPool& pool, int threads, StopToken& stop, FunctionRef<vo
   });
 }
 
+// Returns false, having done nothing, if no worker is free. Not inlined, so that serial loops have a small stack frame.
+[[gnu::noinline]] bool RunOnTeam(ThreadPool& pool, int threads, int64_t count, double cycles_per_item,
+                                 FunctionRef<void(Chunk)> body, StopToken* stop) {
+  ThreadPool::Team team(pool, threads);
+  if (team.size() == 1) return false;
+  const ParallelLoop loop(count, cycles_per_item, team.size(), body, stop);
+  if (stop != nullptr && cycles_per_item >= kCyclesOfLongItem) {
+    WorkAndWatch(team, *stop, loop);
+  } else {
+    team.Run(loop);
+  }
+  loop.RethrowFailure();
+  return true;
+}
+
 }  // namespace
 
 void Context::ParallelFor(int64_t count, double cycles_per_item, FunctionRef<void(Chunk)> body) const {
   if (count <= 0) return;
   cycles_per_item = std::max(0.01, cycles_per_item);
-  const double cycles = static_cast<double>(count) * cycles_per_item;
-  const int available = pool_ != nullptr ? std::min(threads_, ThreadPool::kMaxThreads) : 1;
-  const auto threads =
-      static_cast<int>(std::min<double>(std::min<int64_t>(count, available), cycles / kLeastCyclesPerThread));
-  const auto items_in = [&](double chunk_cycles) {
-    return std::max<int64_t>(1, static_cast<int64_t>(chunk_cycles / cycles_per_item));
-  };
-  if (threads <= 1) {
-    const int64_t step = items_in(kMostCyclesPerChunk);
-    for (int64_t begin = 0; begin < count; begin += step) {
-      if (begin > 0) CheckStop();
-      body({begin, std::min(count, begin + step), 0});
-    }
-    return;
+  const auto threads = static_cast<int>(std::min<double>(
+      std::min<int64_t>(count, threads_), static_cast<double>(count) * cycles_per_item / kLeastCyclesPerThread));
+  if (threads > 1 && simulator_ != nullptr) {
+    return simulator_->Run(count, cycles_per_item, threads, [&](Chunk chunk) {
+      CheckStop();
+      body(chunk);
+    });
   }
-  Shares shares(count, threads,
-                items_in(std::clamp(cycles / (threads * kChunksPerThread), kLeastCyclesPerChunk, kMostCyclesPerChunk)));
-  const auto work = [&, mode = SubnormalMode::Current()](int thread) {
-    const SubnormalScope as_the_caller(mode);
-    shares.Work(thread, body, *this);
-  };
-  if (stop_ != nullptr && cycles_per_item >= kCyclesOfLongItem) {
-    WorkAndWatch(*pool_, threads, *stop_, work);
-  } else {
-    pool_->Run(threads, work);
+  if (threads > 1 && pool_ != nullptr && RunOnTeam(*pool_, threads, count, cycles_per_item, body, stop_)) return;
+  const int64_t step = Shares::SerialChunk(cycles_per_item);
+  for (int64_t begin = 0; begin < count; begin += step) {
+    if (begin > 0) CheckStop();
+    body({begin, std::min(count, begin + step), 0});
   }
-  shares.RethrowFailure();
+}
+
+Context Context::FairShare() const {
+  Context share = *this;
+  if (most_threads_ > 1 && pool_ != nullptr) share.threads_ = pool_->ShareOf(most_threads_);
+  return share;
 }
 
 Context Context::Noting(KernelNote& note) const {
   Context noting = *this;
   noting.note_ = &note;
   return noting;
+}
+
+Context Context::Simulating(LoopSimulator& simulator) const {
+  Context simulating = *this;
+  simulating.pool_ = nullptr;
+  simulating.threads_ = simulator.threads();
+  simulating.simulator_ = &simulator;
+  return simulating;
 }
 
 void Context::CheckStop() const {

@@ -13,8 +13,9 @@ constinit thread_local OpenMp current;
 
 OpenMp ExchangeOpenMp(const OpenMp& runtime) { return std::exchange(current, runtime); }
 
-bool RunOnOpenMp(int tasks, FunctionRef<void(int)> work) {
-  if (current.parallel == nullptr) return false;
+bool HasOpenMp() { return current.parallel != nullptr; }
+
+void RunOnOpenMp(int tasks, FunctionRef<void(int)> work) {
   struct Job {
     FunctionRef<void(int)> work;
     int tasks;
@@ -26,7 +27,6 @@ bool RunOnOpenMp(int tasks, FunctionRef<void(int)> work) {
   };
   // Always use the whole team, because libgomp ends the threads that a smaller team leaves out.
   current.parallel(join, &job, 0, 0);
-  return true;
 }
 
 }  // namespace ortolan

@@ -11,7 +11,10 @@ struct OpenMp;
 // Sets the runtime for this thread's loops, and returns the one before.
 OpenMp ExchangeOpenMp(const OpenMp& runtime);
 
-// As ThreadPool::Run. Returns false, having done nothing, if this thread has no such runtime.
-bool RunOnOpenMp(int tasks, FunctionRef<void(int task)> work);
+// Whether this thread has such a runtime.
+bool HasOpenMp();
+
+// As ThreadPool::Team::Run.
+void RunOnOpenMp(int tasks, FunctionRef<void(int task)> work);
 
 }  // namespace ortolan

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/cpu/cpu.h"
-#include "base/os/os.h"
+#include "base/threads/placement.h"
 #include "ops/common/registry.h"
 #include "runtime/profiler/profiler.h"
 #include "session/loader.h"
@@ -33,7 +33,7 @@ std::vector<FusionReport> ListFusions(const Environment& environment, const Mode
 
 MachineInfo DescribeMachine() {
   MachineInfo machine{.isa = std::string(Name(ActiveIsa())),
-                      .threads = std::min(os::UsableCores(), ThreadPool::kMaxThreads),
+                      .threads = DefaultThreads(),
                       .level1_cache_bytes = CoreCaches().level1,
                       .level2_cache_bytes = CoreCaches().level2};
   for (const Isa isa : SupportedIsas()) machine.supported_isas.emplace_back(Name(isa));

@@ -6,12 +6,15 @@
 #include <cmath>
 #include <csignal>
 #include <ctime>
+#include <deque>
 #include <optional>
 #include <stdexcept>
 #include <vector>
 
 #include "base/support.h"
 #include "base/threads/context.h"
+#include "base/threads/core_budget.h"
+#include "base/threads/shares.h"
 #include "base/threads/thread_pool.h"
 #include "ortolan/stop_token.h"
 
@@ -64,15 +67,16 @@ TEST_CASE("a cheap loop stays on the caller's thread, in one piece") {
   CHECK(chunks == 1);
 }
 
-TEST_CASE("more callers than the pool has room for share it at once") {
-  ThreadPool pool;
+TEST_CASE("many callers share the pool at once") {
+  ThreadPool pool(/*cores=*/30);
   std::atomic<int> failures = 0, inside = 0;
   constexpr int kCallers = 24;
   std::vector<std::thread> callers(kCallers);
   for (int caller = 0; caller < kCallers; ++caller) {
     callers[caller] = std::thread([&, caller] {
-      pool.Run(2, [&](int seat) {
-        if (seat != 0) return;
+      const ThreadPool::Caller counted(pool, 2);
+      ThreadPool::Team(pool, 2).Run([&](int thread) {
+        if (thread != 0) return;
         ++inside;
         failures += !Eventually([&] { return inside == kCallers; });
       });
@@ -81,6 +85,95 @@ TEST_CASE("more callers than the pool has room for share it at once") {
   }
   for (std::thread& caller : callers) caller.join();
   CHECK(failures == 0);
+}
+
+TEST_CASE("a pool without workers leaves everything to the caller") {
+  ThreadPool pool(/*cores=*/4, /*most_workers=*/0);
+  const Context context(&pool, 4, nullptr, Heap());
+  CHECK(CoversOnce(context, 1000));
+  CHECK(ThreadPool::Team(pool, 4).size() == 1);
+  CHECK(context.FairShare().threads() == 1);
+}
+
+TEST_CASE("runs divide the cores by what they can use, and one that is alone gets all that it asks for") {
+  CoreBudget budget(16, {});
+  budget.Enter(16);
+  CHECK((budget.ShareOf(16) == 16 && budget.ShareOf(64) == 64));
+  budget.Enter(1);
+  CHECK((budget.ShareOf(16) == 15 && budget.ShareOf(1) == 1));
+  budget.Leave(1);
+  budget.Enter(16);
+  CHECK(budget.ShareOf(16) == 8);
+  for (int runs = 2; runs < 20; ++runs) budget.Enter(16);
+  CHECK((budget.ShareOf(16) == 1 && budget.AllowanceFor(16).workers == 0));
+  for (int runs = 20; runs > 1; --runs) budget.Leave(16);
+  CHECK((budget.ShareOf(16) == 16 && budget.AllowanceFor(16).workers == 15));
+}
+
+TEST_CASE("a run that ends beside others keeps its core for a while, and one that was alone does not") {
+  CoreBudget budget(4, std::chrono::hours(1));
+  budget.Enter(4);
+  budget.Leave(4);
+  budget.Enter(4);
+  CHECK(budget.ShareOf(4) == 4);
+  budget.Enter(4);
+  budget.Leave(4);
+  CHECK(budget.ShareOf(4) == 2);
+}
+
+TEST_CASE("callers and their teams together stay within the budget, and leave no core idle") {
+  for (const int cores : {8, 70}) {
+    for (const int count : {1, 2, 3, 5, 8, 12}) {
+      ThreadPool pool(cores);
+      const Context context(&pool, cores, nullptr, Heap());
+      std::deque<ThreadPool::Caller> callers;
+      std::deque<ThreadPool::Team> teams;
+      for (int i = 0; i < count; ++i) callers.emplace_back(pool, cores);
+      const int share = context.FairShare().threads();
+      int busy = 0;
+      for (int i = 0; i < count; ++i) busy += teams.emplace_back(pool, share).size();
+      CHECK(share == CeilDivide(cores, count));
+      CHECK(busy == std::max(cores, count));
+    }
+  }
+}
+
+TEST_CASE("a context's share grows again when the other runs have ended") {
+  ThreadPool pool(/*cores=*/4);
+  const ThreadPool::Caller own(pool, 4);
+  std::optional<ThreadPool::Caller> other(std::in_place, pool, 4);
+  const Context half = Context(&pool, 4, nullptr, Heap()).FairShare();
+  CHECK(half.threads() == 2);
+  other.reset();
+  CHECK(Eventually([&] { return half.FairShare().threads() == 4; }));
+  CHECK(half.Serial().FairShare().threads() == 1);
+}
+
+TEST_CASE("the others take over the share of a thread that is slow or absent") {
+  for (const int threads : {2, 16, 64, 65, 200}) {
+    const int64_t count = 160 * threads;
+    Shares shares(count, kCostly, threads);
+    std::vector<Shares::Cursor> cursors;
+    for (int thread = 0; thread < threads; ++thread) cursors.push_back({thread});
+    // Of every three threads, the second takes five times as long over an item, and the third never comes.
+    const auto time_per_item = [](int thread) { return thread % 3 == 1 ? 5.0 : 1.0; };
+    std::vector<double> clocks(threads);
+    double speed = 0;
+    for (int thread = 0; thread < threads; ++thread) {
+      thread % 3 == 2 ? clocks[thread] = INFINITY : speed += 1 / time_per_item(thread);
+    }
+    std::vector<int> visits(count);
+    double end = 0;
+    while (true) {
+      const auto thread = static_cast<int>(std::ranges::min_element(clocks) - clocks.begin());
+      const Chunk chunk = shares.Take(cursors[thread]);
+      if (chunk.size() == 0) break;
+      for (int64_t i = chunk.begin; i < chunk.end; ++i) ++visits.at(i);
+      end = std::max(end, clocks[thread] += static_cast<double>(chunk.size()) * time_per_item(thread));
+    }
+    CHECK(std::ranges::count(visits, 1) == count);
+    CHECK(end <= static_cast<double>(count) / speed + 5 * 10);  // At worst, a slow thread has just begun 10 items.
+  }
 }
 
 TEST_CASE("loops nest") {
@@ -152,6 +245,39 @@ TEST_CASE("workers go to sleep after a job, and wake for the next") {
   }
 }
 
+TEST_CASE("a job wakes all the workers that it needs, and no others") {
+  constexpr int kThreads = 70;
+  ThreadPool pool;
+  clockid_t clocks[kThreads];
+  const auto idle_ns = [&] {
+    int64_t total = 0;
+    for (int thread = 3; thread < kThreads; ++thread) {
+      timespec used{};
+      REQUIRE(clock_gettime(clocks[thread], &used) == 0);
+      total += used.tv_sec * 1'000'000'000 + used.tv_nsec;
+    }
+    return total;
+  };
+  for (int round = 0; round < 2; ++round) {
+    std::atomic<int> arrived = 0;
+    ThreadPool::Team(pool, kThreads).Run([&](int thread) {
+      pthread_getcpuclockid(pthread_self(), &clocks[thread]);
+      ++arrived;
+      if (thread == 0) Eventually([&] { return arrived == kThreads; });
+    });
+    REQUIRE(arrived == kThreads);
+    int64_t before = 0;
+    REQUIRE(Eventually([&] {
+      before = idle_ns();
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      return idle_ns() == before;
+    }));
+    for (int job = 0; job < 10; ++job) CHECK(OnEveryThread({&pool, 3, nullptr, Heap()}, [](int /*thread*/) {}));
+    // On a busy machine, a few may have been waiting for a core in order to fall asleep. All would spin for 30 ms.
+    CHECK(idle_ns() - before < 1'000'000);
+  }
+}
+
 TEST_CASE("workers leave signals to the host") {
   ThreadPool pool;
   bool blocked[2] = {};
@@ -170,6 +296,7 @@ TEST_CASE("a forked child gets workers of its own, even if the parent's were bus
   REQUIRE(OnEveryThread(context, [](int /*thread*/) {}));
   std::atomic<bool> running = false, done = false;
   std::thread neighbour([&] {
+    const ThreadPool::Caller caller(*pool, 3);
     while (!done) context.ParallelFor(10, kCostly, [&](Chunk /*chunk*/) { running = true; });
   });
   CHECK(Eventually([&] { return running.load(); }));
@@ -177,7 +304,10 @@ TEST_CASE("a forked child gets workers of its own, even if the parent's were bus
     const pid_t child = fork();
     if (child == 0) {
       alarm(30);
-      const bool worked = round % 2 == 0 || OnEveryThread(context, [](int /*thread*/) {});
+      const bool worked = round % 2 == 0 || [&] {
+        const ThreadPool::Caller alone(*pool, 3);
+        return context.FairShare().threads() == 3 && OnEveryThread(context, [](int /*thread*/) {});
+      }();
       pool.reset();
       _exit(worked ? 0 : 1);
     }

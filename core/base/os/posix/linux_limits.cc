@@ -1,45 +1,17 @@
 #include "base/os/posix/linux_limits.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <string_view>
 #include <vector>
 
 #include "base/format.h"
 #include "base/integer.h"
+#include "base/os/posix/linux_text.h"
 
 namespace ortolan::os {
 namespace {
-
-// Files in /proc and /sys state no size, so they are read to their end. One that is missing reads as empty.
-std::string ReadText(const std::string& path) {
-  std::string text;
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) return text;
-  char block[4096];
-  for (ssize_t count = 0; (count = read(descriptor, block, sizeof block)) > 0;) text.append(block, count);
-  close(descriptor);
-  return text;
-}
-
-// The number that follows `label`. "max" and -1, which both mean no limit, give nothing.
-std::optional<int64_t> Number(std::string_view text, std::string_view label = "") {
-  const size_t at = text.find(label);
-  if (at == std::string_view::npos) return std::nullopt;
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(' ', at + label.size())));
-  int64_t number = -1;
-  std::from_chars(text.data(), text.data() + text.size(), number);
-  return number >= 0 ? std::optional(number) : std::nullopt;
-}
-
-std::string_view TakeUntil(std::string_view& text, char separator) {
-  const std::string_view taken = text.substr(0, text.find(separator));
-  text.remove_prefix(std::min(text.size(), taken.size() + 1));
-  return taken;
-}
 
 // The folders of this process's cgroups for one controller, with all their ancestors. In a container the inner
 // ones may not exist, and the top one is the container's own.

@@ -42,8 +42,9 @@ int64_t CoarseMilliseconds() { return static_cast<int64_t>(GetTickCount64()); }
 
 int UsableCores() {
   DWORD_PTR process = 0, system = 0;
-  if (GetProcessAffinityMask(GetCurrentProcess(), &process, &system) && process != 0) return std::popcount(process);
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+  if (GetProcessAffinityMask(GetCurrentProcess(), &process, &system) && process != system)
+    return std::popcount(process);
+  return std::max(1, static_cast<int>(GetActiveProcessorCount(ALL_PROCESSOR_GROUPS)));
 }
 
 uint64_t AvailableMemory() {
