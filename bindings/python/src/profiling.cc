@@ -18,6 +18,14 @@ nb::list ListEvents(const Profile& profile) {
   return events;
 }
 
+nb::list ListLoops(const Profile& profile) {
+  nb::list list;
+  for (const auto& [count, tasks, threads, work_ns, span_ns, elapsed_ns] : profile.loops) {
+    list.append(nb::make_tuple(count, tasks, threads, work_ns, span_ns, elapsed_ns));
+  }
+  return list;
+}
+
 nb::list ListBlocks(const Profile& profile) {
   nb::list blocks;
   for (const Profile::Block& block : profile.blocks) {
@@ -79,7 +87,9 @@ void BindProfiling(nb::module_& module) {
       .def(nb::init<>())
       .def_rw("wants_blocks", &Profile::wants_blocks)
       .def_rw("wants_results", &Profile::wants_results)
+      .def_rw("simulated_cores", &Profile::simulated_cores)
       .def("events", ListEvents)
+      .def("loops", ListLoops)
       .def("blocks", ListBlocks)
       .def("results", ListResults)
       .def("first_nonfinite", FirstNonfinite);

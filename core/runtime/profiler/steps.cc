@@ -5,6 +5,7 @@
 #include "runtime/profiler/clock.h"
 #include "runtime/profiler/nonfinite.h"
 #include "runtime/profiler/profiler.h"
+#include "runtime/profiler/simulated_threads.h"
 #include "tensor/array_access.h"
 
 namespace ortolan {
@@ -99,12 +100,17 @@ void RecordStep(Profile& profile, const Program::Step& step, const Context& cont
                        Describe(inputs, step.record->traits.packed)};
   const Traffic traffic(inputs);
   KernelNote note;
-  const Context noting = context.Noting(note);
+  SimulatedThreads simulated(profile.simulated_cores);
+  const Context noting = (profile.simulated_cores > 0 ? context.Simulating(simulated) : context).Noting(note);
 
   event.depth = profile.depth++;
   event.start_ns = Nanoseconds();
-  run(noting);
-  event.duration_ns = Nanoseconds() - event.start_ns;
+  if (profile.simulated_cores > 0) {
+    event.duration_ns = simulated.Time([&] { run(noting); });
+  } else {
+    run(noting);
+    event.duration_ns = Nanoseconds() - event.start_ns;
+  }
   --profile.depth;
 
   // The steps of a body or a fallback have accounted for their own work.
@@ -121,6 +127,7 @@ void RecordStep(Profile& profile, const Program::Step& step, const Context& cont
   event.step = reinterpret_cast<uintptr_t>(&step);
   event.outputs = Describe(outputs);
   profile.events.push_back(std::move(event));
+  if (profile.simulated_cores > 0) profile.loops.push_back(simulated.loops());
   NoteOutputs(profile, step, context, outputs);
   if (profile.wants_results) TraceNonfinite(profile, step, context, outputs);
 }

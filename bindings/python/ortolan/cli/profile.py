@@ -4,7 +4,7 @@ import argparse
 import time
 from collections import Counter
 from contextlib import nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from ortolan import InferenceSession, _core
@@ -13,7 +13,7 @@ from ortolan._providers.choice import CPU
 from ortolan._sessions.events import events_of
 from ortolan._sessions.loading import Request, source_of
 
-from . import inputs, models, page, sessions, terminal, timings
+from . import inputs, models, page, scaling, sessions, terminal, timings
 from .summary import summarize
 
 EXAMPLE = "model.onnx --dim batch=8 --html profile.html"
@@ -30,6 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--html", type=Path, metavar="FILE", help="also write a page with a timeline and the memory plan"
     )
     parser.add_argument(
+        "--cores",
+        type=sessions.positive(int),
+        metavar="N",
+        help="also estimate the speed-up on this many cores, and name the steps that limit it",
+    )
+    parser.add_argument(
         "--top", type=sessions.positive(int), default=15, metavar="N", help="nodes to list (default: %(default)s)"
     )
     parser.add_argument(
@@ -39,6 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> terminal.Report:
     setup = sessions.Setup.of(arguments)
+    if arguments.cores:
+        scaling.require_supported(arguments.cores, setup)
     model = summarize(models.locate(arguments.model))
     feeds = inputs.gather(model, arguments)
     if arguments.html:
@@ -54,6 +62,9 @@ def main(arguments: argparse.Namespace) -> terminal.Report:
             report |= {"threads": setup.threads, "isa": _core.describe_machine()["isa"], "limits": asdict(limits)}
             progress(2, 3)
             report |= _figures(_record(setup.load(model.path), feeds, arguments.seconds), limits)
+            if arguments.cores:
+                session = replace(setup, threads=1).load(model.path)
+                report["estimate"] = scaling.estimate(session, feeds, arguments.cores, arguments.seconds)
         if file:
             file.write(page.render(report).encode())
     return report
@@ -163,6 +174,8 @@ def show(report: terminal.Report) -> None:
         terminal.table(["Near miss", "Node, and why it was refused"], rows)
     if len(misses) > report["top"]:
         terminal.say(f"--top {len(misses)} lists all {len(misses)} near misses.")
+    if "estimate" in report:
+        scaling.show(report["estimate"], report["top"])
 
 
 def _particulars(node: terminal.Report) -> list[str]:

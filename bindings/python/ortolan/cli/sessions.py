@@ -26,7 +26,7 @@ def positive(kind: Callable[[str], Number]) -> Callable[[str], Number]:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--threads", type=int, default=0, metavar="N", help="default: as many as the process may use")
+    parser.add_argument("--threads", type=int, default=0, metavar="N", help="default: the physical cores")
     parser.add_argument("--precision", choices=["f32", "bf16"], default="f32", help="bf16 is faster and less accurate")
     providers.add_argument(parser, "one to come before the CPU")
 

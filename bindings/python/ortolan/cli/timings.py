@@ -23,7 +23,7 @@ def short_name(label: str) -> str:
     return match[1] if match else label
 
 
-def _own_times(events: Sequence[Event]) -> Iterator[tuple[Event, int]]:
+def own_times(events: Sequence[Event]) -> Iterator[tuple[Event, int]]:
     """Without the time of the steps within. Those come first, and are one deeper."""
     within: defaultdict[int, int] = defaultdict(int)
     for event in events:
@@ -35,7 +35,7 @@ def by_step(runs: Sequence[Sequence[Event]], chosen: Sequence[Event], limits: Li
     """The steps of the chosen run, each with the median of its time in a run."""
     times: defaultdict[int, list[int]] = defaultdict(lambda: [0] * len(runs))
     for number, events in enumerate(runs):
-        for event, own in _own_times(events):
+        for event, own in own_times(events):
             times[event.step][number] += own
     calls: defaultdict[int, list[Event]] = defaultdict(list)
     for event in chosen:
