@@ -39,7 +39,7 @@ build: .venv/build.installed node_modules/.package-lock.json
 	$(call build,release,-DORTOLAN_PYTHON=ON -DORTOLAN_NODE=ON,_core ortolan_node sample_provider)
 
 build-tests: build doctest build/onnxruntime .venv/test.installed
-	$(call build,release,-DORTOLAN_TESTS=ON,core_tests c_tests)
+	$(call build,release,-DORTOLAN_TESTS=ON,core_tests modelled_tests c_tests)
 
 demo: build .venv/demo.installed
 	python samples/digits/make_model.py build/digits
@@ -54,6 +54,10 @@ test-quick: test-core
 
 test-core: build-tests
 	build/release/tests/core/core_tests
+	build/release/tests/modelled/modelled_tests
+	for models in wrong refused; do \
+	  ORTOLAN_MODELS=$$models build/release/tests/modelled/modelled_tests --test-case='*modelled*,*stacks*' || exit; \
+	done
 
 test-python: build browser .venv/test.installed
 	$(PYTEST) -n $(JOBS)
@@ -125,7 +129,9 @@ test-cross: build-tests
 	done
 	$(call build,aarch64,--toolchain cmake/aarch64.toolchain.cmake -DCMAKE_BUILD_TYPE=None -DORTOLAN_TESTS=ON,core_tests)
 	qemu-aarch64 build/aarch64/tests/core/core_tests --source-file='*/kernels/*,*/tensor/*,*/session/*'
-	qemu-aarch64 -cpu cortex-a53 build/aarch64/tests/core/core_tests --source-file='*/kernels/int8_*,*/kernels/low_bit_*'
+	for cpu in cortex-a53 neoverse-n1; do \
+	  qemu-aarch64 -cpu $$cpu build/aarch64/tests/core/core_tests --source-file='*/kernels/int8_*,*/kernels/low_bit_*,*/dispatch_*' || exit; \
+	done
 	$(call build,mingw,--toolchain cmake/mingw.toolchain.cmake -DCMAKE_BUILD_TYPE=None,ortolan_core)
 
 # Packages, minimal builds, heavy clients and heavy exporters.

@@ -30,6 +30,10 @@ endfunction()
 # The families with kVectorTables, and those with kInt8Tables: see kernels/dispatch.h.
 file(GLOB_RECURSE vector_kernels CONFIGURE_DEPENDS kernels/*.isa.cc)
 file(GLOB int8_kernels kernels/gemm/int8_kernels.isa.cc kernels/gemm/low_bit_kernels.isa.cc)
+# These have one table, in its own instruction set.
+file(GLOB amx_kernels kernels/gemm/amx_kernels.isa.cc)
+list(REMOVE_ITEM vector_kernels ${amx_kernels})
+list(REMOVE_ITEM kernels ${amx_kernels})
 
 # Sets ORTOLAN_HAS_NEWEST_ISA to whether the compiler takes these flags and the assembler these instructions. If not, the
 # build goes without the newest tables.
@@ -54,6 +58,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
     ortolan_check_newest_isa("-mavxvnni -mamx-tile -mamx-int8 -mamx-bf16" "tilerelease")
     if(ORTOLAN_HAS_NEWEST_ISA)
       ortolan_add_isa(AvxVnni avx_vnni.h "${int8_kernels}" -march=x86-64-v3 -mavxvnni)
+      ortolan_add_isa(Amx amx.h "${amx_kernels}" ${avx512} -mamx-tile -mamx-int8 -mamx-bf16)
     endif()
   endif()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")

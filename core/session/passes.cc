@@ -92,6 +92,7 @@ void WidenAndNormalize(Loading& load) {
 }
 
 bool IsQuantized(const Loading& load) { return HasAnyOf(load.graph, kQuantizedOperators); }
+bool Quantizes(const Loading& load) { return HasAnyOf(load.graph, "QuantizeLinear"); }
 bool Trains(const Loading& load) { return load.options.HasEntry("ortolan.training"); }
 
 // Empties the rows that could find nothing to do in this build, so that their code is not linked.
@@ -156,6 +157,11 @@ constexpr std::array kPasses = OnlyBuilt({
      .level = Optimization::kLayout,
      .declaration = {.matches = "ortolan:Linear com.microsoft:MatMulNBits"},
      .run = [](Loading& load) { PackTiedWeights(load.graph, load.cpu(), load.context); }},
+    {.name = "make activations unsigned",
+     .level = Optimization::kLayout,
+     .wanted = Quantizes,
+     .declaration = {.matches = "QuantizeLinear"},
+     .rules = {UnsignedLevelRules}},
     {.name = "pack quantised weights",
      .level = Optimization::kLayout,
      .wanted = IsQuantized,
@@ -173,6 +179,11 @@ constexpr std::array kPasses = OnlyBuilt({
      .level = Optimization::kLayout,
      .declaration = {.matches = "Conv"},
      .rules = {ChainingRules}},
+    {.name = "fuse the last quantisations",
+     .level = Optimization::kLayout,
+     .wanted = Quantizes,
+     .declaration = {.matches = "QuantizeLinear"},
+     .rules = {LastQuantizationRules}},
     {.name = "share weights",
      .run = [](Loading& load) { load.cpu().weights().InternConstants(load.context, load.graph); }},
     {.name = "plan prefetching",

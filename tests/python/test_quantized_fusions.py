@@ -1,56 +1,12 @@
 """Each way to write a quantised layer becomes one packed node, and keeps its answer."""
 
-import re
-
 import ml_dtypes
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
-import ortolan
-from quantized_support import assert_near_levels, levels, scales
-from support import assert_same, build_model, describe, load, randn
-
-BYTES = pytest.mark.parametrize("dtype", [np.uint8, np.int8])
-PLAIN = ortolan.GraphOptimizationLevel.ORT_DISABLE_ALL
-
-
-class Net:
-    """`net.Op(inputs, attributes)` adds a node and gives its output. An input that is no name becomes a constant."""
-
-    def __init__(self, **feeds):
-        self.feeds, self.nodes, self.constants = feeds, [], {}
-
-    def __getattr__(self, op):
-        def add(*inputs, outputs=1, **attributes):
-            names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
-            results = [f"v{len(self.nodes)}_{i}" for i in range(outputs)]
-            self.nodes.append(helper.make_node(op, names, results, **attributes))
-            return results[0] if outputs == 1 else results
-
-        return add
-
-    def constant(self, array):
-        self.constants[name := f"c{len(self.constants)}"] = array
-        return name
-
-    def real(self, x, scale, zero, dtype=np.uint8):
-        return self.DequantizeLinear(x, np.float32(scale), dtype(zero + np.iinfo(dtype).min))
-
-    def quantized(self, x, scale, zero, dtype=np.uint8):
-        return self.QuantizeLinear(x, np.float32(scale), dtype(zero + np.iinfo(dtype).min))
-
-    def weights(self, *shape, axis=0, dtype=np.int8):
-        zeros = np.zeros(shape[axis], dtype) if dtype == np.int8 else levels(shape[axis], low=120, high=135)
-        return self.DequantizeLinear(levels(*shape, dtype=dtype), scales(shape[axis], size=0.002), zeros, axis=axis)
-
-    def check(self, y, ops, compare=assert_same):
-        for free in (False, True):
-            inputs = [describe(name, value, free) for name, value in self.feeds.items()]
-            model = build_model(self.nodes, inputs, [y], self.constants, opset=25)
-            if not free:
-                assert re.findall(r" = ([\w:.]+)\(", ortolan.describe_graph(model.SerializeToString())) == ops
-            compare(load(model).run(None, self.feeds)[0], load(model, PLAIN).run(None, self.feeds)[0])
+from quantized_support import BYTES, Net, assert_near_levels, levels, scales
+from support import randn
 
 
 @BYTES
@@ -95,7 +51,7 @@ def test_a_residual_block_stays_in_bytes(dtype, weights):
     net = Net(x=levels(2, 16, 13, 12, dtype=dtype))
 
     def rounded(x, scale, zero):
-        return net.real(net.quantized(x, scale, zero, dtype), scale, zero, dtype)
+        return net.rounded(x, scale, zero, dtype)
 
     x = rounded(net.MaxPool(net.real("x", 0.0313, 200, dtype), kernel_shape=[2, 2], ceil_mode=1), 0.0313, 200)
     bias = net.DequantizeLinear(np.arange(24, dtype=np.int32) * 99, scales(24, size=1e-3), axis=0)
@@ -104,12 +60,10 @@ def test_a_residual_block_stays_in_bytes(dtype, weights):
     y = rounded(net.Clip(y, np.float32(0), np.float32(0.5)), 0.0047, 20)
     y = rounded(net.Conv(y, net.weights(16, 24, 3, 3, dtype=weights), pads=[1] * 4), 0.0071, 128)
     y = net.quantized(net.Relu(net.Add(x, y)), 0.0171, 30, dtype)
-    net.check(y, ["MaxPool", *["cpu:Int8Conv"] * 3], assert_near_levels)
+    net.check(y, ["MaxPool", *["cpu:Int8LookUp"] * (dtype == np.int8), *["cpu:Int8Conv"] * 3], assert_near_levels)
 
 
-@pytest.mark.parametrize(
-    ("shape", "rest"), [((5, 7), []), ((1, 7), ["DequantizeLinear"] * 2 + ["Add", "QuantizeLinear"])]
-)
+@pytest.mark.parametrize(("shape", "rest"), [((5, 7), []), ((1, 7), ["cpu:Int8Arithmetic"])])
 def test_gemm_with_a_residual_that_may_broadcast(shape, rest):
     net = Net(x=levels(5, 20), r=levels(*shape))
     y = net.Gemm(net.real("x", 0.0313, 120), net.weights(7, 20), randn(7), transB=1)
@@ -120,7 +74,7 @@ def test_gemm_with_a_residual_that_may_broadcast(shape, rest):
 def test_a_change_of_grid_is_kept():
     net = Net(x=levels(5, 20))
     y = net.quantized(net.Transpose(net.real("x", 0.03, 120)), 0.03, 121)
-    net.check(y, ["DequantizeLinear", "Transpose", "QuantizeLinear"])
+    net.check(y, ["Transpose", "cpu:Int8LookUp"])
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.int2])

@@ -17,6 +17,35 @@ namespace {
 // What makes a weight or its zero point signed.
 int SignShift(const Int8Weights& weights) { return weights.is_signed ? 0 : 128; }
 
+// Packs the whole words of a filter with one tap whose inputs or outputs are dense, and returns how many inputs that
+// was. A group has kWords words. Products of two activations do this in every run.
+template <int kWords>
+int64_t PackWords(const Int8Weights& weights, const uint8_t* from, int64_t columns, int64_t width,
+                  uint32_t* __restrict to, uint32_t* __restrict sums) {
+  if (weights.input_stride != 1 && weights.output_stride != 1) return 0;
+  const int64_t words = weights.inputs / 4, input_stride = weights.input_stride, output_stride = weights.output_stride;
+  const uint32_t flips = SignShift(weights) * 0x01010101U;
+  for (int64_t word = 0; word < words; ++word, from += 4 * input_stride) {
+    uint32_t* row = to + word / kWords * width * kWords + word % kWords;
+    if (input_stride == 1) {
+      for (int64_t place = 0; place < columns; ++place)
+        std::memcpy(row + place * kWords, from + place * output_stride, 4);
+    } else {
+      const uint8_t *second = from + input_stride, *third = second + input_stride, *fourth = third + input_stride;
+      for (int64_t place = 0; place < columns; ++place) {
+        auto* bytes = reinterpret_cast<uint8_t*>(row + place * kWords);
+        bytes[0] = from[place], bytes[1] = second[place], bytes[2] = third[place], bytes[3] = fourth[place];
+      }
+    }
+    for (int64_t place = 0; place < columns; ++place) {
+      const uint32_t plus_128 = (row[place * kWords] ^= flips) ^ 0x80808080;
+      const uint32_t pairs = (plus_128 & 0x00FF00FF) + (plus_128 >> 8 & 0x00FF00FF);
+      sums[place] += (pairs & 0xFFFF) + (pairs >> 16) - 4 * 128;
+    }
+  }
+  return 4 * words;
+}
+
 // Writes a panel, and the sum of each of its columns.
 void PackPanel(const Int8Weights& weights, const Int8Layout& layout, int64_t matrix, int64_t panel, uint32_t* to,
                uint32_t* sums) {
@@ -26,22 +55,30 @@ void PackPanel(const Int8Weights& weights, const Int8Layout& layout, int64_t mat
   const int64_t run_bytes = layout.run_depth() * width * layout.panels.group_bytes;
   const int shift = SignShift(weights);
   std::memset(to, 0, layout.runs * run_bytes);
-  for (int64_t place = 0; place < columns.size(); ++place) {
-    const int64_t output = matrix * layout.panels.columns + columns.begin + place;
-    const uint8_t* from = weights.data + output * weights.output_stride;
+  std::fill_n(sums, columns.size(), 0);
+  const int64_t first_output = matrix * layout.panels.columns + columns.begin;
+  const uint8_t* first = weights.group_offsets != nullptr
+                             ? weights.data + weights.group_offsets[matrix] + columns.begin * weights.output_stride
+                             : weights.data + first_output * weights.output_stride;
+  const int64_t done =
+      layout.runs * layout.run_taps > 1
+          ? 0
+          : (group == 8 ? PackWords<2> : PackWords<1>)(weights, first, columns.size(), width, to, sums);
+  for (int64_t place = 0; place < columns.size() && done < inputs; ++place) {
+    const int64_t output = first_output + place;
+    const uint8_t* from = first + place * weights.output_stride;
     uint32_t sum = 0;
     for (int64_t tap = 0; tap < layout.runs * layout.run_taps; ++tap) {
       auto* run = reinterpret_cast<int8_t*>(to) + tap / layout.run_taps * run_bytes + place * layout.panels.group_bytes;
-      for (int64_t input = 0, at = tap % layout.run_taps * inputs; input < inputs; ++input, ++at) {
+      for (int64_t input = done, at = tap % layout.run_taps * inputs + done; input < inputs; ++input, ++at) {
         const auto weight = static_cast<int8_t>(from[input * input_stride + tap] ^ shift);
         run[(at & -group) * width + (at & (group - 1))] = weight;
         sum += weight;
       }
       // A depthwise weight has 16 bits, so its zero point is subtracted here.
-      if (layout.method == Int8Layout::kDepthwise)
-        to[tap * width + place] = (*run + shift - weights.zeros[output]) & 0xFFFF;
+      if (layout.method == Int8Layout::kDepthwise) to[tap * width + place] = *run + shift - weights.zeros[output];
     }
-    sums[place] = sum;
+    sums[place] += sum;
   }
 }
 
@@ -87,6 +124,16 @@ void WriteOutliers(std::span<const OutlierList> lists, const Int8Layout::Section
   *starts = count;
 }
 
+// Completes a layout whose runs and method are chosen.
+void LayOutMatrices(const Int8Weights& weights, Int8Layout& layout) {
+  const MicroKernel& kernel = layout.kernel();
+  const int64_t groups = CeilDivide(std::max<int64_t>(1, layout.run_inputs()), kernel.depth_group);
+  layout.panels = {kernel, weights.groups, layout.runs * RoundUp(groups, kernel.depth_step), weights.outputs,
+                   PanelLayout::kPadded};
+  const int64_t outputs = layout.outputs();
+  layout.has_weight_zeros = std::count(weights.zeros, weights.zeros + outputs, SignShift(weights)) != outputs ? 1 : 0;
+}
+
 }  // namespace
 
 Int8Layout::Sections Int8Layout::sections() const {
@@ -106,7 +153,8 @@ Int8Layout::Sections Int8Layout::sections() const {
 
 const MicroKernel& Int8Layout::kernel() const {
   const auto& kernels = Kernels<Int8Kernels>(isa);
-  return method == kDepthwise ? kernels.depthwise : method == kChecked ? kernels.checked : kernels.dense;
+  const MicroKernel* by_method[] = {&kernels.dense, &kernels.depthwise, &kernels.with_outliers, &kernels.checked};
+  return *by_method[method];
 }
 
 bool Int8Layout::ReadsBeyondRuns() const {
@@ -133,11 +181,19 @@ Int8Layout ChooseLayout(const Context& context, const Int8Weights& weights, cons
   if (Kernels<Int8Kernels>(isa).checked.multiply != nullptr) {
     layout.method = weights.small_inputs && weights.groups == 1 ? kChecked : kWithOutliers;
   }
-  const MicroKernel& kernel = layout.kernel();
-  const int64_t run_depth = RoundUp(CeilDivide(layout.run_inputs(), kernel.depth_group), kernel.depth_step);
-  layout.panels = {kernel, weights.groups, layout.runs * run_depth, weights.outputs, PanelLayout::kPadded};
-  layout.has_weight_zeros = std::count(weights.zeros, weights.zeros + outputs, SignShift(weights)) != outputs ? 1 : 0;
+  LayOutMatrices(weights, layout);
   if (layout.method == kWithOutliers) layout.outlier_entries = CountOutlierEntries(context, weights, layout);
+  return layout;
+}
+
+Int8Layout LayoutForOneUse(const Int8Weights& weights, Isa isa) {
+  Int8Layout layout = {.groups = weights.groups,
+                       .group_inputs = weights.inputs,
+                       .runs = 1,
+                       .run_taps = 1,
+                       .isa = isa,
+                       .method = Int8Layout::kDense};
+  LayOutMatrices(weights, layout);
   return layout;
 }
 
@@ -156,11 +212,14 @@ void Pack(const Context& context, const Int8Weights& weights, const Int8Layout& 
   });
 
   const int input_shift = layout.method == Int8Layout::kDepthwise ? 0 : Kernels<Int8Kernels>(layout.isa).input_shift;
-  for (int64_t output = 0; output < layout.outputs(); ++output) {
-    const int32_t zero = weights.zeros[output] - SignShift(weights);
+  const auto depth = static_cast<uint32_t>(layout.runs * layout.run_inputs());
+  const uint32_t sign_shift = SignShift(weights);
+  const bool has_zeros = layout.has_weight_zeros != 0;
+  for (int64_t output = 0, outputs = layout.outputs(); output < outputs; ++output) {
+    const uint32_t zero = weights.zeros[output] - sign_shift;
     shifts[output] = totals[output] * input_shift;
-    totals[output] -= static_cast<uint32_t>(zero * layout.runs * layout.run_inputs());
-    if (layout.has_weight_zeros != 0) zeros[output] = zero;
+    totals[output] -= zero * depth;
+    if (has_zeros) zeros[output] = zero;
   }
   if (!outliers.empty()) WriteOutliers(outliers, sections, to);
   if (layout.method == Int8Layout::kChecked) {

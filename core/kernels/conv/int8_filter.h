@@ -29,6 +29,8 @@ struct Int8Weights {
   const int32_t* zeros;  // One for each output channel.
   // Whether most inputs will be near their lowest value, as after a Relu. Only the speed depends on it.
   bool small_inputs = false;
+  // Where each group starts, if they do not simply follow one another; or null.
+  const int64_t* group_offsets = nullptr;
 };
 
 struct Int8Layout {
@@ -65,6 +67,8 @@ using Int8Filter = Packed<Int8Layout>;
 // Reads the zero points, and the weights if there may be outliers. Of the window, only the kernel and dilations count.
 Int8Layout ChooseLayout(const Context& context, const Int8Weights& weights, const Window& window,
                         Isa isa = ActiveIsa());
+// For matrices that are multiplied only once, so that a search for outliers would not pay. These may have no inputs.
+Int8Layout LayoutForOneUse(const Int8Weights& weights, Isa isa);
 void Pack(const Context& context, const Int8Weights& weights, const Int8Layout& layout, std::byte* to);
 
 inline Panels PanelsOf(const Int8Filter& filter) { return {filter.layout.panels, filter.data}; }

@@ -1,7 +1,8 @@
 #pragma once
 
 // The micro-kernels for uint8 inputs and int8 weights, whose sums are exact. A group is a word of four values, so a row
-// of a panel is b[0..3][0] b[0..3][1] and so on. They leave raw sums for one of the output stages of int8_output.h.
+// of a panel is b[0..3][0] b[0..3][1] and so on. With Arm's i8mm, a group is two words. The kernels leave raw sums for
+// one of the output stages of int8_output.h.
 //
 // A row of the left-hand side is made of runs, such as the lines of a convolution's window. LeftBlock::data is an array
 // with a pointer for each row, and a run starts at that pointer plus the run's offset.
@@ -55,16 +56,16 @@ struct Int8Parameters {
 struct Int8Kernels {
   static constexpr auto kTables = kInt8Tables;
 
-  // With a `depth_step` of two, this needs weights from which the outliers have been taken.
-  MicroKernel dense;
+  MicroKernel dense;  // Takes any weights.
   // Column c reads the input at c, so this is a depthwise convolution with a tap for each run. A group is one int16, in
   // 32 bits. It reads whole vectors of inputs.
   MicroKernel depthwise;
   // What `dense` subtracts from each input, for an instruction that takes two signed operands.
   int input_shift;
 
-  // The rest is only for a `depth_step` of two. `checked` takes whole weights, and corrects the sums of `overflows`.
-  MicroKernel checked;
+  // The rest is only where steps of two words are faster. The first needs weights from which the outliers have been
+  // taken. The second takes whole weights, and corrects the sums of `overflows`.
+  MicroKernel with_outliers, checked;
   // Sets the bit of a row for each step where four inputs that share an int16 have a squared norm above the safe one.
   // It reads `safe_norms` and writes `rows` in whole vectors, even past their ends.
   void (*find_overflows)(const BlockProduct& band, const int32_t* safe_norms, uint64_t* rows);

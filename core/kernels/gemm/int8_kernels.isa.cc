@@ -79,7 +79,56 @@ template <int kWords, int kRows, int kVectors>
   shared_prefetcher = prefetcher;
 }
 
-// In steps of `kWords`. Those of one word never overflow.
+#if defined(__ARM_FEATURE_MATMUL_INT8)
+// Each instruction multiplies two rows by two columns, for a group of eight values. An odd last row is taken twice.
+template <int kRows, int kVectors>
+[[gnu::noinline]] void MultiplyTileInPairs(const BlockProduct& block, int64_t first_row,
+                                           Prefetcher& shared_prefetcher) {
+  constexpr int kPairs = (kRows + 1) / 2;
+  Prefetcher prefetcher = shared_prefetcher;
+  Words sums[kPairs][2 * kVectors];
+  ORTOLAN_UNROLL for (auto& pair : sums) { ORTOLAN_UNROLL for (Words& sum : pair) sum = Words{}; }
+  const uint8_t* rows[2 * kPairs];
+  ORTOLAN_UNROLL for (int row = 0; row < 2 * kPairs; ++row) rows[row] = RowsOf(block)[first_row + Min(row, kRows - 1)];
+  const auto* weights = static_cast<const uint32_t*>(block.b.data);
+  for (int64_t run = 0; run < block.a.runs; ++run) {
+    for (int64_t at = ParametersOf(block).run_offsets[run], end = at + 8 * block.depth; at != end; at += 8) {
+      __builtin_prefetch(prefetcher.next, 0, 2);
+      prefetcher.next += prefetcher.step;
+      Words values[kPairs];
+      ORTOLAN_UNROLL for (int pair = 0; pair < kPairs; ++pair) {
+        values[pair] = (Words)vcombine_u8(vld1_u8(rows[2 * pair] + at), vld1_u8(rows[2 * pair + 1] + at));
+      }
+      ORTOLAN_UNROLL for (int v = 0; v < 2 * kVectors; ++v, weights += kLanes) {
+        const Words factors = LoadWords(weights);
+        ORTOLAN_UNROLL for (int pair = 0; pair < kPairs; ++pair) {
+          sums[pair][v] = DotPairs(sums[pair][v], values[pair], factors);
+        }
+        // Without this barrier, gcc loads all the weights first, and spills sums to make room.
+        if (v % 2 == 1) asm volatile("");
+      }
+    }
+  }
+  uint32_t* to = static_cast<uint32_t*>(block.c) + first_row * kColumns;
+  ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
+    ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const Words left = sums[row / 2][2 * v], right = sums[row / 2][2 * v + 1];
+      StoreWords(to + row * kColumns + v * kLanes, row % 2 == 0 ? __builtin_shufflevector(left, right, 0, 1, 4, 5)
+                                                                : __builtin_shufflevector(left, right, 2, 3, 6, 7));
+    }
+  }
+  shared_prefetcher = prefetcher;
+}
+
+constexpr int kGroup = 8;
+#else
+template <int kRows, int kVectors>
+void MultiplyTileInPairs(const BlockProduct& block, int64_t first_row, Prefetcher& shared_prefetcher);
+
+constexpr int kGroup = 4;
+#endif
+
+// In steps of `kWords` groups. Those of one never overflow.
 template <int kWords, int kVectors = kTileVectors>
 void Multiply(const BlockProduct& block) {
   if constexpr (kVectors > 1) {
@@ -89,29 +138,59 @@ void Multiply(const BlockProduct& block) {
   const int64_t step = kWords * block.prefetch.bytes / (tiles * block.a.runs * block.depth);
   Prefetcher prefetcher = {static_cast<const char*>(step > 0 ? block.prefetch.data : block.b.data),
                            Min<int64_t>(step, kAlignment)};
-  ForEachTile<kTileRows>(
-      block.rows, [&]<int kRows>(int64_t row) { MultiplyTile<kWords, kRows, kVectors>(block, row, prefetcher); });
+  ForEachTile<kTileRows>(block.rows, [&]<int kRows>(int64_t row) {
+    if constexpr (kGroup == 8) {
+      MultiplyTileInPairs<kRows, kVectors>(block, row, prefetcher);
+    } else {
+      MultiplyTile<kWords, kRows, kVectors>(block, row, prefetcher);
+    }
+  });
 }
 
+// sum + x w, for `x` below 256 and `w` in the range of an int16.
+[[gnu::always_inline]] inline Words AddProduct(Words sum, Words x, Words w) {
+#if defined(__AVX512VNNI__)
+  asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(w));
+  return sum;
+#elif defined(__x86_64__)
+  return Opaque(sum + MultiplyPairs(x, w));
+#else
+  return sum + x * w;
+#endif
+}
+
+// Several rows share each load of the weights and of a run's offset, and hide the latency of each other's sums.
 template <int kVectors = kTileVectors>
-void MultiplyDepthwise(const BlockProduct& shared_block) {
+void MultiplyDepthwise(const BlockProduct& block) {
   if constexpr (kVectors > 1) {
-    if (shared_block.b.stride < kVectors * kLanes) return MultiplyDepthwise<kVectors - 1>(shared_block);
+    if (block.b.stride < kVectors * kLanes) return MultiplyDepthwise<kVectors - 1>(block);
   }
-  const BlockProduct block = shared_block;
-  const int64_t* run_offsets = ParametersOf(block).run_offsets;
-  const auto* weights = static_cast<const uint32_t*>(block.b.data);
-  for (int64_t row = 0; row < block.rows; ++row) {
-    Words sums[kVectors];
-    ORTOLAN_UNROLL for (Words& sum : sums) sum = Words{};
-    for (int64_t run = 0; run < block.a.runs; ++run) {
-      const uint8_t* x = RowsOf(block)[row] + block.column + run_offsets[run];
-      ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[v] += MultiplyPairs(LoadBytes(x + v * kLanes), LoadWords(weights + (run * kVectors + v) * kLanes));
-      }
+  constexpr int kRows = 4;
+  static_assert(kBandRows % kRows == 0);
+  const int64_t *run_offsets = ParametersOf(block).run_offsets, count = block.rows, runs = block.a.runs;
+  // A band has room for whole tiles, so the last tile repeats the last row.
+  for (int64_t first = 0; first < count; first += kRows) {
+    const uint8_t* rows[kRows];
+    Words sums[kRows][kVectors];
+    ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
+      rows[row] = RowsOf(block)[Min(first + row, count - 1)] + block.column;
+      ORTOLAN_UNROLL for (Words& sum : sums[row]) sum = Words{};
     }
-    uint32_t* to = static_cast<uint32_t*>(block.c) + row * kColumns;
-    ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) StoreWords(to + v * kLanes, sums[v]);
+    const auto* weights = static_cast<const uint32_t*>(block.b.data);
+    int64_t run = 0;
+    do {
+      const int64_t at = run_offsets[run];
+      ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v, weights += kLanes) {
+        const Words factors = LoadWords(weights);
+        ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
+          sums[row][v] = AddProduct(sums[row][v], LoadBytes(rows[row] + at + v * kLanes), factors);
+        }
+      }
+    } while (++run < runs);
+    uint32_t* to = static_cast<uint32_t*>(block.c) + first * kColumns;
+    ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
+      ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) StoreWords(to + row * kColumns + v * kLanes, sums[row][v]);
+    }
   }
 }
 
@@ -186,6 +265,7 @@ constexpr MicroKernel Describe(BlockKernel multiply, int depth_group, int depth_
           .depth_step = depth_step,
           .splits_depth = false,
           .left_bytes = depth_group,
+          .right_bytes = Max(4, depth_group),
           .cycles_per_value = 0.5 / depth_group,
           .rows_per_load = 8};
 }
@@ -198,10 +278,13 @@ namespace ortolan {
 template <>
 const Int8Kernels& CompiledFor<Int8Kernels, ORTOLAN_ISA::kIsa>() {
   using namespace ORTOLAN_ISA;
-  static constexpr Int8Kernels kFamily = {Describe(Multiply<kStepWords>, 4, kStepWords),
-                                          Describe(MultiplyDepthwise<>, 1, 1), kUnsignedShift,
-                                          kStepWords > 1 ? Describe(MultiplyChecked, 4, kStepWords) : MicroKernel{},
-                                          kStepWords > 1 ? FindOverflows : nullptr};
+  static constexpr Int8Kernels kFamily = {
+      Describe(Multiply<1>, kGroup, 1),
+      Describe(MultiplyDepthwise<>, 1, 1),
+      kUnsignedShift,
+      kStepWords > 1 ? Describe(Multiply<kStepWords>, 4, kStepWords) : MicroKernel{},
+      kStepWords > 1 ? Describe(MultiplyChecked, 4, kStepWords) : MicroKernel{},
+      kStepWords > 1 ? FindOverflows : nullptr};
   return kFamily;
 }
 

@@ -11,15 +11,10 @@
 #include <cstdint>
 
 #include "kernels/dispatch.h"
+#include "kernels/elementwise/int8_element_kernels.h"
 #include "kernels/gemm/micro_kernel.h"
 
 namespace ortolan {
-
-// A real number x becomes the 8-bit value clamp(round(x), low, high) + zero.
-struct Requantization {
-  float low, high;
-  int32_t zero;
-};
 
 // The `parameters` of an output stage. The bias and a float residual are those of the block's epilogue.
 struct Int8Output {
@@ -29,25 +24,34 @@ struct Int8Output {
   const uint32_t *shifts, *totals, *weight_zeros, *row_sums;
   uint32_t input_zero;
   // An exact sum becomes the real number ((sum + offset) input_scale weight_scale + bias) / divisor.
-  const int32_t* offsets;  // Or null.
-  const float* weight_scales;
+  const int32_t* offsets;      // Or null.
+  const float* weight_scales;  // Or null, for 1.
   float input_scale, divisor;
+  Requantization result;  // Where the real numbers are not rounded, only its bounds are used.
 
-  Requantization result;  // For floats, only its bounds are used.
-
-  // With an 8-bit residual, what is stored is total(own_factor result + residual_factor ((residual ^ flip) - zero)).
-  const uint8_t* residual;  // Laid out as all the results are, or null.
-  float own_factor, residual_factor;
-  uint32_t residual_flip, residual_zero;
+  // The steps that `to_int8` may then take, each from the level before it, counted from its zero point.
+  // The first gives biased(level_factor level + late_bias / bias_divisor).
+  const float* late_bias;  // [product, column], or null.
+  float level_factor, bias_divisor;
+  Requantization biased;
+  // The second gives total(own_factor level + residual).
+  const uint8_t *residual, *results;  // The two are laid out alike. The first may be null.
+  bool rounds_own;
+  float own_factor;
+  Dequantization of_residual;
   Requantization total;
+  // The third looks the byte up.
+  const uint8_t* table;  // Or null.
+  Int8ElementKernels::LookUp look_up;
+
+  // `through_floats` finishes this epilogue on the real numbers, and gives total(own_factor real).
+  Epilogue rest;
+  int64_t columns_between_products;
 };
 
 // No multiplication is fused with an addition, so every instruction set gives the same bits.
 struct Int8OutputKernels {
-  OutputStage to_int32, to_float32, to_int8;
-
-  // Requantises x / scale. NaN gives the lowest value.
-  void (*quantize)(const float* x, float scale, Requantization to, uint8_t* y, int64_t count);
+  OutputStage to_int32, to_float32, to_int8, through_floats;
 };
 
 }  // namespace ortolan

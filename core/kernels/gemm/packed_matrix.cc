@@ -4,6 +4,7 @@
 
 #include "kernels/elementwise/convert.h"
 #include "kernels/elementwise/half_kernels.h"
+#include "kernels/gemm/amx_kernels.h"
 #include "kernels/gemm/float_kernels.h"
 
 namespace ortolan {
@@ -53,6 +54,8 @@ constexpr StorageFormat kStorageFormats[] = {
 const StorageFormat& FormatOf(Storage storage) { return kStorageFormats[static_cast<size_t>(storage)]; }
 
 const MicroKernel& KernelOf(Storage storage, Isa isa) {
+  const AmxKernels* amx = storage == Storage::kBfloat16Pairs ? AmxKernelsFor(isa) : nullptr;
+  if (amx != nullptr) return amx->bfloat16_pairs;
   const auto member = FormatOf(storage).kernel;
   return member != nullptr ? Kernels<FloatKernels>(isa).*member : Kernels<ThinKernels>(isa).float32;
 }

@@ -1,8 +1,10 @@
 #include "ops/quantize/quantize.h"
 
 #include <algorithm>
+#include <cmath>
+#include <optional>
 
-#include "kernels/conv/int8_convolution.h"
+#include "kernels/elementwise/int8_elements.h"
 #include "kernels/elementwise/quantize_kernels.h"
 #include "ops/math/elementwise.h"
 #include "tensor/convert.h"
@@ -21,6 +23,21 @@ bool Repeats(const Tensor& x, const Tensor& y) {
   return x.size() != y.size() || (!x.dense() && std::ranges::find(x.strides(), 0) != x.strides().end());
 }
 
+// Only if the two tensors are 8-bit integers and float32 in one layout, with a single scale and zero point.
+std::optional<QuantParams> ParamsForOneRun(const Tensor& levels, const Tensor& reals, const Tensor& scale,
+                                           const Tensor& zero) {
+  const bool bytes = levels.type() == DataType::kInt8 || levels.type() == DataType::kUint8;
+  if (!bytes || reals.type() != kFloat || levels.shape() != reals.shape() || scale.size() != 1 || zero.size() != 1) {
+    return std::nullopt;
+  }
+  for (int64_t axis = 0; axis < levels.rank(); ++axis) {
+    if (levels.dim(axis) > 1 && levels.stride(axis) != reals.stride(axis)) return std::nullopt;
+  }
+  if (std::abs(ToDouble(zero)) > 255 || ToDouble(zero) != std::floor(ToDouble(zero))) return std::nullopt;
+  return QuantParams{static_cast<float>(ToDouble(scale)), static_cast<int32_t>(ToDouble(zero)),
+                     IsSigned(levels.type())};
+}
+
 }  // namespace
 
 void Quantize(const Context& context, const Tensor& x, const Tensor& scale, const Tensor& zero, Tensor& y,
@@ -37,11 +54,8 @@ void Quantize(const Context& context, const Tensor& x, const Tensor& scale, cons
           Convert(kFloat, levels, type, stretch.output, stretch.count, {.saturate = saturate});
         });
   }
-  if (TraitsOf(type).bits == 8 && x.type() == kFloat && x.shape() == y.shape() && x.strides() == y.strides() &&
-      scale.size() == 1 && zero.size() == 1) {
-    const QuantParams params = {static_cast<float>(ToDouble(scale)), static_cast<int32_t>(ToDouble(zero)),
-                                IsSigned(type)};
-    return QuantizeToInt8(context, x.data<float>(), params, reinterpret_cast<uint8_t*>(y.raw()), y.size());
+  if (const std::optional<QuantParams> params = ParamsForOneRun(y, x, scale, zero)) {
+    return QuantizeToInt8(context, x.data<float>(), *params, reinterpret_cast<uint8_t*>(y.raw()), y.size());
   }
   const auto levels = static_cast<float>(1 << TraitsOf(type).bits);
   const float low = IsSigned(type) ? -levels / 2 : 0;
@@ -53,6 +67,9 @@ void Quantize(const Context& context, const Tensor& x, const Tensor& scale, cons
 }
 
 void Dequantize(const Context& context, const Tensor& x, const Tensor& scale, const Tensor& zero, Tensor& y) {
+  if (const std::optional<QuantParams> params = ParamsForOneRun(x, y, scale, zero)) {
+    return DequantizeInt8(context, reinterpret_cast<const uint8_t*>(x.raw()), *params, y.data<float>(), y.size());
+  }
   const LoopSignature signature = {{kFloat, kFloat, kFloat}, kFloat, 0.5, !Repeats(x, y)};
   MapElements(context, {&x, &scale, &zero}, y, signature, [](const Stretch& stretch) {
     Kernels<QuantizeKernels>().dequantize(stretch.In<float>(0), QuantizationOf(stretch), stretch.Out<float>(),

@@ -2,10 +2,10 @@
 #include <cmath>
 #include <utility>
 
+#include "kernels/elementwise/int8_elements.h"
 #include "ops/math/combine.h"
 #include "ops/math/elementwise.h"
 #include "ops/quantize/quantize.h"
-#include "ops/reduce/fold.h"
 
 namespace ortolan {
 namespace {
@@ -142,24 +142,11 @@ struct DynamicQuantizeLinear {
     Require(io.Type(0) == DataType::kFloat32, "needs float32, got {}", io.In(0));
   }
 
-  // The range of the numbers, widened to include 0. NaN is ignored, or one missing value would spoil all rows.
-  static std::pair<float, float> Range(const Context& context, const Tensor& x) {
-    Shape axes;
-    for (int64_t axis = 0; axis < x.rank(); ++axis) axes.push_back(axis);
-    const auto extreme = [&](const Tensor& all, Fold fold) { return *Folded(context, all, axes, fold).data<float>(); };
-    const float least = extreme(x, Fold::kMin);
-    if (!std::isnan(least)) return {std::min(0.0F, least), std::max(0.0F, extreme(x, Fold::kMax))};
-    Tensor numbers(x.type(), x.shape(), context.memory());
-    MapElements(context, {&x}, numbers, {{x.type()}, x.type()}, [](const Stretch& stretch) {
-      std::transform(stretch.In<float>(0), stretch.In<float>(0) + stretch.count, stretch.Out<float>(),
-                     [](float value) { return std::isnan(value) ? 0 : value; });
-    });
-    return Range(context, numbers);
-  }
-
   void Run(Call& call) const {
     const Tensor& x = call.In(0);
-    const auto [low, high] = Range(call.context(), x);
+    // NaN is ignored, or one missing value would spoil all rows.
+    const Tensor gapless = x.DenseOrder() ? x : Dense(call.context(), x);
+    const auto [low, high] = RangeWithZero(call.context(), gapless.data<float>(), x.size());
     Tensor scale = call.Out(1), zero = call.Out(2), y = ElementwiseOutput(call, 1);
     const float step = *scale.data<float>() = high == low ? 1 : (high - low) / 255;
     *zero.data<uint8_t>() = static_cast<uint8_t>(std::nearbyint(std::min(255.0F, std::max(0.0F, -low / step))));

@@ -4,6 +4,8 @@
 
 #include <ostream>
 
+#include "base/os/os.h"
+
 namespace ortolan {
 namespace {
 
@@ -46,6 +48,15 @@ TEST_CASE("a family gives the first table whose features are all there") {
 #elif defined(__aarch64__)
   if (Has(ActiveIsa(), Isa::kNeonDot)) CHECK(Chosen(Isa::kNeonDot) == Isa::kNeonDot);
 #endif
+}
+
+// A kernel that stood down would otherwise go unnoticed, since the tests would pass without it. The system may deny
+// AMX.
+TEST_CASE("the kernels of this processor pass their self-checks") {
+  for (const Isa feature : {Isa::kAvxVnni, Isa::kNeonDot, Isa::kNeonI8mm}) {
+    if (Has(ActiveIsa(), feature)) CHECK(PassesSelfCheck(feature));
+  }
+  if (Has(ActiveIsa(), Isa::kAmx) && os::RequestAmxTiles()) CHECK(PassesSelfCheck(Isa::kAmx));
 }
 
 TEST_CASE("extensions keep the name of the instruction set that they extend") {

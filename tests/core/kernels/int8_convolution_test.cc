@@ -34,7 +34,7 @@ struct Problem {
   explicit Problem(Random& random) : params(RandomQuantParams(random, 0.25F)), signed_weights(random.OneIn(2)) {
     const int64_t kind = random.Between(0, 3);
     groups = kind == 0 ? random.Pick({5, 16, 70}) : kind == 1 ? 3 : 1;
-    inputs = kind == 0 ? 1 : random.Pick({1, 3, 4, 8, 16});
+    inputs = kind == 0 ? 1 : random.Pick({1, 3, 4, 8, 16, 24});
     outputs = kind == 0 ? 1 : kind == 1 ? random.Between(1, 18) : random.Between(1, 80);
     for (WindowAxis& axis : window.axes) {
       if (random.OneIn(2)) continue;
@@ -102,7 +102,9 @@ TEST_CASE("convolutions of bytes are exact, and so is what becomes of their sums
     const QuantParams own = RandomQuantParams(random, 0.5F), other = RandomQuantParams(random, 0.25F),
                       total = RandomQuantParams(random, 1);
     std::vector<float> reals;
-    std::vector<uint8_t> levels, totals;
+    std::vector<uint8_t> levels, totals, looked_up;
+    const std::vector<uint8_t> table = RandomBytes(random, 256);
+    const std::vector<float> late_bias = random.Floats(columns, -9, 9);
     for (size_t i = 0; i < sums.size(); ++i) {
       const volatile float product =
           static_cast<float>(sums[i]) * (p.params.scale * scales[i % columns]);  // Not fused.
@@ -110,21 +112,20 @@ TEST_CASE("convolutions of bytes are exact, and so is what becomes of their sums
       const float level = Rounded(reals[i] / own.scale, own);
       const float sum = level * own.scale + (LevelOf(residual[i], other.is_signed) - other.zero) * other.scale;
       levels.push_back(static_cast<int>(level) + own.zero);
+      const int biased = static_cast<int>(Rounded(level + late_bias[i % columns] / own.scale, own)) + own.zero;
+      looked_up.push_back(table[biased & 255]);
       totals.push_back(static_cast<int>(Rounded(std::max(sum, 0.0F), total)) + total.zero);
     }
     ForEachSetting([&](const Context& context, Isa isa) {
       const Int8Weights weights = {p.weights.data(),  p.signed_weights, p.groups,       p.outputs,     p.inputs,
                                    p.inputs * p.taps, p.taps,           p.zeros.data(), round % 2 == 0};
       const auto filter = PackInt8(context, weights, p.window, isa);
-      Int8Epilogue epilogue = {Int8Epilogue::kSums,
-                               nullptr,
-                               scales.data(),
-                               {1, bias.data(), nullptr, {ScalarOp::kClip, -20, 30}},
-                               nullptr,
-                               own,
-                               other,
-                               total,
-                               kRelu};
+      Int8Epilogue epilogue = {.weight_scales = scales.data(),
+                               .real = {1, bias.data(), nullptr, {ScalarOp::kClip, -20, 30}},
+                               .params = own,
+                               .biased = {own},
+                               .residual_params = other,
+                               .total = {total, kRelu}};
       const auto gives = [&](Int8Epilogue::Output output, const auto& expected, auto y, bool adds = false) {
         y.resize(expected.size());
         epilogue.output = output;
@@ -136,6 +137,9 @@ TEST_CASE("convolutions of bytes are exact, and so is what becomes of their sums
       CHECK(gives(Int8Epilogue::kFloats, reals, std::vector<float>()));
       CHECK(gives(Int8Epilogue::kInt8, levels, std::vector<uint8_t>()));
       CHECK(gives(Int8Epilogue::kInt8, totals, residual, true));
+      epilogue.late_bias = late_bias.data();
+      epilogue.table = table.data();
+      CHECK(gives(Int8Epilogue::kInt8, looked_up, std::vector<uint8_t>()));
     });
   }
 }
@@ -248,13 +252,35 @@ TEST_CASE("pooling bytes takes the largest level of each window") {
   }
 }
 
-TEST_CASE("quantising to bytes rounds ties to even, and saturates") {
-  const std::vector<float> x = {1, 3, -1, -3, 500, -500, NAN, INFINITY, -INFINITY};
-  ForEachSetting([&](const Context& context, Isa isa) {
-    std::vector<uint8_t> y(x.size());
-    QuantizeToInt8(context, x.data(), {2, 11, false}, y.data(), std::ssize(x), isa);
-    CHECK(y == std::vector<uint8_t>{11, 13, 11, 9, 255, 0, 0, 255, 0});
-  });
+TEST_CASE("products of two stacks are exact, whatever their sizes and strides") {
+  Random random(7);
+  for (int round = 0; round < 40; ++round) {
+    INFO("round ", round);
+    const int64_t products = random.Between(1, 2), rows = random.Pick({1, 5, 16, 35}),
+                  columns = random.Pick({1, 16, 40, 67});
+    const int64_t depth = random.Pick({0, 3, 16, 64, 77, 136}), offsets[] = {0, 3};
+    const std::vector<uint8_t> x = RandomBytes(random, rows * depth + 3), w = RandomBytes(random, depth * columns + 3);
+    const bool transposed = random.OneIn(2);
+    const Int8Stack a = {{x.data(), rows, depth, depth}, offsets, RandomQuantParams(random, 1)};
+    const Int8Stack b = {{w.data(), depth, columns, transposed ? 1 : columns, transposed ? depth : 1},
+                         offsets,
+                         RandomQuantParams(random, 1)};
+    const auto at = [&](const Int8Stack& stack, int64_t product, int64_t row, int64_t column) {
+      const int64_t place = offsets[product] + row * stack.matrix.row_stride + column * stack.matrix.column_stride;
+      return LevelOf(stack.matrix.data[place], stack.params.is_signed) - stack.params.zero;
+    };
+    std::vector<int32_t> expected(products * rows * columns);
+    for (int64_t i = 0; i < std::ssize(expected); ++i) {
+      const int64_t product = i / columns / rows;
+      for (int64_t k = 0; k < depth; ++k)
+        expected[i] += at(a, product, i / columns % rows, k) * at(b, product, k, i % columns);
+    }
+    ForEachSetting([&](const Context& context, Isa isa) {
+      std::vector<int32_t> y(expected.size(), 1);
+      MultiplyInt8(context, products, a, b, nullptr, y.data(), {}, isa);
+      CHECK(y == expected);
+    });
+  }
 }
 
 }  // namespace

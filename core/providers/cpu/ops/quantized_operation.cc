@@ -16,7 +16,7 @@ Tensor ByColumn(const Context& context, const Edge* constant, const Node& node) 
   const std::optional<Dims>& result = node.outputs.front()->info.shape;
   const int64_t axes = operation.spatial_axes() + 1;
   const Tensor& values = constant->constant;
-  if (!values || values.rank() > (result ? std::ssize(*result) : axes)) return {};
+  if (!values || operation.columns() == 0 || values.rank() > (result ? std::ssize(*result) : axes)) return {};
   if (values.size() != 1 && (values.rank() < axes || values.dim(-axes) != values.size())) return {};
   return BroadcastConstant(context, constant, DataType::kFloat32, operation.columns());
 }

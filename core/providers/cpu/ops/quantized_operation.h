@@ -9,6 +9,7 @@ namespace ortolan {
 // A product or convolution that can take in a bias later. Quantised graphs add theirs in a node that follows it.
 class OperationWithBias : public OperationWithEpilogue {
  public:
+  // 0 if that may differ between runs.
   virtual int64_t columns() const = 0;
   int64_t spatial_axes() const override { return 0; }
 };

@@ -1,7 +1,9 @@
 #include "providers/cpu/rules/quantized.h"
 
+#include "providers/cpu/ops/int8_operations.h"
 #include "providers/cpu/ops/packed_low_bits.h"
 #include "providers/cpu/ops/quantized_operation.h"
+#include "providers/cpu/rules/int8_activation_rules.h"
 #include "providers/cpu/rules/int8_rules.h"
 
 namespace ortolan {
@@ -16,18 +18,41 @@ constexpr Rule kRules[] = {
     {"QLinearConv", PackQLinearLayer},
     {"Conv", PackDequantizedLayer, "8-bit layer"},
     {"ortolan:Linear", PackDequantizedLayer, "8-bit layer"},
+    {"ConvTranspose", PackTransposedLayer, "8-bit layer"},
+    {"MatMul", MultiplyActivations, "8-bit product"},
+    {"ortolan:Linear", MultiplyActivations, "8-bit product"},
     {"ortolan:Linear", PackDequantizedLinear, "quantised weights"},
     {kMatMulNBits, PackMatMulNBits},
     {"com.microsoft:MatMulBnb4", PackMatMulBnb4},
     {"Mul", FuseScales, "scales into layer"},
     {"Add", FuseBias, "bias into layer"},
     {"QuantizeLinear", FuseQuantization, "quantisation into layer"},
-    {"QuantizeLinear", FuseQuantizedResidual, "residual into layer"},
-    {"QuantizeLinear", StayQuantized},
+    {"", PickLevels, "", {.matches = "DequantizeLinear"}},
+    {"QuantizeLinear", QuantizeParts},
+    {"QuantizeLinear", DropRoundTrip},
+    {"QuantizeLinear", Tabulate, "lookup table"},
+    {"QuantizeLinear", CombineLevels, "8-bit arithmetic", {.matches = "Add Mul Sub"}},
+    {"QuantizeLinear", SoftmaxOfLevels, "8-bit softmax", {.matches = "Softmax"}},
+    {"QuantizeLinear", AverageLevels, "8-bit pooling", {.matches = "AveragePool GlobalAveragePool ReduceMean"}},
+    {Int8Arithmetic::kRecord.name, FuseLateBias, "bias into layer"},
+    {Int8Arithmetic::kRecord.name, FuseQuantizedResidual, "residual into layer"},
+    {Int8LookUp::kRecord.name, FuseTable, "table into layer"},
 };
 
 }  // namespace
 
 Rules QuantizedRules() { return kRules; }
+
+Rules UnsignedLevelRules() {
+  static constexpr Rule kUnsigned[] = {{"DequantizeLinear", PreferUnsigned, "", {.matches = "QuantizeLinear"}}};
+  return kUnsigned;
+}
+
+Rules LastQuantizationRules() {
+  static constexpr Rule kLast[] = {
+      {"QuantizeLinear", FuseQuantization, "quantisation into layer"},
+      {"QuantizeLinear", CombineAndQuantize, "8-bit arithmetic", {.matches = "Add Mul Sub"}}};
+  return kLast;
+}
 
 }  // namespace ortolan

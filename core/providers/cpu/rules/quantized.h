@@ -11,5 +11,9 @@ constexpr std::string_view kQuantizedOperators =
 
 // Pack 8-bit and low-bit weights, and fuse the conversions around their layers.
 Rules QuantizedRules();
+// Make int8 activations uint8, before the rules above.
+Rules UnsignedLevelRules();
+// Fuse each QuantizeLinear that is left with the node before it, once layers have their float epilogues.
+Rules LastQuantizationRules();
 
 }  // namespace ortolan
