@@ -264,7 +264,7 @@ ortolan_operator(com.microsoft:ConvTransposeWithDynamicPads standard_variant_ops
 ortolan_operator(com.microsoft:CropAndResize crop_and_resize_ops)
 ortolan_operator(com.microsoft:DecoderMaskedMultiHeadAttention multi_head_ops MAKES Split com.microsoft:MultiHeadAttention)
 ortolan_operator(com.microsoft:DequantizeLinear microsoft_quantized_ops MAKES DequantizeLinear)
-ortolan_operator(com.microsoft:DynamicQuantizeLSTM microsoft_quantized_ops MAKES Cast LSTM Mul Reshape Sub Transpose)
+ortolan_operator(com.microsoft:DynamicQuantizeLSTM recurrent_ops)
 ortolan_operator(com.microsoft:DynamicQuantizeMatMul microsoft_quantized_ops MAKES Add Cast DynamicQuantizeLinear MatMulInteger Mul)
 ortolan_operator(com.microsoft:DynamicTimeWarping decoding_ops)
 ortolan_operator(com.microsoft:EmbedLayerNormalization fused_norm_ops MAKES Add Cast CastLike ConstantOfShape Equal Gather LayerNormalization Range ReduceSum Shape)

@@ -142,8 +142,7 @@ def test_every_type_of_an_operator_beyond_the_standard(op):
             continue
         compared += 1
         try:
-            # onnxruntime's DynamicQuantizeLSTM also rounds its state to 8 bits.
-            tolerance = 0.03 if {"bfloat16", "float16"} & set(names) or op.endswith("QuantizeLSTM") else 1e-4
+            tolerance = 0.03 if {"bfloat16", "float16"} & set(names) else 1e-4
             assert_same(run_in(ours, op, example), expected, tolerance, tolerance)
         except (ortolan.Error, AssertionError) as error:
             failures.append(f"{names}: {' '.join(str(error).split())}")

@@ -123,18 +123,6 @@ bool LowerDynamicMatMul(Patch& patch) {
       ScaledProduct(patch, {a[0], patch.In(1), a[2], patch.Optional(3)}, a[1], patch.In(2), patch.Optional(4)));
 }
 
-// Only the weights are quantised here. Rounding the state at every step would lose precision that nothing asks for.
-bool LowerDynamicLstm(Patch& patch) {
-  const auto weights = [&](size_t input, size_t scale) {
-    const auto by_column = [&](size_t at) { return patch.Op("Reshape", {patch.In(at), patch.Ints({0, 1, -1})}); };
-    const Wire real = (AsFloats(patch.In(input)) - AsFloats(by_column(scale + 1))) * by_column(scale);
-    return patch.Op("Transpose", {real}, {{"perm", Shape{0, 2, 1}}});
-  };
-  Wires inputs = {patch.In(0), weights(1, 8), weights(2, 10)};
-  for (size_t input = 3; input < 8; ++input) inputs.push_back(patch.Optional(input));
-  return patch.Replace(patch.Op("LSTM", inputs, patch.attributes(), patch.OutputCount()));
-}
-
 bool Rename(Patch& patch, std::string_view op) {
   return patch.Replace(patch.Op(op, patch.Inputs(), patch.attributes()));
 }
@@ -180,7 +168,6 @@ Operators MicrosoftQuantizedOps() {
       Decompose("com.microsoft:MatMulIntegerToFloat", LowerMatMulIntegerToFloat, "Add Cast CastLike MatMulInteger Mul"),
       Decompose("com.microsoft:DynamicQuantizeMatMul", LowerDynamicMatMul,
                 "Add Cast DynamicQuantizeLinear MatMulInteger Mul"),
-      Decompose("com.microsoft:DynamicQuantizeLSTM", LowerDynamicLstm, "Cast LSTM Mul Reshape Sub Transpose"),
   };
   return kOperators;
 }

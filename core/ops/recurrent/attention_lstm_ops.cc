@@ -95,7 +95,7 @@ class AttentionLstm {
           keys_(call.Temporary(memory_.type(), {memory_.dim(0), memory_.dim(1), to_query_.outputs()})),
           v_(call.In(kV).data<T>() + way * to_query_.outputs()) {
       ProjectionOf(call, kMw, way)
-          .Apply(context_, memory_.data<T>(), memory_.SizeOfAxes(0, 2), keys_.data<T>(), keys_.dim(2), false);
+          .Apply(context_, memory_.data<T>(), memory_.SizeOfAxes(0, 2), {keys_.data<T>(), keys_.dim(2)});
       if (call.Has(kAw)) to_attention_.emplace(ProjectionOf(call, kAw, way));
     }
 
@@ -103,7 +103,7 @@ class AttentionLstm {
     void Attend(int64_t row, int64_t steps, const T* hidden, T* attention) const {
       const int64_t size = to_query_.inputs(), width = keys_.dim(2), depth = memory_.dim(2);
       std::vector<T> query(width), weights(steps), joined(hidden, hidden + size);
-      to_query_.Apply(context_, hidden, 1, query.data(), width, false);
+      to_query_.Apply(context_, hidden, 1, {query.data(), width});
       for (int64_t step = 0; step < steps; ++step) {
         const T* key = keys_.data<T>() + (row * keys_.dim(1) + step) * width;
         for (int64_t i = 0; i < width; ++i) weights[step] += v_[i] * std::tanh(key[i] + query[i]);
@@ -116,8 +116,7 @@ class AttentionLstm {
         const T* values = memory_.data<T>() + (row * memory_.dim(1) + step) * depth;
         for (int64_t i = 0; i < depth; ++i) joined[size + i] += weights[step] / total * values[i];
       }
-      if (to_attention_)
-        return to_attention_->Apply(context_, joined.data(), 1, attention, to_attention_->outputs(), false);
+      if (to_attention_) return to_attention_->Apply(context_, joined.data(), 1, {attention, to_attention_->outputs()});
       std::copy_n(&joined[size], depth, attention);
     }
 
@@ -165,7 +164,7 @@ class AttentionLstm {
     const RecurrentWeights weights =
         cell_.Pack(context, Dense(context, w.Sliced(2, 0, features)), call.In(kR), given(kB));
     Tensor gates = call.Temporary(x.type(), {steps, batch, directions_ * width});
-    weights.input.Apply(context, x.data<T>(), steps * batch, gates.data<T>(), gates.dim(2), false);
+    weights.input.Apply(context, x.data<T>(), steps * batch, {gates.data<T>(), gates.dim(2)});
     for (int64_t way = 0; way < directions_; ++way) {
       const Attender<T> attender(call, way);
       const Projection from_attention(context, MatrixOf(context, w.Sliced(2, features, w.dim(2) - features), way), {});
@@ -179,8 +178,9 @@ class AttentionLstm {
           context.CheckStop();
           const int64_t time = direction_ == kBackwards || way == 1 ? length - 1 - count : count;
           T* sums = gates.data<T>() + ((time * batch + row) * directions_ + way) * width;
-          from_attention.Apply(context, attention.data(), 1, sums, width, true);
-          cell_.Advance<T>(context, weights, {way, 1, sums, width, state, cells.data<T>() + place, nullptr, peepholes});
+          from_attention.Apply(context, attention.data(), 1, {sums, width, true});
+          cell_.Advance<T>(context, weights,
+                           {count, way, 1, sums, width, state, cells.data<T>() + place, nullptr, peepholes});
           std::copy_n(state, size_, y.data<T>() + time * hidden.size() + place);
           attender.Attend(row, remembered, state, attention.data());
         }

@@ -29,6 +29,7 @@ struct RecurrentWeights {
 // The rows of a batch that take one step together.
 template <class T>
 struct CellStep {
+  int64_t number;  // How many steps came before.
   int64_t direction, rows;
   T* gates;  // They hold what comes of the input, and are overwritten.
   int64_t gates_stride;
@@ -47,8 +48,8 @@ class Cell {
   Kind kind() const { return kind_; }
   int64_t gates() const { return kind_ == kRnn ? 1 : kind_ == kGru ? 3 : 4; }
 
-  // Takes dense float32 or float64 tensors of the right shapes. `b` may be no tensor.
-  RecurrentWeights Pack(const Context& context, const Tensor& w, const Tensor& r, const Tensor& b) const;
+  // The outputs of `w` and `r` go by direction and then by gate. `b` is dense, or no tensor.
+  RecurrentWeights Pack(const Context& context, const WeightMatrix& w, const WeightMatrix& r, const Tensor& b) const;
 
   // For float and double.
   template <class T>
@@ -61,11 +62,15 @@ class Cell {
   void AdvanceGru(const Context& context, const RecurrentWeights& weights, const CellStep<T>& step) const;
   template <class T>
   void FinishLstm(const CellStep<T>& step, int64_t row, int64_t size) const;
+  template <class T>
+  void FinishGru(const CellStep<T>& step, int64_t row, int64_t size) const;
 
   Kind kind_;
+  int64_t directions_;
   std::vector<ScalarFunction> functions_;
   std::optional<float> clip_;
   bool linear_before_reset_, couples_forget_gate_;
+  bool usual_gates_;  // Whether GateKernels computes them.
 };
 
 }  // namespace ortolan

@@ -1,46 +1,117 @@
 #include "ops/recurrent/projection.h"
 
+#include <algorithm>
+#include <cmath>
+
+#include "graph/built.h"
+#include "kernels/conv/int8_convolution.h"
+#include "kernels/elementwise/vector_math.h"
 #include "kernels/gemm/gemm.h"
+#include "kernels/operations.h"
+#include "kernels/recurrent/step_product.h"
 #include "ops/common/tensors.h"
 #include "ops/common/weights.h"
 
 namespace ortolan {
 namespace {
 
+constexpr bool kQuantizes = IsBuilt(kQuantizedLstm);
+
 Tensor OwnCopy(const Context& context, const Tensor& tensor) {
+  if (!tensor) return {};
   Tensor copy(tensor.type(), tensor.shape());
   Copy(context, tensor, copy);
   return copy;
 }
 
+// The parameters that cover the numbers and 0. NaN is ignored, or one missing value would spoil all rows.
+QuantParams ParamsCovering(std::span<const float> x) {
+  const auto reduce = Kernels<VectorMath>().reduce;
+  float low = reduce(ScalarOp::kMin, x.data(), std::ssize(x)), high = reduce(ScalarOp::kMax, x.data(), std::ssize(x));
+  if (std::isnan(low)) {
+    for (const float value : x) low = std::fmin(low, value), high = std::fmax(high, value);
+  }
+  low = std::min(0.0F, low), high = std::max(0.0F, high);
+  const float scale = high == low ? 1 : (high - low) / 255;
+  return {scale, static_cast<int32_t>(std::nearbyint(std::min(255.0F, std::max(0.0F, -low / scale))))};
+}
+
 }  // namespace
 
-Projection::Projection(const Context& context, const Tensor& weights, const Tensor& bias)
-    : inputs_(weights.dim(1)), outputs_(weights.dim(0)), bias_(bias ? OwnCopy(context, bias) : Tensor()) {
-  if (weights.type() == DataType::kFloat32) {
-    const MatrixView view = {weights.data<float>(), inputs_, outputs_, weights.stride(1), weights.stride(0)};
-    matrix_ = PackedTensor(context, view, MatrixLayout(inputs_, outputs_));
+WeightMatrix::WeightMatrix(const Tensor& values, Tensor scales, Tensor zeros)
+    : values(values.ViewAs({values.SizeOfAxes(0, values.rank() - 1), values.dim(-1)})),
+      scales(std::move(scales)),
+      zeros(std::move(zeros)) {}
+
+WeightMatrix WeightMatrix::Outputs(int64_t first, int64_t count) const {
+  const auto part = [&](const Tensor& all) { return all ? all.Sliced(0, first, count) : Tensor(); };
+  return {part(values), part(scales), part(zeros)};
+}
+
+Projection::Projection(const Context& context, const WeightMatrix& weights, const Tensor& bias)
+    : inputs_(weights.values.dim(1)),
+      outputs_(weights.values.dim(0)),
+      bias_(OwnCopy(context, bias)),
+      scales_(OwnCopy(context, weights.scales)) {
+  const Tensor& values = weights.values;
+  if (kQuantizes && quantized()) {
+    const Int8Weights view = {.data = reinterpret_cast<const uint8_t*>(values.raw()),
+                              .is_signed = IsSigned(values.type()),
+                              .groups = 1,
+                              .outputs = outputs_,
+                              .inputs = inputs_,
+                              .output_stride = inputs_,
+                              .input_stride = 1,
+                              .zeros = weights.zeros.data<int32_t>()};
+    matrix_ = PackedTensor(context, view, ChooseLayout(context, view, Window()));
+  } else if (values.type() == DataType::kFloat32) {
+    matrix_ = PackedTensor(context, MatrixView{values.data<float>(), inputs_, outputs_, 1, inputs_},
+                           MatrixLayout(inputs_, outputs_));
   } else {
-    matrix_ = OwnCopy(context, weights.Permuted(Shape{1, 0}));
+    matrix_ = OwnCopy(context, values.Permuted(Shape{1, 0}));
   }
 }
 
-void Projection::Apply(const Context& context, const float* x, int64_t rows, float* y, int64_t y_stride,
-                       bool add) const {
-  Gemm(context, {x, rows, inputs_, inputs_}, AsPacked<MatrixLayout>(matrix_), y, y_stride,
-       {.bias = bias_ ? bias_.data<float>() : nullptr, .residual = add ? y : nullptr});
+void Projection::Apply(const Context& context, const float* x, int64_t rows, const ProjectedRows<float>& y) const {
+  if (kQuantizes && quantized()) return ApplyQuantized(context, x, rows, y);
+  const MatrixView left = {x, rows, inputs_, inputs_};
+  const PackedMatrix right = AsPacked<MatrixLayout>(matrix_);
+  const float *bias = bias_ ? bias_.data<float>() : nullptr, *residual = y.adds ? y.data : nullptr;
+  if (y.step) return MultiplyStep(context, *y.step, left, right, y.data, y.stride, bias, residual);
+  Gemm(context, left, right, y.data, y.stride, {.bias = bias, .residual = residual});
 }
 
-void Projection::Apply(const Context& context, const double* x, int64_t rows, double* y, int64_t y_stride,
-                       bool add) const {
+void Projection::ApplyQuantized(const Context& context, const float* x, int64_t rows,
+                                const ProjectedRows<float>& y) const {
+  context.Note("int8 recurrent steps", Operations(rows, inputs_, outputs_));
+  const QuantParams params = ParamsCovering({x, static_cast<size_t>(rows * inputs_)});
+  const Scratch<uint8_t> codes(context, rows * inputs_);
+  QuantizeToInt8(context, x, params, codes.data(), rows * inputs_);
+  const auto multiply = [&](float* to, const float* residual) {
+    ConvolveInt8(context, {codes.data(), rows, params}, Window(), AsPacked<Int8Layout>(matrix_), to,
+                 {.output = Int8Epilogue::kFloats,
+                  .weight_scales = scales_.data<float>(),
+                  .real = {.bias = bias_ ? bias_.data<float>() : nullptr, .residual = residual}});
+  };
+  if (rows == 1 || y.stride == outputs_) return multiply(y.data, y.adds ? y.data : nullptr);
+  const Scratch<float> dense(context, rows * outputs_);
+  multiply(dense.data(), nullptr);
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* from = dense.data() + row * outputs_;
+    float* to = y.data + row * y.stride;
+    for (int64_t i = 0; i < outputs_; ++i) to[i] = y.adds ? to[i] + from[i] : from[i];
+  }
+}
+
+void Projection::Apply(const Context& context, const double* x, int64_t rows, const ProjectedRows<double>& y) const {
   const double* bias = bias_ ? bias_.data<double>() : nullptr;
   for (int64_t row = 0; bias != nullptr && row < rows; ++row) {
-    double* sums = y + row * y_stride;
-    for (int64_t i = 0; i < outputs_; ++i) sums[i] = (add ? sums[i] : 0) + bias[i];
+    double* sums = y.data + row * y.stride;
+    for (int64_t i = 0; i < outputs_; ++i) sums[i] = (y.adds ? sums[i] : 0) + bias[i];
   }
   const BatchOffsets only;
-  Gemm(context, {x, rows, inputs_, inputs_}, {matrix_.data<double>(), inputs_, outputs_, outputs_}, y, y_stride,
-       {&only, 1}, add || bias != nullptr);
+  Gemm(context, {x, rows, inputs_, inputs_}, {matrix_.data<double>(), inputs_, outputs_, outputs_}, y.data, y.stride,
+       {&only, 1}, y.adds || bias != nullptr);
 }
 
 }  // namespace ortolan

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include "base/cpu/cpu.h"
 #include "kernels/index_range.h"
@@ -14,6 +15,28 @@ namespace ortolan {
 namespace {
 
 enum Input : uint8_t { kX, kW, kR, kB, kLengths, kFirstHidden, kFirstMemory, kPeepholes, kFirstMatrix };
+// DynamicQuantizeLSTM has these before its weights are packed. Each is followed by its zero points.
+constexpr size_t kScalesOfW = 8, kScalesOfR = 10;
+
+// W or R of DynamicQuantizeLSTM, which is [directions, inputs, outputs]. Its scales and zero points are for each
+// direction, or for each output too.
+WeightMatrix QuantizedMatrix(const Context& context, const Tensor& codes, const Tensor& scales, const Tensor& zeros) {
+  const int64_t directions = codes.dim(0), outputs = codes.dim(2);
+  Require((codes.type() == DataType::kInt8 || codes.type() == DataType::kUint8) && codes.size() > 0,
+          "W and R must hold 8-bit weights, got {}", codes);
+  Require(scales && zeros, "needs the scales and zero points of W and R");
+  Require(scales.type() == DataType::kFloat32 && zeros.type() == codes.type(),
+          "{} needs float32 scales and zero points of its own type, got {} and {}", codes, scales, zeros);
+  const auto by_output = [&](const Tensor& given, DataType type) {
+    Require(given.shape() == Shape{directions} || given.shape() == Shape{directions, outputs},
+            "the scales and zero points of {} must be [{}] or [{}, {}], got {}", codes, directions, directions, outputs,
+            given);
+    const Tensor rows = Reshaped(context, Converted(context, given, type), {directions, given.size() / directions});
+    return Dense(context, rows.BroadcastTo({directions, outputs})).ViewAs({directions * outputs});
+  };
+  return {Dense(context, codes.Permuted(Shape{0, 2, 1})), by_output(scales, DataType::kFloat32),
+          by_output(zeros, DataType::kInt32)};
+}
 
 // One run's tensors, with time before the batch whatever the layout.
 struct Sequences {
@@ -34,14 +57,16 @@ struct Recurrent {
   Cell cell;
   std::optional<int64_t> hidden_size;
   bool batch_first;
+  bool quantized;
   // Takes the place of the inputs W, R and B, once they are packed. Its matrices are the inputs from kFirstMatrix on.
   std::shared_ptr<const RecurrentWeights> packed;
 
-  Recurrent(const Attributes& attributes, Cell::Kind kind)
+  Recurrent(const Attributes& attributes, Cell::Kind kind, bool quantized = false)
       : direction(attributes.Choice<Direction>("direction", "forward", {"forward", "reverse", "bidirectional"})),
         directions(direction == kBidirectional ? 2 : 1),
         cell(attributes, kind, directions),
-        batch_first(attributes.Flag("layout")) {
+        batch_first(attributes.Flag("layout")),
+        quantized(quantized) {
     if (attributes.Has("hidden_size")) hidden_size = attributes.Int("hidden_size");
     Require(hidden_size.value_or(1) > 0, "hidden_size must be positive, got {}", hidden_size.value_or(1));
   }
@@ -51,17 +76,27 @@ struct Recurrent {
     const auto check = [](std::string_view role, const Dims& shape, const Dims& wanted) {
       Require(MayEqual(shape, wanted), "the shape of {} must be {}, got {}", role, wanted, shape);
     };
-    check("W", w, {directions, width, inputs});
-    check("R", r, {directions, width, size});
+    check("W", w, quantized ? Dims{directions, inputs, width} : Dims{directions, width, inputs});
+    check("R", r, quantized ? Dims{directions, size, width} : Dims{directions, width, size});
     if (b != nullptr) check("B", *b, {directions, 2 * width});
   }
 
+  // `stored` gives the node's dense inputs, or no tensor for one that is left out.
+  RecurrentWeights Pack(const Context& context, FunctionRef<Tensor(size_t input)> stored) const {
+    const auto matrix = [&](size_t input, size_t scales) -> WeightMatrix {
+      if (!IsBuilt(kQuantizedLstm) || !quantized) return stored(input);
+      return QuantizedMatrix(context, stored(input), stored(scales), stored(scales + 1));
+    };
+    return cell.Pack(context, matrix(kW, kScalesOfW), matrix(kR, kScalesOfR), stored(kB));
+  }
+
   void Infer(Shapes& io) const {
-    const DataType type = CommonFloatType(io, kX, kB);
+    const DataType type = CommonFloatType(io, kX, quantized ? kX : kB);
+    Require(!quantized || type == DataType::kFloat32, "needs float32, got {}", type);
     for (size_t output = 0; output < io.OutputCount(); ++output) io.Out(output).type = type;
     const Dims& x = io.Shape(kX, 3);
     const Dim &steps = x[batch_first ? 1 : 0], &batch = x[batch_first ? 0 : 1];
-    const Dim size = hidden_size ? *hidden_size : io.Shape(kR, 3)[2];
+    const Dim size = hidden_size ? *hidden_size : io.Shape(kR, 3)[quantized ? 1 : 2];
     const Dims state = batch_first ? Dims{batch, directions, size} : Dims{directions, batch, size};
     io.Out(0).shape = batch_first ? Dims{batch, steps, directions, size} : Dims{steps, directions, batch, size};
     io.Out(1).shape = state;
@@ -76,7 +111,7 @@ struct Recurrent {
     RequireShape(io, kFirstHidden, "initial_h", state);
     RequireShape(io, kFirstMemory, "initial_c", state);
     RequireShape(io, kPeepholes, "P", {directions, 3 * size});
-    for (size_t input = kLengths; input < kFirstMatrix; ++input) {
+    for (size_t input = kB; input < kFirstMatrix; ++input) {
       const DataType wanted = input == kLengths ? DataType::kInt32 : type;
       if (io.Has(input))
         Require(io.Type(input) == wanted, "input {} must be {}, got {}", input, wanted, io.Type(input));
@@ -85,7 +120,8 @@ struct Recurrent {
 
   void Run(Call& call) const {
     if (packed == nullptr) {
-      return RunWith(call, cell.Pack(call.context(), call.In(kW), call.In(kR), call.Has(kB) ? call.In(kB) : Tensor()));
+      return RunWith(call,
+                     Pack(call.context(), [&](size_t input) { return call.Has(input) ? call.In(input) : Tensor(); }));
     }
     RecurrentWeights weights = *packed;
     weights.ForEachMatrix([&, input = size_t{kFirstMatrix}](Tensor& matrix) mutable { matrix = call.In(input++); });
@@ -111,7 +147,7 @@ struct Recurrent {
     if (call.Has(kLengths)) ReadLengths(context, call.In(kLengths), run);
     run.gates = call.Temporary(x.type(), {run.steps, run.batch, weights.input.outputs()});
     Dispatch<float, double>(x.type(), [&]<class T> {
-      weights.input.Apply(context, x.data<T>(), run.steps * run.batch, run.gates.data<T>(), run.gates.dim(2), false);
+      weights.input.Apply(context, x.data<T>(), run.steps * run.batch, {run.gates.data<T>(), run.gates.dim(2)});
       ForEachLane(context, run, [&](const Context& within, int64_t way, IndexRange rows) {
         Scan<T>(within, weights, run, way, rows);
       });
@@ -132,12 +168,13 @@ struct Recurrent {
 
   // Directions and rows are independent, so dividing them among threads needs no synchronisation. But when the weights
   // do not fit one core's cache, it is faster to divide each product instead, unless there are many rows.
+  // Rows that are quantised share one scale, and so stay together.
   void ForEachLane(const Context& context, const Sequences& run,
                    FunctionRef<void(const Context&, int64_t way, IndexRange rows)> body) const {
     constexpr int64_t kManyRows = 16;
     const int64_t weights = cell.gates() * run.size * run.size, per_way = CeilDivide(context.threads(), directions);
     const bool fits = weights * static_cast<int64_t>(SizeOf(run.gates.type())) <= CoreCaches().level2 * 3 / 4;
-    const int64_t parts = std::clamp<int64_t>(fits ? run.batch : run.batch / kManyRows, 1, per_way);
+    const int64_t parts = quantized ? 1 : std::clamp<int64_t>(fits ? run.batch : run.batch / kManyRows, 1, per_way);
     const int64_t lanes = directions * parts;
     if (lanes == 1 || (!fits && 2 * lanes <= context.threads())) {
       for (int64_t way = 0; way < directions; ++way) body(context, way, {0, run.batch});
@@ -172,9 +209,9 @@ struct Recurrent {
           continue;
         }
         cell.Advance<T>(context, weights,
-                        {way, end - first, at(run.gates, ((time * run.batch + first) * directions + way) * width),
-                         directions * width, hidden, at(run.memory, place), at(run.spare, place),
-                         at(run.peepholes, way * 3 * size)});
+                        {count, way, end - first,
+                         at(run.gates, ((time * run.batch + first) * directions + way) * width), directions * width,
+                         hidden, at(run.memory, place), at(run.spare, place), at(run.peepholes, way * 3 * size)});
         if (kept != nullptr) std::copy_n(hidden, (end - first) * size, kept);
       }
     }
@@ -190,22 +227,29 @@ constexpr Operator kPacked = {
 bool PackRecurrentWeights(Patch& patch, const Context& context) {
   const Recurrent* plain = patch.root().As<Recurrent>();
   if (plain == nullptr || plain->packed) return false;
-  const auto stored = [&](size_t input) { return patch.Use(StoredWeights(patch.root().In(input))).constant(); };
-  const Tensor *w = stored(kW), *r = stored(kR), *b = stored(kB);
-  if (w == nullptr || r == nullptr || (b == nullptr && patch.Optional(kB))) return false;
+  std::array<const Tensor*, kScalesOfR + 2> stored = {};
+  for (const size_t input :
+       {size_t{kW}, size_t{kR}, size_t{kB}, kScalesOfW, kScalesOfW + 1, kScalesOfR, kScalesOfR + 1}) {
+    if (!patch.Optional(input)) continue;
+    stored[input] = patch.Use(StoredWeights(patch.root().In(input))).constant();
+    if (stored[input] == nullptr) return false;
+  }
+  const Tensor *w = stored[kW], *r = stored[kR], *b = stored[kB];
   const DataType type = patch.In(kX).type();
   if (!IsFloat(type) || w->rank() != 3 || r->rank() != 3 || w->size() == 0 || r->size() == 0) return false;
 
   Recurrent recurrent = *plain;
-  recurrent.hidden_size = plain->hidden_size.value_or(r->dim(2));
+  const int64_t input_axis = plain->quantized ? 1 : 2;
+  recurrent.hidden_size = plain->hidden_size.value_or(r->dim(input_axis));
   const Dims bias_shape = b != nullptr ? ToDims(b->shape()) : Dims();
-  recurrent.CheckWeights(ToDims(w->shape()), ToDims(r->shape()), b != nullptr ? &bias_shape : nullptr, w->dim(2),
-                         *recurrent.hidden_size);
-  const auto widened = [&](const Tensor* tensor) {
-    if (tensor == nullptr) return Tensor();
-    return Converted(context, WithoutSubnormals(context, *tensor), IsNarrowFloat(type) ? DataType::kFloat32 : type);
-  };
-  RecurrentWeights weights = plain->cell.Pack(context, widened(w), widened(r), widened(b));
+  recurrent.CheckWeights(ToDims(w->shape()), ToDims(r->shape()), b != nullptr ? &bias_shape : nullptr,
+                         w->dim(input_axis), *recurrent.hidden_size);
+  RecurrentWeights weights = plain->Pack(context, [&](size_t input) {
+    if (stored[input] == nullptr) return Tensor();
+    const Tensor dense = Dense(context, *stored[input]);
+    if (plain->quantized) return dense;
+    return Converted(context, WithoutSubnormals(context, dense), IsNarrowFloat(type) ? DataType::kFloat32 : type);
+  });
   Wires inputs = patch.Inputs();
   inputs.resize(kFirstMatrix);
   inputs[kW] = inputs[kR] = inputs[kB] = Wire();
@@ -220,6 +264,7 @@ Operators RecurrentOps() {
       Define<Recurrent, Cell::kRnn>("RNN", {.inputs = {3, 6}, .outputs = {0, 2}, .widen = Widen::kFloats}),
       Define<Recurrent, Cell::kGru>("GRU", {.inputs = {3, 6}, .outputs = {0, 2}, .widen = Widen::kFloats}),
       Define<Recurrent, Cell::kLstm>("LSTM", {.inputs = {3, 8}, .outputs = {0, 3}, .widen = Widen::kFloats}),
+      Define<Recurrent, Cell::kLstm, true>(kQuantizedLstm, {.inputs = {3, 12}, .outputs = {0, 3}}),
   };
   return kOperators;
 }

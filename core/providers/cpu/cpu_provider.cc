@@ -36,13 +36,14 @@ void CpuProvider::ChooseMethods(Graph& graph) const {
 }
 
 Rules PackingRules() {
-  static constexpr Rule kRules[] = {{"ortolan:Linear", PackLinear},
-                                    {"GroupedMatMul", PackExperts},
-                                    {"ortolan:ExpertMatMul", PackExperts},
-                                    {"ortolan:LowBitExpertMatMul", PackLowBitExperts},
-                                    {"Conv", PackConv},
-                                    {"ConvTranspose", PackTransposedWeights},
-                                    {"", PackRecurrentWeights, "", {.matches = "GRU LSTM RNN"}}};
+  static constexpr Rule kRules[] = {
+      {"ortolan:Linear", PackLinear},
+      {"GroupedMatMul", PackExperts},
+      {"ortolan:ExpertMatMul", PackExperts},
+      {"ortolan:LowBitExpertMatMul", PackLowBitExperts},
+      {"Conv", PackConv},
+      {"ConvTranspose", PackTransposedWeights},
+      {"", PackRecurrentWeights, "", {.matches = "GRU LSTM RNN com.microsoft:DynamicQuantizeLSTM"}}};
   return kRules;
 }
 

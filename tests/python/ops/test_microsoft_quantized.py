@@ -103,21 +103,6 @@ def test_quantize_and_dequantize():
     check_floats("DequantizeLinear", [levels(3, 4, dtype=np.uint16), scales(), np.uint16(30000)])
 
 
-@pytest.mark.parametrize("columns", [(), (20,)])
-def test_dynamic_lstm(columns):
-    x, bias = randn(4, 3, 6), randn(2, 40)
-    w, r, zeros = levels(2, 6, 20), levels(2, 5, 20), np.full((2, *columns), 125, np.uint8)
-    factors = scales(2, *columns, size=0.005)
-    options = {"outputs": 3, "hidden_size": 5, "direction": "bidirectional", "opset": 21}
-    inputs = [x, Const(w), Const(r), bias, None, None, None, None, *map(Const, (factors, zeros, factors, zeros))]
-    model, feeds = single_node("com.microsoft:DynamicQuantizeLSTM", inputs, **options)
-    actual = load(model).run(None, feeds)
-    real = [((m - np.float32(125)) * factors.reshape(2, 1, -1)).transpose(0, 2, 1).copy() for m in (w, r)]
-    assert_same(actual, peer(*single_node("LSTM", [x, *real, bias], **options)))
-    # onnxruntime also rounds the input and the state to 8 bits.
-    assert_same(actual, peer(model, feeds), atol=0.02)
-
-
 def test_a_concat_with_a_stray_input_is_refused():
     with pytest.raises(Exception, match="three inputs for each part"):
         run_node("com.microsoft:QLinearConcat", [*grid(1, 0), levels(2), np.float32(1)], axis=0)

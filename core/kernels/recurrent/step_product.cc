@@ -1,0 +1,48 @@
+#include "kernels/recurrent/step_product.h"
+
+#include <algorithm>
+
+#include "base/threads/costs.h"
+#include "kernels/operations.h"
+
+namespace ortolan {
+
+void MultiplyStep(const Context& context, int64_t step, const MatrixView& a, const PackedMatrix& b, float* c,
+                  int64_t c_stride, const float* bias, const float* residual) {
+  const MicroKernel& kernel = b.layout.kernel();
+  const Panels panels = PanelsOf(b);
+  const PanelLayout& layout = panels.layout;
+  if (a.rows == 0 || layout.columns == 0) return;
+  context.Note("recurrent steps", Operations(a.rows, a.columns, layout.columns));
+  const double cycles = static_cast<double>(layout.depth * layout.columns) / kernel.vector_columns *
+                        kernel.cycles_per_value * (static_cast<double>(a.rows) + kernel.rows_per_load);
+  const auto parts = static_cast<int64_t>(
+      std::clamp<double>(cycles / kLeastCyclesPerThread, 1, std::min<int64_t>(context.threads(), layout.panels)));
+  const bool backwards = step % 2 == 1;
+
+  const auto multiply = [&](IndexRange own) {
+    BlockProduct block = {.rows = a.rows, .depth = layout.depth, .a = {a.data, a.row_stride * kFloatBytes}};
+    block.c_stride = c_stride;
+    const auto panel_at = [&](int64_t turn) { return backwards ? own.end - 1 - turn : own.begin + turn; };
+    for (int64_t turn = 0; turn < own.size(); ++turn) {
+      const int64_t panel = panel_at(turn);
+      const IndexRange columns = layout.Columns(panel);
+      block.columns = columns.size();
+      block.b.data = layout.Row<const void>(b.data, 0, panel, 0);
+      block.b.stride = layout.Stride(panel);
+      block.c = c + columns.begin;
+      block.epilogue.bias = bias != nullptr ? bias + columns.begin : nullptr;
+      block.epilogue.residual = residual != nullptr ? residual + columns.begin : nullptr;
+      // A single tile of rows leaves no time in which to prefetch.
+      const bool prefetches = a.rows > kernel.tile_rows && turn + 1 < own.size();
+      block.prefetch = prefetches ? panels.Rows(0, panel_at(turn + 1), {0, layout.depth}) : ByteRange{};
+      kernel.multiply(block);
+    }
+  };
+  if (parts == 1) return multiply({0, layout.panels});
+  context.ParallelFor(parts, cycles / static_cast<double>(parts), [&](Chunk chunk) {
+    for (int64_t part = chunk.begin; part < chunk.end; ++part) multiply(PartOf(layout.panels, parts, part));
+  });
+}
+
+}  // namespace ortolan
