@@ -108,7 +108,4 @@ def speech_synthesiser(path: Path) -> list[Feeds]:
 
 
 if __name__ == "__main__":
-    names = [name for name, builder in zoo.WORKLOADS.items() if builder.__module__ == __name__]
-    if not any(argument.partition("=")[0] in names for argument in sys.argv):
-        sys.argv += [f"{name}=1" for name in names]
-    sys.exit(race.main())
+    sys.exit(race.main_for(__name__))
