@@ -34,13 +34,17 @@ std::span<T> Pointers(T* first, size_t count, const char* what) {
   return pointers;
 }
 
+inline size_t CheckedIndex(size_t index, size_t count, const char* what) {
+  if (index >= count) {
+    Refuse("there is no " + std::string(what) + " " + std::to_string(index) + ", since their number is " +
+           std::to_string(count));
+  }
+  return index;
+}
+
 template <class Range>
 auto& At(Range&& range, size_t index, const char* what) {
-  if (index >= std::size(range)) {
-    Refuse("there is no " + std::string(what) + " " + std::to_string(index) + ", since their number is " +
-           std::to_string(std::size(range)));
-  }
-  return range[index];
+  return range[CheckedIndex(index, std::size(range), what)];
 }
 
 // Throws unless a caller's buffer with room for `room` items can take `needed`.

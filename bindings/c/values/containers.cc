@@ -16,17 +16,21 @@ namespace {
 Array OwnCopy(const Array& part) { return part.kind() == Array::Kind::kTensor ? CopyOfTensor(part) : part; }
 
 template <class Key>
-void SortByKeys(std::vector<size_t>& order, const Array& keys) {
-  std::ranges::stable_sort(order, {}, [all = keys.elements<Key>()](size_t i) -> const Key& { return all[i]; });
-}
-
-// A map's keys or its values in the order of the keys, which is how onnxruntime gives them.
-Array SortedByKeys(const Array& part, const Array& keys) {
-  const Array source = CopyOfTensor(part);
+std::vector<size_t> OrderOf(std::span<const Key> keys) {
+  if (std::ranges::is_sorted(keys)) return {};
   std::vector<size_t> order(keys.size());
   std::iota(order.begin(), order.end(), 0);
-  if (keys.type() == DataType::kString) SortByKeys<std::string>(order, CopyOfTensor(keys));
-  if (keys.type() == DataType::kInt64) SortByKeys<int64_t>(order, CopyOfTensor(keys));
+  std::ranges::stable_sort(order, {}, [keys](size_t i) -> const Key& { return keys[i]; });
+  return order;
+}
+
+// A map's keys or its values in the order of the keys, which is how onnxruntime gives them. A classifier's maps are in
+// that order already.
+Array SortedByKeys(const Array& source, const Array& keys) {
+  std::vector<size_t> order;
+  if (keys.type() == DataType::kString) order = OrderOf(keys.elements<std::string>());
+  if (keys.type() == DataType::kInt64) order = OrderOf(keys.elements<int64_t>());
+  if (order.empty()) return CopyOfTensor(source);
 
   const DataType type = source.type();
   Array sorted = Array::Allocate(type, source.dims());
@@ -41,9 +45,9 @@ Array SortedByKeys(const Array& part, const Array& keys) {
   return sorted;
 }
 
-const std::vector<Array>& PartsOf(const OrtValue& value) {
+size_t PartCount(const OrtValue& value) {
   if (!value.array || value.is_tensor()) Refuse("the value is neither a sequence nor a map");
-  return value.parts;
+  return value.array.part_count();
 }
 
 }  // namespace
@@ -61,11 +65,11 @@ void CreateValue(const OrtValue* const* values, size_t count, ONNXType kind, Ort
   }
 }
 
-void GetValueCount(const OrtValue& value, size_t& out) { out = PartsOf(value).size(); }
+void GetValueCount(const OrtValue& value, size_t& out) { out = PartCount(value); }
 
 void GetValue(const OrtValue& value, int index, OrtAllocator* /*allocator*/, OrtValue*& out) {
-  const Array& part = At(PartsOf(value), index, "item");
-  out = new OrtValue(value.array.kind() == Array::Kind::kMap ? SortedByKeys(part, value.parts[0]) : OwnCopy(part));
+  const Array part = value.array.part(CheckedIndex(index, PartCount(value), "item"));
+  out = new OrtValue(value.array.kind() == Array::Kind::kMap ? SortedByKeys(part, value.array.part(0)) : OwnCopy(part));
 }
 
 }  // namespace ortolan::capi

@@ -34,10 +34,10 @@ DeclaredType TypeOfArray(const Array& array) {
   };
   if (!array) return {};
   if (array.kind() == Array::Kind::kTensor) return OrtTensorTypeAndShapeInfo(array.type(), array.dims()).ToDeclared();
-  const std::vector<Array> parts = array.parts();
-  if (array.kind() == Array::Kind::kMap) return holding(DeclaredType::kMap, parts[0].type(), TypeOfArray(parts[1]));
+  if (array.kind() == Array::Kind::kMap)
+    return holding(DeclaredType::kMap, array.part(0).type(), TypeOfArray(array.part(1)));
   return holding(DeclaredType::kSequence, DataType::kUnknown,
-                 parts.empty() ? DeclaredType{.kind = DeclaredType::kTensor} : TypeOfArray(parts[0]));
+                 array.part_count() == 0 ? DeclaredType{.kind = DeclaredType::kTensor} : TypeOfArray(array.part(0)));
 }
 
 OrtTensorTypeAndShapeInfo TensorInfoOf(const OrtValue& value) {
@@ -48,9 +48,8 @@ OrtTensorTypeAndShapeInfo TensorInfoOf(const OrtValue& value) {
 }  // namespace
 
 OrtValue::OrtValue(Array value) : array(std::move(value)) {
-  if (!is_tensor()) {
-    if (array) parts = array.parts();
-  } else if (IsPacked(array.type())) {
+  if (!is_tensor()) return;
+  if (IsPacked(array.type())) {
     const Array unpacked = array.location().on_device() || !array.dense() ? CopyOfTensor(array) : array;
     *this = AllocateTensor(unpacked.type(), unpacked.dims());
     StoreAsBytes(unpacked);

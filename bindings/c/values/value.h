@@ -39,7 +39,6 @@ struct OrtValue {
 
   Array array;
   std::optional<Layout> held_as_bytes;
-  std::vector<Array> parts;  // Array::parts(), which would take linear time for each GetValue.
   std::shared_ptr<SparseTensor> sparse;
   OrtMemoryInfo memory;
   std::shared_ptr<const void> owner;  // Frees memory that came from a client's allocator.

@@ -8,7 +8,12 @@ export interface PlainTensor<Numbers> {
 }
 
 export type Plain<Numbers> =
-  null | PlainTensor<Numbers> | Plain<Numbers>[] | { keys: PlainTensor<Numbers>; values: PlainTensor<Numbers> };
+  | null
+  | PlainTensor<Numbers>
+  | Plain<Numbers>[]
+  | { keys: PlainTensor<Numbers>; values: PlainTensor<Numbers> }
+  // A sequence with a map for each row of a matrix. Only outputs take this form.
+  | { keys: PlainTensor<Numbers>; rows: PlainTensor<Numbers> };
 
 export type DeclaredType =
   | { kind: "tensor" | "sparse" | "undeclared"; element: string; shape?: (number | string)[] }

@@ -68,13 +68,24 @@ function encode(value, type, subject) {
   }
 }
 
+/** @type {(keys: any[], values: ArrayLike<any>, first: number) => Map<any, any>} */
+function mapOf(keys, values, first) {
+  const map = new Map();
+  for (let i = 0; i < keys.length; i++) map.set(keys[i], values[first + i]);
+  return map;
+}
+
 /** @type {(plain: Plain<ArrayBuffer>, subject: string) => Value} */
 function decode(plain, subject) {
   if (plain === null) return null;
   if (Array.isArray(plain)) return plain.map((item) => decode(item, subject));
   if (!("keys" in plain)) return decodeTensor(plain, subject);
-  const values = decodeElements(plain.values, subject);
-  return new Map(Array.from(decodeElements(plain.keys, subject), (key, i) => [/** @type {any} */ (key), values[i]]));
+  const keys = Array.from(decodeElements(plain.keys, subject));
+  if ("values" in plain) return mapOf(keys, decodeElements(plain.values, subject), 0);
+  const values = decodeElements(plain.rows, subject);
+  const maps = [];
+  for (let row = 0; row < plain.rows.dims[0]; row++) maps.push(mapOf(keys, values, row * keys.length));
+  return maps;
 }
 
 module.exports = { decode, encode };

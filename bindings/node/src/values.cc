@@ -78,6 +78,13 @@ Napi::Value WriteTensor(Napi::Env env, const Array& tensor) {
   return object;
 }
 
+Napi::Value WriteKeyed(Napi::Env env, const Array& keys, const char* name, const Array& values) {
+  auto object = Napi::Object::New(env);
+  object.Set("keys", WriteTensor(env, keys));
+  object.Set(name, WriteTensor(env, values));
+  return object;
+}
+
 }  // namespace
 
 Array ReadValue(const Napi::Value& plain) {
@@ -93,13 +100,9 @@ Napi::Value WriteValue(Napi::Env env, const Array& value) {
     case Array::Kind::kNone: break;
     case Array::Kind::kTensor: return WriteTensor(env, value);
     case Array::Kind::kSequence:
+      if (const Array rows = value.table_rows()) return WriteKeyed(env, value.table_keys(), "rows", rows);
       return WriteList(env, value.parts(), [env](const Array& item) { return WriteValue(env, item); });
-    case Array::Kind::kMap: {
-      auto object = Napi::Object::New(env);
-      object.Set("keys", WriteTensor(env, value.part(0)));
-      object.Set("values", WriteTensor(env, value.part(1)));
-      return object;
-    }
+    case Array::Kind::kMap: return WriteKeyed(env, value.part(0), "values", value.part(1));
   }
   return env.Null();
 }

@@ -32,6 +32,10 @@ DataType TypeOfDtype(PyArray_Descr* dtype) {
   const auto* known = std::ranges::find(dtypes, dtype);
   if (known != std::end(dtypes)) return static_cast<DataType>(known - dtypes);
   if (std::string_view("OSUT").find(dtype->kind) != std::string_view::npos) return DataType::kString;
+  // An array that was pickled has its own copy of NumPy's dtype, whose name is slow to get.
+  for (int type = 1; type < static_cast<int>(DataType::kBfloat16); ++type) {
+    if (dtypes[type]->type_num == dtype->type_num) return static_cast<DataType>(type);
+  }
   const std::string name = ToText(nb::getattr(reinterpret_cast<PyObject*>(dtype), "name"));
   const auto* named = std::ranges::find(kTypeTraits, name, &TypeTraits::name);
   if (named == std::end(kTypeTraits)) Refuse("ONNX has no element type like " + name);
@@ -63,7 +67,7 @@ Array CopyStrings(nb::handle array) {
   auto* const* next = static_cast<PyObject**>(PyArray_DATA(AsArray(objects)));
   for (std::string& text : tensor.mutable_elements<std::string>()) {
     const nb::object item = nb::borrow(*next == nullptr ? Py_None : *next);
-    text = ToText(PyBytes_Check(item.ptr()) ? item : nb::str(nb::handle(item)));
+    text = ToText(PyUnicode_CheckExact(item.ptr()) || PyBytes_Check(item.ptr()) ? item : nb::str(nb::handle(item)));
     ++next;
   }
   return tensor;

@@ -16,14 +16,14 @@ Array FromPlain(nb::handle plain, FunctionRef<Array(nb::handle)> to_tensor) {
   return Array::Sequence(items);
 }
 
-// The keys or the values of a map. A classifier returns a map for each row, so the common types bypass NumPy.
+// The keys or the values of a map, or all values of a table. The common types bypass NumPy.
 class Column {
  public:
   explicit Column(const Array& vector) : vector_(vector), type_(vector.type()), data_(vector.data(type_)) {}
 
   nb::object operator[](size_t index) const {
     switch (type_) {
-      case DataType::kFloat32: return nb::float_(static_cast<const float*>(data_)[index]);
+      case DataType::kFloat32: return Checked(PyFloat_FromDouble(static_cast<const float*>(data_)[index]));
       case DataType::kInt64: return nb::int_(static_cast<const int64_t*>(data_)[index]);
       case DataType::kString: return ToStr(static_cast<const std::string*>(data_)[index]);
       default: return ToNumpy(Array(vector_)).attr("item")(index);
@@ -36,7 +36,28 @@ class Column {
   const void* data_;
 };
 
+// A classifier returns a dict for each row, which can take longer than the model. So the keys are made and hashed once,
+// and each dict starts as a copy of one that has them all.
+nb::object ToDicts(const Array& keys, const Array& rows) {
+  const Column key(keys), mapped(rows);
+  std::vector<nb::object> names;
+  nb::dict blank;
+  for (size_t i = 0, size = keys.size(); i < size; ++i) blank[names.emplace_back(key[i])] = nb::none();
+  const auto count = static_cast<Py_ssize_t>(rows.dims()[0]);
+  nb::object list = Checked(PyList_New(count));
+  size_t next = 0;
+  for (Py_ssize_t row = 0; row < count; ++row) {
+    nb::object map = Checked(PyDict_Copy(blank.ptr()));
+    for (const nb::object& name : names) {
+      if (PyDict_SetItem(map.ptr(), name.ptr(), mapped[next++].ptr()) != 0) throw nb::python_error();
+    }
+    PyList_SET_ITEM(list.ptr(), row, map.release().ptr());
+  }
+  return list;
+}
+
 nb::object ToContainer(const Array& value) {
+  if (const Array rows = value.table_rows()) return ToDicts(value.table_keys(), rows);
   if (value.kind() == Array::Kind::kMap) {
     const Array keys = value.part(0), values = value.part(1);
     const Column key(keys), mapped(values);
