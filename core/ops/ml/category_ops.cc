@@ -115,18 +115,26 @@ struct OneHotEncoder {
   void Run(Call& call) const {
     const Tensor& x = call.In(0);
     const Tensor places = categories.Find(call.context(), x);
-    Tensor y = call.Out(0);
-    Zero(call.context(), y);
-    for (int64_t i = 0; i < x.size(); ++i) {
-      const int64_t place = places.data<int64_t>()[i];
-      if (place < categories.size()) {
-        y.data<float>()[i * categories.size() + place] = 1;
-      } else if (!allows_unknown && x.type() == DataType::kString) {
-        Refuse("{} in {} is not a known category", Quoted{x.data<std::string>()[i]}, call.Name(0));
-      } else if (!allows_unknown) {
-        Refuse("{} in {} is not a known category", ToDoubles(x)[i], call.Name(0));
-      }
+    const std::span<const int64_t> found = places.values<int64_t>();
+    const int64_t size = categories.size();
+    if (const auto unknown = allows_unknown ? found.end() : std::ranges::find(found, size); unknown != found.end()) {
+      RefuseElement(call, unknown - found.begin());
     }
+    float* y = call.Out(0).data<float>();
+    call.context().ParallelFor(x.size(), 2 + 0.2 * static_cast<double>(size), [&](Chunk chunk) {
+      std::fill_n(y + chunk.begin * size, chunk.size() * size, 0.0F);
+      for (int64_t i = chunk.begin; i < chunk.end; ++i) {
+        if (found[i] < size) y[i * size + found[i]] = 1;
+      }
+    });
+  }
+
+  [[noreturn]] static void RefuseElement(const Call& call, int64_t index) {
+    const Tensor x = Dense(call.context(), call.In(0));
+    if (x.type() == DataType::kString) {
+      Refuse("{} in {} is not a known category", Quoted{x.data<std::string>()[index]}, call.Name(0));
+    }
+    Refuse("{} in {} is not a known category", ToDoubles(x)[index], call.Name(0));
   }
 };
 
@@ -176,9 +184,9 @@ struct MurmurHash3 {
 
 Operators CategoryOps() {
   static constexpr Operator kOperators[] = {
-      Define<LabelEncoder>("ai.onnx.ml:LabelEncoder"),
-      Define<CategoryMapper>("ai.onnx.ml:CategoryMapper"),
-      Define<OneHotEncoder>("ai.onnx.ml:OneHotEncoder"),
+      Define<LabelEncoder>("ai.onnx.ml:LabelEncoder", {.strided = 1}),
+      Define<CategoryMapper>("ai.onnx.ml:CategoryMapper", {.strided = 1}),
+      Define<OneHotEncoder>("ai.onnx.ml:OneHotEncoder", {.strided = 1}),
       Define<MurmurHash3>("com.microsoft:MurmurHash3"),
   };
   return kOperators;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string_view>
 #include <unordered_map>
+#include <vector>
 
 #include "base/threads/context.h"
 #include "tensor/tensor.h"
@@ -21,7 +22,7 @@ class Dictionary {
   // Throws unless both are strings or both are numbers, which are then converted to the kind of the keys.
   void RequireComparable(DataType type) const;
 
-  // The place of each element of the dense `x`, or size() for none, as int64 of the same shape.
+  // The place of each element of `x`, or size() for none, as dense int64 of the same shape.
   Tensor Find(const Context& context, const Tensor& x) const;
 
  private:
@@ -30,6 +31,9 @@ class Dictionary {
   Tensor keys_;
   std::unordered_map<std::string_view, int64_t> strings_;
   std::unordered_map<int64_t, int64_t> numbers_;
+  // In place of `numbers_` where the keys lie close together: the place of each code from the lowest on.
+  std::vector<int64_t> places_;
+  uint64_t lowest_ = 0;
 };
 
 }  // namespace ortolan
