@@ -40,6 +40,7 @@ ortolan_switch(ORTOLAN_ML_OPS DOMAIN ai.onnx.ml "the operators of ai.onnx.ml")
 ortolan_switch(ORTOLAN_MICROSOFT_OPS DOMAIN com.microsoft "the operators of com.microsoft")
 ortolan_switch(ORTOLAN_PLUGINS FOLDER plugin "providers other than the CPU")
 ortolan_switch(ORTOLAN_PROFILER FOLDER profiler "the profiler")
+ortolan_switch(ORTOLAN_FUSED_LOOPS FOLDER loops "the fusion of elementwise operators into loops")
 
 if(ORTOLAN_CUDA AND "plugin" IN_LIST ORTOLAN_FOLDERS_OFF)
   message(FATAL_ERROR "The CUDA provider is a plug-in, so ORTOLAN_CUDA needs -DORTOLAN_PLUGINS=ON.")

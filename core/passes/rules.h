@@ -18,6 +18,7 @@ Rules DecoderRules();
 // Make a mixture of experts that was exported as plain operators read only the experts that its tokens chose.
 Rules ExpertRules();
 Rules LinearRules();
+Rules LookupRules();
 
 // These change results, so they apply only when a config entry asks for them.
 Rules GeluApproximationRules();
@@ -28,7 +29,7 @@ constexpr RuleSets kSimplifications = {CanonicalRules, ConvolutionRules};
 // The fusions that suit every provider. Those of products come in a later sweep, since they would take nodes out of the
 // middle of the larger patterns.
 constexpr RuleSets kPatternFusions = {ActivationRules, NormRules, AttentionRules, DecoderRules, ExpertRules};
-constexpr RuleSets kProductFusions = {CanonicalRules, LinearRules};
+constexpr RuleSets kProductFusions = {CanonicalRules, LinearRules, LookupRules};
 
 // Folds constants, applies kSimplifications and merges common subexpressions. The result is standard ONNX.
 void Simplify(Graph& graph, Sweeper& sweeper);

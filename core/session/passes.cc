@@ -11,8 +11,8 @@
 #include "passes/memory_order.h"
 #include "passes/nchwc/plan.h"
 #include "passes/rules.h"
+#include "providers/cpu/loops/fusion.h"
 #include "providers/cpu/ops/fused_epilogue.h"
-#include "providers/cpu/rules/element_fusion.h"
 #include "providers/cpu/rules/quantized.h"
 #include "providers/cpu/rules/shallow_conv.h"
 #include "providers/cpu/weights/prefetching.h"
@@ -175,6 +175,9 @@ constexpr std::array kPasses = OnlyBuilt({
      .run = [](Loading& load) { load.cpu().ChooseMethods(load.graph); }},
     {.name = "pack weights", .level = Optimization::kLayout, .rules = {PackingRules}},
     {.name = "fuse epilogues", .level = Optimization::kLayout, .rules = {EpilogueRules}},
+    {.name = "fuse loops",
+     .level = Optimization::kLayout,
+     .run = [](Loading& load) { FuseLoops(load.graph, load.cpu(), load.options.fusion_log); }},
     {.name = "chain convolutions",
      .level = Optimization::kLayout,
      .declaration = {.matches = "Conv"},
@@ -190,11 +193,6 @@ constexpr std::array kPasses = OnlyBuilt({
      .level = Optimization::kLayout,
      .declaration = {.matches = "Conv ortolan:Linear"},
      .run = [](Loading& load) { PlanPrefetching(load.graph); }},
-    {.name = "fuse elementwise loops",
-     .level = Optimization::kLayout,
-     .wanted = Trains,
-     .declaration = {.matches = kGradient},
-     .run = [](Loading& load) { FuseElements(load.graph); }},
     {.name = "order for memory",
      .level = Optimization::kLayout,
      .wanted = Trains,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ortolan
-from formulas import Formula, steps_of
+from formulas import Formula, fused_steps_of
 from provider_support import Nested, load_on
 from support import assert_same
 from two_engines import LEVELS, parse, session_of
@@ -54,7 +54,7 @@ def test_constant_operands_and_parts_that_others_read(level):
 def test_another_formula_is_left_alone(change):
     graph = Formula()
     y, x = (graph.input(np.ones(3, np.float32)) for _ in range(2))
-    assert "Atan" in steps_of(graph.model(as_pytorch_writes(y, x, **change)))
+    assert "Atan" in fused_steps_of(graph.model(as_pytorch_writes(y, x, **change)))
 
 
 @pytest.mark.parametrize("level", LEVELS)

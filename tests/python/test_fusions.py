@@ -79,7 +79,7 @@ def test_becomes_one_step(formula, fused):
         (lambda x: [x * (erf + 1) * 0.5 for erf in [(x / ROOT2).Erf()]] + [(x / ROOT2).Erf()], "Gelu"),
         (lambda x: 0.5 * x * (1 - (x / ROOT2).Erf()), "Gelu"),
         (lambda x: x * x.HardSigmoid(), "HardSwish"),
-        (lambda x: layer_norm(x, (1,)), "LayerNormalization"),
+        (lambda x: layer_norm(x, (0, 2)), "LayerNormalization"),
         (lambda x: (x @ x.Transpose(perm=[0, 2, 1])).Softmax(axis=1) @ x, "ortolan:Attention"),
     ],
 )

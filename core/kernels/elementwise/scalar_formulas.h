@@ -94,6 +94,17 @@ inline Vec Acosh(Vec x) {
 
 inline Vec Atanh(Vec x) { return TimesSignOf(0.5F * Log1p(2 * Abs(x) / (1 - Abs(x))), x); }
 
+// x e / (1 + e) with e = exp(alpha x), which needs no case for each sign. From e^20 on, the quotient is 1.
+[[gnu::always_inline]] inline Vec Swish(Vec x, float alpha) {
+  const Vec scaled = Clamp(x * alpha, -104, 20);
+  const IntVec vanishes = scaled == -104;  // Underflowing to zero would be slow.
+  const Vec n = MultiplyAdd(scaled, Splat(kLog2E), Splat(kRounder)) - kRounder;
+  const Vec r = MultiplyAdd(n, Splat(-kLn2Low), MultiplyAdd(n, Splat(-kLn2High), scaled));
+  const Vec power = Polynomial(r, 1.0F, 1.0F, 0.49999997F, 0.166665465F, 0.0416674353F, 0.00836625881F, 0.00138706458F);
+  const Vec e = TimesPowerOfTwo(vanishes ? Vec{} : power, n);
+  return x * (e / (1 + e));
+}
+
 // tanh(ln(1 + e)) = n / (n + 2), where n = e (e + 2).
 inline Vec Mish(Vec x) {
   const Vec e = Exp(Min(x, Splat(20))), n = e * (e + 2);
@@ -132,7 +143,7 @@ template <ScalarOp kOp>
     case kHardSigmoid: return Clamp(Polynomial(a, beta, alpha), 0, 1);
     case kHardSwish: return a * Clamp(Polynomial(a, 0.5F, 1.0F / 6), 0, 1);
     case kSigmoid: return Sigmoid(a);
-    case kSwish: return TimesSigmoid(a, a * alpha);
+    case kSwish: return Swish(a, alpha);
     case kTanh: return Tanh(a);
     case kGelu: return Gelu(a);
     case kGeluTanh: return GeluTanh(a);

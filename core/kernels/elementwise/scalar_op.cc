@@ -9,7 +9,7 @@
 namespace ortolan {
 
 void ApplyUnary(const ScalarFunction& function, const float* x, float* y, int64_t count) {
-  Kernels<ScalarKernels>().apply(function, x, nullptr, nullptr, y, count);
+  if (count > 0) Kernels<ScalarKernels>().apply(function, {x}, {}, {}, {y}, 1, count);
 }
 
 void ApplyUnary(const ScalarFunction& function, const double* x, double* y, int64_t count) {

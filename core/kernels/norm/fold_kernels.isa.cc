@@ -47,7 +47,18 @@ void FoldRowsOfDoubles(Fold fold, const double* x, int64_t rows, int64_t columns
 }
 
 void FoldRows(Fold fold, const float* x, int64_t rows, int64_t columns, float* y) {
+  // Crossing the lanes of a vector takes longer than folding this many numbers one by one.
+  constexpr int64_t kFewColumns = 4;
   WithFold(fold, [=](float identity, auto term, auto join) {
+    if (columns <= kFewColumns) {
+      for (int64_t row = 0; row < rows; ++row) {
+        float result = identity;
+        for (int64_t i = 0; i < kFewColumns; ++i)
+          result = i < columns ? join(result, term(x[row * columns + i])) : result;
+        y[row] = result;
+      }
+      return;
+    }
     for (int64_t row = 0; row < rows; ++row) {
       const auto element = [&](auto piece) { return term(piece.Read(x + row * columns)); };
       y[row] = FoldLanes(FoldPieces(0, columns, identity, element, join), join)[0];

@@ -157,10 +157,9 @@ Moments MeasureRow(const float* x, int64_t count, bool centered) {
   return MomentsAround(RoughMean(x, count, centered), x, count);
 }
 
-void FinishNorm(const RowNormProblem& problem, int64_t row, int64_t first_column, int64_t count, Moments moments) {
-  const auto mean = static_cast<float>(moments.mean);
-  const auto inverse = static_cast<float>(1 / __builtin_sqrt(moments.variance + problem.epsilon));
-  const auto remainder = static_cast<float>((mean - moments.mean) * inverse);
+// (x - mean) inverse + remainder, then scaled and shifted. The remainder makes up for the rounding of the mean.
+[[gnu::always_inline]] inline void WriteNormalized(const RowNormProblem& problem, int64_t row, int64_t first_column,
+                                                   int64_t count, float mean, float inverse, float remainder) {
   if (first_column == 0 && problem.mean != nullptr) problem.mean[row] = mean;
   if (first_column == 0 && problem.inverse_deviation != nullptr) problem.inverse_deviation[row] = inverse;
 
@@ -175,7 +174,56 @@ void FinishNorm(const RowNormProblem& problem, int64_t row, int64_t first_column
   });
 }
 
+void FinishNorm(const RowNormProblem& problem, int64_t row, int64_t first_column, int64_t count, Moments moments) {
+  const auto mean = static_cast<float>(moments.mean);
+  const auto inverse = static_cast<float>(1 / __builtin_sqrt(moments.variance + problem.epsilon));
+  WriteNormalized(problem, row, first_column, count, mean, inverse,
+                  static_cast<float>((mean - moments.mean) * inverse));
+}
+
+// For up to kLanes short rows, whose statistics would otherwise cost more than their elements. Each row's are computed
+// in a lane of their own.
+void NormalizeShortRows(const RowNormProblem& problem, int64_t first_row, int64_t rows) {
+  const int64_t columns = problem.columns;
+  const float* x = problem.x + first_row * columns;
+  const auto count = static_cast<float>(columns);
+  Vec sums[kLanes], squares[kLanes], rough_means{};
+  for (int64_t i = rows; i < kLanes; ++i) sums[i] = squares[i] = Vec{};
+  if (problem.centered) {
+    for (int64_t i = 0; i < rows; ++i) {
+      Vec sum{};
+      ForEachPiece(columns, [&](auto piece) { sum += piece.Read(x + i * columns); });
+      sums[i] = sum;
+    }
+    rough_means = SumsOfRows(sums) / count;
+  }
+  for (int64_t i = 0; i < rows; ++i) {
+    Vec sum{}, square{};
+    ForEachPiece(columns, [&, mean = rough_means[i]](auto piece) {
+      const Vec deviation = piece.Pad(piece.Read(x + i * columns) - mean, 0);
+      sum += deviation;
+      square = MultiplyAdd(deviation, deviation, square);
+    });
+    sums[i] = sum;
+    squares[i] = square;
+  }
+  // The rounding error of a large mean is not small beside the deviations. Where their squares overflow, it is dropped.
+  const Vec mean_squares = SumsOfRows(squares) / count;
+  const Vec errors = problem.centered ? (mean_squares < kInfinity ? SumsOfRows(sums) / count : Vec{}) : Vec{};
+  const Vec inverses = 1 / Sqrt(Max(mean_squares - errors * errors, Vec{}) + problem.epsilon);
+  const Vec means = rough_means + errors, remainders = ((means - rough_means) - errors) * inverses;
+  for (int64_t i = 0; i < rows; ++i) {
+    WriteNormalized(problem, first_row + i, 0, columns, means[i], inverses[i], remainders[i]);
+  }
+}
+
 void Normalize(const RowNormProblem& problem, int64_t first_row, int64_t end_row) {
+  if (constexpr int64_t kShortRow = 16 * kLanes; problem.columns <= kShortRow) {
+    for (int64_t row = first_row; row < end_row; row += kLanes) {
+      NormalizeShortRows(problem, row, Min<int64_t>(kLanes, end_row - row));
+    }
+    return;
+  }
   const int64_t columns = problem.columns, step = RowsAtOnce(columns);
   for (int64_t row = first_row; row < end_row; row += step) {
     const int64_t rows = Min(step, end_row - row);

@@ -88,8 +88,8 @@ struct PRelu {
     DispatchComputed(call.In(0).type(), [&]<class T> {
       if constexpr (std::is_same_v<T, float>) {
         MapElements(call, {{TypeOf<T>(), TypeOf<T>()}, TypeOf<T>(), 0.25}, [](const Stretch& stretch) {
-          Kernels<ScalarKernels>().apply({ScalarOp::kPRelu}, stretch.In<T>(0), stretch.In<T>(1), nullptr,
-                                         stretch.Out<T>(), stretch.count);
+          Kernels<ScalarKernels>().apply({ScalarOp::kPRelu}, {stretch.In<T>(0)}, {stretch.In<T>(1)}, {},
+                                         {stretch.Out<T>()}, 1, stretch.count);
         });
       } else {
         MapEach<T, T, T>(call, [](T x, Wrapping<T> slope) { return x < T{} ? static_cast<T>(slope * x) : x; });

@@ -91,6 +91,8 @@ void InferTestOfFloats(Shapes& io) {
 struct IsNaN {
   void Infer(Shapes& io) const { InferTestOfFloats(io); }
 
+  ScalarStep AsScalar(const Node& /*node*/) const { return {{ScalarOp::kNotEqual}, {0, 0}}; }
+
   void Run(Call& call) const {
     Dispatch<float, double>(ComputedAs(call.In(0).type()),
                             [&]<class T> { MapEach<bool, T>(call, [](T x) { return std::isnan(x); }); });

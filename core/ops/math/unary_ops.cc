@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "kernels/elementwise/scalar_kernels.h"
+#include "kernels/elementwise/vector_math.h"
 #include "ops/math/elementwise.h"
 #include "ops/math/unary.h"
 
@@ -62,6 +64,19 @@ constexpr UnaryEntry kFunctions[] = {
 
 const UnaryEntry& EntryOf(std::string_view name) { return *std::ranges::find(kFunctions, name, &UnaryEntry::name); }
 
+// The loops of the rare functions take some 40 KB, which a minimal build without them does not link.
+constexpr bool kHasRareFunctions = std::ranges::any_of(
+    kFunctions, [](const UnaryEntry& entry) { return entry.function.op >= kFirstRareOp && IsBuilt(entry.name); });
+
+template <class T>
+void ApplyBuiltFunction(const ScalarFunction& function, const T* x, T* y, int64_t count) {
+  if constexpr (std::is_same_v<T, float> && !kHasRareFunctions) {
+    Kernels<VectorMath>().activate(function, x, y, count);
+  } else {
+    ApplyUnary(function, x, y, count);
+  }
+}
+
 struct Unary {
   ScalarFunction function;
   double cycles;
@@ -88,9 +103,10 @@ struct Unary {
     const DataType type = call.In(0).type();
     if (IsInteger(type) && IsExactOnIntegers()) return RunOnIntegers(call);
     Dispatch<float, double>(IsInteger(type) ? DataType::kFloat64 : ComputedAs(type), [&]<class T> {
-      MapElements(
-          call, {{TypeOf<T>()}, TypeOf<T>(), std::is_same_v<T, double> ? 16 * cycles : cycles},
-          [&](const Stretch& stretch) { ApplyUnary(function, stretch.In<T>(0), stretch.Out<T>(), stretch.count); });
+      MapElements(call, {{TypeOf<T>()}, TypeOf<T>(), std::is_same_v<T, double> ? 16 * cycles : cycles},
+                  [&](const Stretch& stretch) {
+                    ApplyBuiltFunction(function, stretch.In<T>(0), stretch.Out<T>(), stretch.count);
+                  });
     });
   }
 

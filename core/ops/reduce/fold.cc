@@ -109,6 +109,16 @@ void FinishResults(Reduction::Finish finish, int64_t terms, void* results, int64
   }
 }
 
+// What a pass reads: the dense memory of a tensor, or computed elements.
+struct FoldSource {
+  DataType type;
+  int64_t size;
+  const std::byte* data = nullptr;
+  const ComputedElements* computed = nullptr;
+
+  static FoldSource Of(const Tensor& x) { return {x.type(), x.size(), x.raw()}; }
+};
+
 // One pass over the elements, or over the results of the pass before.
 class FoldPass {
  public:
@@ -124,10 +134,11 @@ class FoldPass {
   }
 
   // Folds the middle axis of elements that lie as a dense [outer, length, inner]. The `last` gives finished results.
-  Tensor FoldMiddle(const Context& context, const Tensor& x, int64_t length, int64_t inner, bool last) const {
-    const bool copies = x.type() != reduction_.computed || reduction_.finish == Reduction::kLogOfExponentials;
+  Tensor FoldMiddle(const Context& context, const FoldSource& x, int64_t length, int64_t inner, bool last) const {
+    const bool copies =
+        x.computed != nullptr || x.type != reduction_.computed || reduction_.finish == Reduction::kLogOfExponentials;
     const int64_t segment = std::min(length, inner == 1 ? kSegmentElements : kSegmentRows);
-    const int64_t segments = CeilDivide(length, segment), outer = x.size() / (length * inner);
+    const int64_t segments = CeilDivide(length, segment), outer = x.size / (length * inner);
     // Whole rows that lie end to end are folded many at a time.
     const bool whole_rows = inner == 1 && segments == 1, finishes = last && segments == 1;
     const int64_t width = whole_rows ? std::min(outer, kSegmentElements / length)
@@ -139,45 +150,50 @@ class FoldPass {
     const auto size = static_cast<int64_t>(SizeOf(reduction_.computed));
     const bool converts = y.type() != reduction_.computed;
     const Scratch<std::byte> scratch(context, copies || converts ? (segment + 2) * width * size : 0, context.threads());
-    const double cycles = static_cast<double>(segment * width) * (size == 4 && !copies ? 0.2 : 1) +
-                          8.0 * static_cast<double>(whole_rows ? width : 1);
+    const double per_element = x.computed != nullptr ? x.computed->cycles + 0.2 : size == 4 && !copies ? 0.2 : 1;
+    const double cycles =
+        static_cast<double>(segment * width) * per_element + 8.0 * static_cast<double>(whole_rows ? width : 1);
     context.ParallelFor(items, cycles, [&](Chunk chunk) {
       for (int64_t item = chunk.begin; item < chunk.end; ++item) {
         const int64_t part = whole_rows ? item * width : item / blocks, column = whole_rows ? 0 : item % blocks * width;
         const int64_t first = part % segments * segment, count = std::min(segment, length - first);
         const int64_t results = std::min(width, whole_rows ? outer - part : inner - column);
-        const std::byte* from = x.raw() + ((part / segments * length + first) * inner + column) * SizeOf(x.type());
+        const int64_t from = (part / segments * length + first) * inner + column;
         std::byte* to = y.raw() + (part * inner + column) * SizeOf(y.type());
         std::byte* sums = converts ? scratch.data(chunk.thread) : to;
         const Block block = inner == 1 ? Block{from, results, count, 0} : Block{from, count, results, inner};
         if (copies) {
-          FoldCopy(x.type(), block, scratch.data(chunk.thread) + width * size, sums);
+          FoldCopy(x, block, chunk.thread, scratch.data(chunk.thread) + width * size, sums);
         } else {
-          fold_matrix_(reduction_.fold, from, block.rows, block.columns, block.row_stride, sums);
+          fold_matrix_(reduction_.fold, x.data + from * size, block.rows, block.columns, block.row_stride, sums);
         }
         if (finishes) finish_(reduction_.finish, terms_, sums, results);
         if (converts) ConvertRun(reduction_.computed, sums, y.type(), to, results);
       }
     });
-    return segments == 1 ? y : Next().FoldMiddle(context, y, segments, inner, last);
+    return segments == 1 ? y : Next().FoldMiddle(context, FoldSource::Of(y), segments, inner, last);
   }
 
  private:
   // As FoldMatrix takes it.
   struct Block {
-    const std::byte* data;
-    int64_t rows, columns, row_stride;
+    int64_t first, rows, columns, row_stride;
   };
 
   // `scratch` has room for the block and for its results.
-  void FoldCopy(DataType type, const Block& block, std::byte* scratch, std::byte* y) const {
+  void FoldCopy(const FoldSource& x, const Block& block, int thread, std::byte* scratch, std::byte* y) const {
     const DataType computed = reduction_.computed;
     const bool by_rows = block.row_stride == 0;
     const int64_t count = block.rows * block.columns;
     const int64_t runs = by_rows || block.row_stride == block.columns ? 1 : block.rows, run = count / runs;
     for (int64_t i = 0; i < runs; ++i) {
-      ConvertRun(type, block.data + i * block.row_stride * SizeOf(type), computed, scratch + i * run * SizeOf(computed),
-                 run);
+      const int64_t first = block.first + i * block.row_stride;
+      std::byte* to = scratch + i * run * SizeOf(computed);
+      if (x.computed != nullptr) {
+        x.computed->compute(thread, first, run, reinterpret_cast<float*>(to));
+      } else {
+        ConvertRun(x.type, x.data + first * SizeOf(x.type), computed, to, run);
+      }
     }
     if (reduction_.finish != Reduction::kLogOfExponentials) {
       return fold_matrix_(reduction_.fold, scratch, block.rows, block.columns, by_rows ? 0 : block.columns, y);
@@ -205,31 +221,44 @@ Tensor ReducedFromNothing(const Context& context, const Shape& shape, const Redu
   return y;
 }
 
+Shape WithOnesAt(Shape shape, const Shape& axes) {
+  for (const int64_t axis : axes) shape[axis] = 1;
+  return shape;
+}
+
+// Each group of reduced axes that are adjacent in memory takes one pass, from the innermost out.
+Tensor ReducedInOrder(const Context& context, const FoldSource& x, const Shape& sizes, const Shape& order,
+                      const Shape& axes, const Reduction& reduction) {
+  const Shape shape = WithOnesAt(sizes, axes);
+  const int64_t results = ElementCount(shape);
+  const FoldPass pass(reduction, x.size / results);
+  Tensor y;
+  int64_t inner = 1;
+  for (int64_t place = std::ssize(shape); place > 0;) {
+    int64_t length = 1;
+    for (; place > 0 && shape[order[place - 1]] == 1; --place) length *= sizes[order[place - 1]];
+    if (length > 1) {
+      const FoldSource rest = y ? FoldSource::Of(y) : x;
+      y = (y ? pass.Next() : pass).FoldMiddle(context, rest, length, inner, rest.size / length == results);
+    }
+    if (place > 0) inner *= shape[order[--place]];
+  }
+  if (!y) y = pass.FoldMiddle(context, x, 1, x.size, true);
+  return y.Strided(shape, DenseStrides(shape, order));
+}
+
 }  // namespace
 
 Tensor Reduced(const Context& context, const Tensor& x, const Shape& axes, const Reduction& reduction) {
-  Shape shape = x.shape();
-  for (const int64_t axis : axes) shape[axis] = 1;
-  if (x.size() == 0) return ReducedFromNothing(context, shape, reduction);
+  if (x.size() == 0) return ReducedFromNothing(context, WithOnesAt(x.shape(), axes), reduction);
   const std::optional<Shape> order = x.DenseOrder();
   if (!order) return Reduced(context, Dense(context, x), axes, reduction);
+  return ReducedInOrder(context, FoldSource::Of(x), x.shape(), *order, axes, reduction);
+}
 
-  // Each group of reduced axes that are adjacent in memory takes one pass, from the innermost out.
-  const int64_t results = ElementCount(shape);
-  const FoldPass pass(reduction, x.size() / results);
-  Tensor y;
-  int64_t inner = 1;
-  for (int64_t place = x.rank(); place > 0;) {
-    int64_t length = 1;
-    for (; place > 0 && shape[(*order)[place - 1]] == 1; --place) length *= x.shape()[(*order)[place - 1]];
-    if (length > 1) {
-      const Tensor& rest = y ? y : x;
-      y = (y ? pass.Next() : pass).FoldMiddle(context, rest, length, inner, rest.size() / length == results);
-    }
-    if (place > 0) inner *= shape[(*order)[--place]];
-  }
-  if (!y) y = pass.FoldMiddle(context, x, 1, x.size(), true);
-  return y.Strided(shape, DenseStrides(shape, *order));
+Tensor Reduced(const Context& context, const ComputedElements& x, const Shape& axes, const Reduction& reduction) {
+  return ReducedInOrder(context, {DataType::kFloat32, ElementCount(x.shape), nullptr, &x}, x.shape, x.order, axes,
+                        reduction);
 }
 
 Tensor Folded(const Context& context, const Tensor& x, const Shape& axes, Fold fold) {

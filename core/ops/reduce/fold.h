@@ -21,6 +21,17 @@ struct Reduction {
 // `x` do. How a sum is split depends on neither the threads nor the number of results.
 Tensor Reduced(const Context& context, const Tensor& x, const Shape& axes, const Reduction& reduction);
 
+// Float32 elements that are computed on request. They are numbered with the axes of `shape` in `order`.
+struct ComputedElements {
+  const Shape& shape;  // It has at least one element.
+  const Shape& order;
+  double cycles;  // For each element.
+  FunctionRef<void(int thread, int64_t first, int64_t count, float* to)> compute;
+};
+
+// Gives the bits that a tensor of those elements, dense in that order, would give.
+Tensor Reduced(const Context& context, const ComputedElements& x, const Shape& axes, const Reduction& reduction);
+
 // The same without a finish, in the type that ComputedAs gives.
 Tensor Folded(const Context& context, const Tensor& x, const Shape& axes, Fold fold);
 

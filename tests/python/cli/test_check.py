@@ -74,7 +74,7 @@ def test_values_of_every_kind(against):
 
 @pytest.mark.parametrize("against", ["unoptimised", "onnxruntime"])
 def test_the_inner_values_of_a_float16_model_are_compared(against):
-    nodes = [node("Sin", ["x"], ["a"]), node("Cos", ["a"], ["b"]), node("Neg", ["b"], ["y"])]
+    nodes = [node("Sin", ["x"], ["a"]), node("Trilu", ["a"], ["b"]), node("Neg", ["b"], ["y"])]
     model = retyped(build_model(nodes, [tensor("x", [3, 4])], ["y"], opset=17), np.float32, np.float16)
     report = report_of("check", saved(model), "--against", against)
     assert (report["agree"], report["first_parting"]) == (True, None)

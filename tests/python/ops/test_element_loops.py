@@ -1,4 +1,4 @@
-"""The config entry ortolan.training: elementwise nodes become loops, and nodes are ordered for memory."""
+"""Elementwise nodes become loops. With the config entry ortolan.training, nodes are also ordered for memory."""
 
 import re
 
@@ -12,6 +12,7 @@ from support import build_model, describe, load, randn
 UNARY = ["Neg", "Abs", "Relu", "Sigmoid", "Tanh", "Erf", "Gelu", "Sqrt", "Sign", "Reciprocal"]
 BINARY = ["Add", "Sub", "Mul", "Div", "Max", "Min", "PRelu", "Mod"]
 TESTS = ["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"]
+UNFUSED = ortolan.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
 
 
 def for_training():
@@ -32,7 +33,7 @@ def check_same_bits(model, feeds):
     copies = {name: value.copy() for name, value in feeds.items()}
     results = ortolan.InferenceSession(model.SerializeToString(), for_training()).run(None, copies)
     np.testing.assert_equal(copies, feeds)
-    for actual, expected in zip(results, load(model).run(None, feeds), strict=True):
+    for actual, expected in zip(results, load(model, UNFUSED).run(None, feeds), strict=True):
         np.testing.assert_array_equal(actual, expected, strict=True)
 
 
@@ -82,7 +83,7 @@ def test_random_graphs_give_the_same_bits(free):
     assert loops > 60
 
 
-def test_an_optimiser_step_is_one_loop_and_only_on_request():
+def test_an_optimiser_step_is_one_loop():
     nodes = [
         make_node("Mul", ["gradient", "gradient"], ["square"]),
         make_node("Add", ["sum", "square"], ["new_sum"]),
@@ -95,7 +96,6 @@ def test_an_optimiser_step_is_one_loop_and_only_on_request():
     feeds["rate"] = np.array(0.1, np.float32)
     model = model_of(nodes, feeds, ["new_sum", "new_weights"])
     assert steps(model, for_training()) == ["cpu:ElementLoop"]
-    assert len(steps(model, ortolan.SessionOptions())) == len(nodes)
     check_same_bits(model, feeds)
 
 
@@ -106,9 +106,9 @@ def test_what_frees_memory_runs_early_and_large_outputs_come_last():
         make_node("Softmax", ["square"], ["other"]),
         make_node("Concat", ["other", "square"], ["larger"], axis=0),
         make_node("ReduceMax", ["larger"], ["most"]),
-        make_node("ReduceSum", ["large"], ["sum"]),
+        make_node("ArgMax", ["large"], ["place"]),
     ]
     feeds = {"column": randn(1, 200, 1), "row": randn(1, 1, 200), "square": randn(90, 90)}
-    model = model_of(nodes, feeds, ["outer", "most", "sum"])
-    assert steps(model, for_training()) == ["Exp", "ReduceSum", "Softmax", "Concat", "ReduceMax", "MatMul"]
+    model = model_of(nodes, feeds, ["outer", "most", "place"])
+    assert steps(model, for_training()) == ["Exp", "ArgMax", "Softmax", "Concat", "ReduceMax", "MatMul"]
     check_same_bits(model, feeds)

@@ -1,0 +1,8 @@
+#include "providers/cpu/loops/fusion.h"
+
+namespace ortolan {
+
+// The nodes run one by one, with the same results.
+void FuseLoops(Graph& /*graph*/, const Provider& /*cpu*/, FusionLog* /*log*/) {}
+
+}  // namespace ortolan
