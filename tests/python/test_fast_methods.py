@@ -46,6 +46,35 @@ def test_the_error_of_a_convolution_is_bounded_by_its_own_window(kind, side, con
     assert (error <= 1e-5 * convolved(np.abs(x), np.abs(weights))).all()
 
 
+@pytest.mark.parametrize(
+    ("channels", "taps", "stride", "dilation"), [(64, 3, 1, 1), (40, 5, 1, 2), (33, 11, 1, 1), (1, 100, 40, 1)]
+)
+@pytest.mark.parametrize("kind", ["silence", "click", "wide range"])
+def test_the_error_along_one_axis_is_bounded_by_its_own_window(kind, channels, taps, stride, dilation):
+    x, weights = randn(2, channels, 203 * stride), randn(128, channels, taps)
+    if kind == "silence":
+        x[:, :, 50 * stride : 99 * stride] = 0
+    elif kind == "click":
+        x[:, 0, 77 * stride] = 1e20
+    else:
+        x *= np.exp(8 * randn(2, 1, 203)).repeat(stride, 2)
+    graph = Formula()
+    y = graph.input(x).Conv(weights, strides=[stride], dilations=[dilation])
+    windows = sliding_window_view(np.float64(x), (taps - 1) * dilation + 1, 2)[:, :, ::stride, ::dilation]
+    exact = np.einsum("ncpt,oct->nop", windows, weights, optimize=True)
+    bound = np.einsum("ncpt,oc->nop", np.abs(windows), np.abs(weights).max(2), optimize=True)
+    assert (np.abs(load(graph.model(y)).run(None, graph.feeds)[0] - exact) <= 2e-6 * bound).all()
+
+
+def test_a_causal_layer_does_not_see_the_future():
+    graph = Formula()
+    x = randn(1, 64, 200)
+    session = load(graph.model(graph.input(x).Conv(randn(64, 64, 5), pads=[4, 0])))
+    changed = x.copy()
+    changed[:, :, 102:] += 1
+    np.testing.assert_array_equal(*(session.run(None, {"x0": each})[0][:, :, :102] for each in (x, changed)))
+
+
 def test_a_channel_counts_for_as_much_as_its_weights():
     x, weights = uneven_image("hole", 32), randn(32, 32, 3, 3)
     x[:, 0], weights[:, 0] = 1e4, weights[:, 0] * 1e-4

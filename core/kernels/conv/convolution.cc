@@ -3,19 +3,31 @@
 #include "base/error.h"
 #include "kernels/conv/convolution_method.h"
 #include "kernels/conv/window_geometry.h"
+#include "kernels/conv/winograd_screening.h"
+#include "kernels/gemm/float_kernels.h"
 #include "kernels/operations.h"
 
 namespace ortolan {
 
 const ConvolutionMethod& MethodOf(const FilterLayout& layout) {
-  if (layout.method == FilterLayout::kDirect) return kDirectConvolution;
-  return layout.method == FilterLayout::kDepthwise ? kDepthwiseConvolution : kWinogradConvolution;
+  static constexpr const ConvolutionMethod* kMethods[] = {&kDirectConvolution,       &kDepthwiseConvolution,
+                                                          &kWinogradConvolution,     &kWinogradConvolution,
+                                                          &kLineWinogradConvolution, &kPlanarConvolution};
+  return *kMethods[layout.method];
 }
+
+bool WorksInStrips(const FilterLayout& layout, int axis) {
+  if (layout.method == FilterLayout::kLineWinograd) return axis < layout.line.axis;
+  return &MethodOf(layout) != &kWinogradConvolution;
+}
+
+int64_t LanesOf(Isa isa) { return Kernels<FloatKernels>(isa).float32.vector_columns; }
 
 int64_t FilterLayout::bytes() const { return MethodOf(*this).bytes(*this); }
 
 const char* FilterLayout::name() const {
-  static constexpr const char* kNames[] = {"direct", "depthwise", "Winograd F(2, 3)", "Winograd F(4, 3)"};
+  static constexpr const char* kNames[] = {
+      "direct", "depthwise", "Winograd F(2, 3)", "Winograd F(4, 3)", "Winograd along one axis", "planar"};
   return matrices.storage == Storage::kBfloat16Pairs ? "direct, bfloat16" : kNames[method];
 }
 
@@ -30,15 +42,27 @@ Filter FilterOf(const float* weights, int64_t output_channels, int64_t input_cha
 
 FilterLayout ChooseLayout(const Context& context, const Filter& filter, const Window& window, Isa isa,
                           FilterPrecision precision) {
-  FilterLayout layout = {FilterLayout::kDepthwise, filter.groups, filter.outputs, filter.inputs, filter.taps};
-  layout.matrices.isa = isa;
-  if (SuitsDepthwise(filter, isa)) return layout;
   if (const auto winograd = precision.plain ? std::nullopt : ChooseWinograd(filter, window, isa, precision)) {
     return *winograd;
   }
-  layout.method = FilterLayout::kDirect;
-  layout.matrices = DirectMatrices(context, filter, isa, precision.precision);
-  return layout;
+  const bool depthwise = SuitsDepthwise(filter, isa);
+  FilterLayout plain = {depthwise ? FilterLayout::kDepthwise : FilterLayout::kDirect, filter.groups, filter.outputs,
+                        filter.inputs, filter.taps};
+  plain.matrices.isa = isa;
+  // Another method must be clearly cheaper. It needs float32, where bfloat16 can make the direct one twice as fast.
+  const bool rounds = precision.precision == Precision::kBfloat16 && plain.size() >= kFewestNarrowWeights;
+  const double speed = rounds && MultipliesPairs(isa) ? 2 : 1;
+  Candidate best = {plain,
+                    0.9 * (depthwise ? DepthwiseCycles(filter, isa) : DirectCycles(filter, window, isa) / speed)};
+  const auto planar = rounds ? std::nullopt : PlanarCandidate(filter, window, isa);
+  if (planar && planar->cycles < best.cycles) best = *planar;
+  for (const int axis : {2, 1}) {
+    const auto line = precision.plain ? std::nullopt : LineWinogradCandidate(filter, window, axis, isa, precision);
+    if (line && line->cycles < 0.9 * best.cycles && MayTransform(filter)) best = *line;
+  }
+  if (best.layout.method == FilterLayout::kDirect)
+    best.layout.matrices = DirectMatrices(context, filter, isa, precision.precision);
+  return best.layout;
 }
 
 void Pack(const Context& context, const Filter& filter, const FilterLayout& layout, std::byte* to) {
@@ -46,7 +70,7 @@ void Pack(const Context& context, const Filter& filter, const FilterLayout& layo
 }
 
 Panels PanelsOf(const PackedFilter& filter) {
-  return {filter.layout.matrices.panels, filter.layout.method == FilterLayout::kDepthwise ? nullptr : filter.data};
+  return {filter.layout.matrices.panels, filter.layout.matrices.panels.matrices == 0 ? nullptr : filter.data};
 }
 
 double OperationsOf(const ConvolutionStep& step, int64_t batch) {
@@ -55,9 +79,19 @@ double OperationsOf(const ConvolutionStep& step, int64_t batch) {
 
 void Convolve(const Context& context, const float* x, int64_t batch, const Window& window, const PackedFilter& filter,
               float* y, const Epilogue& epilogue, const Panels& next) {
-  if (batch == 0 || Volume(window, &WindowAxis::output) == 0) return;
-  context.Note(filter.layout.name(), OperationsOf({window, &filter}, batch));
-  MethodOf(filter.layout).run(context, filter, {x, batch, WithoutOverflow(window), y, epilogue, next});
+  Convolve(context, x, batch, {window, &filter, epilogue, next}, y);
+}
+
+int64_t PlaneStepOf(const ConvolutionStep& step) {
+  return step.channels_first ? Volume(step.window, &WindowAxis::input) : 0;
+}
+
+void Convolve(const Context& context, const float* x, int64_t batch, const ConvolutionStep& step, float* y) {
+  if (batch == 0 || Volume(step.window, &WindowAxis::output) == 0) return;
+  const PackedFilter& filter = *step.filter;
+  context.Note(filter.layout.name(), OperationsOf(step, batch));
+  MethodOf(filter.layout)
+      .run(context, filter, {x, batch, WithoutOverflow(step.window), y, step.epilogue, step.next, PlaneStepOf(step)});
 }
 
 }  // namespace ortolan

@@ -30,17 +30,24 @@ struct FilterPrecision {
 
 // Which method computes a convolution, and how its weights are packed: see convolution_method.h.
 struct FilterLayout {
-  enum Method : uint64_t { kDirect, kDepthwise, kWinograd2, kWinograd4 };
+  enum Method : uint64_t { kDirect, kDepthwise, kWinograd2, kWinograd4, kLineWinograd, kPlanar };
+
+  // The axis that kLineWinograd transforms. An image with fewer than `shortest` outputs along it is computed directly.
+  struct Line {
+    int64_t axis, kernel, stride, shortest;
+  };
 
   int64_t bytes() const;
   const char* name() const;  // Of the method, for the profiler.
+  bool takes_channels_first() const { return method == kPlanar; }
   int64_t input_channels() const { return groups * inputs; }
   int64_t output_channels() const { return groups * outputs; }
   int64_t size() const { return groups * outputs * inputs * taps; }  // Of the model's weights.
 
   Method method;
   int64_t groups, outputs, inputs, taps;  // As in Filter.
-  MatrixLayout matrices;                  // The bytes start with these. The depthwise method has none.
+  MatrixLayout matrices;                  // The bytes start with these, if the method has any.
+  Line line = {};
 };
 
 using PackedFilter = Packed<FilterLayout>;
@@ -63,6 +70,7 @@ struct ConvolutionStep {
   const PackedFilter* filter;
   Epilogue epilogue;
   Panels next;
+  bool channels_first = false;  // Whether the input is, which the filter must take. Only for a first step.
 };
 
 // Gives the same bits as convolving `x` with each step in turn, of which there is at least one. An image between two

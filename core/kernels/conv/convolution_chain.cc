@@ -38,9 +38,8 @@ class Strips {
     for (const ConvolutionStep& step : steps) {
       weights += step.filter->layout.size();
       const WindowAxis& axis = step.window.axes[axis_];
-      const bool suits = MethodOf(step.filter->layout).works_in_strips && weights <= cache / 4 &&
-                         OutputSize(step) > 0 && axis.input > 0 &&
-                         batch * axis.output >= kFewestSlicesPerThread * threads;
+      const bool suits = WorksInStrips(step.filter->layout, axis_) && weights <= cache / 4 && OutputSize(step) > 0 &&
+                         axis.input > 0 && batch * axis.output >= kFewestSlicesPerThread * threads;
       if (!suits) break;
       layers_.push_back({&step, WithoutOverflow(step.window), OutputSize(step) / axis.output});
       if (PlaceBuffers(1) > cache / 2) {
@@ -139,13 +138,13 @@ class Strips {
 
     const int64_t first = Position(axis, slices.begin, 0);
     const IndexRange needed = Within({first, Position(axis, slices.end - 1, axis.kernel - 1) + 1}, {0, axis.input});
-    const int64_t input_slice =
-        Volume(window, &WindowAxis::input) / axis.input * layer.step->filter->layout.input_channels();
-    const float* x = index == 0 ? worker.x + (worker.image * axis.input + needed.begin) * input_slice
+    const int64_t pixels = Volume(window, &WindowAxis::input), channels = layer.step->filter->layout.input_channels();
+    const int64_t input_slice = pixels / axis.input * (layer.step->channels_first ? 1 : channels);
+    const float* x = index == 0 ? worker.x + worker.image * pixels * channels + needed.begin * input_slice
                                 : Provide(worker, index - 1, needed);
     axis = {axis.kernel, axis.stride, axis.dilation, needed.begin - first, 0, needed.size(), slices.size()};
     const PackedFilter& filter = *layer.step->filter;
-    MethodOf(filter.layout).run(worker.context, filter, {x, 1, window, y, epilogue, {}});
+    MethodOf(filter.layout).run(worker.context, filter, {x, 1, window, y, epilogue, {}, PlaneStepOf(*layer.step)});
   }
 
   // Fills a layer's buffer, keeping what the strip before has left there.
@@ -192,7 +191,7 @@ void ConvolveChain(const Context& context, const float* x, int64_t batch, Steps 
       stage.Run(context, x, output);
       for (const ConvolutionStep& step : steps.first(stage.steps())) context.Note(kernel, OperationsOf(step, batch));
     } else {
-      Convolve(context, x, batch, steps[0].window, *steps[0].filter, output, steps[0].epilogue, steps[0].next);
+      Convolve(context, x, batch, steps[0], output);
     }
     steps = steps.subspan(std::max<size_t>(1, stage.steps()));
     x = output;

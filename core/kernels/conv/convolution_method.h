@@ -17,17 +17,34 @@ struct ConvolutionProblem {
   float* y;
   const Epilogue& epilogue;
   const Panels& next;
+  int64_t plane_step = 0;  // From one channel of `x` to the next, if that is channels-first.
 };
 
 struct ConvolutionMethod {
   int64_t (*bytes)(const FilterLayout& layout);
   void (*pack)(const Context& context, const Filter& filter, const FilterLayout& layout, std::byte* to);
   void (*run)(const Context& context, const PackedFilter& filter, const ConvolutionProblem& problem);
-  // Whether a part of an image gives the same bits alone as it does in the whole.
-  bool works_in_strips = true;
 };
 
 const ConvolutionMethod& MethodOf(const FilterLayout& layout);
+
+// Whether a part of an image along `axis` gives the same bits alone as it does in the whole.
+bool WorksInStrips(const FilterLayout& layout, int axis);
+
+void Convolve(const Context& context, const float* x, int64_t batch, const ConvolutionStep& step, float* y);
+// For ConvolutionProblem.
+int64_t PlaneStepOf(const ConvolutionStep& step);
+
+// A method that could compute a filter, and what an output pixel would cost. A cycle here is the time of one
+// multiply-add of vectors. The estimates are fitted to a Zen 4, to about a fifth.
+struct Candidate {
+  FilterLayout layout;
+  double cycles;
+};
+
+int64_t LanesOf(Isa isa);
+// For one step along the depth of a matrix product. A single vector has too few sums to hide their latency.
+inline double CyclesPerRow(int64_t vectors) { return vectors == 1 ? 1.2 : static_cast<double>(vectors); }
 
 // The multiplications and additions of the definition, whatever the method does.
 double OperationsOf(const ConvolutionStep& step, int64_t batch);
@@ -43,12 +60,24 @@ double OperationsOf(const ConvolutionStep& step, int64_t batch);
 //     pixel 2    [ &x[1]   | &x[2]   | zeros ]       tap 2  [ inputs x outputs ]
 extern const ConvolutionMethod kDirectConvolution;
 MatrixLayout DirectMatrices(const Context& context, const Filter& filter, Isa isa, Precision precision);
+double DirectCycles(const Filter& filter, const Window& window, Isa isa);
 
 // For depthwise filters, and others whose groups are narrower than a vector. Vectors run along the channels of all
 // groups. The weights are floats as [tap, r, channel], where r is below the size of a group, and the weight at channel
 // c is what input c gives to output c xor r.
 extern const ConvolutionMethod kDepthwiseConvolution;
 bool SuitsDepthwise(const Filter& filter, Isa isa);
+double DepthwiseCycles(const Filter& filter, Isa isa);
+
+// For filters whose output channels are too few to fill vectors, which therefore run along the pixels. The weights stay
+// as the model has them. The inputs of a band of outputs are copied, with their padding, to a plane for each channel
+// and each phase of the strides. A weight's inputs for all the outputs are then consecutive, even from row to row. For
+// three taps with a stride of 2:
+//
+//     line of the image    a b c d e f g          plane of phase 0    a c e g      tap 0: a c e      tap 2: c e g
+//                                                 plane of phase 1    b d f 0      tap 1: b d f
+extern const ConvolutionMethod kPlanarConvolution;
+std::optional<Candidate> PlanarCandidate(const Filter& filter, const Window& window, Isa isa);
 
 // For dense 3 by 3 filters: 16 multiplications instead of 36 for a tile of 2 by 2 outputs, or 36 instead of 144 for one
 // of 4 by 4. The weights are larger. They are, one after another:
@@ -61,5 +90,13 @@ extern const ConvolutionMethod kWinogradConvolution;
 // method.
 std::optional<FilterLayout> ChooseWinograd(const Filter& filter, const Window& window, Isa isa,
                                            FilterPrecision precision);
+
+// For other dense filters that are longer than their stride along the height or the width: Winograd's method along that
+// axis alone. Three taps take 6 multiplications instead of 12, and five take 8 instead of 20. The weights have the same
+// three parts as above, but the matrices of the points are stacked into one, and the gains repeat for each phase of the
+// stride. The caller must also ask MayTransform.
+extern const ConvolutionMethod kLineWinogradConvolution;
+std::optional<Candidate> LineWinogradCandidate(const Filter& filter, const Window& window, int axis, Isa isa,
+                                               FilterPrecision precision);
 
 }  // namespace ortolan

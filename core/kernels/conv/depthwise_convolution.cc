@@ -63,6 +63,39 @@ void RunSquare(const Context& context, const ChannelwiseProblem& problem, const 
   });
 }
 
+void RunRectangle(const Context& context, const ChannelwiseProblem& problem, const Epilogue& epilogue, Isa isa) {
+  const WindowAxis &depth = problem.window.axes[0], &height = problem.window.axes[1], &width = problem.window.axes[2];
+  const int64_t step = problem.channels, dilation = width.dilation;
+  ForEachLineSegment(context, problem, [&](int64_t number, IndexRange pixels, IndexRange channels) {
+    const OutputLine line(problem.window, number);
+    const int64_t z = Position(depth, line.depth, 0),
+                  offset = (number * width.output + pixels.begin) * step + channels.begin;
+    for (int64_t phase = 0; phase < std::min(dilation, pixels.size()); ++phase) {
+      const int64_t first = Position(width, pixels.begin + phase, 0), start = (first % dilation + dilation) % dilation;
+      RectangleRun run = {.pixels = StepsBelow(pixels.size() - phase, dilation),
+                          .channels = channels.size(),
+                          .step = step * dilation,
+                          .tap_step = step,
+                          .height = height.kernel,
+                          .taps = width.kernel,
+                          .first = (first - start) / dilation,
+                          .width = StepsBelow(width.input - start, dilation),
+                          .weights = problem.weights + channels.begin,
+                          .y = problem.y + offset + phase * step,
+                          .epilogue = epilogue.At(offset + phase * step, channels.begin)};
+      for (int64_t tap = 0; tap < height.kernel; ++tap) {
+        const int64_t y = Position(height, line.height, tap);
+        if (!IsOnImage(depth, z) || !IsOnImage(height, y) || run.width == 0) continue;
+        run.lines[tap] = problem.x +
+                         (((line.image * depth.input + z) * height.input + y) * width.input + start) * step +
+                         channels.begin;
+      }
+      Kernels<SquareKernels>(isa).convolve_rectangle(run);
+    }
+    FinishEpilogue(epilogue.At(offset, channels.begin), problem.y + offset, pixels.size(), channels.size(), step, isa);
+  });
+}
+
 void RunDepthwise(const Context& context, const PackedFilter& filter, const ConvolutionProblem& given) {
   const FilterLayout& layout = filter.layout;
   const Isa isa = layout.matrices.isa;
@@ -86,10 +119,16 @@ void RunDepthwise(const Context& context, const PackedFilter& filter, const Conv
     });
   }
   const auto& [depth, height, width] = problem.window.axes;
-  if (layout.inputs == 1 && depth.kernel == 1 && height.kernel == width.kernel &&
-      (width.kernel == 3 || width.kernel == 5) && width.stride <= 2 && width.dilation == 1 &&
-      given.epilogue.scale == 1) {
-    return RunSquare(context, problem, given.epilogue, isa);
+  if (layout.inputs == 1 && depth.kernel == 1 && given.epilogue.scale == 1) {
+    if (height.kernel == width.kernel && (width.kernel == 3 || width.kernel == 5) && width.stride <= 2 &&
+        width.dilation == 1) {
+      return RunSquare(context, problem, given.epilogue, isa);
+    }
+    // A strip may be too short for this where its image is not. It then has one line, which both kernels add up alike.
+    if (width.stride == 1 && width.kernel >= 3 && height.kernel <= RectangleRun::kMostLines &&
+        width.output / 4 >= width.dilation) {
+      return RunRectangle(context, problem, given.epilogue, isa);
+    }
   }
   const WindowKernels::Kernel kernel = KernelFor(layout.inputs, isa);
   ForEachRun(context, problem, [&](WindowRun& run, const RunPlace& place) {
@@ -103,6 +142,13 @@ void RunDepthwise(const Context& context, const PackedFilter& filter, const Conv
 
 constinit const ConvolutionMethod kDepthwiseConvolution = {
     [](const FilterLayout& layout) { return layout.size() * kFloatBytes; }, PackDepthwise, RunDepthwise};
+
+// Each multiply-add has a load of its own, except in the kernels for groups of one channel.
+double DepthwiseCycles(const Filter& filter, Isa isa) {
+  const double products = static_cast<double>(filter.taps * filter.inputs) * (filter.inputs == 1 ? 1.2 : 1.5);
+  return static_cast<double>(CeilDivide(filter.groups * filter.outputs, LanesOf(isa))) *
+         (products + (filter.inputs == 1 ? 2 : 10));
+}
 
 // A group must have as many outputs as inputs, or a single input.
 bool SuitsDepthwise(const Filter& filter, Isa isa) {

@@ -15,6 +15,12 @@ bool IsPointwise(const Window& window) {
   });
 }
 
+// Starting a run costs as much as several steps along it, so taps with few channels share one where they can.
+int64_t TapsPerRun(const WindowAxis& width, int64_t groups, int64_t inputs) {
+  constexpr int64_t kShortRun = 32;
+  return groups == 1 && width.dilation == 1 && inputs < kShortRun ? width.kernel : 1;
+}
+
 // The left-hand side that has a row for each output pixel. A run is the channels of a tap, or of a whole line of taps.
 class WindowRows final : public LeftOperand {
  public:
@@ -23,14 +29,8 @@ class WindowRows final : public LeftOperand {
         window_(problem.window),
         inputs_(inputs),
         channels_(groups * inputs),
-        pointwise_(IsPointwise(window_)) {
-    // Starting a run costs as much as several steps along it, so taps with few channels share one where they can.
-    constexpr int64_t kShortRun = 32;
-    const WindowAxis& width = window_.axes[2];
-    if (groups == 1 && width.dilation == 1 && inputs < kShortRun && inputs * width.kernel <= kLeastBlockDepth) {
-      taps_per_run_ = width.kernel;
-    }
-  }
+        pointwise_(IsPointwise(window_)),
+        taps_per_run_(TapsPerRun(window_.axes[2], groups, inputs)) {}
 
   int64_t RunDepth(int64_t /*depth*/) const override { return run_depth(); }
 
@@ -45,8 +45,9 @@ class WindowRows final : public LeftOperand {
     const int64_t first_run = depth.begin / run_depth(), runs = CeilDivide(depth.size(), run_depth());
     auto* table = reinterpret_cast<const float**>(scratch);
     auto* copies = reinterpret_cast<float*>(table + runs * rows.size());
+    const int64_t skipped = depth.begin % run_depth();
     for (int64_t run = 0; run < runs; ++run) {
-      PointAtRun((first_run + run) * taps_per_run_, group * inputs_ + depth.begin % run_depth(), rows,
+      PointAtRun((first_run + run) * taps_per_run_, group, {skipped, skipped + depth.size() / runs}, rows,
                  table + run * rows.size(), copies);
     }
     return {.table = table, .runs = runs};
@@ -57,8 +58,9 @@ class WindowRows final : public LeftOperand {
 
   int64_t run_depth() const { return taps_per_run_ * inputs_; }
 
-  // Finds, for each of `rows`, the run that starts at one tap and channel.
-  void PointAtRun(int64_t tap, int64_t channel, IndexRange rows, const float** table, float*& copies) const {
+  // Finds, for each of `rows`, a part of the run that starts at one tap.
+  void PointAtRun(int64_t tap, int64_t group, IndexRange part, IndexRange rows, const float** table,
+                  float*& copies) const {
     const auto& [depth, height, width] = window_.axes;
     const int64_t depth_tap = tap / width.kernel / height.kernel, height_tap = tap / width.kernel % height.kernel;
     const IndexRange taps = {tap % width.kernel, tap % width.kernel + taps_per_run_};
@@ -72,28 +74,30 @@ class WindowRows final : public LeftOperand {
         table = std::fill_n(table, pixels.size(), kZeros);
         continue;
       }
-      const float* x = x_ + ((line.image * depth.input + z) * height.input + y) * width.input * channels_ + channel;
+      const float* x =
+          x_ + ((line.image * depth.input + z) * height.input + y) * width.input * channels_ + group * inputs_;
       const IndexRange inside = Within(covering, pixels);
-      for (int64_t pixel = pixels.begin; pixel < inside.begin; ++pixel) *table++ = RunOnEdge(x, pixel, copies);
+      for (int64_t pixel = pixels.begin; pixel < inside.begin; ++pixel) *table++ = RunOnEdge(x, pixel, part, copies);
       if (inside.size() > 0) {
-        const float* start = x + Position(width, inside.begin, taps.begin) * channels_;
+        const float* start = x + Position(width, inside.begin, taps.begin) * channels_ + part.begin;
         const int64_t step = std::min(width.stride, width.input) * channels_;
         for (int64_t pixel = 0; pixel < inside.size(); ++pixel) *table++ = start + pixel * step;
       }
-      for (int64_t pixel = inside.end; pixel < pixels.end; ++pixel) *table++ = RunOnEdge(x, pixel, copies);
+      for (int64_t pixel = inside.end; pixel < pixels.end; ++pixel) *table++ = RunOnEdge(x, pixel, part, copies);
     }
   }
 
   // A run that is partly padding is assembled in `copies`.
-  const float* RunOnEdge(const float* line, int64_t pixel, float*& copies) const {
+  const float* RunOnEdge(const float* line, int64_t pixel, IndexRange part, float*& copies) const {
     if (taps_per_run_ == 1) return kZeros;
     const WindowAxis& width = window_.axes[2];
     const IndexRange taps = TapsOn(width, pixel, {0, width.input});
-    if (taps.size() == 0) return kZeros;
+    const IndexRange inside = Within({taps.begin * channels_, taps.end * channels_}, part);
+    if (inside.size() == 0) return kZeros;
     float* run = copies;
-    copies = std::fill_n(run, run_depth(), 0.0F);
-    std::copy_n(line + Position(width, pixel, taps.begin) * channels_, taps.size() * channels_,
-                run + taps.begin * channels_);
+    copies = std::fill_n(run, part.size(), 0.0F);
+    std::copy_n(line + (Position(width, pixel, 0) * channels_ + inside.begin), inside.size(),
+                run + (inside.begin - part.begin));
     return run;
   }
 
@@ -101,7 +105,7 @@ class WindowRows final : public LeftOperand {
   const Window& window_;
   int64_t inputs_, channels_;
   bool pointwise_;
-  int64_t taps_per_run_ = 1;
+  int64_t taps_per_run_;
 };
 
 // The filter goes by channel and then by tap, and the matrices the other way round. With an odd number of channels,
@@ -167,6 +171,18 @@ void RunDirect(const Context& context, const PackedFilter& filter, const Convolu
 
 constinit const ConvolutionMethod kDirectConvolution = {
     [](const FilterLayout& layout) { return layout.matrices.bytes(); }, PackDirect, RunDirect};
+
+double DirectCycles(const Filter& filter, const Window& window, Isa isa) {
+  const int64_t lanes = LanesOf(isa), vectors = CeilDivide(filter.outputs, lanes);
+  const int64_t runs = filter.taps / TapsPerRun(window.axes[2], filter.groups, filter.inputs);
+  // With Storage::kColumns, vectors run along the depth, and each output then adds up its lanes.
+  const bool thin = filter.outputs <= ThinKernels::kMostColumns && filter.inputs >= lanes;
+  const double products =
+      thin ? static_cast<double>(filter.taps * CeilDivide(filter.inputs, lanes) * (1 + filter.outputs) +
+                                 6 * filter.outputs)
+           : static_cast<double>(filter.taps * filter.inputs + 4) * CyclesPerRow(vectors);
+  return static_cast<double>(filter.groups) * (products + (filter.taps > 1 ? 5 * static_cast<double>(runs) : 0));
+}
 
 MatrixLayout DirectMatrices(const Context& context, const Filter& filter, Isa isa, Precision precision) {
   const auto size = static_cast<size_t>(filter.groups * filter.outputs * filter.inputs * filter.taps);

@@ -113,16 +113,16 @@ struct SquareTile {
 // Each input is loaded once, and goes to all the outputs whose windows cover it.
 template <int kSize, int kStride, bool kRagged>
 [[gnu::always_inline]] inline void AddLine(const float* line, int64_t at, int64_t step, uint32_t on_image, int lanes,
-                                           const float* taps, Vec (&sums)[kSquarePixels]) {
+                                           const float* taps, int64_t tap_step, Vec (&sums)[kSquarePixels]) {
   Vec weights[kSize];
-  ORTOLAN_UNROLL for (int tap = 0; tap < kSize; ++tap) weights[tap] = LoadPart(taps + tap * step, kRagged, lanes);
+  ORTOLAN_UNROLL for (int tap = 0; tap < kSize; ++tap) weights[tap] = LoadPart(taps + tap * tap_step, kRagged, lanes);
 #pragma GCC unroll 32
   for (int column = 0; column < (kSquarePixels - 1) * kStride + kSize; ++column, at += step) {
     asm("" : "+r"(at), "+r"(on_image));  // Or the compiler keeps both for every column, and runs out of registers.
     if ((on_image >> column & 1) == 0) [[unlikely]] {
       continue;
     }
-    const Vec input = LoadPart(line + at, kRagged, lanes);
+    const Vec input = InRegister(LoadPart(line + at, kRagged, lanes));
     ORTOLAN_UNROLL for (int tap = column % kStride; tap < kSize; tap += kStride) {
       const int output = (column - tap) / kStride;
       if (column >= tap && output < kSquarePixels) sums[output] = MultiplyAdd(input, weights[tap], sums[output]);
@@ -130,17 +130,21 @@ template <int kSize, int kStride, bool kRagged>
   }
 }
 
-template <int kSize, int kStride, bool kRagged>
-[[gnu::always_inline]] inline void ComputeVector(const SquareRun& run, const SquareTile& tile, int64_t channel) {
-  const int lanes = static_cast<int>(run.channels - channel);
-  const int64_t step = run.step, start = tile.first_column * step + channel;
-  Vec sums[kSquarePixels] = {};
-#pragma GCC unroll 1
-  for (int line = 0; line < kSize; ++line) {
-    if (run.lines[line] == nullptr) continue;
-    AddLine<kSize, kStride, kRagged>(run.lines[line], start, step, tile.on_image, lanes,
-                                     run.weights + line * kSize * step + channel, sums);
-  }
+// The tile whose windows start at column `first`, and together cover `columns`.
+[[gnu::always_inline]] inline SquareTile TileAt(int64_t pixel, int pixels, int64_t first, int64_t columns,
+                                                int64_t width) {
+  const auto before = [&](int64_t column) {
+    return (uint32_t{1} << (Min(Max(column, first), first + columns) - first)) - 1;
+  };
+  const uint32_t on_image = before(width) & ~before(0);
+  // Far out in the padding, an offset would overflow.
+  return {pixel, on_image != 0 ? first : 0, pixels, on_image};
+}
+
+template <bool kRagged, class Run>
+[[gnu::always_inline]] inline void StoreSums(const Run& run, const SquareTile& tile, int64_t channel, int lanes,
+                                             Vec (&sums)[kSquarePixels]) {
+  const int64_t step = run.step;
   const Epilogue& epilogue = run.epilogue;
   const Vec bias = epilogue.bias != nullptr ? LoadPart(epilogue.bias + channel, kRagged, lanes) : Vec{};
   const Vec low = Splat(epilogue.activation.op == ScalarOp::kClip ? epilogue.activation.alpha : -__builtin_inff());
@@ -160,6 +164,51 @@ template <int kSize, int kStride, bool kRagged>
   }
 }
 
+template <int kSize, int kStride, bool kRagged>
+[[gnu::always_inline]] inline void ComputeVector(const SquareRun& run, const SquareTile& tile, int64_t channel) {
+  const int lanes = static_cast<int>(run.channels - channel);
+  const int64_t step = run.step, start = tile.first_column * step + channel;
+  Vec sums[kSquarePixels] = {};
+#pragma GCC unroll 1
+  for (int line = 0; line < kSize; ++line) {
+    if (run.lines[line] == nullptr) continue;
+    AddLine<kSize, kStride, kRagged>(run.lines[line], start, step, tile.on_image, lanes,
+                                     run.weights + line * kSize * step + channel, step, sums);
+  }
+  StoreSums<kRagged>(run, tile, channel, lanes, sums);
+}
+
+// Takes each line's taps in pieces of 7, 3 and 1.
+template <bool kRagged>
+[[gnu::noinline]] void ComputeRectangle(const RectangleRun& run, int64_t pixel, int64_t channel) {
+  const auto lanes = static_cast<int>(Min<int64_t>(kLanes, run.channels - channel));
+  const auto pixels = static_cast<int>(Min<int64_t>(kSquarePixels, run.pixels - pixel));
+  Vec sums[kSquarePixels] = {};
+  int64_t tap = 0;
+  Unrolled<3>([&](auto index) __attribute__((always_inline)) {
+    constexpr int kSize = (8 >> index) - 1;
+    for (; tap + kSize <= run.taps; tap += kSize) {
+      const SquareTile tile = TileAt(pixel, pixels, run.first + pixel + tap, pixels - 1 + kSize, run.width);
+      const float* weights = run.weights + tap * run.tap_step + channel;
+      for (int64_t line = 0; line < run.height; ++line, weights += run.taps * run.tap_step) {
+        if (run.lines[line] == nullptr) continue;
+        AddLine<kSize, 1, kRagged>(run.lines[line], tile.first_column * run.step + channel, run.step, tile.on_image,
+                                   lanes, weights, run.tap_step, sums);
+      }
+    }
+  });
+  StoreSums<kRagged>(run, {pixel, 0, pixels, 0}, channel, lanes, sums);
+}
+
+void Rectangle(const RectangleRun& run) {
+  for (int64_t pixel = 0; pixel < run.pixels; pixel += kSquarePixels) {
+    for (int64_t channel = 0; channel < run.channels; channel += kLanes) {
+      channel + kLanes > run.channels ? ComputeRectangle<true>(run, pixel, channel)
+                                      : ComputeRectangle<false>(run, pixel, channel);
+    }
+  }
+}
+
 template <int kSize, int kStride>
 void TileRow(const SquareRun& rows, int row) {
   SquareRun run = rows;
@@ -168,13 +217,8 @@ void TileRow(const SquareRun& rows, int row) {
   if (run.epilogue.residual != nullptr) run.epilogue.residual += row * run.row_step;
   for (int64_t pixel = 0; pixel < run.pixels; pixel += kSquarePixels) {
     const auto pixels = static_cast<int>(Min<int64_t>(kSquarePixels, run.pixels - pixel));
-    const int64_t first = run.first + pixel * kStride, columns = (pixels - 1) * kStride + kSize;
-    const auto before = [&](int64_t column) {
-      return (uint32_t{1} << (Min(Max(column, first), first + columns) - first)) - 1;
-    };
-    const uint32_t on_image = before(run.width) & ~before(0);
-    // Far out in the padding, an offset would overflow.
-    const SquareTile tile = {pixel, on_image != 0 ? first : 0, pixels, on_image};
+    const SquareTile tile =
+        TileAt(pixel, pixels, run.first + pixel * kStride, (pixels - 1) * kStride + kSize, run.width);
     int64_t channel = 0;
     for (; channel + kLanes <= run.channels; channel += kLanes)
       ComputeVector<kSize, kStride, false>(run, tile, channel);
@@ -204,7 +248,7 @@ namespace ortolan {
 template <>
 const SquareKernels& CompiledFor<SquareKernels, ORTOLAN_ISA::kIsa>() {
   using namespace ORTOLAN_ISA;
-  static constexpr SquareKernels kFamily = {{{Square<3, 1>, Square<3, 2>}, {Square<5, 1>, Square<5, 2>}}};
+  static constexpr SquareKernels kFamily = {{{Square<3, 1>, Square<3, 2>}, {Square<5, 1>, Square<5, 2>}}, Rectangle};
   return kFamily;
 }
 

@@ -8,12 +8,11 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
-#include <vector>
 
 #include "kernels/conv/convolution_method.h"
 #include "kernels/conv/window_geometry.h"
 #include "kernels/conv/winograd_kernels.h"
+#include "kernels/conv/winograd_screening.h"
 #include "kernels/gemm/float_kernels.h"
 
 namespace ortolan {
@@ -81,7 +80,7 @@ class Pass {
                           static_cast<double>(layout.width) / kernel_.vector_columns * kernel_.cycles_per_value;
     const int64_t most_direct = rows * transforms_.tile * transforms_.tile;
     const Scratch<const float*> windows(context, 2 * kTaps * most_direct, context.threads());
-    const Scratch<float> direct_sums(context, most_direct * layout.width, context.threads());
+    const Scratch<float> direct_sums(context, most_direct * layout.width + kMostLanes, context.threads());
     context.ParallelFor(tile_blocks * panel_blocks, cycles, [&](Chunk chunk) {
       const PointMatrices patches = {scratch.data(chunk.thread), patch_stride};
       const PointMatrices sums = {patches.data + points * patch_stride, sum_stride};
@@ -227,48 +226,6 @@ class Pass {
   Window tiling_;  // Its outputs are tiles.
 };
 
-// The largest magnitude of each input channel's weights. As bits, which have the order of the numbers, with NaN last.
-std::vector<float> LargestOfEachInput(const Filter& filter) {
-  const int64_t depth = filter.inputs * kTaps;
-  std::vector<int32_t> bits(depth);
-  for (int64_t output = 0; output < filter.outputs; ++output) {
-    const float* weights = filter.weights + output * depth;
-    for (int64_t i = 0; i < depth; ++i) bits[i] = std::max(bits[i], std::bit_cast<int32_t>(weights[i]) & INT32_MAX);
-  }
-  std::vector<float> largest(filter.inputs);
-  for (int64_t input = 0; input < filter.inputs; ++input) {
-    largest[input] = std::bit_cast<float>(std::ranges::max(std::span(bits).subspan(input * kTaps, kTaps)));
-  }
-  return largest;
-}
-
-// Screening weighs each input channel by its gain. The factor of 2^24 makes a weighted input overflow, and so be
-// noticed, long before a product of transforms can. The floor of 2^-16 does the same for the transform of a channel
-// whose weights are tiny, and keeps any weighted input but zero from underflowing.
-std::vector<float> GainsOf(const Filter& filter) {
-  std::vector<float> gains = LargestOfEachInput(filter);
-  for (float& gain : gains) gain = std::max(gain, 0x1p-16F) * 0x1p24F;
-  return gains;
-}
-
-// Whether the direct method has exact results that a program may rely on: the weights are short binary fractions, as
-// those that count or subtract pixels are, or an output channel ignores some taps, as a causal or shifting one does.
-bool HasExactResults(const Filter& filter) {
-  const int64_t depth = filter.inputs * kTaps;
-  for (int64_t output = 0; output < filter.outputs; ++output) {
-    const float* weights = filter.weights + output * depth;
-    int used_taps = 0;
-    for (int64_t tap = 0; tap < kTaps; ++tap) {
-      int64_t at = tap;
-      while (at < depth && weights[at] == 0) at += kTaps;
-      used_taps += at < depth;
-    }
-    if (used_taps != 0 && used_taps != kTaps) return true;
-  }
-  return std::all_of(filter.weights, filter.weights + filter.outputs * depth,
-                     [](float weight) { return std::trunc(weight * 256) == weight * 256; });
-}
-
 void PackWinograd(const Context& context, const Filter& filter, const FilterLayout& layout, std::byte* to) {
   constexpr int64_t kInputs = 16, kStride = kMostPanelColumns;
   const Sections sections(layout);
@@ -297,7 +254,8 @@ void PackWinograd(const Context& context, const Filter& filter, const FilterLayo
 FilterLayout::Method CheapestMethod(const Filter& filter, const Window& window, Isa isa, FilterPrecision precision) {
   constexpr int64_t kUnknownSide = 32;
   const auto side = [&](int axis) { return window.axes[axis].output > 0 ? window.axes[axis].output : kUnknownSide; };
-  const auto inputs = static_cast<double>(filter.inputs), outputs = static_cast<double>(filter.outputs);
+  const auto inputs = static_cast<double>(filter.inputs);
+  const auto outputs = static_cast<double>(RoundUp(filter.outputs, LanesOf(isa)));
 
   // Costs are in multiply-adds. Fetching a weight from memory takes as long as about this many.
   constexpr double kUsesPerFetch = 16;
@@ -335,24 +293,17 @@ constinit const ConvolutionMethod kWinogradConvolution = {
     .bytes = [](const FilterLayout& layout) { return Sections(layout).end; },
     .pack = PackWinograd,
     .run = [](const Context& context, const PackedFilter& filter,
-              const ConvolutionProblem& problem) { Pass(filter, problem).Run(context); },
-    .works_in_strips = false};
+              const ConvolutionProblem& problem) { Pass(filter, problem).Run(context); }};
 
 std::optional<FilterLayout> ChooseWinograd(const Filter& filter, const Window& window, Isa isa,
                                            FilterPrecision precision) {
   const auto suits = [](const WindowAxis& axis) { return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1; };
-  const auto whole_vectors = [&](int64_t channels) {
-    return channels > 0 && channels % Kernels<FloatKernels>(isa).float32.vector_columns == 0;
-  };
   if (filter.groups != 1 || filter.taps != kTaps || !suits(window.axes[1]) || !suits(window.axes[2]) ||
-      !whole_vectors(filter.inputs) || !whole_vectors(filter.outputs)) {
+      std::min(filter.inputs, filter.outputs) < LanesOf(isa)) {
     return std::nullopt;
   }
   const FilterLayout::Method method = CheapestMethod(filter, window, isa, precision);
-  if (method == FilterLayout::kDirect || HasExactResults(filter) ||
-      !std::ranges::all_of(GainsOf(filter), [](float gain) { return std::isfinite(gain); })) {
-    return std::nullopt;
-  }
+  if (method == FilterLayout::kDirect || !MayTransform(filter)) return std::nullopt;
   const MatrixLayout points(filter.inputs, filter.outputs, Storage::kFloat32, isa, Points(TransformsOf(method, isa)));
   return FilterLayout{method, 1, filter.outputs, filter.inputs, kTaps, points};
 }

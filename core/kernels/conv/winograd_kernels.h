@@ -8,7 +8,8 @@
 namespace ortolan {
 
 // Winograd's F(m x m, 3 x 3) gets a tile of m by m outputs from a patch of m + 2 by m + 2 inputs with one product for
-// each point of the patch. A transform takes whole vectors of channels, and keeps points `point_stride` apart.
+// each point of the patch. A transform keeps points `point_stride` apart. A patch has at least one vector of channels,
+// and sums are read in whole vectors.
 struct WinogradTransforms {
   static constexpr int kWidestPatch = 6;
 

@@ -1,75 +1,12 @@
 #include "kernels/conv/winograd_kernels.h"
 
+#include "kernels/conv/winograd_schemes.h"
 #include "kernels/simd/lanes.h"
 #include "kernels/simd/math.h"
 #include "kernels/simd/tile.h"
 
 namespace ortolan::ORTOLAN_ISA {
 namespace {
-
-[[gnu::always_inline]] inline Vec AddTimes(Vec sum, float factor, Vec x) { return MultiplyAdd(Splat(factor), x, sum); }
-
-// A scheme has the three transforms along one axis. This one evaluates at 0, 1, -1 and infinity.
-struct ByTwo {
-  static constexpr int kTile = 2, kPatch = 4;
-
-  static void Patch(const Vec (&x)[kPatch], Vec (&points)[kPatch]) {
-    points[0] = x[0] - x[2];
-    points[1] = x[2] + x[1];
-    points[2] = x[2] - x[1];
-    points[3] = x[3] - x[1];
-  }
-
-  static void Filter(const Vec (&taps)[3], Vec (&points)[kPatch]) {
-    points[0] = taps[0];
-    points[1] = (taps[0] + taps[2] + taps[1]) * 0.5F;
-    points[2] = (taps[0] + taps[2] - taps[1]) * 0.5F;
-    points[3] = taps[2];
-  }
-
-  static void Outputs(const Vec (&points)[kPatch], Vec (&y)[kTile]) {
-    y[0] = points[1] + points[2] + points[0];
-    y[1] = points[1] - points[2] + points[3];
-  }
-};
-
-// Evaluates at 0, a, -a, b, -b and infinity. These two round several times less than the customary 1 and 2.
-struct ByFour {
-  static constexpr int kTile = 4, kPatch = 6;
-  static constexpr float kA = 0.625F, kB = 1.5F, kA2 = kA * kA, kB2 = kB * kB;
-  // The product of each point's distances from the others.
-  static constexpr float kNorm0 = kA2 * kB2, kNormA = 2 * kA2 * (kA2 - kB2), kNormB = 2 * kB2 * (kB2 - kA2);
-
-  [[gnu::always_inline]] static void Patch(const Vec (&x)[kPatch], Vec (&points)[kPatch]) {
-    const Vec even_a = AddTimes(x[4], -kB2, x[2]), odd_a = AddTimes(x[3], -kB2, x[1]);
-    const Vec even_b = AddTimes(x[4], -kA2, x[2]), odd_b = AddTimes(x[3], -kA2, x[1]);
-    points[0] = AddTimes(AddTimes(x[4], -(kA2 + kB2), x[2]), kNorm0, x[0]);
-    points[1] = AddTimes(even_a, kA, odd_a);
-    points[2] = AddTimes(even_a, -kA, odd_a);
-    points[3] = AddTimes(even_b, kB, odd_b);
-    points[4] = AddTimes(even_b, -kB, odd_b);
-    points[5] = AddTimes(AddTimes(x[5], -(kA2 + kB2), x[3]), kNorm0, x[1]);
-  }
-
-  [[gnu::always_inline]] static void Filter(const Vec (&taps)[3], Vec (&points)[kPatch]) {
-    const Vec even_a = AddTimes(taps[0], kA2, taps[2]), even_b = AddTimes(taps[0], kB2, taps[2]);
-    points[0] = taps[0] * (1 / kNorm0);
-    points[1] = AddTimes(even_a, kA, taps[1]) * (1 / kNormA);
-    points[2] = AddTimes(even_a, -kA, taps[1]) * (1 / kNormA);
-    points[3] = AddTimes(even_b, kB, taps[1]) * (1 / kNormB);
-    points[4] = AddTimes(even_b, -kB, taps[1]) * (1 / kNormB);
-    points[5] = taps[2];
-  }
-
-  [[gnu::always_inline]] static void Outputs(const Vec (&points)[kPatch], Vec (&y)[kTile]) {
-    const Vec even_a = points[1] + points[2], odd_a = points[1] - points[2];
-    const Vec even_b = points[3] + points[4], odd_b = points[3] - points[4];
-    y[0] = points[0] + even_a + even_b;
-    y[1] = AddTimes(odd_a * kA, kB, odd_b);
-    y[2] = AddTimes(even_a * kA2, kB2, even_b);
-    y[3] = AddTimes(AddTimes(points[5], kA2 * kA, odd_a), kB2 * kB, odd_b);
-  }
-};
 
 // Applies a transform along both axes of a square: read(row, column) gives it, and write(row, vectors) takes it.
 template <int kFrom, int kTo, void (*kTransform)(const Vec (&)[kFrom], Vec (&)[kTo]), class Read, class Write>
@@ -86,13 +23,15 @@ template <int kFrom, int kTo, void (*kTransform)(const Vec (&)[kFrom], Vec (&)[k
   }
 }
 
-// Writes whole vectors of magnitudes, which end in zeros.
+// Writes whole vectors of magnitudes, which end in zeros. Where the last vector of channels overlaps the one before,
+// some channels count twice.
 template <int kPixels>
 [[gnu::always_inline]] inline void MeasurePixels(const float* const* pixels, const float* gains, int64_t channels,
                                                  float* magnitudes) {
   ORTOLAN_UNROLL for (int first = 0; first < kPixels; first += kLanes) {
     Vec sums[kLanes] = {};
-    for (int64_t channel = 0; channel < channels; channel += kLanes) {
+    for (int64_t next = 0; next < channels; next += kLanes) {
+      const int64_t channel = Min(next, channels - kLanes);
       const Vec gain = Load(gains + channel);
       ORTOLAN_UNROLL for (int i = 0; i < kLanes; ++i) {
         if (first + i < kPixels) sums[i] = MultiplyAdd(Abs(Load(pixels[first + i] + channel)), gain, sums[i]);
@@ -140,7 +79,8 @@ WinogradTransforms::Exceptions Screen(const float* const* pixels, const float* g
 template <class Scheme>
 void TransformPatch(const float* const* pixels, int64_t channels, float* points, int64_t point_stride) {
   constexpr int kPatch = Scheme::kPatch;
-  for (int64_t channel = 0; channel < channels; channel += kLanes) {
+  for (int64_t next = 0; next < channels; next += kLanes) {
+    const int64_t channel = Min(next, channels - kLanes);  // The last vector may overlap the one before it.
     float* to = points + channel;
     AlongBothAxes<kPatch, kPatch, Scheme::Patch>(
         [&](int row, int column)
@@ -157,13 +97,15 @@ void TransformPatch(const float* const* pixels, int64_t channels, float* points,
 template <class Scheme>
 void TransformFilter(const float* taps, int64_t tap_stride, int64_t channels, float* points, int64_t point_stride) {
   for (int64_t channel = 0; channel < channels; channel += kLanes) {
+    const auto lanes = static_cast<int>(Min<int64_t>(kLanes, channels - channel));
     float* to = points + channel;
     AlongBothAxes<3, Scheme::kPatch, Scheme::Filter>(
-        [&](int row, int column)
-            __attribute__((always_inline)) { return Load(taps + (row * 3 + column) * tap_stride + channel); },
+        [&](int row, int column) __attribute__((always_inline)) {
+          return LoadFirst(taps + (row * 3 + column) * tap_stride + channel, lanes);
+        },
         [&](int /*row*/, const Vec(&values)[Scheme::kPatch]) __attribute__((always_inline)) {
           ORTOLAN_UNROLL for (const Vec value : values) {
-            Store(to, value);
+            StorePart(to, value, kMasksAreFree || lanes < kLanes, lanes);
             to += point_stride;
           }
         });
@@ -177,8 +119,10 @@ void TransformOutputs(const float* points, int64_t point_stride, int64_t channel
   const WinogradTransforms::Tile tile = place;
   const auto store = [&](Vec value, int row, int column, int64_t channel) __attribute__((always_inline)) {
     Vec sum[1][1] = {{value}};
-    StoreTile<false>(sum, tile.epilogue, tile.y,
-                     {row * tile.row_stride + column * tile.column_stride + channel, channel});
+    const TilePlace at = {row * tile.row_stride + column * tile.column_stride + channel, channel, 0,
+                          static_cast<int>(Min<int64_t>(kLanes, channels - channel))};
+    kMasksAreFree || at.last_lanes < kLanes ? StoreTile<true>(sum, tile.epilogue, tile.y, at)
+                                            : StoreTile<false>(sum, tile.epilogue, tile.y, at);
   };
   uint32_t transformed = 0;
   for (int row = 0; row < tile.rows; ++row) transformed |= ((1U << tile.columns) - 1) << (row * kTile);

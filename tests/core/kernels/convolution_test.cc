@@ -1,5 +1,6 @@
 #include "kernels/conv/convolution.h"
 
+#include "kernels/conv/convolution_method.h"
 #include "kernels/epilogue_support.h"
 #include "kernels/window_support.h"
 
@@ -13,12 +14,23 @@ struct Layer {
   bool finite = true;
   bool finite_weights = true;
   bool sizes_known = true;
-  double rounding = 1;  // As a multiple of a plain sum's.
+  double rounding = 1;                         // As a multiple of a plain sum's.
+  std::optional<FilterLayout::Method> method;  // Taken whatever it costs. Its candidate must exist.
 };
 
 Window Square(int64_t input, int64_t kernel, int64_t stride = 1) {
   const WindowAxis axis = Axis(input, kernel, stride, kernel / 2, kernel / 2);
   return {{{}, axis, axis}};
+}
+
+FilterLayout LayoutFor(const Layer& layer, const Filter& filter, const Window& hint, Isa isa) {
+  if (!layer.method) return ChooseLayout({}, filter, hint, isa);
+  const int axis = hint.axes[2].kernel > hint.axes[2].stride ? 2 : 1;
+  const std::optional<Candidate> candidate = layer.method == FilterLayout::kPlanar
+                                                 ? PlanarCandidate(filter, hint, isa)
+                                                 : LineWinogradCandidate(filter, hint, axis, isa, {});
+  if (!candidate) throw std::logic_error("the method does not take this layer");
+  return candidate->layout;
 }
 
 void CheckLayer(Random& random, const Layer& layer) {
@@ -59,7 +71,8 @@ void CheckLayer(Random& random, const Layer& layer) {
   tolerance.absolute *= layer.rounding;
   CheckEverywhere(expected, tolerance, [&](const Context& context, Isa isa) {
     std::vector<float> y = epilogue.initial();
-    const auto filter = PackFilter(context, weights.data(), outputs, inputs, layer.groups, hint, isa);
+    const Filter given = FilterOf(weights.data(), outputs, inputs, layer.groups, hint);
+    const Owned filter(context, given, LayoutFor(layer, given, hint, isa));
     Convolve(context, x.data(), layer.batch, window, filter, y.data(), epilogue.For(y));
     return y;
   });
@@ -132,8 +145,8 @@ TEST_CASE("Convolve takes 3 by 3 filters of many channels, whatever the image an
   for (int round = 0; round < 24; ++round) {
     const WindowAxis depth = random.OneIn(5) ? Axis(2, 1, 1, 1, 0) : WindowAxis{};
     CheckLayer(random, ForWinograd({.window = {{depth, axis(), axis()}},
-                                    .inputs = random.Pick({32, 48}),
-                                    .outputs = random.Pick({32, 80}),
+                                    .inputs = random.Pick({32, 41, 48}),
+                                    .outputs = random.Pick({24, 32, 67, 80}),
                                     .batch = random.Between(1, 2),
                                     .finite = !random.OneIn(3),
                                     .sizes_known = random.OneIn(4)}));
@@ -144,6 +157,57 @@ TEST_CASE("Convolve takes 3 by 3 filters of many channels, whatever the image an
         random,
         ForWinograd({.window = Square(3, 3), .inputs = 160, .outputs = 208, .finite = finite, .sizes_known = false}));
     CheckLayer(random, ForWinograd({{{{}, Axis(18, 3), Axis(18, 3)}}, 32, 32, 1, 1, true, finite}));
+  }
+}
+
+TEST_CASE("Winograd's method along one axis takes any taps, stride, dilation and channels") {
+  Random random(11);
+  for (int round = 0; round < 80; ++round) {
+    const int64_t kernel = random.Pick({2, 3, 4, 5, 7, 11}),
+                  stride = random.OneIn(2) ? 1 : random.Between(1, kernel - 1);
+    const WindowAxis along = Axis(random.Between(0, 48) * stride + kernel, kernel, stride, random.Between(0, 6),
+                                  random.Between(1, 6), stride == 1 ? random.Pick({1, 1, 3}) : 1);
+    const bool vertical = random.OneIn(3);
+    const WindowAxis across =
+        Axis(random.Between(1, 4), random.Between(1, 2), vertical ? 2 : random.Between(1, 2), 1, 1);
+    const WindowAxis depth = random.OneIn(8) ? Axis(1, 1, 1, 1, 0) : WindowAxis{};
+    CheckLayer(random, ForWinograd({.window = {{depth, vertical ? along : across, vertical ? across : along}},
+                                    .inputs = random.Pick({1, 5, 19}),
+                                    .outputs = random.Pick({3, 16, 70}),
+                                    .batch = random.Between(1, 2),
+                                    .finite = !random.OneIn(3),
+                                    .sizes_known = false,
+                                    .method = FilterLayout::kLineWinograd}));
+  }
+}
+
+TEST_CASE("The planar method takes any window and few channels") {
+  Random random(12);
+  const auto axis = [&](int64_t longest) {
+    const int64_t kernel = random.Pick({1, 2, 3, 5}), stride = random.Between(1, std::min<int64_t>(kernel, 3));
+    return Axis(random.Between(0, longest), kernel, stride, random.Between(0, 4), random.Between(0, 3),
+                stride == 1 ? random.Pick({1, 1, 2}) : 1);
+  };
+  for (int round = 0; round < 100; ++round) {
+    const WindowAxis depth = random.OneIn(8) ? Axis(1, 1, 1, 1, 0) : WindowAxis{};
+    const bool flat = random.OneIn(3);
+    CheckLayer(random, {.window = {{depth, flat ? WindowAxis{} : axis(12), axis(flat ? 1500 : random.Pick({5, 90}))}},
+                        .inputs = random.Pick({1, 2, 3, 5}),
+                        .outputs = random.Pick({1, 1, 2, 7, 23}),
+                        .groups = random.Pick({1, 1, 2}),
+                        .batch = random.Between(1, 2),
+                        .finite = !random.OneIn(3),
+                        .method = FilterLayout::kPlanar});
+  }
+}
+
+TEST_CASE("Convolve takes long and dilated kernels on single channels") {
+  Random random(13);
+  for (int round = 0; round < 40; ++round) {
+    const WindowAxis height = Axis(random.Between(1, 5), random.Pick({1, 2, 7}), random.Between(1, 2), 3, 3);
+    const WindowAxis width = Axis(random.Between(20, 60), random.Pick({3, 4, 7, 12, 15}), 1, random.Between(0, 20),
+                                  random.Between(0, 20), random.Pick({1, 1, 2, 3}));
+    CheckLayer(random, {{{{}, height, width}}, 1, 1, random.Pick({49, 64}), 1, !random.OneIn(3)});
   }
 }
 
@@ -190,6 +254,11 @@ void CheckChain(Random& random, const std::vector<Layer>& layers, int64_t batch)
   const Layer& first = layers.front();
   const std::vector<float> x =
       random.Floats(batch * Count(first.window, &WindowAxis::input) * first.groups * first.inputs);
+  const int64_t pixels = Count(first.window, &WindowAxis::input), channels = first.groups * first.inputs;
+  std::vector<float> planes(x.size());
+  for (int64_t at = 0; at < std::ssize(x); ++at) {
+    planes[at] = x[(at / pixels / channels * pixels + at % pixels) * channels + at / pixels % channels];
+  }
   const std::vector<float> weights = random.Floats(40'000);
   std::vector<Owned<FilterLayout>> filters;
   std::vector<RandomEpilogue> epilogues;
@@ -210,7 +279,8 @@ void CheckChain(Random& random, const std::vector<Layer>& layers, int64_t batch)
       steps.push_back(
           {layers[i].window, &filters[i], epilogues[i].For(i + 1 < layers.size() ? epilogues[i].initial() : y)});
     }
-    ConvolveChain(WithThreads(threads), x.data(), batch, steps, y.data());
+    steps[0].channels_first = threads > 1 && filters[0].layout.takes_channels_first();
+    ConvolveChain(WithThreads(threads), (steps[0].channels_first ? planes : x).data(), batch, steps, y.data());
     CHECK(Difference(y, expected, {}) == "");
   }
 }
@@ -220,6 +290,7 @@ TEST_CASE("ConvolveChain gives the same bits as one convolution after another") 
   CheckChain(random, {{Square(5, 3), 3, 7}}, 2);
   CheckChain(random, {{Square(5, 3), 3, 7}, {Square(5, 1), 7, 2}}, 0);
   CheckChain(random, {{Square(90, 1), 4, 64}, {Square(90, 3), 64, 32}, {Square(90, 1), 32, 2}}, 1);
+  CheckChain(random, {{Square(150, 3, 2), 3, 24}, {Square(75, 5), 24, 64}, {Square(75, 3), 64, 2}}, 2);
   for (int round = 0; round < 24; ++round) {
     // Large images, along whichever axis comes first.
     const int first = random.Pick({0, 1, 1, 2});

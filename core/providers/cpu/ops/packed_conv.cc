@@ -72,7 +72,9 @@ class PackedConv final : public OperationWithEpilogue, public PrefetchesWeights 
 
   void Run(Call& call) const override {
     const Shape order = ChannelsLast(call.In(0).rank());
-    const Tensor x = DenseInOrder(call.context(), call.In(0), order);
+    const bool channels_first = call.In(0).dense() && !call.In(0).Permuted(order).dense() &&
+                                AsPacked<FilterLayout>(call.In(kPackedWeights)).layout.takes_channels_first();
+    const Tensor x = channels_first ? call.In(0) : DenseInOrder(call.context(), call.In(0), order);
     Destination to = MakeDestination(call, order, epilogue());
     std::array<PackedFilter, kLongestChain> filters;
     SmallVector<ConvolutionStep, kLongestChain> steps;
@@ -85,6 +87,7 @@ class PackedConv final : public OperationWithEpilogue, public PrefetchesWeights 
       for (size_t axis = 2; axis < shape.size(); ++axis)
         shape[axis] = window.axes[Window::kAxes + axis - shape.size()].output;
     }
+    steps[0].channels_first = channels_first;
     Panels next = next_;
     for (size_t i = steps.size(); i-- > 0;) {
       steps[i].next = next;
