@@ -113,6 +113,11 @@ void JoinLines(WindowRun& run) {
   if (lines.count > 1 && lines.x_step == taps.count * taps.x_step) taps.count *= std::exchange(lines.count, 1);
 }
 
+// Whether each input is in so many windows along an axis that a second pass pays.
+bool Overlap(const WindowAxis& axis) {
+  return axis.kernel / 5 >= axis.stride && axis.output >= 5 && axis.output <= axis.input;
+}
+
 void PoolPlanes(const Context& context, const PoolProblem& problem, Isa isa) {
   const WindowAxis &rows = problem.window.axes[1], &columns = problem.window.axes[2];
   const auto counted = [&](const WindowAxis& axis) -> PlanePool::Bounds {
@@ -145,6 +150,17 @@ void Pool(const Context& context, const PoolProblem& problem, Isa isa) {
   if (problem.channels == 1 && SuitsPlanes(problem.window)) return PoolPlanes(context, problem, isa);
   const Window window = WithoutOverflow(problem.window);
   const bool max = problem.kind == PoolProblem::kMax;
+  if (const WindowAxis &rows = window.axes[1], &columns = window.axes[2]; max && Overlap(rows) && Overlap(columns)) {
+    // The maximum of a window is that of its lines' maxima, which neighbouring windows share.
+    Window along = window, across = window;
+    along.axes[0] = {.input = window.axes[0].input, .output = window.axes[0].input};
+    along.axes[1] = {.input = rows.input, .output = rows.input};
+    across.axes[2] = {.input = columns.output, .output = columns.output};
+    const Scratch<float> lines(
+        context, CheckedMultiply(Volume(along, &WindowAxis::output), CheckedMultiply(problem.batch, problem.channels)));
+    Pool(context, {problem.kind, problem.x, lines.data(), problem.batch, problem.channels, along}, isa);
+    return Pool(context, {problem.kind, lines.data(), problem.y, problem.batch, problem.channels, across}, isa);
+  }
   const WindowKernels::Kernel kernel = max ? Kernels<WindowKernels>(isa).max : Kernels<WindowKernels>(isa).sum;
   const PoolInParts pool_in_parts(context, max, kernel, isa);
   constexpr int64_t kFewFloats = 8, kLongLine = 24, kLargeWindow = 1024;

@@ -67,6 +67,7 @@ TEST_CASE("Pool takes long lines and whole images") {
     CheckPool(random, {{Axis(3, 2), Axis(4, 3), Axis(70, 30, 9, 9, 9)}}, 2, 1, finite);
     CheckPool(random, {{{}, Axis(37, 37), Axis(33, 33)}}, 1, 150, finite);
     CheckPool(random, {{Axis(5, 5), Axis(20, 19), Axis(30, 12, 5, 2, 2, 2)}}, 1, 3, finite);
+    CheckPool(random, {{Axis(3, 2), Axis(11, 5, 1, 2, 2), Axis(17, 13, 2, 6, 6)}}, 2, 19, finite);
     for (const int64_t stride : {1, 2}) CheckPool(random, {{{}, {}, Axis(1300, 3, stride, 1, 1)}}, 1, 3, finite);
   }
 }
