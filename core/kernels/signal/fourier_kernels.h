@@ -28,6 +28,17 @@ struct FourierPass {
   int64_t twiddle_step;
 };
 
+// Moves signals to and from arrays that hold one in each of kLanes lanes.
+struct SignalLanes {
+  static constexpr int64_t kLanes = 16;
+
+  // to[i][lane] = signals[lane][i] window[i], where the window may be null.
+  void (*gather)(const float* const* signals, int64_t count, const float* window, float* to);
+  // signals[lane][i] = scale from[i][lane], for the first `lanes`. With `odd`, the two take turns to give a value.
+  void (*scatter)(const float* from, const float* odd, int64_t count, float scale, float* const* signals,
+                  int64_t lanes);
+};
+
 // For float and double, on the calling thread.
 template <class T>
 struct FourierKernels {

@@ -1,6 +1,7 @@
 #include "kernels/signal/fourier_kernels.h"
 
-#include "kernels/simd/vec.h"
+#include "kernels/simd/lanes.h"
+#include "kernels/simd/tile.h"
 
 namespace ortolan::ORTOLAN_ISA {
 namespace {
@@ -84,10 +85,51 @@ void FloatPass(const FourierPass<float>& pass) {
   pass.run >= kLanes ? PassOfUnits<Vec>(pass) : PassOfUnits<float>(pass);
 }
 
+void Gather(const float* const* signals, int64_t count, const float* window, float* to) {
+  for (int64_t first = 0; first < count; first += kLanes) {
+    const auto samples = static_cast<int>(Min<int64_t>(kLanes, count - first));
+    const Vec factors = window != nullptr ? LoadFirst(window + first, samples) : Splat(1);
+    for (int64_t lane = 0; lane < SignalLanes::kLanes; lane += kLanes) {
+      Vec square[kLanes];
+      ORTOLAN_UNROLL for (int i = 0; i < kLanes; ++i) square[i] =
+          LoadFirst(signals[lane + i] + first, samples) * factors;
+      Transpose(square);
+      ORTOLAN_UNROLL for (int i = 0; i < kLanes; ++i) {
+        if (i < samples) Store(to + (first + i) * SignalLanes::kLanes + lane, square[i]);
+      }
+    }
+  }
+}
+
+void Scatter(const float* from, const float* odd, int64_t count, float scale, float* const* signals, int64_t lanes) {
+  const float* parts[2] = {from, odd != nullptr ? odd : from + SignalLanes::kLanes};
+  const int64_t pair_step = (odd != nullptr ? 1 : 2) * SignalLanes::kLanes;
+  for (int64_t first = 0; first < count; first += kLanes) {
+    const auto samples = static_cast<int>(Min<int64_t>(kLanes, count - first));
+    for (int64_t lane = 0; lane < lanes; lane += kLanes) {
+      Vec square[kLanes];
+      ORTOLAN_UNROLL for (int i = 0; i < kLanes; ++i) {
+        square[i] = i < samples ? Load(parts[i % 2] + (first / 2 + i / 2) * pair_step + lane) * scale : Vec{};
+      }
+      Transpose(square);
+      ORTOLAN_UNROLL for (int i = 0; i < kLanes; ++i) {
+        if (lane + i < lanes)
+          StorePart(signals[lane + i] + first, square[i], kMasksAreFree || samples < kLanes, samples);
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace ortolan::ORTOLAN_ISA
 
 namespace ortolan {
+
+template <>
+const SignalLanes& CompiledFor<SignalLanes, ORTOLAN_ISA::kIsa>() {
+  static constexpr SignalLanes kFamily = {ORTOLAN_ISA::Gather, ORTOLAN_ISA::Scatter};
+  return kFamily;
+}
 
 template <>
 const FourierKernels<float>& CompiledFor<FourierKernels<float>, ORTOLAN_ISA::kIsa>() {

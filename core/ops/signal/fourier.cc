@@ -1,11 +1,13 @@
 #include "ops/signal/fourier.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <numbers>
 
 #include "base/threads/pacer.h"
+#include "kernels/index_range.h"
 #include "kernels/signal/fourier_kernels.h"
 
 namespace ortolan {
@@ -147,23 +149,41 @@ class Plan {
   Scratch<T> tables_;
 };
 
-int64_t SignalStart(const Tensor& signals, int64_t number) {
-  return number / signals.shape()[1] * signals.strides()[0] + number % signals.shape()[1] * signals.strides()[1];
+// Where one part of the signal of each lane starts. Lanes beyond the last signal repeat it.
+template <class T>
+std::array<T*, SignalLanes::kLanes> SignalStarts(const Tensor& signals, T* data, IndexRange numbers, int64_t part) {
+  std::array<T*, SignalLanes::kLanes> starts;
+  const Shape &shape = signals.shape(), &strides = signals.strides();
+  for (int64_t lane = 0; lane < SignalLanes::kLanes; ++lane) {
+    const int64_t number = std::min(numbers.begin + lane, numbers.end - 1);
+    starts[lane] = data + number / shape[1] * strides[0] + number % shape[1] * strides[1] + part * strides[3];
+  }
+  return starts;
 }
 
-// Fills the lanes of `values` with signals from number `first` on.
 template <class T>
-void Read(const Context& context, const FourierProblem& problem, int64_t first, int64_t lanes, SplitComplex<T> values) {
-  const int64_t length = problem.length, step = problem.x.stride(2), part_step = problem.x.stride(3);
+void Gather(const T* const* signals, int64_t step, int64_t count, const T* window, int64_t lanes, T* to) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (step == 1 && lanes == SignalLanes::kLanes) return Kernels<SignalLanes>().gather(signals, count, window, to);
+  }
+  for (int64_t lane = 0; lane < lanes; ++lane) {
+    for (int64_t i = 0; i < count; ++i)
+      to[i * lanes + lane] = signals[lane][i * step] * (window != nullptr ? window[i] : 1);
+  }
+}
+
+// Fills the lanes of `values` with some signals.
+template <class T>
+void Read(const Context& context, const FourierProblem& problem, IndexRange signals, int64_t lanes,
+          SplitComplex<T> values) {
+  const int64_t length = problem.length, step = problem.x.stride(2);
   const int64_t given = std::min(problem.x.dim(2), problem.half_spectrum ? length / 2 + 1 : length);
   const T* window = problem.window ? problem.window.data<T>() : nullptr;
   for (int64_t part = 0; part < 2; ++part) {
     T* to = part == 0 ? values.real : values.imaginary;
     const int64_t count = part < problem.x.dim(3) ? given : 0;
-    for (int64_t lane = 0; lane < lanes && count > 0; ++lane) {
-      const T* from = problem.x.data<T>() + SignalStart(problem.x, first + lane) + part * part_step;
-      for (int64_t i = 0; i < count; ++i) to[i * lanes + lane] = from[i * step] * (window != nullptr ? window[i] : 1);
-    }
+    if (count > 0)
+      Gather(SignalStarts(problem.x, problem.x.data<T>(), signals, part).data(), step, count, window, lanes, to);
     Clear(context, to + count * lanes, to + length * lanes);
     // The rest of a real signal's spectrum mirrors it, conjugated.
     for (int64_t i = 1; problem.half_spectrum && 2 * i < length; ++i) {
@@ -174,19 +194,29 @@ void Read(const Context& context, const FourierProblem& problem, int64_t first, 
 }
 
 template <class T>
-void Write(FourierProblem& problem, int64_t first, int64_t lanes, SplitComplex<T> values) {
-  const int64_t count = problem.y.dim(2), step = problem.y.stride(2), part_step = problem.y.stride(3);
+void Write(FourierProblem& problem, IndexRange signals, int64_t lanes, SplitComplex<T> values) {
+  const int64_t count = problem.y.dim(2), step = problem.y.stride(2), parts = problem.y.dim(3);
   // The first and the middle bin of a real signal are real, whatever rounding has left there.
   if (problem.x.dim(3) == 1) {
     std::fill_n(values.imaginary, lanes, 0);
     if (problem.length % 2 == 0) std::fill_n(values.imaginary + problem.length / 2 * lanes, lanes, 0);
   }
   const T scale = problem.inverse ? 1 / static_cast<T>(problem.length) : 1;
-  for (int64_t lane = 0; lane < lanes; ++lane) {
-    for (int64_t part = 0; part < problem.y.shape()[3]; ++part) {
-      const T* from = (part == 0 ? values.real : values.imaginary) + lane;
-      T* to = problem.y.data<T>() + SignalStart(problem.y, first + lane) + part * part_step;
-      for (int64_t i = 0; i < count; ++i) to[i * step] = from[i * lanes] * scale;
+  const bool pairs = parts == 2 && step == 2 && problem.y.stride(3) == 1;
+  for (int64_t part = 0; part < parts; ++part) {
+    const T* from = part == 0 ? values.real : values.imaginary;
+    const auto to = SignalStarts(problem.y, problem.y.data<T>(), signals, part);
+    if constexpr (std::is_same_v<T, float>) {
+      const auto scatter = lanes == SignalLanes::kLanes ? Kernels<SignalLanes>().scatter : nullptr;
+      if (scatter != nullptr && pairs)
+        return scatter(from, values.imaginary, 2 * count, scale, to.data(), signals.size());
+      if (scatter != nullptr && step == 1) {
+        scatter(from, nullptr, count, scale, to.data(), signals.size());
+        continue;
+      }
+    }
+    for (int64_t lane = 0; lane < signals.size(); ++lane) {
+      for (int64_t i = 0; i < count; ++i) to[lane][i * step] = from[i * lanes + lane] * scale;
     }
   }
 }
@@ -197,9 +227,10 @@ void Fourier(const Context& context, FourierProblem problem) {
   Dispatch<float, double>(problem.x.type(), [&]<class T> {
     const Plan<T> plan(context, problem.length);
     // Transforming several signals side by side keeps vectors full in every pass, as long as they fit in the cache.
-    constexpr int64_t kLanes = 16, kLongestSideBySide = 4096;
+    constexpr int64_t kLanes = SignalLanes::kLanes, kLongestSideBySide = 4096, kFewestForVectors = 3;
     const int64_t signals = problem.y.SizeOfAxes(0, 2);
-    const int64_t together = plan.padded() <= kLongestSideBySide ? std::min(kLanes, signals) : 1;
+    const bool fills = std::is_same_v<T, float> && signals >= kFewestForVectors;
+    const int64_t together = plan.padded() > kLongestSideBySide ? 1 : fills ? kLanes : std::min(kLanes, signals);
     const int64_t size = plan.padded() * together, blocks = CeilDivide(signals, together);
     // The gap keeps the four arrays out of each other's cache sets.
     const int64_t apart = RoundUp(size, kLanes) + 5 * kLanes;
@@ -207,11 +238,11 @@ void Fourier(const Context& context, FourierProblem problem) {
     context.ParallelFor(blocks, 200 + 10 * static_cast<double>(size), [&](Chunk chunk) {
       T* memory = scratch.data(blocks > 1 ? chunk.thread : 0);
       for (int64_t first = chunk.begin * together; first < chunk.end * together; first += together) {
-        const int64_t lanes = std::min(together, signals - first);
+        const IndexRange own = {first, std::min(first + together, signals)};
         SplitComplex<T> values = {memory, memory + apart}, spare = {memory + 2 * apart, memory + 3 * apart};
-        Read(context, problem, first, lanes, problem.inverse ? Swapped(values) : values);
-        plan.Transform(context, values, spare, lanes);
-        Write(problem, first, lanes, problem.inverse ? Swapped(values) : values);
+        Read(context, problem, own, together, problem.inverse ? Swapped(values) : values);
+        plan.Transform(context, values, spare, together);
+        Write(problem, own, together, problem.inverse ? Swapped(values) : values);
       }
     });
   });
