@@ -13,6 +13,7 @@
 #include "passes/rules.h"
 #include "providers/cpu/loops/fusion.h"
 #include "providers/cpu/ops/fused_epilogue.h"
+#include "providers/cpu/rules/filter_banks.h"
 #include "providers/cpu/rules/quantized.h"
 #include "providers/cpu/rules/shallow_conv.h"
 #include "providers/cpu/weights/prefetching.h"
@@ -153,6 +154,10 @@ constexpr std::array kPasses = OnlyBuilt({
      .level = Optimization::kLayout,
      .declaration = kMergesProjections,
      .run = [](Loading& load) { MergeProjections(load.graph, load.options.fusion_log); }},
+    {.name = "join filter banks",
+     .level = Optimization::kLayout,
+     .declaration = kJoinsFilterBanks,
+     .run = [](Loading& load) { JoinFilterBanks(load.graph, load.cpu(), load.context, load.options.fusion_log); }},
     {.name = "pack tied weights",
      .level = Optimization::kLayout,
      .declaration = {.matches = "ortolan:Linear com.microsoft:MatMulNBits"},
@@ -170,6 +175,11 @@ constexpr std::array kPasses = OnlyBuilt({
     {.name = "fold other quantised weights",
      .level = Optimization::kLayout,
      .run = [](Loading& load) { load.sweeper.FoldQuantizedWeights(load.graph); }},
+    {.name = "spare work of convolutions",
+     .level = Optimization::kLayout,
+     .wanted = [](const Loading& load) { return HasAnyOf(load.graph, "Conv"); },
+     .declaration = {.matches = "Conv"},
+     .rules = {ConvolutionSavingRules}},
     {.name = "choose fast methods",
      .level = Optimization::kLayout,
      .run = [](Loading& load) { load.cpu().ChooseMethods(load.graph); }},

@@ -114,12 +114,23 @@ void Resample(const Context& context, Tensor x, std::span<const AxisSamples> sam
   while (!samples.empty()) {
     // Axes are paired from the end, so that the last pass, which is usually the largest, does two at once.
     const bool pair = samples.size() % 2 == 0 && samples[1].axis == samples[0].axis + 1;
-    const std::span<const AxisSamples> now = samples.first(pair ? 2 : 1);
+    std::span<const AxisSamples> now = samples.first(pair ? 2 : 1);
     samples = samples.subspan(now.size());
+    // Blending short runs is slow, so where lines become more, each is blended once and before that.
+    constexpr int64_t kShortRun = 32;
+    if (pair && now[0].weights && x.stride(now[1].axis) < kShortRun &&
+        now[0].indices.dim(0) >= 2 * x.dim(now[0].axis) && x.type() == DataType::kFloat32) {
+      Shape wider = x.shape();
+      wider[now[1].axis] = now[1].indices.dim(0);
+      const Tensor lines(x.type(), wider, context.memory());
+      ResampleAxis(context, x, now[1], lines);
+      x = lines;
+      now = now.first(1);
+    }
     Shape shape = x.shape();
     for (const AxisSamples& each : now) shape[each.axis] = each.indices.dim(0);
     const Tensor result = samples.empty() ? y : Tensor(x.type(), shape, context.memory());
-    pair ? ResamplePlane(context, x, now[0], now[1], result) : ResampleAxis(context, x, now[0], result);
+    now.size() == 2 ? ResamplePlane(context, x, now[0], now[1], result) : ResampleAxis(context, x, now[0], result);
     x = result;
   }
 }

@@ -86,7 +86,8 @@ struct Resize : Resizing {
     if (idle) return call.Set(0, input);
     // Axes are taken in the order in which they lie in memory, so the layout is kept.
     const auto resize = [&](const Tensor& any) {
-      const Tensor x = any.DenseOrder() ? any : Dense(context, any);
+      const bool reorders = channels_first && ElementCount(call.OutShape(0)) > any.size();
+      const Tensor x = any.DenseOrder() && !reorders ? any : Dense(context, any);
       const Shape order = *x.DenseOrder();
       Tensor y = x.type() == input.type() ? call.OutInOrder(0, order)
                                           : Tensor(x.type(), call.OutShape(0), order, context.memory());

@@ -13,7 +13,8 @@ Resizing::Resizing(const Attributes& attributes)
       axes(attributes.Ints("axes")),
       aspect(
           attributes.Choice<Aspect>("keep_aspect_ratio_policy", "stretch", {"stretch", "not_larger", "not_smaller"})),
-      extrapolation(attributes.Float("extrapolation_value", 0)) {}
+      extrapolation(attributes.Float("extrapolation_value", 0)),
+      channels_first(attributes.Flag(kChannelsFirst)) {}
 
 Shape Resizing::AxesOf(int64_t rank) const {
   if (!axes.empty()) return NormalizeAxes(axes, rank);

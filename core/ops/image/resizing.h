@@ -13,10 +13,14 @@ struct Resizing {
   enum Input : uint8_t { kX, kRegion, kScales, kSizes };
   enum Aspect : uint8_t { kStretch, kNotLarger, kNotSmaller };
 
+  // The attribute by which a provider asks for a large result in the order of its axes, whatever the input's layout.
+  static constexpr std::string_view kChannelsFirst = "channels_first";
+
   ResizeFilter filter;
   std::vector<int64_t> axes;
   Aspect aspect;
   float extrapolation;
+  bool channels_first;
 
   explicit Resizing(const Attributes& attributes);
 

@@ -1,11 +1,14 @@
 #include "providers/cpu/cpu_provider.h"
 
+#include "ops/image/resizing.h"
 #include "ops/nn/conv.h"
 #include "ops/nn/transposed_conv.h"
 #include "ops/recurrent/recurrent.h"
 #include "providers/cpu/ops/packed_conv.h"
 #include "providers/cpu/ops/packed_experts.h"
 #include "providers/cpu/ops/packed_linear.h"
+#include "providers/cpu/ops/subpixel_conv.h"
+#include "providers/cpu/rules/conv_savings.h"
 
 namespace ortolan {
 namespace {
@@ -28,11 +31,34 @@ bool PacksFilterInEachRun(const Node& node) {
   return (node.op == "Conv" && !node.In(1)->constant) || node.op == "ortolan:ConvInputGrad";
 }
 
+// Whether a value leaves the graph, where it must be channels-first, with nothing between that prefers channels-last.
+bool EndsChannelsFirst(const Edge& edge, int steps = 3) {
+  return std::ranges::all_of(edge.readers(), [&](const Reader& reader) {
+    const Node* node = reader.node;
+    return node == nullptr || node->op == "ArgMax" ||
+           (steps > 0 && IsListed(node->op, "Clip Relu Sigmoid Softmax Squeeze") &&
+            EndsChannelsFirst(*node->outputs.front(), steps - 1));
+  });
+}
+
+bool IsLastResize(const Node& node) { return node.op == "Resize" && EndsChannelsFirst(*node.outputs.front()); }
+
 }  // namespace
 
 void CpuProvider::ChooseMethods(Graph& graph) const {
   if (precision_ == Precision::kBfloat16) SetFlag(graph, *this, "in_bfloat16", IsFusedAttention);
   SetFlag(graph, *this, Convolution::kFastMethods, PacksFilterInEachRun);
+  SetFlag(graph, *this, Resizing::kChannelsFirst, IsLastResize);
+}
+
+Rules ConvolutionSavingRules() {
+  static constexpr Rule kRules[] = {{"Conv", DropTapsOnPadding, "taps on padding dropped"},
+                                    {"Conv", DropDeadChannels, "dead channels dropped"},
+                                    {"Conv",
+                                     ConvolveBeforeResizing,
+                                     "convolution before Resize",
+                                     {.matches = "Resize", .makes = "Add Concat Gather Resize"}}};
+  return kRules;
 }
 
 Rules PackingRules() {
@@ -42,6 +68,8 @@ Rules PackingRules() {
       {"ortolan:ExpertMatMul", PackExperts},
       {"ortolan:LowBitExpertMatMul", PackLowBitExperts},
       {"Conv", PackConv},
+      {"ConvTranspose", ConvolveSubpixels, "", {.makes = "Conv"}},
+      {"", ActivateBeforeInterleaving, "", {.matches = "ConvTranspose"}},
       {"ConvTranspose", PackTransposedWeights},
       {"", PackRecurrentWeights, "", {.matches = "GRU LSTM RNN com.microsoft:DynamicQuantizeLSTM"}}};
   return kRules;

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "base/threads/context.h"
+#include "graph/patch.h"
+
+namespace ortolan {
+
+inline constexpr std::string_view kInterleave = "cpu:Interleave";
+
+// Replaces a ConvTranspose whose kernel is a multiple of its stride by a Conv, which has an output channel for each
+// phase of the stride, and a node that interleaves the phases. It then has all the methods and fusions of a Conv. With
+// four taps and a stride of 2:
+//
+//     y[2 i]     = x[i - 1] w[2] + x[i] w[0]
+//     y[2 i + 1] = x[i - 1] w[3] + x[i] w[1]
+bool ConvolveSubpixels(Patch& patch, const Context& context);
+
+// Moves an activation ahead of the interleaving, where the convolution can take it in.
+bool ActivateBeforeInterleaving(Patch& patch, const Context& context);
+
+}  // namespace ortolan

@@ -1,0 +1,217 @@
+#include "providers/cpu/rules/conv_savings.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "kernels/conv/window_geometry.h"
+#include "kernels/elementwise/vector_math.h"
+#include "ops/common/tensors.h"
+#include "ops/common/weights.h"
+#include "ops/math/scalar_step.h"
+#include "ops/nn/conv.h"
+#include "passes/engine/pattern.h"
+
+namespace ortolan {
+namespace {
+
+// Whether a Conv node has one group, and float32 constants for its weights and any bias.
+bool HasPlainWeights(const Node& conv) {
+  const Tensor& weights = conv.In(1)->constant;
+  return weights && weights.type() == DataType::kFloat32 && weights.size() > 0 && weights.rank() >= 3 &&
+         conv.attributes.Int("group", 1) == 1 && (conv.In(2) == nullptr || conv.In(2)->constant);
+}
+
+// A dense copy that outlives the load.
+Tensor Copied(const Context& context, const Tensor& view) {
+  Tensor copy(view.type(), view.shape());
+  Copy(context, view, copy);
+  return copy;
+}
+
+// Whether all weights of one channel along an axis count as zero.
+bool IsDead(const Tensor& weights, int64_t axis, int64_t channel, bool (*is_zero)(float)) {
+  const int64_t run = weights.SizeOfAxes(axis + 1, weights.rank());
+  const float* values = weights.data<float>();
+  for (int64_t at = channel * run; at < weights.size(); at += weights.dim(axis) * run) {
+    if (!std::all_of(values + at, values + at + run, is_zero)) return false;
+  }
+  return true;
+}
+
+// A size for a large input, by which to compare sizes that are not known. 0 if there is none.
+double TypicalPixels(const Dims& image) {
+  const Dim symbols[] = {4096};
+  double pixels = 1;
+  for (const Dim& size : Spatial(image)) {
+    std::vector<int64_t> code;
+    if (!Encode(size, [](const Dim& /*symbol*/) { return std::optional<int64_t>(0); }, code)) return 0;
+    std::span<const int64_t> rest = code;
+    try {
+      pixels *= static_cast<double>(Decode(rest, symbols).value());
+    } catch (const Error&) {  // It divides by zero there, or overflows.
+      return 0;
+    }
+  }
+  return pixels;
+}
+
+// The Resize that makes an image, if it treats all channels alike, at least doubles the pixels, and has so many
+// channels that the spared products outweigh resizing and adding `outputs` channels.
+Node* EnlargementOf(const Edge* image, int64_t outputs) {
+  constexpr int64_t kFewestChannels = 32;
+  Node* resize = MadeBy(image, "Resize");
+  if (resize == nullptr || !image->info.shape || !resize->In(0)->info.shape || resize->attributes.Has("axes") ||
+      resize->attributes.String("coordinate_transformation_mode", "") == "tf_crop_and_resize" ||
+      resize->attributes.String("keep_aspect_ratio_policy", "stretch") != "stretch") {
+    return nullptr;
+  }
+  const Dims &from = *resize->In(0)->info.shape, &to = *image->info.shape;
+  if (!from[1].known() || from[1] != to[1] || from[1].value() < std::max(kFewestChannels, outputs / 2)) return nullptr;
+  if (const Edge* scales = resize->In(2)) {
+    if (!scales->constant || (scales->constant.size() > 0 && ToDoubles(scales->constant)[1] != 1)) return nullptr;
+  }
+  return TypicalPixels(from) > 0 && TypicalPixels(to) >= 2 * TypicalPixels(from) ? resize : nullptr;
+}
+
+// Resizes another image as `resize` does, but for the number of channels.
+Wire ResizedLike(Patch& patch, const Node& resize, Wire image, int64_t rank) {
+  const Edge* scales = resize.In(2);
+  if (scales != nullptr && scales->constant.size() > 0)
+    return patch.Op("Resize", {image, {}, patch.Use(resize.In(2))}, resize.attributes);
+  Shape axes(rank - 1);
+  std::iota(axes.begin() + 1, axes.end(), 2);
+  Attributes attributes = resize.attributes;
+  attributes.Set({"axes", std::span<const int64_t>(axes)});
+  return patch.Op("Resize", {image, {}, {}, patch.Op("Gather", {patch.Use(resize.In(3)), patch.Ints(axes)})},
+                  attributes);
+}
+
+bool IsPointwiseConv(const Node& conv) {
+  const auto all_are = [&](std::string_view name, int64_t value) {
+    return std::ranges::all_of(conv.attributes.Ints(name), [&](int64_t each) { return each == value; });
+  };
+  const Tensor& weights = conv.In(1)->constant;
+  return weights.SizeOfAxes(2, weights.rank()) == 1 && all_are("strides", 1) && all_are("pads", 0);
+}
+
+// Some slices along an axis.
+Wire Picked(Patch& patch, const Context& context, const Tensor& all, int64_t axis, const Shape& indices) {
+  Shape shape = all.shape();
+  shape[axis] = std::ssize(indices);
+  const Tensor picked(all.type(), shape);
+  for (int64_t begin = 0, end = 0; begin < shape[axis]; begin = end) {
+    while (end < shape[axis] && indices[end] == indices[begin] + end - begin) ++end;
+    Copy(context, all.Sliced(axis, indices[begin], end - begin), picked.Sliced(axis, begin, end - begin));
+  }
+  return patch.Constant(picked);
+}
+
+}  // namespace
+
+bool DropTapsOnPadding(Patch& patch, const Context& context) {
+  const Wire weights = patch.In(1);
+  const Convolution convolution(patch.attributes());
+  if (!HasPlainWeights(patch.root()) || patch.In(0).rank() != weights.rank()) return false;
+  Tensor kept = *weights.constant();
+  Dims image = *patch.In(0).info().shape;
+  image[0] = 1;
+  const std::optional<Shape> known = ToShape(image);
+  if (!known || std::ranges::count(*known, 0) > 0) return false;
+  const WindowAxes axes = convolution.AxesFor(*known, kept.shape());
+  std::vector<int64_t> pads(2 * axes.size());
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const WindowAxis& axis = axes[i];
+    const IndexRange used = {TapsOn(axis, axis.output - 1, {0, axis.input}).begin,
+                             TapsOn(axis, 0, {0, axis.input}).end};
+    const int64_t before = std::min(used.begin, axis.pad_before / axis.dilation);
+    const int64_t after = std::min(axis.kernel - used.end, axis.pad_after / axis.dilation);
+    if (before + after >= axis.kernel) return false;
+    kept = kept.Sliced(static_cast<int64_t>(i) + 2, before, axis.kernel - before - after);
+    pads[i] = axis.pad_before - before * axis.dilation;
+    pads[axes.size() + i] = axis.pad_after - after * axis.dilation;
+  }
+  if (kept.size() == weights.constant()->size()) return false;
+  Attributes attributes = patch.attributes();
+  attributes.Remove("auto_pad");
+  attributes.Remove("kernel_shape");
+  attributes.Set({"pads", pads});
+  return patch.Upgrade({patch.In(0), patch.Constant(Copied(context, kept)), patch.Optional(2)}, std::move(attributes));
+}
+
+bool DropDeadChannels(Patch& patch, const Context& context) {
+  Node* activation = patch.In(0).edge()->producer();
+  if (activation == nullptr || !ActivationOf(*activation)) return false;
+  Node* first = MadeBy(activation->In(0), "Conv");
+  if (first == nullptr || !HasPlainWeights(*first) || !HasPlainWeights(patch.root()) || !patch.In(0).rank())
+    return false;
+  const int64_t channels = first->In(1)->constant.dim(0);
+  // Nearly all layers show in the first weight of each channel that they have too few.
+  constexpr int64_t kFewestDead = 16;
+  const auto is_tiny = [](float weight) { return std::abs(weight) < std::numeric_limits<float>::min(); };
+  int64_t suspects = 0;
+  for (int64_t channel = 0; channel < channels; ++channel)
+    suspects += IsDead(first->In(1)->constant, 0, channel, is_tiny) ? 1 : 0;
+  if (suspects < kFewestDead) return false;
+
+  const Tensor rows = WithoutSubnormals(context, first->In(1)->constant),
+               columns = WithoutSubnormals(context, *patch.In(1).constant());
+  const auto is_zero = [](float weight) { return weight == 0; };
+  Shape live, dead;
+  for (int64_t channel = 0; channel < channels; ++channel) {
+    // A channel of zeros still has its bias, and zero times what the activation makes of that must be zero.
+    float value = first->In(2) != nullptr ? first->In(2)->constant.data<float>()[channel] : 0;
+    Kernels<VectorMath>().activate(*ActivationOf(*activation), &value, &value, 1);
+    (std::isfinite(value) && IsDead(rows, 0, channel, is_zero) && IsDead(columns, 1, channel, is_zero) ? dead : live)
+        .push_back(channel);
+  }
+  // Kernels are fastest on whole vectors. One dead channel stays too, to spread a NaN or an infinity as they all did.
+  const auto kept = std::min(channels, RoundUp(std::ssize(live) + 1, kFewestDead));
+  if (kept == channels) return false;
+  live.append(dead.begin(), dead.begin() + (kept - std::ssize(live)));
+
+  patch.Absorb(*first);
+  patch.Absorb(*activation);
+  Wires inputs;
+  for (size_t input = 0; input < activation->InputCount(); ++input) inputs.push_back(patch.Use(activation->In(input)));
+  const Wire bias = first->In(2) != nullptr ? Picked(patch, context, first->In(2)->constant, 0, live) : Wire();
+  inputs[0] =
+      patch.Op("Conv", {patch.Use(first->In(0)), Picked(patch, context, rows, 0, live), bias}, first->attributes);
+  const Wire hidden = patch.Op(activation->op, inputs, activation->attributes);
+  return patch.Upgrade({hidden, Picked(patch, context, columns, 1, live), patch.Optional(2)}, patch.attributes());
+}
+
+bool ConvolveBeforeResizing(Patch& patch, const Context& context) {
+  const Wire x = patch.In(0);
+  if (!HasPlainWeights(patch.root()) || !IsPointwiseConv(patch.root()) || !x.rank()) return false;
+  const Tensor& weights = *patch.In(1).constant();
+  const Node* concat = MadeBy(x.edge(), "Concat");
+  if (concat != nullptr && NormalizeAxis(concat->attributes.Int("axis"), weights.rank()) != 1) return false;
+
+  Wire sum;
+  Wires others;
+  Shape other_channels;
+  int64_t start = 0;
+  for (Edge* part : concat != nullptr ? concat->inputs.vector() : std::vector{x.edge()}) {
+    if (part->info.type != DataType::kFloat32 || !part->info.shape || std::ssize(*part->info.shape) != weights.rank() ||
+        !(*part->info.shape)[1].known())
+      return false;
+    const int64_t channels = (*part->info.shape)[1].value();
+    if (const Node* resize = EnlargementOf(part, weights.dim(0))) {
+      // The weights of a Resize add up to 1, so the bias can go through it.
+      const Wire own = patch.Constant(Copied(context, weights.Sliced(1, start, channels)));
+      const Wire mixed = patch.Op("Conv", {patch.Use(resize->In(0)), own, sum ? Wire() : patch.Optional(2)});
+      const Wire enlarged = ResizedLike(patch, *resize, mixed, weights.rank());
+      sum = sum ? sum + enlarged : enlarged;
+    } else if (channels > 0) {
+      others.push_back(patch.Use(part));
+      for (int64_t channel = start; channel < start + channels; ++channel) other_channels.push_back(channel);
+    }
+    start += channels;
+  }
+  if (!sum || others.empty()) return sum && patch.Replace(sum);
+  const Wire rest = others.size() == 1 ? others[0] : patch.Op("Concat", others, concat->attributes);
+  return patch.Replace(patch.Op("Conv", {rest, Picked(patch, context, weights, 1, other_channels)}) + sum);
+}
+
+}  // namespace ortolan
