@@ -39,6 +39,7 @@ ortolan_switch(ORTOLAN_ORT_FORMAT FOLDER ort "the reader of .ort files")
 ortolan_switch(ORTOLAN_ML_OPS DOMAIN ai.onnx.ml "the operators of ai.onnx.ml")
 ortolan_switch(ORTOLAN_MICROSOFT_OPS DOMAIN com.microsoft "the operators of com.microsoft")
 ortolan_switch(ORTOLAN_PLUGINS FOLDER plugin "providers other than the CPU")
+ortolan_switch(ORTOLAN_CACHE FOLDER cache "the cache of packed weights")
 ortolan_switch(ORTOLAN_PROFILER FOLDER profiler "the profiler")
 ortolan_switch(ORTOLAN_FUSED_LOOPS FOLDER loops "the fusion of elementwise operators into loops")
 

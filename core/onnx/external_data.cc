@@ -54,7 +54,7 @@ Extent ExternalData::Find(const Place& place, uint64_t bytes) {
 
 const File& ExternalData::Open(const std::string& location) {
   if (open_file_ == nullptr || location != open_location_) {
-    open_file_ = std::make_unique<File>(Confine(location));
+    open_file_ = std::make_shared<File>(Confine(location));
     open_location_ = location;
     if (listed_.insert(location).second) files_.push_back(open_file_->stamp());
   }

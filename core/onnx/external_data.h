@@ -37,7 +37,7 @@ class ExternalData {
   std::unordered_set<std::string> listed_;
   // Only one file is open at a time, since a model may have a file for each of thousands of tensors.
   std::string open_location_;
-  std::unique_ptr<File> open_file_;
+  std::shared_ptr<File> open_file_;
 };
 
 // Throws if a location is absolute or leads out of the model's folder. It looks only at the text, and follows no links.

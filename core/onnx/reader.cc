@@ -47,9 +47,9 @@ std::optional<std::string_view> Mistake(std::string_view start) {
 }
 
 onnx::ModelProto ParseModel(onnx::Stream stream, const ModelSource& source, std::vector<File::Stamp>& files,
-                            const Context& context) {
+                            const Context& context, WeightLoader* loader) {
   const std::string start = FirstBytes(stream);
-  onnx::TensorReader tensors(source, files, context);
+  onnx::TensorReader tensors(source, files, context, loader);
   if (IsOrtFormat(start)) return onnx::ParseOrtModel(stream, tensors, context);
   try {
     return onnx::ParseModel(onnx::Fields(stream), tensors, context);
@@ -99,13 +99,13 @@ DeclaredType Declare(const ValueInfo& info) {
   return type;
 }
 
-Signature ReadModel(const ModelSource& source, Graph& graph, const Context& context) {
+Signature ReadModel(const ModelSource& source, Graph& graph, const Context& context, WeightLoader* loader) {
   Signature signature;
-  std::optional<File> file;
-  if (source.path) signature.files.push_back(file.emplace(*source.path).stamp());
-  signature.has_own_file = file.has_value();
-  const onnx::ModelProto model =
-      ParseModel(file ? onnx::Stream(*file) : onnx::Stream(source.bytes.view), source, signature.files, context);
+  const auto file = source.path ? std::make_shared<File>(*source.path) : nullptr;
+  if (file) signature.files.push_back(file->stamp());
+  signature.has_own_file = file != nullptr;
+  const onnx::ModelProto model = ParseModel(file ? onnx::Stream(*file) : onnx::Stream(source.bytes.view), source,
+                                            signature.files, context, loader);
   signature.inputs = InputsOf(model);
   signature.outputs = model.graph.outputs;
   signature.inner_values = model.graph.inner_values;

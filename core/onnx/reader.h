@@ -4,6 +4,7 @@
 
 #include "base/threads/context.h"
 #include "graph/graph.h"
+#include "graph/weight_loader.h"
 #include "onnx/model.h"
 
 namespace ortolan {
@@ -20,7 +21,8 @@ struct Signature {
 // Undeclared where the element type is unknown.
 DeclaredType Declare(const ValueInfo& info);
 
-// Fills an empty graph, whose inputs and outputs are then those of the signature.
-Signature ReadModel(const ModelSource& source, Graph& graph, const Context& context);
+// Fills an empty graph, whose inputs and outputs are then those of the signature. With a loader, large tensors are
+// deferred.
+Signature ReadModel(const ModelSource& source, Graph& graph, const Context& context, WeightLoader* loader = nullptr);
 
 }  // namespace ortolan

@@ -59,7 +59,52 @@ void Fetch(const Context& context, const Extent& extent, std::span<std::byte> de
   });
 }
 
-Tensor Decode(const Context& context, TensorProto& proto, ExternalData& external, bool may_map) {
+// Turns the bytes of a file into those of a tensor.
+void Normalize(Tensor& tensor, bool packed) {
+  if (packed) Unpack(tensor);
+  if (tensor.type() != DataType::kBool) return;
+  for (std::byte& byte : std::span(tensor.raw(), tensor.bytes())) byte = static_cast<std::byte>(byte != std::byte{0});
+}
+
+// A tensor whose elements are a run of bytes.
+struct StoredTensor {
+  Tensor Read(const Context& context) const {
+    Tensor tensor(type, shape, context.memory());
+    Fetch(context, extent, {tensor.raw(), bytes});
+    Normalize(tensor, packed);
+    return tensor;
+  }
+
+  DataType type;
+  Shape shape;
+  Extent extent;
+  uint64_t bytes;
+  bool packed;
+};
+
+// A model may have more files than a process can keep open, so the later ones are opened again.
+Tensor ReadLater(WeightLoader& loader, const std::string& name, const StoredTensor& stored) {
+  const File* file = stored.extent.file;
+  if (file != nullptr) loader.Hold(file->shared_from_this());
+  auto read = [stored, held = file != nullptr ? file->weak_from_this() : std::weak_ptr<const File>(),
+               stamp = file != nullptr ? file->stamp() : File::Stamp(), name](const Context& context) {
+    try {
+      std::shared_ptr<const File> open = held.lock();
+      if (open == nullptr && stored.extent.file != nullptr) {
+        open = std::make_shared<File>(stamp.path);
+        if (open->stamp() != stamp) Fail(ErrorCode::kFail, "{} has changed during the load", Quoted{stamp.path});
+      }
+      StoredTensor now = stored;
+      now.extent.file = open.get();
+      return now.Read(context);
+    } catch (...) {
+      RethrowWithContext(Format("tensor {}", Quoted{name}));
+    }
+  };
+  return loader.Defer(stored.type, stored.shape, {"read " + name}, std::move(read));
+}
+
+Tensor Decode(const Context& context, TensorProto& proto, ExternalData& external, bool may_map, WeightLoader* loader) {
   const DataType type = ToDataType(proto.type);
   const int64_t count = ElementCount(proto.dims);
   const Shape shape(proto.dims.begin(), proto.dims.end());
@@ -91,20 +136,20 @@ Tensor Decode(const Context& context, TensorProto& proto, ExternalData& external
     if (const auto mapped = extent->file->Map(extent->offset, needed))
       return Tensor::Borrow(type, shape, mapped.get(), mapped);
   }
+  if (extent) {
+    const StoredTensor stored = {type, shape, *extent, needed, packed};
+    const bool defers = loader != nullptr && needed >= WeightLoader::kFewestDeferredBytes;
+    return defers ? ReadLater(*loader, proto.name, stored) : stored.Read(context);
+  }
   Tensor tensor(type, shape, context.memory());
   const std::span bytes(tensor.raw(), needed);
-  if (extent) {
-    Fetch(context, *extent, bytes);
-  } else if (!reals.empty()) {
+  if (!reals.empty()) {
     std::ranges::copy(reals, bytes.begin());
   } else {
     const size_t size = std::min<size_t>(SizeOf(type), 8);
     for (size_t i = 0; i < proto.integers.size(); ++i) std::memcpy(&bytes[i * size], &proto.integers[i], size);
   }
-  if (packed) Unpack(tensor);
-  if (type == DataType::kBool) {
-    for (std::byte& byte : bytes) byte = static_cast<std::byte>(byte != std::byte{0});
-  }
+  Normalize(tensor, packed);
   return tensor;
 }
 
@@ -136,7 +181,7 @@ NamedTensor TensorReader::Read(TensorProto proto, bool is_initializer) {
   try {
     const auto found = is_initializer ? source_.initializers.find(proto.name) : source_.initializers.end();
     if (found == source_.initializers.end())
-      return {proto.name, Decode(context_, proto, external_, is_initializer && source_.map_weights)};
+      return {proto.name, Decode(context_, proto, external_, is_initializer && source_.map_weights, loader_)};
     const Tensor& given = found->second;
     Require(given.type() == ToDataType(proto.type) && std::ranges::equal(given.shape(), proto.dims),
             "it is {}{}, so {} cannot take its place", ToDataType(proto.type), proto.dims, given);

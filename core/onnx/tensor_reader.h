@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/threads/context.h"
+#include "graph/weight_loader.h"
 #include "onnx/external_data.h"
 #include "onnx/wire.h"
 #include "tensor/tensor.h"
@@ -44,9 +45,9 @@ NamedTensor Densify(const NamedTensor& values, Tensor indices, std::span<const i
 // Checks the sizes of tensors against their data, and reads the elements.
 class TensorReader {
  public:
-  // Adds each file of external data that it opens to `files`.
-  TensorReader(const ModelSource& source, std::vector<File::Stamp>& files, const Context& context)
-      : source_(source), external_(source, files), context_(context) {}
+  // Adds each file of external data that it opens to `files`. `loader` may be null.
+  TensorReader(const ModelSource& source, std::vector<File::Stamp>& files, const Context& context, WeightLoader* loader)
+      : source_(source), external_(source, files), context_(context), loader_(loader) {}
 
   const ModelSource& source() const { return source_; }
 
@@ -62,6 +63,7 @@ class TensorReader {
   const ModelSource& source_;
   ExternalData external_;
   const Context& context_;
+  WeightLoader* loader_;
 };
 
 }  // namespace ortolan::onnx

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/memory/memory_guard.h"
+#include "base/os/os.h"
 
 namespace ortolan {
 namespace {
@@ -13,6 +15,13 @@ namespace {
 constexpr size_t kAlwaysKept = size_t{32} << 20;
 // A limit on the gaps that are searched, which keeps allocation cheap when a Loop has left thousands.
 constexpr size_t kGapsSearched = 64;
+
+// Smaller blocks are quicker to get from malloc. Blocks that lie further on are few and large, and the heap maps those.
+constexpr size_t kLeastOverflowBlock = size_t{256} << 10, kOverflowBytes = size_t{256} << 20;
+
+bool IsWithin(const void* block, const std::byte* memory, size_t bytes) {
+  return memory != nullptr && reinterpret_cast<uintptr_t>(block) - reinterpret_cast<uintptr_t>(memory) < bytes;
+}
 
 size_t Padded(size_t bytes) { return (std::max<size_t>(bytes, 1) + kAlignment - 1) / kAlignment * kAlignment; }
 
@@ -27,10 +36,10 @@ void* Arena::Allocate(size_t bytes) {
     block = memory_ + offset;
   } else {
     try {
-      block = heap_.Allocate(bytes);
+      block = Spill(offset, bytes);
       spilled_.emplace(block, offset);
     } catch (...) {
-      if (block != nullptr) heap_.Free(block, bytes);
+      if (block != nullptr && !IsWithin(block, overflow_, kOverflowBytes)) heap_.Free(block, bytes);
       Vacate(offset, size);
       throw;
     }
@@ -40,11 +49,24 @@ void* Arena::Allocate(size_t bytes) {
   return block;
 }
 
+void* Arena::Spill(size_t offset, size_t bytes) {
+  const size_t end = offset + bytes;
+  if (kKeepsNothing || &heap_ != &Heap() || bytes < kLeastOverflowBlock || end > kOverflowBytes)
+    return heap_.Allocate(bytes);
+  if (end > overflow_top_) ClaimMemory(std::min(bytes, end - overflow_top_));
+  if (overflow_ == nullptr) overflow_ = static_cast<std::byte*>(os::MapPages(kOverflowBytes));
+  if (overflow_ == nullptr) return heap_.Allocate(bytes);
+  overflow_top_ = std::max(overflow_top_, end);
+  return overflow_ + offset;
+}
+
+size_t Arena::RecentPeak() const { return std::ranges::max(recent_peaks_); }
+
 void Arena::Free(void* block, size_t bytes) noexcept {
   size_t offset = reinterpret_cast<uintptr_t>(block) - reinterpret_cast<uintptr_t>(memory_);
   if (offset >= capacity_) {
     offset = spilled_.extract(block).mapped();
-    heap_.Free(block, bytes);
+    if (!IsWithin(block, overflow_, kOverflowBytes)) heap_.Free(block, bytes);
   }
   Vacate(offset, Padded(bytes));
   --blocks_;
@@ -87,6 +109,8 @@ void Arena::Vacate(size_t offset, size_t size) noexcept {
 }
 
 void Arena::Settle() noexcept {
+  if (overflow_ != nullptr) os::UnmapPages(std::exchange(overflow_, nullptr), kOverflowBytes);
+  overflow_top_ = 0;
   const size_t peak = recent_peaks_[runs_++ % recent_peaks_.size()] = std::exchange(peak_, 0);
   if (kKeepsNothing || (peak <= capacity_ && capacity_ <= kAlwaysKept)) return;
   size_t highest = 0, second = 0;

@@ -13,7 +13,8 @@ namespace ortolan {
 // The memory of one run's intermediate values, for one thread at a time.
 //
 // Blocks are placed by best fit as the run goes, so new sizes need no new plan, and a freed block is reused while it is
-// still in the cache. A block whose place lies past the end comes from the heap instead, and Settle makes room.
+// still in the cache. A block whose place lies past the end is spilled to memory that lasts only for the run, and
+// Settle makes room.
 class Arena final : public Allocator {
  public:
   static constexpr bool kKeepsNothing = kAddressSanitizer;
@@ -35,7 +36,8 @@ class Arena final : public Allocator {
   void Clear() noexcept { Resize(0); }
 
   size_t capacity() const { return capacity_; }
-  // The offset of a block in use. For a block that spilled to the heap, it is past the end of the arena.
+  size_t RecentPeak() const;
+  // The offset of a block in use. For a block that spilled, it is past the end of the arena.
   size_t OffsetOf(void* block) const;
 
  private:
@@ -44,6 +46,7 @@ class Arena final : public Allocator {
   };
 
   size_t Place(size_t size);
+  void* Spill(size_t offset, size_t bytes);
   void Vacate(size_t offset, size_t size) noexcept;
   void Resize(size_t capacity) noexcept;
 
@@ -51,10 +54,13 @@ class Arena final : public Allocator {
   Allocator& lasting_heap_ = LastingHeap();
   std::byte* memory_ = nullptr;
   size_t capacity_ = 0;
+  // Pages for spilled blocks, at their offsets. malloc would keep their memory, once for each thread that has run.
+  std::byte* overflow_ = nullptr;
+  size_t overflow_top_ = 0;
   std::vector<Gap> gaps_;  // Below top_, by offset, and never adjacent.
   size_t blocks_ = 0;
   size_t top_ = 0, peak_ = 0;
-  std::unordered_map<void*, size_t> spilled_;  // The place of each block that is on the heap.
+  std::unordered_map<void*, size_t> spilled_;  // The place of each block that has spilled.
   std::array<size_t, 32> recent_peaks_{};
   size_t runs_ = 0;
 };

@@ -106,7 +106,7 @@ class Frame::Stage final : public Call::Site {
     const auto found = std::ranges::find_if(step_.bodies, [&](const auto& body) { return body.first == attribute; });
     Require(found != step_.bodies.end(), "the attribute {} is missing, or is no graph", Quoted{attribute});
     std::unique_ptr<BodyFrame>& body = bodies_[found - step_.bodies.begin()];
-    if (body == nullptr) body = std::make_unique<BodyFrame>(found->second, std::span(inputs_).last(step_.captures));
+    if (body == nullptr) body = std::make_unique<BodyFrame>(*found->second, std::span(inputs_).last(step_.captures));
     body->Enter(*context_, profile_);
     return *body;
   }
@@ -178,7 +178,7 @@ void Frame::Run(const Context& context, Profile* profile, std::span<Value> input
     if (dies) {
       outputs[i] = std::move(slots_[slot]);
       slots_[slot].Clear();
-    } else {
+    } else if (slot != Program::kNoSlot) {
       outputs[i] = slots_[slot];
     }
   }

@@ -1,5 +1,6 @@
 #include "runtime/program.h"
 
+#include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -83,6 +84,45 @@ void ReadInputs(const Node& node, Slots& slots, Program::Step& step) {
   }
 }
 
+// What the rest of a program does with each slot, on a walk from its end to its start.
+class Liveness {
+ public:
+  explicit Liveness(const Program& program) : uses_(program.slots, kDead) {
+    for (const auto& [slot, tensor] : program.constants) uses_[slot] = kConstant;
+  }
+
+  bool IsLive(int32_t slot) const { return slot != Program::kNoSlot && uses_[slot] != kDead; }
+
+  // Notes a read, and says whether it is the value's last.
+  bool Read(int32_t slot, bool escapes) {
+    if (slot == Program::kNoSlot) return false;
+    const Use later = uses_[slot];
+    uses_[slot] = std::max(later, escapes ? kEscaping : kRead);
+    return later == kDead;
+  }
+
+  void Replan(Program::Step& step) {
+    step.released.clear();
+    for (auto& [slot, escapes] : step.outputs) {
+      if (slot == Program::kNoSlot) continue;
+      const Use use = std::exchange(uses_[slot], kDead);
+      escapes &= use == kEscaping;
+      if (use == kDead) slot = Program::kNoSlot;
+    }
+    const bool view_escapes = step.record->traits.view && step.outputs.size() == 1 && step.outputs.front().escapes;
+    for (Program::Operand& input : step.inputs) {
+      const bool last = Read(input.slot, view_escapes && &input == step.inputs.data());
+      if (last) step.released.push_back(input.slot);
+      input.dies = last && std::ranges::count(step.inputs, input.slot, &Program::Operand::slot) == 1;
+    }
+  }
+
+ private:
+  enum Use : uint8_t { kDead, kRead, kEscaping, kConstant };
+
+  std::vector<Use> uses_;
+};
+
 }  // namespace
 
 Program::Program(const Graph& graph, bool outputs_escape) : output_infos(OutputInfos(graph)) {
@@ -105,10 +145,33 @@ Program::Program(const Graph& graph, bool outputs_escape) : output_infos(OutputI
       step.output_names.push_back(edge != nullptr ? edge->name : "");
     }
     for (const int32_t slot : step.released) plan.Vacate(slot);
-    for (const Body& body : node.bodies) step.bodies.emplace_back(body.attribute, Program(*body.graph, false));
-    if (node.fallback != nullptr) step.fallback = std::make_unique<Program>(*node.fallback, false);
+    for (const Body& body : node.bodies)
+      step.bodies.emplace_back(body.attribute, std::make_shared<Program>(*body.graph, false));
+    if (node.fallback != nullptr) step.fallback = std::make_shared<Program>(*node.fallback, false);
   }
   for (const Edge* output : graph.outputs()) outputs.push_back(plan.Read(output));
+}
+
+// Each value keeps its slot, since none lives longer than it did.
+Program Program::Pruned(std::span<const bool> wanted) const {
+  Program pruned = *this;
+  Liveness liveness(pruned);
+  for (size_t output = outputs.size(); output-- > 0;) {
+    const int32_t slot = wanted[output] ? outputs[output].slot : kNoSlot;
+    pruned.outputs[output] = {slot, liveness.Read(slot, /*escapes=*/true)};
+  }
+  for (auto step = pruned.steps.rbegin(); step != pruned.steps.rend(); ++step) {
+    if (std::ranges::any_of(step->outputs, [&](const Result& result) { return liveness.IsLive(result.slot); })) {
+      liveness.Replan(*step);
+    } else {
+      step->operation = nullptr;
+    }
+  }
+  std::erase_if(pruned.steps, [](const Step& step) { return step.operation == nullptr; });
+  for (int32_t& slot : pruned.inputs) {
+    if (!liveness.IsLive(slot)) slot = kNoSlot;
+  }
+  return pruned;
 }
 
 }  // namespace ortolan

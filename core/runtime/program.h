@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -31,8 +32,8 @@ struct Program {
     size_t captures;  // As in Node.
     std::vector<Result> outputs;
     std::vector<int32_t> released;  // The slots to clear after it.
-    std::vector<std::pair<std::string, Program>> bodies;
-    std::unique_ptr<Program> fallback;
+    std::vector<std::pair<std::string, std::shared_ptr<const Program>>> bodies;
+    std::shared_ptr<const Program> fallback;
 
     std::vector<ValueInfo> promised;  // What was inferred for each output.
     std::string label;
@@ -42,6 +43,9 @@ struct Program {
 
   // `outputs_escape` is for a model's main graph. The graph need not outlive the program; its records must.
   Program(const Graph& graph, bool outputs_escape);
+
+  // The steps that some of the outputs need, with their memory planned anew. The other outputs have no slot.
+  Program Pruned(std::span<const bool> wanted) const;
 
   std::vector<int32_t> inputs;  // kNoSlot for one that nothing reads.
   std::vector<std::pair<int32_t, Tensor>> constants;

@@ -11,6 +11,7 @@
 #include "onnx/model.h"
 #include "runtime/detach.h"
 #include "tensor/array_access.h"
+#include "tensor/deferred.h"
 
 namespace ortolan {
 namespace {
@@ -64,7 +65,7 @@ NodeInfo DescribeNode(const Node& node, std::span<const DeclaredType> input_type
   for (const Attribute& attribute : node.attributes.all()) {
     const auto convert = [&]<class T>(const T& data) {
       if constexpr (std::is_same_v<T, Tensor>) {
-        info.attributes[attribute.name] = ArrayOf(data);
+        info.attributes[attribute.name] = ArrayOf(Resolved(data));
       } else {
         info.attributes[attribute.name] = data;
       }
@@ -73,7 +74,7 @@ NodeInfo DescribeNode(const Node& node, std::span<const DeclaredType> input_type
   }
   info.inputs.resize(input_types.size());
   for (size_t i = 0; i < input_types.size(); ++i) {
-    if (const Edge* edge = node.In(i)) info.inputs[i] = {edge->name, input_types[i], ArrayOf(edge->constant)};
+    if (const Edge* edge = node.In(i)) info.inputs[i] = {edge->name, input_types[i], ArrayOf(Resolved(edge->constant))};
   }
   for (const Edge* edge : node.outputs) info.outputs.push_back({edge != nullptr ? edge->name : ""});
   return info;

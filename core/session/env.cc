@@ -4,7 +4,6 @@
 
 #include "base/os/os.h"
 #include "providers/plugin/plugins.h"
-#include "runtime/arena.h"
 
 namespace ortolan {
 namespace {

@@ -1,16 +1,17 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "base/log.h"
-#include "base/memory/object_pool.h"
 #include "base/threads/thread_pool.h"
 #include "providers/cpu/weights/weight_store.h"
+#include "runtime/arena_pool.h"
 
 namespace ortolan {
 
-class Arena;
 class Plugins;
+class WeightFile;
 
 // What all sessions of a process share. Sessions, Hosts and Environments each hold a reference, and it is destroyed
 // with the last of them. No object with static storage may hold one.
@@ -25,8 +26,10 @@ class Env : public std::enable_shared_from_this<Env> {
 
   Logger& logger() { return logger_; }
   ThreadPool& pool() { return pool_; }
-  ObjectPool<Arena>& arenas() { return arenas_; }
+  ArenaPool& arenas() { return arenas_; }
   WeightStore& weights() { return weights_; }
+  // The files of cached weights that sessions have mapped, the oldest first. os::ProcessMutex() guards the list.
+  std::vector<std::weak_ptr<const WeightFile>>& weight_files() { return weight_files_; }
   Plugins& plugins() { return *plugins_; }
 
  private:
@@ -34,8 +37,9 @@ class Env : public std::enable_shared_from_this<Env> {
 
   Logger logger_;
   ThreadPool pool_;
-  ObjectPool<Arena> arenas_;
+  ArenaPool arenas_;
   WeightStore weights_;
+  std::vector<std::weak_ptr<const WeightFile>> weight_files_;
   std::unique_ptr<Plugins> plugins_;
 };
 

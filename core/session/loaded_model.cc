@@ -1,7 +1,7 @@
 #include "session/loaded_model.h"
 
 #include "base/cpu/subnormals.h"
-#include "runtime/arena.h"
+#include "base/os/os.h"
 #include "runtime/profiler/profiler.h"
 #include "session/input_check.h"
 #include "session/outputs.h"
@@ -10,26 +10,6 @@
 
 namespace ortolan {
 namespace {
-
-// Lends one of the Env's arenas for the length of a run.
-class ArenaLoan {
- public:
-  explicit ArenaLoan(ObjectPool<Arena>& pool) : pool_(pool), arena_(pool.Take()) {
-    if (arena_ == nullptr) arena_ = std::make_unique<Arena>();
-  }
-  ArenaLoan(const ArenaLoan&) = delete;
-  ArenaLoan& operator=(const ArenaLoan&) = delete;
-  ~ArenaLoan() {
-    arena_->Settle();
-    pool_.Put(std::move(arena_));
-  }
-
-  Arena& arena() const { return *arena_; }
-
- private:
-  ObjectPool<Arena>& pool_;
-  std::unique_ptr<Arena> arena_;
-};
 
 // Makes a key-value cache look like any other input. An operator would otherwise move it to memory with spare rows,
 // from where it would only be copied once more on its way out.
@@ -47,18 +27,26 @@ LoadedModel::LoadedModel(const ModelSource& source, const SessionOptions& option
 
 LoadedModel::LoadedModel(const ModelSource& source, const SessionOptions& options, StopToken& stop, Graph&& graph)
     : environment_(options.environment),
+      release_{environment_.env().arenas()},
       uses_arena_(options.HasEntry("ortolan.use_arena")),
       grows_caches_(options.HasEntry("ortolan.grow_caches")),
       loaded_(Load(source, options, stop, graph)),
       has_device_(loaded_.providers.HaveDevice()),
-      program_(graph, uses_arena_) {}
+      plans_(Program(graph, uses_arena_)) {
+  release_.had_large_weights = loaded_.IsLarge();
+}
+
+LoadedModel::MemoryRelease::~MemoryRelease() {
+  constexpr size_t kLargeArenas = size_t{4} << 20;
+  if (arenas.Clear() >= kLargeArenas || had_large_weights) os::ReturnFreeMemory();
+}
 
 std::vector<Array> LoadedModel::Run(RunRequest& request) const {
   Env& env = environment_.env();
   const bool shares_caches = request.share_caches && grows_caches_;
   // Values may hold memory of these two when an exception passes, so both are declared before any value.
   Outputs outputs(env, loaded_.signature.outputs, request.outputs, shares_caches);
-  const ArenaLoan loan(env.arenas());
+  const ArenaPool::Loan loan(env.arenas());
   Profile* profile = request.profile;
   Allocator& arena = profile != nullptr && profile->wants_blocks ? WatchArena(*profile, loan.arena()) : loan.arena();
   const ThreadPool::Caller caller(env.pool(), loaded_.threads);
@@ -84,11 +72,12 @@ std::vector<Array> LoadedModel::Run(RunRequest& request) const {
     }
   }
 
-  std::unique_ptr<Frame> frame = frames_.Take();
-  if (frame == nullptr) frame = std::make_unique<Frame>(program_);
+  const std::shared_ptr<Plans::Plan> plan = plans_.For(request.outputs);
+  std::unique_ptr<Frame> frame = plan->frames.Take();
+  if (frame == nullptr) frame = std::make_unique<Frame>(plan->program);
   SmallVector<Value, 4> results(loaded_.signature.outputs.size());
   frame->Run(context, profile, inputs, {}, results);
-  frames_.Put(std::move(frame));
+  plan->frames.Put(std::move(frame));
   return outputs.Deliver(context, results);
 }
 

@@ -2,10 +2,9 @@
 
 #include <vector>
 
-#include "base/memory/object_pool.h"
 #include "ortolan/session.h"
-#include "runtime/frame.h"
 #include "session/loader.h"
+#include "session/plans.h"
 
 namespace ortolan {
 
@@ -21,14 +20,22 @@ class LoadedModel {
   std::vector<Array> Run(RunRequest& request) const;
 
  private:
+  // Gives memory back to the system when the model goes. The arenas may have grown for this model alone.
+  struct MemoryRelease {
+    ~MemoryRelease();
+
+    ArenaPool& arenas;
+    bool had_large_weights = false;
+  };
+
   LoadedModel(const ModelSource& source, const SessionOptions& options, StopToken& stop, Graph&& graph);
 
   Environment environment_;
+  MemoryRelease release_;  // Before all that holds weights, so that it is destroyed after them.
   bool uses_arena_, grows_caches_;
   Loaded loaded_;
   bool has_device_;
-  Program program_;
-  mutable ObjectPool<Frame> frames_;
+  mutable Plans plans_;
 };
 
 }  // namespace ortolan

@@ -6,6 +6,7 @@
 #include "base/cpu/subnormals.h"
 #include "base/error.h"
 #include "base/memory/lasting_heap.h"
+#include "session/cache/cache.h"
 #include "session/declared_shapes.h"
 #include "session/passes.h"
 
@@ -29,6 +30,51 @@ void FixFreeAxes(const SessionOptions& options, Port& input, Edge& edge) {
   }
 }
 
+class Loader {
+ public:
+  Loader(const ModelSource& source, const SessionOptions& options, const Context& context, const Context& temporary,
+         const std::function<void(Graph&)>& after_reading)
+      : source_(source), options_(options), context_(context), temporary_(temporary), after_reading_(after_reading) {
+    source_.read_inner_values = options.HasEntry(kStrictShapes);
+  }
+
+  void Load(Loaded& loaded, Graph& graph) {
+    const bool plain = loaded.providers.delegates.empty() && !after_reading_ && options_.fusion_log == nullptr;
+    const std::unique_ptr<WeightCache> cache = plain ? FindCache(source_, options_, context_) : nullptr;
+    if (cache == nullptr) {
+      SharingKeeper keeper(options_.environment.env().weights(), context_);
+      return LoadWith(keeper, loaded, graph, [] {});
+    }
+    source_.map_weights = false;
+    // A cache is made by a load of its own, so that the first process maps it as all later ones do.
+    const auto record = [&](WeightKeeper& recorder) {
+      Loaded discarded{.providers = loaded.providers, .subnormals_as_zero = loaded.subnormals_as_zero};
+      Graph discarded_graph;
+      LoadWith(recorder, discarded, discarded_graph, [] {});
+    };
+    LoadWith(*cache, loaded, graph, [&] { loaded.cache_file = cache->Open(loaded.signature.files, record); });
+  }
+
+ private:
+  void LoadWith(WeightKeeper& keeper, Loaded& loaded, Graph& graph, FunctionRef<void()> before_passes) const {
+    WeightLoader weights(context_, temporary_, keeper);
+    // Another provider takes its weights as they are in the file.
+    const bool defers = loaded.providers.delegates.empty();
+    Signature& signature = loaded.signature = ReadModel(source_, graph, context_, defers ? &weights : nullptr);
+    for (size_t i = 0; i < graph.inputs.size(); ++i) FixFreeAxes(options_, signature.inputs[i], *graph.inputs[i]);
+    if (after_reading_) after_reading_(graph);
+    before_passes();
+    const SubnormalScope as_in_a_run(SubnormalMode::For(loaded.subnormals_as_zero));
+    RunPasses(options_, context_, weights, loaded, graph);
+    CompleteOutputTypes(graph, signature);
+  }
+
+  ModelSource source_;
+  const SessionOptions& options_;
+  const Context &context_, &temporary_;
+  const std::function<void(Graph&)>& after_reading_;
+};
+
 }  // namespace
 
 Loaded Load(const ModelSource& source, const SessionOptions& options, StopToken& stop, Graph& graph,
@@ -40,16 +86,10 @@ Loaded Load(const ModelSource& source, const SessionOptions& options, StopToken&
   loaded.subnormals_as_zero = options.HasEntry("session.set_denormal_as_zero");
   loaded.providers = ChooseProviders(options);
   const Context context(&env.pool(), loaded.threads, &stop, LastingHeap());
+  const Context temporary(&env.pool(), loaded.threads, &stop, Heap());
   try {
     try {
-      ModelSource to_read = source;
-      to_read.read_inner_values = options.HasEntry(kStrictShapes);
-      Signature& signature = loaded.signature = ReadModel(to_read, graph, context);
-      for (size_t i = 0; i < graph.inputs.size(); ++i) FixFreeAxes(options, signature.inputs[i], *graph.inputs[i]);
-      if (after_reading) after_reading(graph);
-      const SubnormalScope as_in_a_run(SubnormalMode::For(loaded.subnormals_as_zero));
-      RunPasses(options, context, loaded, graph);
-      CompleteOutputTypes(graph, signature);
+      Loader(source, options, context, temporary, after_reading).Load(loaded, graph);
     } catch (const Error& error) {
       // What would be a caller's mistake in a run is the model's own here.
       if (error.code() == ErrorCode::kInvalidArgument) throw Error(ErrorCode::kInvalidGraph, error.message());

@@ -17,6 +17,9 @@ namespace ortolan {
 
 // The objects that a loaded graph refers to, and the facts that loading has established.
 struct Loaded {
+  // Whether the memory that malloc keeps of its weights is worth asking back.
+  bool IsLarge() const { return weight_bytes >= size_t{4} << 20; }
+
   Signature signature;
   std::list<CustomRecord> custom_records;
   Providers providers;
@@ -25,6 +28,7 @@ struct Loaded {
   int threads = 1;
   bool subnormals_as_zero = false;  // In all arithmetic of loading and running, on whichever thread.
   size_t weight_bytes = 0;
+  std::string cache_file;  // From which the weights are mapped, if they are.
 };
 
 // Reads a model and runs all passes, which leaves `graph` ready to be planned. `after_reading` is called before the

@@ -1,5 +1,7 @@
 #include "session/options.h"
 
+#include <charconv>
+
 #include "base/error.h"
 #include "base/threads/placement.h"
 #include "ops/common/tensors.h"
@@ -37,6 +39,7 @@ SessionOptions::SessionOptions(const Environment& environment, const LoadOptions
   if (log_severity) logger.set_threshold(*log_severity);
   if (log_sink) logger.set_sink(log_sink);
   for (const auto& [key, value] : config) CheckEntry(logger, key, value);
+  ByteEntry("ortolan.cache_max_bytes");
   Require(threads >= 0, "the number of threads cannot be {}", threads);
   threads = threads > 0 ? std::min(threads, ThreadPool::kMaxThreads) : DefaultThreads();
   if (!optimize) optimization = Optimization::kNone;
@@ -49,6 +52,15 @@ SessionOptions::SessionOptions(const Environment& environment, const LoadOptions
 std::string_view SessionOptions::Entry(ConfigKey key) const {
   const auto found = config.find(key.entry.key);
   return found != config.end() ? found->second : key.entry.fallback;
+}
+
+uint64_t SessionOptions::ByteEntry(ConfigKey key) const {
+  const std::string_view text = Entry(key).empty() ? key.entry.fallback : Entry(key);
+  uint64_t bytes = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), bytes);
+  Require(error == std::errc() && end == text.data() + text.size(), "{} must be a number of bytes, but is {}",
+          key.entry.key, Quoted{text});
+  return bytes;
 }
 
 bool SessionOptions::MayLeaveToCpu() const {

@@ -25,6 +25,8 @@ struct ConfigEntry {
 inline constexpr ConfigEntry kConfigEntries[] = {
     {"optimization.enable_cast_chain_elimination"},
     {"optimization.enable_gelu_approximation"},
+    {"ortolan.cache_dir"},
+    {"ortolan.cache_max_bytes", "17179869184"},
     {"ortolan.grow_caches"},
     {"ortolan.map_weights"},
     {"ortolan.precision", "f32", {"f32", "bf16"}},
@@ -35,7 +37,7 @@ inline constexpr ConfigEntry kConfigEntries[] = {
     {"session.enable_quant_qdq_cleanup"},
     {"session.model_external_initializers_file_folder_path"},
     {"session.optimized_model_external_initializers_file_name"},
-    {"session.optimized_model_external_initializers_min_size_in_bytes"},
+    {"session.optimized_model_external_initializers_min_size_in_bytes", "1024"},
     {"session.qdq_matmulnbits_accuracy_level"},
     {"session.save_model_format"},
     {"session.set_denormal_as_zero"},
@@ -62,6 +64,8 @@ struct SessionOptions : LoadOptions {
 
   std::string_view Entry(ConfigKey key) const;
   bool HasEntry(ConfigKey key, std::string_view value = "1") const { return Entry(key) == value; }
+  // Throws unless the entry is a number of bytes.
+  uint64_t ByteEntry(ConfigKey key) const;
 
   // False if the caller wants an error rather than have the CPU stand in for another provider.
   bool MayLeaveToCpu() const;

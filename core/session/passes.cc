@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "base/os/os.h"
 #include "passes/autodiff/gradients.h"
 #include "passes/canonical/half_precision.h"
 #include "passes/canonical/seeds.h"
@@ -19,6 +20,7 @@
 #include "providers/cpu/weights/prefetching.h"
 #include "providers/cpu/weights/tied_weights.h"
 #include "session/declared_shapes.h"
+#include "tensor/deferred.h"
 
 namespace ortolan {
 
@@ -27,6 +29,7 @@ struct Loading {
   const SessionOptions& options;
   const Context& context;
   const Registry& registry;
+  WeightLoader& weights;
   Loaded& loaded;
   Graph& graph;
   Sweeper sweeper = SweeperFor(options.optimization);
@@ -90,6 +93,13 @@ void ListAssignments(Loading& load) {
 void WidenAndNormalize(Loading& load) {
   load.sweeper.FoldHalves();
   if (WidenHalves(load.graph, load.context)) load.Normalize(load.sweeper);
+}
+
+void ShareWeights(Loading& load) {
+  // The weights that have been packed went through malloc, which would keep some of their memory.
+  if (load.loaded.IsLarge() && load.loaded.cache_file.empty()) os::ReturnFreeMemory();
+  load.weights.Finish(load.graph);
+  for (Port& input : load.loaded.signature.inputs) input.initial = Resolved(input.initial);
 }
 
 bool IsQuantized(const Loading& load) { return HasAnyOf(load.graph, kQuantizedOperators); }
@@ -161,7 +171,7 @@ constexpr std::array kPasses = OnlyBuilt({
     {.name = "pack tied weights",
      .level = Optimization::kLayout,
      .declaration = {.matches = "ortolan:Linear com.microsoft:MatMulNBits"},
-     .run = [](Loading& load) { PackTiedWeights(load.graph, load.cpu(), load.context); }},
+     .run = [](Loading& load) { PackTiedWeights(load.graph, load.cpu(), load.context, load.loaded.weight_bytes); }},
     {.name = "make activations unsigned",
      .level = Optimization::kLayout,
      .wanted = Quantizes,
@@ -197,8 +207,7 @@ constexpr std::array kPasses = OnlyBuilt({
      .wanted = Quantizes,
      .declaration = {.matches = "QuantizeLinear"},
      .rules = {LastQuantizationRules}},
-    {.name = "share weights",
-     .run = [](Loading& load) { load.cpu().weights().InternConstants(load.context, load.graph); }},
+    {.name = "share weights", .run = ShareWeights},
     {.name = "plan prefetching",
      .level = Optimization::kLayout,
      .declaration = {.matches = "Conv ortolan:Linear"},
@@ -221,14 +230,15 @@ constexpr std::array kPasses = OnlyBuilt({
 
 std::span<const Pass> Passes() { return kPasses; }
 
-void RunPasses(const SessionOptions& options, const Context& context, Loaded& loaded, Graph& graph) {
+void RunPasses(const SessionOptions& options, const Context& context, WeightLoader& weights, Loaded& loaded,
+               Graph& graph) {
   Registry registry;
   for (const auto& [name, factory] : options.custom_operators) {
     registry.Add(loaded.custom_records.emplace_back(name, factory));
   }
   std::unordered_set<const Buffer*> counted;
   loaded.weight_bytes = WeightBytes(graph, counted);
-  Loading load{options, context, registry, loaded, graph};
+  Loading load{options, context, registry, weights, loaded, graph};
   for (const Pass& pass : kPasses) {
     if (pass.name.empty() || options.optimization < pass.level || (pass.wanted != nullptr && !pass.wanted(load)))
       continue;

@@ -24,6 +24,7 @@ struct Pass {
 // All that happens to a graph between reading and planning, in order.
 std::span<const Pass> Passes();
 
-void RunPasses(const SessionOptions& options, const Context& context, Loaded& loaded, Graph& graph);
+void RunPasses(const SessionOptions& options, const Context& context, WeightLoader& weights, Loaded& loaded,
+               Graph& graph);
 
 }  // namespace ortolan

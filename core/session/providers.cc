@@ -44,8 +44,8 @@ Providers ChooseProviders(const SessionOptions& options) {
     if (choice->name == kCpuProvider) {
       const Precision precision =
           options.HasEntry("ortolan.precision", "bf16") ? Precision::kBfloat16 : Precision::kFloat32;
-      const auto cpu = std::make_shared<CpuProvider>(options.environment.env().weights(), precision,
-                                                     options.HasEntry("session.qdq_matmulnbits_accuracy_level", "4"));
+      const auto cpu =
+          std::make_shared<CpuProvider>(precision, options.HasEntry("session.qdq_matmulnbits_accuracy_level", "4"));
       providers.all.push_back(cpu);
       providers.cpu = cpu.get();
     } else if (const auto delegate = Start(*choice, options)) {

@@ -155,7 +155,7 @@ size_t Tensor::DenseSize() const {
 
 std::byte* Tensor::CheckedData(DataType wanted) const {
   Require(type_ == wanted, "needs elements of type {}, got {}", wanted, *this);
-  return buffer_ != nullptr && buffer_->deferred() != nullptr ? buffer_->deferred()->Elements().data_ : data_;
+  return buffer_ != nullptr && buffer_->deferred() != nullptr ? buffer_->deferred()->Get().data_ : data_;
 }
 
 void Print(std::string& out, const Tensor& tensor) { out += Format("{}{}", tensor.type(), tensor.shape()); }

@@ -7,25 +7,7 @@ from onnx.helper import make_node
 import ortolan
 from processes import output_of
 from support import Const, assert_same, build_model, describe, load, randn, single_node
-
-
-def codes(*shape, dtype=np.uint8):
-    return np.random.default_rng(0).integers(0, 256, shape, np.uint8).view(dtype)
-
-
-# A node for each form of weights, which take 8 MiB.
-LAYERS = {
-    "Gather": lambda: ([Const(randn(2048, 1024)), np.array([3])], {}),
-    "MatMul": lambda: ([randn(1, 2048), Const(randn(2048, 1024))], {}),
-    "Conv": lambda: ([randn(1, 2048, 2, 2), Const(randn(1024, 2048, 1, 1))], {}),
-    "ConvTranspose": lambda: ([randn(1, 1024, 2, 2), Const(randn(1024, 512, 2, 2))], {}),
-    "LSTM": lambda: ([randn(2, 1, 512), Const(randn(1, 2048, 512)), Const(randn(1, 2048, 512, seed=1))], {}),
-    "MatMulInteger": lambda: ([codes(1, 4096), Const(codes(4096, 2048, dtype=np.int8))], {}),
-    "com.microsoft:MatMulNBits": lambda: (
-        [randn(1, 4096), Const(codes(4096, 32, 64)), Const(randn(4096, 32))],
-        {"K": 4096, "N": 4096, "bits": 4, "block_size": 128},
-    ),
-}
+from weight_forms import LAYERS
 
 IN_A_CHILD = """
 import glob, os, threading, numpy as np, ortolan
@@ -145,3 +127,20 @@ ortolan.InferenceSession("model.onnx")
 print(int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]) / 1024 - before)
 """
     assert float(in_a_child(code, tmp_path)) < 48  # A copy for each layer would take 96 MiB.
+
+
+def test_a_decoder_with_and_without_a_past_share_their_weights(tmp_path):
+    """The two graphs differ, and so do the names and the order of their weights."""
+    weights = [np.resize(randn(1001, seed=seed), (1024, 1024)) for seed in range(6)]
+    for name, order in {"first": range(6), "later": range(5, -1, -1)}.items():
+        nodes = [make_node("MatMul", [f"x{i}", f"{name}{i}"], [f"x{i + 1}"]) for i in range(6)]
+        constants = {f"{name}{i}": weights[number] for i, number in enumerate(order)}
+        model = build_model(nodes, [describe("x0", randn(1, 1024), free=name == "first")], ["x6"], constants)
+        (tmp_path / f"{name}.onnx").write_bytes(model.SerializeToString())
+    code = """
+first = ortolan.InferenceSession("first.onnx")
+before = resident()
+later = ortolan.InferenceSession("later.onnx")
+print(resident() - before)
+"""
+    assert float(in_a_child(code, tmp_path)) < 6  # Of 24 MiB.

@@ -23,6 +23,15 @@ nb::object Describe(nb::handle request) {
   return ToStr(text);
 }
 
+nb::bytes Compile(nb::handle request) {
+  std::string path;
+  References references;
+  Load(request, references, [&](const auto& environment, const auto& model, const auto& options, StopToken& stop) {
+    path = CompileModel(environment, model, options, stop);
+  });
+  return nb::bytes(path.data(), path.size());
+}
+
 void SetLogSeverity(uint8_t severity) { TheHost().environment().SetLogSeverity(Severity{severity}); }
 
 void LogVerbose(nb::handle text) { TheHost().environment().Log(Severity::kVerbose, ToText(text)); }
@@ -54,6 +63,7 @@ void Bind(nb::module_& module) {
   BindRunner(module);
   BindProviders(module);
   BindDevices(module);
+  module.def("compile_model", Compile);
   module.def("describe_graph", Describe);
   module.def("describe_model", DescribeModel);
   module.def("require_unchanged", [](nb::handle files) { RequireUnchanged(ReadFiles(files)); });

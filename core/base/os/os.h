@@ -48,6 +48,9 @@ bool RequestAmxTiles();
 void* MapPages(size_t bytes);
 void UnmapPages(void* pages, size_t bytes);
 
+// Asks malloc to give the memory that it keeps for reuse back to the system. It can take milliseconds.
+void ReturnFreeMemory();
+
 // Whether MapPages gives pages of 2 MiB, of which UnmapPages can take back each 4 KiB.
 bool HasHugePages();
 

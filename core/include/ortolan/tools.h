@@ -101,6 +101,11 @@ struct ModelSummary {
 
 ModelSummary Summarize(const Model& model, const LoadOptions& options, StopToken& stop);
 
+// Makes sure that the cache has the model's packed weights for these options, and returns the path of their file.
+// Without a folder in the options or the environment, it uses one in which later loads of that path look by themselves.
+std::string CompileModel(const Environment& environment, const Model& model, const LoadOptions& options,
+                         StopToken& stop);
+
 // The graph that a session with these options would run, one line for each node.
 std::string DescribeGraph(const Environment& environment, const Model& model, const LoadOptions& options,
                           StopToken& stop);

@@ -4,6 +4,7 @@
 
 #include "base/memory/lasting_heap.h"
 #include "base/threads/context.h"
+#include "graph/weight_loader.h"
 #include "kernels/gemm/packed.h"
 #include "tensor/tensor.h"
 

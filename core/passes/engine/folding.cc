@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "graph/weight_loader.h"
 #include "ops/common/invoker.h"
 #include "ops/common/tensors.h"
+#include "tensor/deferred.h"
 
 namespace ortolan {
 namespace {
@@ -28,25 +30,90 @@ int64_t ResultBytes(const Node& node, int64_t input_bytes) {
   return bytes;
 }
 
-std::optional<std::vector<Value>> Evaluate(const Node& node, const Context& context) {
-  std::vector<Value> arguments(node.inputs.size()), results(node.outputs.size());
-  std::vector<Call::Input> inputs(arguments.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (node.inputs[i] != nullptr) inputs[i].value = &(arguments[i] = node.inputs[i]->constant);
+// A node's work on constants, which may outlive the node.
+struct Evaluation {
+  explicit Evaluation(const Node& node) : traits(node.record->traits), operation(node.operation) {
+    for (const Edge* edge : node.inputs) constants.push_back(edge != nullptr ? edge->constant : Tensor());
+    for (size_t output = 0; output < node.outputs.size(); ++output) wanted.push_back(node.Wants(output));
   }
-  std::vector<Call::Output> outputs;
-  for (size_t i = 0; i < results.size(); ++i)
-    outputs.push_back({node.Wants(i) ? &results[i] : nullptr, &context.memory()});
-  const std::vector<ValueInfo> no_promises(outputs.size());
-  ConstantSite site;
+
+  // Gives nothing if a guard fails.
+  std::optional<std::vector<Value>> Run(const Context& context) const {
+    std::vector<Value> arguments(constants.size()), results(wanted.size());
+    std::vector<Call::Input> inputs(arguments.size());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (constants[i]) inputs[i].value = &(arguments[i] = Resolved(constants[i]));
+    }
+    std::vector<Call::Output> outputs;
+    for (size_t i = 0; i < results.size(); ++i)
+      outputs.push_back({wanted[i] ? &results[i] : nullptr, &context.memory()});
+    const std::vector<ValueInfo> no_promises(outputs.size());
+    ConstantSite site;
+    if (!Invoker(traits, *operation, no_promises).Invoke(context, inputs, outputs, site)) return std::nullopt;
+    return results;
+  }
+
+  Traits traits;
+  std::shared_ptr<const Operation> operation;
+  std::vector<Tensor> constants;
+  SmallVector<bool> wanted;
+};
+
+std::optional<Wires> FoldNow(Patch& patch, const Evaluation& evaluation, const Context& context) {
+  std::optional<std::vector<Value>> results;
   try {
-    if (Invoker(node.record->traits, *node.operation, no_promises).Invoke(context, inputs, outputs, site))
-      return results;
+    results = evaluation.Run(context);
   } catch (const Error& error) {
     // Any other error waits for a run, which may never take the branch that the node is in.
     if (error.code() == ErrorCode::kStopped) throw;
   }
-  return std::nullopt;
+  if (!results) return std::nullopt;
+  Wires constants;
+  for (const Value& result : *results) {
+    constants.push_back(result.is_tensor() ? patch.Constant(Dense(context, result.tensor())) : Wire());
+  }
+  return constants;
+}
+
+// Whether a node's results are known but for their elements, and making those cannot fail. Its shape rule has passed,
+// which leaves what is wrong with integers or text: an index out of range, a divisor of 0.
+bool MayFoldLater(const Node& node) {
+  const auto is_safe = [&](const Edge* edge) {
+    if (edge == nullptr || IsFloat(edge->info.type) || node.record->traits.view) return true;
+    return SizeOf(edge->info.type) == 1 && node.op != "Div" && node.op != "Mod";
+  };
+  const auto is_known = [](const Edge* edge) {
+    if (edge == nullptr || edge->readers().empty()) return true;
+    return IsNumber(edge->info.type) && edge->info.shape && ToShape(*edge->info.shape);
+  };
+  return node.fallback == nullptr && std::ranges::all_of(node.inputs, is_safe) &&
+         std::ranges::all_of(node.outputs, is_known);
+}
+
+Wires FoldLater(Patch& patch, const Evaluation& evaluation, WeightLoader& loader) {
+  const Node& node = patch.root();
+  Wires constants(node.outputs.size());
+  for (size_t output = 0; output < constants.size(); ++output) {
+    if (!node.Wants(output)) continue;
+    const DataType type = node.outputs[output]->info.type;
+    const Shape shape = *ToShape(*node.outputs[output]->info.shape);
+    const auto make = [=, label = node.label](const Context& context) {
+      try {
+        const std::optional<std::vector<Value>> results = evaluation.Run(context);
+        Require(results.has_value(), "its inputs do not fit together");
+        const Tensor result = Dense(context, (*results)[output].tensor());
+        Require(result.type() == type && result.shape() == shape, "gives {}, but {}{} was inferred", result, type,
+                shape);
+        // A slice should not keep the rest of its source in memory.
+        return result.bytes() == result.buffer().capacity() ? result : result.Clone();
+      } catch (...) {
+        RethrowWithContext(label);
+      }
+    };
+    const Recipe recipe = {Format("fold {} {}{}", output, type, shape), &node, evaluation.constants};
+    constants[output] = patch.Constant(loader.Defer(type, shape, recipe, make));
+  }
+  return constants;
 }
 
 }  // namespace
@@ -64,14 +131,13 @@ bool Folder::Fold(Patch& patch) {
   const int64_t bytes = ResultBytes(node, input_bytes);
   if (bytes > std::max(kMaxResultBytes, kMaxGrowth * input_bytes) || bytes - freed_bytes > spare_bytes_) return false;
 
-  const std::optional<std::vector<Value>> results = Evaluate(node, context_);
-  if (!results) return false;
+  const Evaluation evaluation(node);
+  WeightLoader* loader = WeightLoader::Of(evaluation.constants);
+  std::optional<Wires> constants = loader != nullptr && MayFoldLater(node) ? FoldLater(patch, evaluation, *loader)
+                                                                           : FoldNow(patch, evaluation, context_);
+  if (!constants) return false;
   spare_bytes_ -= bytes - freed_bytes;
-  Wires constants;
-  for (const Value& result : *results) {
-    constants.push_back(result.is_tensor() ? patch.Constant(Dense(context_, result.tensor())) : Wire());
-  }
-  return patch.Replace(std::move(constants));
+  return patch.Replace(*std::move(constants));
 }
 
 }  // namespace ortolan

@@ -7,7 +7,7 @@
 
 namespace ortolan {
 
-// Replaces nodes whose inputs are all constants by their results.
+// Replaces nodes whose inputs are all constants by their results. The results of deferred weights are deferred too.
 class Folder {
  public:
   // A result may be this large, or 8 times its inputs, as 4-bit weights are in float32. A larger one is computed in

@@ -3,7 +3,6 @@
 #include <string_view>
 
 #include "base/precision.h"
-#include "providers/cpu/weights/weight_store.h"
 #include "runtime/provider.h"
 
 namespace ortolan {
@@ -14,8 +13,7 @@ class CpuProvider final : public Provider {
   static constexpr std::string_view kName = "CPUExecutionProvider";
 
   // With `rounds_inputs`, a product of floats and dequantised weights first rounds the floats to int8.
-  CpuProvider(WeightStore& weights, Precision precision, bool rounds_inputs)
-      : weights_(weights), precision_(precision), rounds_inputs_(rounds_inputs) {}
+  CpuProvider(Precision precision, bool rounds_inputs) : precision_(precision), rounds_inputs_(rounds_inputs) {}
 
   // The settings of the provider that runs a node, for rules.
   static Precision PrecisionOf(const Node& claimed) {
@@ -26,12 +24,10 @@ class CpuProvider final : public Provider {
   }
 
   std::string_view name() const override { return kName; }
-  WeightStore& weights() const { return weights_; }
   // Marks its nodes that may compute in bfloat16, or by the fast methods of convolution. A sweep must come next.
   void ChooseMethods(Graph& graph) const;
 
  private:
-  WeightStore& weights_;
   Precision precision_;
   bool rounds_inputs_;
 };

@@ -79,7 +79,7 @@ struct InferenceSession::State {
         inputs(first->loaded().signature.inputs, "input"),
         outputs(first->loaded().signature.outputs, "output"),
         metadata(first->loaded().signature.metadata),
-        files(first->loaded().signature.files),
+        files(first->loaded().signature.files.begin(), first->loaded().signature.files.end()),
         model(std::move(first)) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;

@@ -1,7 +1,6 @@
 #include "session/saving/export.h"
 
 #include <algorithm>
-#include <charconv>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -134,15 +133,8 @@ SaveTarget TargetOf(const SessionOptions& options) {
   if (path.ends_with(".ort") || options.HasEntry("session.save_model_format", "ORT")) {
     Fail(ErrorCode::kNotImplemented, "{} cannot be written in the .ort format, but only as ONNX", Quoted{path});
   }
-  SaveTarget target{path, std::string(options.Entry("session.optimized_model_external_initializers_file_name"))};
-  const std::string_view text = options.Entry("session.optimized_model_external_initializers_min_size_in_bytes");
-  if (!text.empty()) {
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), target.min_external_bytes);
-    Require(error == std::errc() && end == text.data() + text.size(),
-            "session.optimized_model_external_initializers_min_size_in_bytes must be a number of bytes, but is {}",
-            Quoted{text});
-  }
-  return target;
+  return {path, std::string(options.Entry("session.optimized_model_external_initializers_file_name")),
+          options.ByteEntry("session.optimized_model_external_initializers_min_size_in_bytes")};
 }
 
 }  // namespace

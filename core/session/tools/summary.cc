@@ -63,8 +63,10 @@ ModelSummary Summarize(const Model& model, const LoadOptions& options, StopToken
   try {
     Graph graph;
     const Signature signature = ReadModel(source, graph, Context(nullptr, 1, &stop, Heap()));
-    ModelSummary summary{DescribePorts(signature.inputs), DescribePorts(signature.outputs), signature.metadata,
-                         signature.files};
+    ModelSummary summary{DescribePorts(signature.inputs),
+                         DescribePorts(signature.outputs),
+                         signature.metadata,
+                         {signature.files.begin(), signature.files.end()}};
     std::unordered_set<const Edge*> counted;
     Count(graph, counted, summary);
     for (const Port& input : signature.inputs) {

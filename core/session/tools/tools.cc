@@ -6,6 +6,7 @@
 #include "base/threads/placement.h"
 #include "ops/common/registry.h"
 #include "runtime/profiler/profiler.h"
+#include "session/cache/cache.h"
 #include "session/loader.h"
 
 namespace ortolan {
@@ -16,6 +17,13 @@ std::string DescribeGraph(const Environment& environment, const Model& model, co
   Graph graph;
   const Loaded loaded = Load(SourceOf(model, checked, stop), checked, stop, graph);
   return Format("{}", graph);
+}
+
+std::string CompileModel(const Environment& environment, const Model& model, const LoadOptions& options,
+                         StopToken& stop) {
+  const SessionOptions checked = ForCompiling(SessionOptions(environment, options).OnCpu());
+  Graph graph;
+  return Load(SourceOf(model, checked, stop), checked, stop, graph).cache_file;
 }
 
 std::vector<FusionReport> ListFusions(const Environment& environment, const Model& model, const LoadOptions& options,

@@ -15,7 +15,7 @@ from typing import NoReturn
 
 import ortolan
 
-from . import bench, check, execute, info, inspect, ops, profile, quantize, run, shim, terminal
+from . import bench, check, compiling, execute, info, inspect, ops, profile, quantize, run, shim, terminal
 
 _COMMANDS = {
     "run": run,
@@ -25,6 +25,7 @@ _COMMANDS = {
     "check": check,
     "info": info,
     "ops": ops,
+    "compile": compiling,
     "quantize": quantize,
     "exec": execute,
     "shim": shim,

@@ -13,6 +13,7 @@
 #include <chrono>
 #include <cstdio>
 #include <system_error>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -56,17 +57,25 @@ AtomicFile::AtomicFile(const std::string& path, const std::string& like)
     return;
   }
   const bool inherits = exists || (stat(like.c_str(), &status) == 0 && S_ISREG(status.st_mode));
+  CreateDraft(inherits ? 0600 : 0666);
+  if (inherits) CopyPermissions(exists ? path : like, status, static_cast<int>(handle_));
+}
+
+AtomicFile::AtomicFile(const std::string& path, Readers readers) : path_(path), target_(path) {
+  CreateDraft(readers == Readers::kAll ? 0444 : 0400);
+}
+
+void AtomicFile::CreateDraft(int mode) {
   // Not std::random_device, which makes a package that is built with glibc 2.36 need that release.
   static constinit std::atomic<int64_t> drafts = 0;
   draft_ = Format("{}.ortolan-{}-{}-{}.part", target_.substr(0, target_.rfind('/') + 1), getpid(), drafts++,
                   std::chrono::system_clock::now().time_since_epoch().count());
-  handle_ = open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, inherits ? 0600 : 0666);
+  handle_ = open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
   if (handle_ < 0) FailWithLastError();
-  if (inherits) CopyPermissions(exists ? path : like, status, static_cast<int>(handle_));
 }
 
 AtomicFile::~AtomicFile() {
-  close(static_cast<int>(handle_));
+  if (handle_ >= 0) close(static_cast<int>(handle_));
   if (!draft_.empty()) unlink(draft_.c_str());
 }
 
@@ -84,6 +93,8 @@ void AtomicFile::Flush() {
 }
 
 void AtomicFile::Commit() {
+  // A file that is open for writing cannot be leased.
+  close(static_cast<int>(std::exchange(handle_, -1)));
   if (!draft_.empty() && std::rename(draft_.c_str(), target_.c_str()) != 0) FailWithLastError();
   draft_.clear();
 }

@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/os/posix/file_times.h"
 
 namespace ortolan {
 namespace {
@@ -25,13 +26,12 @@ int Open(const std::string& path) {
   Fail(ErrorCode::kFail, "cannot open {}: {}", Quoted{path}, std::generic_category().message(reason));
 }
 
-int64_t ModifiedNanoseconds(const struct stat& status) {
-#ifdef __APPLE__
-  const timespec time = status.st_mtimespec;
-#else
-  const timespec time = status.st_mtim;
-#endif
-  return static_cast<int64_t>(static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec);
+File::Stamp StampOf(const std::string& path, const struct stat& status) {
+  const FileTimes times(status);
+  return {{path, static_cast<uint64_t>(status.st_size), times.modified},
+          static_cast<uint64_t>(status.st_dev),
+          status.st_ino,
+          times.changed};
 }
 
 }  // namespace
@@ -42,10 +42,16 @@ File::File(const std::string& path) : handle_(Open(path)) {
     close(static_cast<int>(handle_));
     Refuse("{} is {}", Quoted{path}, S_ISDIR(status.st_mode) ? "a folder, not a file" : "not a regular file");
   }
-  stamp_ = {path, static_cast<uint64_t>(status.st_size), ModifiedNanoseconds(status)};
+  stamp_ = StampOf(path, status);
 }
 
 File::~File() { close(static_cast<int>(handle_)); }
+
+File::Stamp File::CurrentStamp() const {
+  struct stat status{};
+  fstat(static_cast<int>(handle_), &status);
+  return StampOf(stamp_.path, status);
+}
 
 void File::Read(uint64_t offset, std::span<std::byte> destination) const {
   while (!destination.empty()) {

@@ -4,6 +4,9 @@
 #include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 #ifdef __linux__
 #include <sys/auxv.h>
 #include <sys/syscall.h>
@@ -147,6 +150,12 @@ void* MapPages(size_t bytes) {
 }
 
 void UnmapPages(void* pages, size_t bytes) { munmap(pages, bytes); }
+
+void ReturnFreeMemory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
 
 bool HasHugePages() { return sysconf(_SC_PAGESIZE) == 4096 && GrantsHugePages(""); }
 

@@ -26,6 +26,8 @@ AtomicFile::AtomicFile(const std::string& path, const std::string& /*like*/)
   handle_ = reinterpret_cast<intptr_t>(handle);
 }
 
+AtomicFile::AtomicFile(const std::string& path, Readers /*readers*/) : AtomicFile(path) {}
+
 AtomicFile::~AtomicFile() {
   if (handle_ != -1) CloseHandle(reinterpret_cast<HANDLE>(handle_));
   if (!draft_.empty()) DeleteFileW(Widen(draft_).c_str());

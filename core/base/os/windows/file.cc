@@ -18,6 +18,14 @@ HANDLE Open(const std::string& path, DWORD access, DWORD flags) {
 
 std::string Explain(DWORD reason) { return std::system_category().message(static_cast<int>(reason)); }
 
+File::Stamp StampOf(const std::string& path, const BY_HANDLE_FILE_INFORMATION& status) {
+  const auto join = [](DWORD high, DWORD low) { return uint64_t{high} << 32 | low; };
+  const uint64_t ticks = join(status.ftLastWriteTime.dwHighDateTime, status.ftLastWriteTime.dwLowDateTime);
+  return {{path, join(status.nFileSizeHigh, status.nFileSizeLow), static_cast<int64_t>(ticks * 100)},
+          status.dwVolumeSerialNumber,
+          join(status.nFileIndexHigh, status.nFileIndexLow)};
+}
+
 }  // namespace
 
 File::File(const std::string& path) {
@@ -35,13 +43,23 @@ File::File(const std::string& path) {
     CloseHandle(handle);
     Refuse("{} is not a regular file", Quoted{path});
   }
-  const auto join = [](DWORD high, DWORD low) { return uint64_t{high} << 32 | low; };
-  const uint64_t ticks = join(status.ftLastWriteTime.dwHighDateTime, status.ftLastWriteTime.dwLowDateTime);
   handle_ = reinterpret_cast<intptr_t>(handle);
-  stamp_ = {path, join(status.nFileSizeHigh, status.nFileSizeLow), static_cast<int64_t>(ticks * 100)};
+  stamp_ = StampOf(path, status);
 }
 
 File::~File() { CloseHandle(reinterpret_cast<HANDLE>(handle_)); }
+
+File::Stamp File::CurrentStamp() const {
+  BY_HANDLE_FILE_INFORMATION status{};
+  GetFileInformationByHandle(reinterpret_cast<HANDLE>(handle_), &status);
+  return StampOf(stamp_.path, status);
+}
+
+// A program can set every one of a file's times.
+bool File::MakeChangesVisible() const { return false; }
+
+// Windows itself refuses to truncate a mapped file.
+std::shared_ptr<const std::byte> File::MapGuarded() const { return Map(0, size()); }
 
 void File::Read(uint64_t offset, std::span<std::byte> destination) const {
   while (!destination.empty()) {

@@ -70,6 +70,8 @@ void* MapPages(size_t bytes) { return VirtualAlloc(nullptr, bytes, MEM_RESERVE |
 
 void UnmapPages(void* pages, size_t /*bytes*/) { VirtualFree(pages, 0, MEM_RELEASE); }
 
+void ReturnFreeMemory() {}
+
 bool HasArmDotProduct() { return false; }
 
 bool HasArmInt8Matrices() { return false; }

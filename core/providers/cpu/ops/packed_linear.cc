@@ -33,7 +33,9 @@ bool PackLinear(Patch& patch, const Context& context, Wire packed) {
   if (matrix.rank() != 2 || (bias && bias.constant()->shape() != Shape{matrix.dim(1)})) return false;
   if (!packed) {
     const Precision precision = CpuProvider::PrecisionOf(patch.root());
-    packed = patch.Constant(PackMatrix(context, WithoutSubnormals(context, matrix), precision));
+    packed = patch.Constant(Derived({"pack", &patch.root(), {matrix}}, [&] {
+      return PackMatrix(context, WithoutSubnormals(context, matrix), precision);
+    }));
   }
   return PackedProduct<MatrixLayout>::Replace(
       patch, kLinearRecord, patch.In(1).type(), packed,

@@ -1,9 +1,11 @@
 #include "providers/cpu/weights/tied_weights.h"
 
 #include <algorithm>
+#include <functional>
 #include <unordered_map>
 
 #include "graph/built.h"
+#include "graph/weight_loader.h"
 #include "kernels/gemm/low_bit_matrix.h"
 #include "ops/common/conversions.h"
 #include "ops/quantize/block_format.h"
@@ -27,15 +29,23 @@ constexpr int64_t kFewestTiedElements = 1 << 18;
 // Few products are as wide as a table is long, but nothing stops a model from having thousands.
 constexpr size_t kMostComparedProducts = 8;
 
+// A smaller matrix adds too little to the peak of memory to be packed out of turn.
+constexpr size_t kFewestEarlyBytes = size_t{4} << 20;
+
 enum GatherInput : uint8_t { kTable, kIndices, kTableScales, kTableZeros };
 
 // The nodes that use one matrix.
 struct MatrixUsers {
   std::vector<Node*> products, gathers;
+  size_t bytes = 0;
 };
 
-bool IsTransposeOf(const Context& context, const Tensor& table, const Tensor& matrix) {
-  if (table.type() != matrix.type() || table.shape() != Shape{matrix.dim(1), matrix.dim(0)}) return false;
+// A cache can hold the answer, which saves reading both.
+bool Compare(const Tensor& a, const Tensor& b, std::string_view how, FunctionRef<bool()> compare) {
+  return *Derived({std::string(how), nullptr, {a, b}}, [&] { return Tensor::Scalar(compare()); }).data<bool>();
+}
+
+bool HoldsColumnsOf(const Context& context, const Tensor& table, const Tensor& matrix) {
   // A block at a time, which stays in the cache, and ends the search early for a table that is not tied.
   const int64_t entries = table.dim(0), step = CeilDivide(kFewestTiedElements / 2, table.dim(1));
   const Tensor columns = matrix.Permuted(Shape{1, 0}), scratch(table.type(), {step, table.dim(1)});
@@ -48,13 +58,20 @@ bool IsTransposeOf(const Context& context, const Tensor& table, const Tensor& ma
   return true;
 }
 
+bool IsTransposeOf(const Context& context, const Tensor& table, const Tensor& matrix) {
+  return table.type() == matrix.type() && table.shape() == Shape{matrix.dim(1), matrix.dim(0)} &&
+         Compare(table, matrix, "is transpose", [&] { return HoldsColumnsOf(context, table, matrix); });
+}
+
 // Whether both are left out, or are constants with the same elements in any shape. `b` may have been widened.
 bool AreEquivalent(const Context& context, const Edge* a, const Edge* b) {
   if (a == nullptr || b == nullptr) return a == b;
   const Tensor &first = a->constant, &second = b->constant;
   if (!first || !second || first.size() != second.size()) return false;
   const bool widened = IsHalfFloat(first.type()) && second.type() == DataType::kFloat32;
-  return Identical(widened ? Converted(context, first, second.type()) : first, second.ViewAs(first.shape()));
+  return Compare(first, second, "is equivalent", [&] {
+    return Identical(widened ? Converted(context, first, second.type()) : first, second.ViewAs(first.shape()));
+  });
 }
 
 // Whether the entries that `gather` looks up are the columns of the product's weights, and will be once those are
@@ -107,7 +124,7 @@ bool IsConstantMatrix(const Edge* edge) { return edge != nullptr && edge->consta
 
 }  // namespace
 
-void PackTiedWeights(Graph& graph, const Provider& provider, const Context& context) {
+void PackTiedWeights(Graph& graph, const Provider& provider, const Context& context, size_t weight_bytes) {
   // By the weights of Linear. MatMulNBits goes by its result, since two with the same codes may differ in their scales.
   std::unordered_map<const Edge*, MatrixUsers> users;
   std::unordered_map<int64_t, std::vector<MatrixUsers*>> by_columns;
@@ -117,11 +134,12 @@ void PackTiedWeights(Graph& graph, const Provider& provider, const Context& cont
     MatrixUsers& matrix = users[key];
     matrix.products.push_back(&product);
     if (matrix.products.size() > 1) return;
+    if (const Edge* weights = StoredWeights(product.In(1))) matrix.bytes = weights->constant.bytes();
     by_columns[columns].push_back(&matrix);
     in_order.push_back(&matrix);
   };
   for (Node& node : graph.nodes) {
-    for (const Body& body : node.bodies) PackTiedWeights(*body.graph, provider, context);
+    for (const Body& body : node.bodies) PackTiedWeights(*body.graph, provider, context, weight_bytes);
     if (node.provider != &provider || !node.Wants(0)) continue;
     if (node.op == kLowBitProduct) {
       add(node.outputs.front(), node.attributes.Int("N"), node);
@@ -141,8 +159,10 @@ void PackTiedWeights(Graph& graph, const Provider& provider, const Context& cont
     });
     if (tied != end) (*tied)->gathers.push_back(gather);
   }
+  std::ranges::stable_sort(in_order, std::greater(), &MatrixUsers::bytes);
   for (const MatrixUsers* matrix : in_order) {
-    if (matrix->products.size() + matrix->gathers.size() > 1) PackOnce(graph, context, *matrix);
+    const bool large = matrix->bytes >= std::max(kFewestEarlyBytes, weight_bytes / 16);
+    if (large || matrix->products.size() + matrix->gathers.size() > 1) PackOnce(graph, context, *matrix);
   }
 }
 

@@ -8,13 +8,10 @@
 #include <vector>
 
 #include "base/os/os.h"
-#include "graph/graph.h"
 
 namespace ortolan {
 namespace {
 
-// Smaller constants would save less than a page.
-constexpr size_t kFewestSharedBytes = 4096;
 // Bounds the time that a model with many nearly equal weights takes to load. Further ones with that hash are not
 // shared.
 constexpr size_t kMostCandidates = 16;
@@ -63,21 +60,6 @@ Tensor WeightStore::Intern(const Context& context, const Tensor& weights) {
       candidates, [&](const auto& candidate) { return HaveSameBytes(context, *candidate, weights); });
   if (equal != candidates.end()) held = *equal;
   return Tensor::Borrow(weights.type(), weights.shape(), held->raw(), held);
-}
-
-void WeightStore::InternConstants(const Context& context, Graph& graph) {
-  for (const Node& node : graph.nodes) {
-    for (const Body& body : node.bodies) InternConstants(context, *body.graph);
-    for (Edge* edge : node.inputs) {
-      if (edge == nullptr || !edge->constant || edge->constant.type() == DataType::kString) continue;
-      Tensor& constant = edge->constant;
-      // A part of a buffer would keep all of it alive for another session.
-      const bool whole = 2 * constant.bytes() > constant.buffer().capacity();
-      if (constant.bytes() >= kFewestSharedBytes && whole && constant.buffer().allocator() == &context.memory()) {
-        constant = Intern(context, constant);
-      }
-    }
-  }
 }
 
 }  // namespace ortolan

@@ -5,11 +5,10 @@
 #include <memory>
 
 #include "base/threads/context.h"
+#include "graph/weight_loader.h"
 #include "tensor/tensor.h"
 
 namespace ortolan {
-
-class Graph;
 
 // Keeps one copy of equal weights for all sessions of an Env. It holds no reference itself, so the memory is freed with
 // its last user, who may outlive the store. Any thread may use it, and so may the child of a fork.
@@ -23,14 +22,22 @@ class WeightStore {
   // `weights` is dense, holds no strings, and must never be written again.
   Tensor Intern(const Context& context, const Tensor& weights);
 
-  // Interns the large constants of a graph and its bodies that were allocated from `context`. Any others lie in a
-  // mapped file or in the caller's memory, on which no other session may come to depend.
-  void InternConstants(const Context& context, Graph& graph);
-
  private:
   // os::ProcessMutex() guards these. Entries with one hash are in the order of their arrival.
   std::multimap<size_t, std::weak_ptr<const Tensor>> entries_;
   size_t size_after_pruning_ = 0;
+};
+
+// Keeps the weights of a load in a store.
+class SharingKeeper : public WeightKeeper {
+ public:
+  SharingKeeper(WeightStore& store, const Context& context) : store_(store), context_(context) {}
+
+  Tensor Keep(const Digest& /*key*/, const Tensor& made) override { return store_.Intern(context_, made); }
+
+ private:
+  WeightStore& store_;
+  const Context& context_;
 };
 
 }  // namespace ortolan

@@ -1,0 +1,149 @@
+#include "graph/weight_loader.h"
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <ranges>
+
+#include "tensor/deferred.h"
+
+namespace ortolan {
+namespace {
+
+// Smaller constants would save less than a page.
+constexpr size_t kFewestKeptBytes = 4096;
+// Making a tensor recurses into its inputs, so a longer chain of deferred tensors is cut by making one at once.
+constexpr int kLongestDeferredChain = 8;
+
+}  // namespace
+
+class WeightLoader::Elements final : public Deferred {
+ public:
+  Elements(WeightLoader& loader, const Digest& key, int chain, Maker make)
+      : loader(&loader), key(key), chain(chain), make_(std::move(make)) {}
+
+  static Elements* Of(const Tensor& tensor) {
+    return IsDeferred(tensor) ? static_cast<Elements*>(tensor.buffer().deferred()) : nullptr;
+  }
+
+  const Tensor& Get() override {
+    if (made) return elements_;
+    const std::scoped_lock lock(mutex_);
+    const Context& context = loader->temporary_;
+    if (!made) Make(std::this_thread::get_id() == loader->thread_ ? context : context.Serial());
+    return elements_;
+  }
+
+  // Elements that were made before now stay where they are, since an operation may point into them.
+  void Finish() {
+    const bool unseen = !made;
+    if (unseen) Make(loader->context_);
+    kept = found_ ? elements_ : loader->keeper_.Keep(key, elements_);
+    if (unseen) elements_ = kept;
+    loader = nullptr;
+  }
+
+  WeightLoader* loader;
+  const Digest key;
+  const int chain;
+  std::atomic<bool> made = false;
+  Tensor kept;
+
+ private:
+  void Make(const Context& context) {
+    elements_ = loader->keeper_.Find(key);
+    found_ = static_cast<bool>(elements_);
+    if (!found_) elements_ = make_(context);
+    make_ = nullptr;
+    made = true;
+  }
+
+  std::mutex mutex_;
+  Maker make_;
+  Tensor elements_;
+  bool found_ = false;
+};
+
+namespace {
+
+// In elements. A view with an offset has made them already.
+int64_t OffsetOfView(const Tensor& view, bool made) {
+  return made ? (view.raw() - view.buffer().deferred()->Get().raw()) / static_cast<int64_t>(SizeOf(view.type())) : 0;
+}
+
+}  // namespace
+
+WeightLoader* WeightLoader::Of(std::span<const Tensor> tensors) {
+  const auto deferred = std::ranges::find_if(tensors, IsDeferred);
+  return deferred != tensors.end() ? Elements::Of(*deferred)->loader : nullptr;
+}
+
+Digest WeightLoader::KeyOf(const Tensor& deferred) {
+  const Elements& elements = *Elements::Of(deferred);
+  return Digester().Add(elements.key).Add(deferred.strides()).Add(OffsetOfView(deferred, elements.made)).Finish();
+}
+
+Tensor WeightLoader::Defer(DataType type, Shape shape, const Recipe& recipe, Maker make) {
+  int chain = 0;
+  for (const Tensor& input : recipe.inputs) {
+    if (const Elements* source = Elements::Of(input)) chain = std::max(chain, source->chain + 1);
+  }
+  const auto elements =
+      std::make_shared<Elements>(*this, keeper_.KeyOf(recipe), chain % kLongestDeferredChain, std::move(make));
+  if (chain == kLongestDeferredChain) elements->Get();
+  deferred_.push_back(elements);
+  return Tensor::Defer(type, std::move(shape), elements);
+}
+
+Tensor WeightLoader::Derive(const Recipe& recipe, FunctionRef<Tensor()> make) {
+  const Digest key = keeper_.KeyOf(recipe);
+  if (Tensor found = keeper_.Find(key)) return found;
+  const Tensor made = Resolved(make());
+  return made ? keeper_.Keep(key, made) : made;
+}
+
+void WeightLoader::Hold(const std::shared_ptr<const File>& file) {
+  constexpr size_t kMostOpenFiles = 16;
+  if (files_.size() < kMostOpenFiles && std::ranges::count(files_, file) == 0) files_.push_back(file);
+}
+
+void WeightLoader::Finish(Graph& graph) {
+  // From the last to the first, since a tensor that has been made no longer holds its inputs.
+  for (const std::weak_ptr<Elements>& each : std::views::reverse(deferred_)) {
+    if (const std::shared_ptr<Elements> elements = each.lock()) elements->Finish();
+  }
+  deferred_.clear();
+  files_.clear();
+  KeepConstants(graph);
+}
+
+void WeightLoader::KeepConstants(const Graph& graph) {
+  const auto keep = [&](Edge* edge) {
+    if (edge == nullptr || !edge->constant || edge->constant.type() == DataType::kString) return;
+    Tensor& constant = edge->constant;
+    if (const Elements* elements = Elements::Of(constant)) {
+      constant = elements->kept.Reinterpreted(constant.type())
+                     .Strided(constant.shape(), constant.strides(), OffsetOfView(constant, true));
+      return;
+    }
+    // Memory from elsewhere lies in a mapped file or is the caller's, on which no other session may come to depend. A
+    // part of a buffer would keep all of it alive.
+    const bool own = constant.buffer().allocator() == &context_.memory();
+    if (own && constant.bytes() >= kFewestKeptBytes && 2 * constant.bytes() > constant.buffer().capacity()) {
+      constant = Derive({"constant", nullptr, {constant}}, [&] { return constant; });
+    }
+  };
+  for (const Node& node : graph.nodes) {
+    std::ranges::for_each(node.inputs, keep);
+    for (const Body& body : node.bodies) KeepConstants(*body.graph);
+    if (node.fallback != nullptr) KeepConstants(*node.fallback);
+  }
+  std::ranges::for_each(graph.outputs(), keep);
+}
+
+Tensor Derived(const Recipe& recipe, FunctionRef<Tensor()> make) {
+  WeightLoader* loader = WeightLoader::Of(recipe.inputs);
+  return loader != nullptr ? loader->Derive(recipe, make) : make();
+}
+
+}  // namespace ortolan

@@ -1,0 +1,89 @@
+#pragma once
+
+// How the large constants of a model get from its file into the form that a run reads.
+//
+//     file --Defer--> weights --Defer--> folded weights --Derived--> packed weights --> WeightKeeper
+//
+// Reading and folding are deferred until something looks at the elements, which is usually the rule that packs them. So
+// only one layer's weights are in memory twice. If the keeper finds the packed weights in a cache, nothing before them
+// is ever read or computed. The passes run all the same, and any of them that does look at a weight gets its true
+// elements. A cache can therefore only save time, and a pass needs to know nothing of it.
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "base/digest.h"
+#include "base/threads/context.h"
+#include "graph/graph.h"
+
+namespace ortolan {
+
+// Names a tensor by how it is made. Together with the model and the options, that must decide its elements.
+struct Recipe {
+  std::string step;
+  const Node* node = nullptr;  // The one that it is made for, whose operator, label and attributes count.
+  std::vector<Tensor> inputs;  // Any may be no tensor.
+};
+
+// Where the weights that a run reads are held. Find may be called from any thread.
+class WeightKeeper {
+ public:
+  virtual ~WeightKeeper() = default;
+
+  virtual Digest KeyOf(const Recipe& /*recipe*/) { return {}; }
+  // What an earlier load has made under a key, or no tensor.
+  virtual Tensor Find(const Digest& /*key*/) const { return {}; }
+  // Takes a dense tensor that will never be written again, and gives an equal one to use in its place.
+  virtual Tensor Keep(const Digest& key, const Tensor& made) = 0;
+};
+
+// Serves one load, on its thread.
+class WeightLoader {
+ public:
+  // Gives a dense tensor in the context's memory.
+  using Maker = std::function<Tensor(const Context& context)>;
+
+  // Smaller tensors take less time to read than to keep track of.
+  static constexpr size_t kFewestDeferredBytes = 16 << 10;
+
+  // `context` allocates what lasts, and `temporary` what will be packed and freed.
+  WeightLoader(const Context& context, const Context& temporary, WeightKeeper& keeper)
+      : context_(context), temporary_(temporary), keeper_(keeper) {}
+  WeightLoader(const WeightLoader&) = delete;
+  WeightLoader& operator=(const WeightLoader&) = delete;
+
+  // The loader of any deferred tensor among these. Null if there is none, or it has finished.
+  static WeightLoader* Of(std::span<const Tensor> tensors);
+  // The key of a deferred tensor's recipe, with its place among the elements. It does not make them.
+  static Digest KeyOf(const Tensor& deferred);
+
+  Tensor Defer(DataType type, Shape shape, const Recipe& recipe, Maker make);
+  Tensor Derive(const Recipe& recipe, FunctionRef<Tensor()> make);
+
+  // Keeps a file that deferred tensors read open until the load ends, unless many are open already.
+  void Hold(const std::shared_ptr<const File>& file);
+
+  // Makes each deferred tensor that is still in use, and gives the large constants of the graph to the keeper.
+  void Finish(Graph& graph);
+
+ private:
+  class Elements;
+
+  void KeepConstants(const Graph& graph);
+
+  Context context_, temporary_;
+  WeightKeeper& keeper_;
+  std::thread::id thread_ = std::this_thread::get_id();
+  std::vector<std::weak_ptr<Elements>> deferred_;
+  std::vector<std::shared_ptr<const File>> files_;
+};
+
+// Gives what `make` does, which is a dense tensor of numbers or none. A cache may have it, in which case `make` is not
+// called. So all that reads large weights belongs in `make`, and it must have no other effect.
+Tensor Derived(const Recipe& recipe, FunctionRef<Tensor()> make);
+
+}  // namespace ortolan
