@@ -63,7 +63,8 @@ class Bands {
                                  .pitch = pitch_,
                                  .y = problem_.y + at,
                                  .row_step = row_step,
-                                 .epilogue = problem_.epilogue.At(at, 0)};
+                                 .epilogue = problem_.epilogue.At(at, 0),
+                                 .next = InputsAfter(image, rows, columns)};
         Kernels<PlanarKernels>(isa()).convolve(band);
         const int64_t together = across_ == 1 ? band.rows : 1;
         for (int64_t row = 0; row < band.rows; row += together) {
@@ -93,12 +94,32 @@ class Bands {
     }
   }
 
+  // What the band after this one reads, if it is as large. Below the last band, that is the next strip or image.
+  PlanarBand::Runs InputsAfter(int64_t image, IndexRange rows, IndexRange columns) const {
+    const bool wraps = columns.end == width_.output, planar = problem_.plane_step > 0;
+    const int64_t pixel_bytes = (planar ? 1 : channels_) * kFloatBytes;
+    // Unsigned, so that positions far out in the padding wrap around.
+    const uintptr_t top = Position(height_, wraps ? rows.end : rows.begin, 0),
+                    left = Position(width_, wraps ? 0 : columns.end, 0);
+    const uintptr_t start =
+        static_cast<uintptr_t>(image) * ImageSize() * kFloatBytes + (top * width_.input + left) * pixel_bytes;
+    return {reinterpret_cast<uintptr_t>(problem_.x) + start,
+            pitch_ * width_.stride * pixel_bytes,
+            ImageSize() > 0 ? (rows.size() + Reach(height_)) * height_.stride : 0,
+            ImageSize() > 0 ? width_.input * pixel_bytes : 0,
+            planar ? channels_ : 1,
+            problem_.plane_step * kFloatBytes};
+  }
+
+  int64_t ImageSize() const {
+    return channels_ * (problem_.plane_step > 0 ? problem_.plane_step : Volume(problem_.window, &WindowAxis::input));
+  }
+
   void Fill(int64_t image, IndexRange rows, int64_t column, float* planes) const {
     const WindowAxis& depth = problem_.window.axes[0];
     const int64_t z = Position(depth, image % depth.output, 0), lines = rows.size() + Reach(height_);
     const int64_t phase_planes = width_.stride * channels_, pixel_step = problem_.plane_step > 0 ? 1 : channels_;
-    const int64_t image_size =
-        channels_ * (problem_.plane_step > 0 ? problem_.plane_step : Volume(problem_.window, &WindowAxis::input));
+    const int64_t image_size = ImageSize();
     for (int64_t line = 0; line < lines; ++line) {
       for (int64_t phase = 0; phase < height_.stride; ++phase) {
         const int64_t y = Position(height_, rows.begin + line, 0) + phase;

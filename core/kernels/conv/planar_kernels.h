@@ -11,6 +11,13 @@ namespace ortolan {
 struct PlanarBand {
   static constexpr int64_t kMostChannels = 48;  // Of the output, over all groups.
 
+  // Runs of equal length, in lines and planes. Addresses are numbers, since they may lie beyond the image.
+  struct Runs {
+    uintptr_t first;
+    int64_t bytes;
+    int64_t lines, line_bytes, planes, plane_bytes;
+  };
+
   const float* planes;     // Initialised for a vector beyond what the last output reads.
   const int32_t* offsets;  // For each of `depth` weights, where the band's first output finds its input.
   int64_t depth;
@@ -21,6 +28,7 @@ struct PlanarBand {
   float* y;  // Channels-last.
   int64_t row_step;
   Epilogue epilogue;
+  Runs next;  // The inputs of the next band, which the kernel prefetches.
 };
 
 struct PlanarKernels {

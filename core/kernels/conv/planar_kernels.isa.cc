@@ -10,14 +10,23 @@ namespace {
 // As in a matrix product, the sums take three quarters of the registers.
 constexpr int kTileOutputs = 6, kTileVectors = kRegisters / 8;
 
+// A tile prefetches one address for each of its steps.
+struct Prefetches {
+  uintptr_t first;
+  int64_t step;
+};
+
 // Writes a row of sums for each of some output channels.
 template <int kOutputs, int kVectors>
-[[gnu::noinline]] void MultiplyTile(const PlanarBand& band, const float* x, const float* weights, float* to) {
+[[gnu::noinline]] void MultiplyTile(const PlanarBand& band, const float* x, const float* weights, float* to,
+                                    Prefetches ahead) {
   Vec sums[kOutputs][kVectors];
   ORTOLAN_UNROLL for (auto& row : sums) { ORTOLAN_UNROLL for (Vec& sum : row) sum = Vec{}; }
   const int64_t depth = band.depth;
   const int32_t* offsets = band.offsets;
   for (int64_t k = 0; k < depth; ++k) {
+    __builtin_prefetch(reinterpret_cast<const void*>(ahead.first), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+    ahead.first += ahead.step;
     Vec inputs[kVectors];
     ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) inputs[v] = InRegister(Load(x + offsets[k] + v * kLanes));
     ORTOLAN_UNROLL for (int output = 0; output < kOutputs; ++output) {
@@ -61,13 +70,31 @@ class Sweep {
         for (int64_t block = 0; block < blocks; ++block) {
           const int64_t count = height + (block < taller ? 1 : 0);
           kByHeight.tiles[count - 1](band_, band_.planes + group * band_.group_step + at_,
-                                     band_.weights + channel * band_.depth, sums_ + channel * kVectors * kLanes);
+                                     band_.weights + channel * band_.depth, sums_ + channel * kVectors * kLanes,
+                                     NextPrefetches());
           channel += count;
         }
       }
       channels_ == 1 ? StorePlane(kVectors) : StorePixels(kVectors);
       if (column_ >= band_.columns) Advance(band_.pitch - column_);
     }
+  }
+
+  Prefetches NextPrefetches() {
+    const PlanarBand::Runs& runs = band_.next;
+    if (next_line_ == runs.lines) return {reinterpret_cast<uintptr_t>(&band_), 0};
+    const uintptr_t first = runs.first + next_line_ * runs.line_bytes + next_plane_ * runs.plane_bytes + next_byte_;
+    const int64_t left = runs.bytes - next_byte_, most = band_.depth * kAlignment;
+    if (left > most) {
+      next_byte_ += most;
+      return {first, kAlignment};
+    }
+    next_byte_ = 0;
+    if (++next_plane_ == runs.planes) {
+      next_plane_ = 0;
+      ++next_line_;
+    }
+    return {first, left / band_.depth + 1};
   }
 
   void Advance(int64_t positions) {
@@ -137,6 +164,7 @@ class Sweep {
   const PlanarBand& band_;
   int64_t channels_, end_;
   int64_t at_ = 0, row_ = 0, column_ = 0;
+  int64_t next_line_ = 0, next_plane_ = 0, next_byte_ = 0;  // How far prefetching has come.
   alignas(kAlignment) float sums_[PlanarBand::kMostChannels * Max(kTileVectors, 2) * kLanes] = {};
 };
 
