@@ -126,7 +126,9 @@ bool PackConv(Patch& patch, const Context& context) {
   while (std::ssize(unknown) < rank) unknown.push_back(Dim::UnknownSize());
   convolution.OutputShape(x.info().shape.value_or(unknown), ToDims(shape));
   const Tensor floats = Converted(context, WithoutSubnormals(context, *weights.constant()), DataType::kFloat32);
-  const Window window = convolution.WindowFor(ExpectedShape(x.info(), rank), shape);
+  Window window = convolution.WindowFor(ExpectedShape(x.info(), rank), shape);
+  // Padding alone may give outputs to an axis whose size is not known.
+  for (WindowAxis& axis : window.axes) axis.output = axis.input > 0 ? axis.output : 0;
   const Filter given =
       FilterOf(floats.data<float>(), shape[0], shape[1] * convolution.groups(), convolution.groups(), window);
   const FilterPrecision precision = {CpuProvider::PrecisionOf(patch.root()), weights.type() != DataType::kFloat32};
