@@ -140,6 +140,28 @@ def test_dead_channels_are_dropped_but_still_spread_infinity():
     assert sizes[0] < 0.5 * sizes[1]
 
 
+@pytest.mark.parametrize("constants", [(1,), (6, 1, 1)])
+@pytest.mark.parametrize(
+    ("kernel", "attributes", "steps"),
+    [
+        ((4, 6, 1, 1), {}, ["Relu", "cpu:Conv"]),
+        ((4, 3, 3, 2), {"group": 2}, ["Relu", "cpu:Conv"]),
+        ((6, 1, 3, 3), {"group": 6, "pads": [1] * 4}, ["cpu:ElementLoop", "cpu:Conv"]),
+        ((4, 6, 3, 3), {"auto_pad": "SAME_UPPER"}, ["cpu:ElementLoop", "cpu:Conv"]),
+    ],
+)
+def test_factor_and_shift_after_an_activation_go_into_the_next_convolution(constants, kernel, attributes, steps):
+    graph = Formula()
+    y = graph.input(randn(2, 6, 5, 7)).Relu() * (1 + randn(*constants) ** 2) + randn(*constants, seed=1)
+    check(graph, y.Conv(randn(*kernel), randn(kernel[0]), **attributes), steps)
+
+
+def test_shift_that_cancels_its_input_stays_outside_the_convolution():
+    graph = Formula()
+    y = graph.input(randn(1, 6, 5, 7) + 1e6).Relu() * 2 + -2e6
+    check(graph, y.Conv(randn(4, 6, 1, 1)).Relu(), ["cpu:ElementLoop", "cpu:Conv"])
+
+
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 @pytest.mark.parametrize("by", ["scales", "sizes"])
 def test_channels_are_mixed_before_an_image_is_enlarged(mode, by):

@@ -53,6 +53,7 @@ void CpuProvider::ChooseMethods(Graph& graph) const {
 
 Rules ConvolutionSavingRules() {
   static constexpr Rule kRules[] = {{"Conv", DropTapsOnPadding, "taps on padding dropped"},
+                                    {"Conv", AbsorbAffineInput, "constant into next convolution", {.matches = "Mul"}},
                                     {"Conv", DropDeadChannels, "dead channels dropped"},
                                     {"Conv",
                                      ConvolveBeforeResizing,

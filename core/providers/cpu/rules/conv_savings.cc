@@ -95,6 +95,30 @@ bool IsPointwiseConv(const Node& conv) {
   return weights.SizeOfAxes(2, weights.rank()) == 1 && all_are("strides", 1) && all_are("pads", 0);
 }
 
+// A finite float32 constant that has one value, or one for each channel of an image, as a vector. Else no tensor.
+Tensor OneForEachChannel(Wire value, int64_t channels, int64_t rank) {
+  const Tensor* constant = value.constant();
+  if (constant == nullptr || constant->type() != DataType::kFloat32 || constant->rank() > rank) return {};
+  const bool fits = constant->size() == 1 || (constant->size() == channels && constant->rank() >= rank - 1 &&
+                                              constant->dim(1 - rank) == channels);
+  const bool finite = fits && std::ranges::all_of(constant->values<float>(), [](float x) { return std::isfinite(x); });
+  return finite ? constant->ViewAs({constant->size()}).BroadcastTo({channels}) : Tensor();
+}
+
+// If `x` is made by `op` from a value and such a constant, and has one reader, this absorbs that node, replaces `x` by
+// the value, and gives the constant.
+Tensor TakeChannelOperand(Patch& patch, Wire& x, std::string_view op, int64_t channels) {
+  Node* node = x.edge()->readers().size() == 1 ? MadeBy(x.edge(), op) : nullptr;
+  for (size_t side = 0; node != nullptr && x.rank() && side < 2; ++side) {
+    const Tensor constant = OneForEachChannel(patch.Use(node->In(side)), channels, *x.rank());
+    if (!constant || node->In(1 - side)->info.shape != x.info().shape) continue;
+    patch.Absorb(*node);
+    x = patch.Use(node->In(1 - side));
+    return constant;
+  }
+  return {};
+}
+
 // Some slices along an axis.
 Wire Picked(Patch& patch, const Context& context, const Tensor& all, int64_t axis, const Shape& indices) {
   Shape shape = all.shape();
@@ -179,6 +203,48 @@ bool DropDeadChannels(Patch& patch, const Context& context) {
       patch.Op("Conv", {patch.Use(first->In(0)), Picked(patch, context, rows, 0, live), bias}, first->attributes);
   const Wire hidden = patch.Op(activation->op, inputs, activation->attributes);
   return patch.Upgrade({hidden, Picked(patch, context, columns, 1, live), patch.Optional(2)}, patch.attributes());
+}
+
+bool AbsorbAffineInput(Patch& patch, const Context& context) {
+  const Tensor* weights = patch.In(1).constant();
+  const Wire bias = patch.Optional(2);
+  if (weights == nullptr || weights->type() != DataType::kFloat32 || weights->size() == 0 || (bias && !bias.constant()))
+    return false;
+  const int64_t groups = GroupCount(patch.attributes(), "group"), inputs = weights->dim(1), channels = groups * inputs;
+  Wire x = patch.In(0);
+  const Tensor shifts = TakeChannelOperand(patch, x, "Add", channels),
+               factors = TakeChannelOperand(patch, x, "Mul", channels);
+  if (!factors || x.edge()->producer() == nullptr || !ActivationOf(*x.edge()->producer())) return false;
+  // The shift, as it would be before the factor. If that is large, the sums would cancel and lose their precision.
+  constexpr float kLargestShift = 4;
+  const Tensor factor = Copied(context, factors);
+  Tensor shift = Copied(context, shifts ? shifts : Tensor::Scalar(0.0F).BroadcastTo({channels}));
+  for (int64_t channel = 0; channel < channels; ++channel) {
+    if (!(std::abs(shift.data<float>()[channel] /= factor.data<float>()[channel]) <= kLargestShift)) return false;
+  }
+
+  const int64_t outputs = weights->dim(0), taps = weights->SizeOfAxes(2, weights->rank());
+  Tensor scaled = weights->Clone(),
+         biases = Copied(context, bias ? *bias.constant() : Tensor::Scalar(0.0F).BroadcastTo({outputs}));
+  const bool padded = Sliding(patch.attributes()).same() ||
+                      std::ranges::any_of(patch.attributes().Ints("pads"), [](int64_t pad) { return pad > 0; });
+  float* weight = scaled.data<float>();
+  for (int64_t output = 0; output < outputs; ++output) {
+    const int64_t first = output / (outputs / groups) * inputs;
+    const float *own_factors = factor.data<float>() + first, *own_shifts = shift.data<float>() + first;
+    double sum = 0;
+    for (int64_t input = 0; input < inputs; ++input) {
+      for (int64_t tap = 0; tap < taps; ++tap) sum += double{* weight++ *= own_factors[input]} * own_shifts[input];
+    }
+    if (!padded && shifts) biases.data<float>()[output] += static_cast<float>(sum);
+  }
+  if (padded && shifts) {
+    Shape column(weights->rank() - 1, 1);
+    column[0] = channels;
+    x = x + patch.Constant(shifts.stride(0) == 0 && factors.stride(0) == 0 ? Tensor::Scalar(*shift.data<float>())
+                                                                           : shift.ViewAs(column));
+  }
+  return patch.Upgrade({x, patch.Constant(scaled), patch.Constant(biases)}, patch.attributes());
 }
 
 bool ConvolveBeforeResizing(Patch& patch, const Context& context) {
