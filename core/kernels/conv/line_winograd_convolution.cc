@@ -17,6 +17,7 @@
 #include "kernels/conv/line_winograd_kernels.h"
 #include "kernels/conv/window_geometry.h"
 #include "kernels/conv/winograd_screening.h"
+#include "kernels/conv/winograd_tiles.h"
 #include "kernels/gemm/operands.h"
 
 namespace ortolan {
@@ -102,9 +103,7 @@ class LinePass {
         across_(problem.window.axes[vertical_ ? 2 : 1]),
         output_step_(along_.dilation * layout_.outputs * (vertical_ ? across_.output : 1)),
         tiling_(problem.window) {
-    const int64_t span = kTile * along_.dilation;
-    tiling_.axes[layout_.line.axis].output =
-        along_.output / span * along_.dilation + std::min(along_.dilation, along_.output % span);
+    tiling_.axes[layout_.line.axis].output = TileCount(along_, kTile);
   }
 
   void Run(const Context& context) const {
@@ -167,8 +166,7 @@ class LinePass {
     int64_t count = 0, column = tiles.begin % tiling_.axes[2].output;
     OutputLine line(tiling_, tiles.begin / tiling_.axes[2].output);
     for (int64_t index = 0; index < tiles.size(); ++index) {
-      const int64_t number = vertical_ ? line.height : column, dilation = along_.dilation;
-      const int64_t first = dilation == 1 ? number * kTile : number / dilation * dilation * kTile + number % dilation;
+      const auto [first, outputs] = TileOutputs(along_, kTile, vertical_ ? line.height : column);
       const int64_t z = Position(depth, line.depth, 0), y = vertical_ ? first : line.height,
                     x = vertical_ ? column : first;
       Place place = {nullptr, first, vertical_ ? x : y};
@@ -176,8 +174,7 @@ class LinePass {
         place.plane = problem_.x + (line.image * depth.input + z) * height.input * width.input * layout_.inputs;
       }
       const int64_t pixel = ((line.image * depth.output + line.depth) * height.output + y) * width.output + x;
-      const Transforms::Tile tile =
-          all[index] = {pixel * layout_.outputs, std::min(kTile, StepsBelow(along_.output - first, dilation))};
+      const Transforms::Tile tile = all[index] = {pixel * layout_.outputs, outputs};
       PointAtRuns(workspace, place);
       if (transforms_.patch(workspace.runs, std::ssize(pieces_.all), gains_, tile.count,
                             workspace.patches + count * workspace.row_stride, pieces_.starts)) {
@@ -415,7 +412,7 @@ std::optional<Candidate> LineWinogradCandidate(const Filter& filter, const Windo
     cycles += static_cast<double>(25 + 4 * (piece.taps + kTile - 1) * CeilDivide(piece.pixels * filter.inputs, lanes));
   }
   if (along.output > 0) {
-    cycles *= static_cast<double>(RoundUp(along.output, kTile * along.dilation)) / static_cast<double>(along.output);
+    cycles *= static_cast<double>(TileCount(along, kTile) * kTile) / static_cast<double>(along.output);
   }
   return Candidate{layout, cycles / kTile};
 }

@@ -13,6 +13,7 @@
 #include "kernels/conv/window_geometry.h"
 #include "kernels/conv/winograd_kernels.h"
 #include "kernels/conv/winograd_screening.h"
+#include "kernels/conv/winograd_tiles.h"
 #include "kernels/gemm/float_kernels.h"
 
 namespace ortolan {
@@ -53,10 +54,7 @@ class Pass {
     const Sections sections(filter.layout);
     direct_ = {sections.direct.panels, filter.data + sections.direct_at};
     gains_ = reinterpret_cast<const float*>(filter.data + sections.gains_at);
-    for (WindowAxis* axis : {&tiling_.axes[1], &tiling_.axes[2]}) {
-      axis->stride = transforms_.tile;
-      axis->output = CeilDivide(axis->output, transforms_.tile);
-    }
+    for (const int axis : {1, 2}) tiling_.axes[axis].output = TileCount(problem.window.axes[axis], transforms_.tile);
   }
 
   void Run(const Context& context) const {
@@ -130,10 +128,7 @@ class Pass {
     }
   }
 
-  // How many of a tile's outputs along an axis are on the image.
-  int64_t Extent(int axis, int64_t tile) const {
-    return std::min<int64_t>(transforms_.tile, problem_.window.axes[axis].output - tile * transforms_.tile);
-  }
+  TileOutputs OutputsOf(int axis, int64_t tile) const { return {problem_.window.axes[axis], transforms_.tile, tile}; }
 
   void TransformPatches(IndexRange tiles, const float* zeros, PointMatrices patches, DirectOutputs& direct) const {
     const int64_t inputs = points_.layout.depth, tile = transforms_.tile, side = tile + 2;
@@ -141,18 +136,19 @@ class Pass {
     ForEachTile(tiles, [&](int64_t index, const OutputLine& line, int64_t column) {
       const auto& [depth, height, width] = tiling_.axes;
       const int64_t z = Position(depth, line.depth, 0);
-      const int64_t top = Position(height, line.height, 0), left = Position(width, column, 0);
+      const TileOutputs rows = OutputsOf(1, line.height), columns = OutputsOf(2, column);
       const float* pixels[WinogradTransforms::kWidestPatch * WinogradTransforms::kWidestPatch];
       const float** pixel = pixels;
-      for (int64_t y = top; y < top + side; ++y) {
-        for (int64_t x = left; x < left + side; ++x) {
+      for (int64_t down = 0; down < side; ++down) {
+        for (int64_t across = 0; across < side; ++across) {
+          const int64_t y = Position(height, rows.first, down), x = Position(width, columns.first, across);
           *pixel++ = IsOnImage(depth, z) && IsOnImage(height, y) && IsOnImage(width, x)
                          ? problem_.x + (((line.image * depth.input + z) * height.input + y) * width.input + x) * inputs
                          : zeros;
         }
       }
       transforms_.patch(pixels, inputs, patches.data + index * inputs, patches.stride);
-      direct.of_tile[index] = transforms_.screen(pixels, gains_, inputs, Extent(1, line.height), Extent(2, column));
+      direct.of_tile[index] = transforms_.screen(pixels, gains_, inputs, rows.count, columns.count);
       for (uint32_t rest = direct.of_tile[index].direct; rest != 0; rest &= rest - 1, ++direct.count) {
         const int output = std::countr_zero(rest);
         const float* const* corner = pixels + output / tile * side + output % tile;
@@ -192,18 +188,19 @@ class Pass {
   }
 
   void TransformSums(IndexRange tiles, PointMatrices sums, const DirectOutputs& direct, IndexRange channels) const {
-    const int64_t outputs = points_.layout.columns, side = transforms_.tile;
+    const int64_t outputs = points_.layout.columns;
     const float* direct_sums = direct.sums;
     ForEachTile(tiles, [&](int64_t index, const OutputLine& line, int64_t column) {
       const auto& [depth, height, width] = problem_.window.axes;
-      const int64_t top = line.height * side, left = column * side;
-      const int64_t pixel = ((line.image * depth.output + line.depth) * height.output + top) * width.output + left;
+      const TileOutputs rows = OutputsOf(1, line.height), columns = OutputsOf(2, column);
+      const int64_t pixel =
+          ((line.image * depth.output + line.depth) * height.output + rows.first) * width.output + columns.first;
       const int64_t offset = pixel * outputs + channels.begin;
       const WinogradTransforms::Tile tile = {problem_.y + offset,
-                                             Extent(1, line.height),
-                                             Extent(2, column),
-                                             width.output * outputs,
-                                             outputs,
+                                             rows.count,
+                                             columns.count,
+                                             height.dilation * width.output * outputs,
+                                             width.dilation * outputs,
                                              problem_.epilogue.At(offset, channels.begin),
                                              direct.of_tile[index].direct,
                                              direct.of_tile[index].zero,
@@ -212,7 +209,7 @@ class Pass {
       if (tile.direct != 0) direct_sums += std::popcount(tile.direct) * channels.size();
       for (int64_t row = 0; row < tile.rows; ++row) {
         FinishEpilogue(tile.epilogue.At(row * tile.row_stride, 0), tile.y + row * tile.row_stride, tile.columns,
-                       channels.size(), outputs, isa_);
+                       channels.size(), tile.column_stride, isa_);
       }
     });
   }
@@ -262,8 +259,9 @@ FilterLayout::Method CheapestMethod(const Filter& filter, const Window& window, 
   // What transforming one point of one channel costs.
   constexpr double kTransformCost = 10;
   const auto cost = [&](int64_t tile, double points, double transform_cost) {
-    const double tiles =
-        static_cast<double>(CeilDivide(side(1), tile)) * static_cast<double>(CeilDivide(side(2), tile));
+    double tiles = 1;
+    for (const int axis : {1, 2})
+      tiles *= static_cast<double>(TileCount({.dilation = window.axes[axis].dilation, .output = side(axis)}, tile));
     return points * (std::max(tiles, kUsesPerFetch) * inputs * outputs + tiles * (inputs + outputs) * transform_cost);
   };
   // Weights may grow by a fixed allowance, or by as much as the images take anyway.
@@ -297,7 +295,10 @@ constinit const ConvolutionMethod kWinogradConvolution = {
 
 std::optional<FilterLayout> ChooseWinograd(const Filter& filter, const Window& window, Isa isa,
                                            FilterPrecision precision) {
-  const auto suits = [](const WindowAxis& axis) { return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1; };
+  // A small image would leave the tiles of a large dilation mostly empty.
+  const auto suits = [](const WindowAxis& axis) {
+    return axis.kernel == 3 && axis.stride == 1 && axis.dilation <= std::clamp<int64_t>(axis.output, 4, 1 << 12);
+  };
   if (filter.groups != 1 || filter.taps != kTaps || !suits(window.axes[1]) || !suits(window.axes[2]) ||
       std::min(filter.inputs, filter.outputs) < LanesOf(isa)) {
     return std::nullopt;

@@ -141,7 +141,10 @@ Layer ForWinograd(Layer layer) {
 
 TEST_CASE("Convolve takes 3 by 3 filters of many channels, whatever the image and the hint") {
   Random random(5);
-  const auto axis = [&] { return Axis(random.Between(0, 11), 3, 1, random.Between(0, 3), random.Between(0, 2)); };
+  const auto axis = [&] {
+    const int64_t dilation = random.Pick({1, 1, 2, 3});
+    return Axis(random.Between(0, 11) + 2 * dilation - 2, 3, 1, random.Between(0, 3), random.Between(0, 2), dilation);
+  };
   for (int round = 0; round < 24; ++round) {
     const WindowAxis depth = random.OneIn(5) ? Axis(2, 1, 1, 1, 0) : WindowAxis{};
     CheckLayer(random, ForWinograd({.window = {{depth, axis(), axis()}},
@@ -153,6 +156,7 @@ TEST_CASE("Convolve takes 3 by 3 filters of many channels, whatever the image an
   }
   for (const bool finite : {true, false}) {
     CheckLayer(random, ForWinograd({Square(33, 3), 32, 32, 1, 1, finite}));
+    CheckLayer(random, ForWinograd({{{{}, Axis(19, 3, 1, 2, 2, 2), Axis(22, 3, 1, 3, 3, 3)}}, 32, 32, 1, 1, finite}));
     CheckLayer(
         random,
         ForWinograd({.window = Square(3, 3), .inputs = 160, .outputs = 208, .finite = finite, .sizes_known = false}));
