@@ -409,7 +409,10 @@ std::optional<Candidate> LineWinogradCandidate(const Filter& filter, const Windo
   const int64_t lanes = LanesOf(isa), vectors = CeilDivide(filter.outputs, lanes);
   double cycles = 80 + static_cast<double>(pieces.depth() + 60) * CyclesPerRow(vectors);
   for (const Pieces::Piece& piece : pieces.all) {
-    cycles += static_cast<double>(25 + 4 * (piece.taps + kTile - 1) * CeilDivide(piece.pixels * filter.inputs, lanes));
+    // Without AVX-512, a partial vector takes several times as long to store.
+    const int64_t length = piece.pixels * filter.inputs, partial = Has(isa, Isa::kAvx512) ? 1 : 6;
+    const int64_t steps = length / lanes + (length % lanes != 0 ? partial : 0);
+    cycles += static_cast<double>(25 + 4 * (piece.taps + kTile - 1) * steps);
   }
   if (along.output > 0) {
     cycles *= static_cast<double>(TileCount(along, kTile) * kTile) / static_cast<double>(along.output);

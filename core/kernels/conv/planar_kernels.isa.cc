@@ -28,7 +28,10 @@ template <int kOutputs, int kVectors>
     __builtin_prefetch(reinterpret_cast<const void*>(ahead.first), 0, 2);  // NOLINT(performance-no-int-to-ptr)
     ahead.first += ahead.step;
     Vec inputs[kVectors];
-    ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) inputs[v] = InRegister(Load(x + offsets[k] + v * kLanes));
+    ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) {
+      inputs[v] = Load(x + offsets[k] + v * kLanes);
+      if constexpr (kOutputs > 1) inputs[v] = InRegister(inputs[v]);
+    }
     ORTOLAN_UNROLL for (int output = 0; output < kOutputs; ++output) {
       const Vec weight = Splat(weights[output * depth + k]);
       ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) sums[output][v] =
@@ -50,6 +53,7 @@ class Sweep {
     // Few channels need more vectors to have enough sums in flight.
     if (channels_ == 1) Cover<8, 1>();
     if (channels_ == 2) Cover<4, 2>();
+    if (channels_ == 3) Cover<Max(kTileVectors, 3), 3>();
     Cover<kTileVectors, kTileOutputs>();
     Cover<1, kTileOutputs>();
   }
