@@ -1,5 +1,6 @@
 #include "ops/linear/expert_codes.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "ops/common/tensors.h"
@@ -24,6 +25,32 @@ Tensor ThreeBitsAsFour(const Context& context, const Tensor& codes) {
   return wider;
 }
 
+constexpr int64_t kInterleavedTile = 64;
+
+// Puts interleaved codes in the order of their columns.
+Tensor Deinterleaved(const Context& context, const Tensor& codes, int64_t bits, int64_t all_columns) {
+  const int64_t together = 16 / bits, per_word = 32 / bits, tile_bytes = kInterleavedTile * bits / 8;
+  const int64_t tiles = codes.size() / all_columns / tile_bytes;
+  std::array<uint8_t, kInterleavedTile> places{};
+  for (int64_t k = 0; k < kInterleavedTile; ++k) {
+    const int64_t within = k % (4 * per_word);
+    places[k] = k - within + k % 8 / 2 * per_word + k % 2 * per_word / 2 + within / 8;
+  }
+  Tensor plain(DataType::kUint8, {codes.size()}, context.memory());
+  const auto* stored = codes.data<uint8_t>();
+  context.ParallelFor(all_columns * tiles, 3.0 * kInterleavedTile, [&](Chunk chunk) {
+    for (int64_t tile = chunk.begin; tile < chunk.end; ++tile) {
+      const int64_t column = tile / tiles, turn = column % together;
+      const uint8_t* from = stored + ((column - turn) * tiles + tile % tiles * together + turn) * tile_bytes;
+      uint8_t* to = plain.data<uint8_t>() + tile * tile_bytes;
+      std::fill_n(to, tile_bytes, 0);
+      for (int64_t k = 0; k < kInterleavedTile; ++k)
+        to[k * bits >> 3] |= CodeAt(from, places[k], bits) << (k * bits & 7);
+    }
+  });
+  return plain;
+}
+
 Tensor UnpackedZeros(const Context& context, const Tensor& packed, int64_t bits, const Shape& shape) {
   Tensor zeros(DataType::kFloat32, shape, context.memory());
   const int64_t length = shape.back(), row_bytes = packed.dim(-1);
@@ -41,7 +68,11 @@ Tensor UnpackedZeros(const Context& context, const Tensor& packed, int64_t bits,
 }  // namespace
 
 ExpertCodes::ExpertCodes(const Attributes& attributes)
-    : bits(attributes.Int("bits")), block(attributes.Int("block_size", 0)), fp4(attributes.Flag("fp4")) {
+    : bits(attributes.Int("bits")),
+      block(attributes.Int("block_size", 0)),
+      fp4(attributes.Flag("fp4")),
+      interleaved(attributes.Flag("interleaved")) {
+  Require(!interleaved || bits != 3, "weights of 3 bits cannot be prepacked");
   Require(bits == 4 || (!fp4 && (bits == 2 || bits == 3 || bits == 8)),
           "the experts' weights must be integers of 2, 3, 4 or 8 bits, or floats of 4 bits, but have {}", bits);
   Require(block == 0 || (block >= 16 && std::has_single_bit<uint64_t>(block)),
@@ -64,6 +95,12 @@ Dims ExpertCodes::Sizes(const Shapes& io) const {
               MayEqual(columns * depth * bits, expert_bits) && MayEqual(scales[0], experts) &&
               (block == 0 || MayEqual(scales[2] * block, depth)),
           "the scales {} do not fit the weights {} of {} bits", scales, codes, bits);
+  if (interleaved) {
+    const auto divides = [](int64_t part, const Dim& size) { return MayEqual(FloorDivide(size, part) * part, size); };
+    Require(divides(kInterleavedTile, depth) && divides(16 / bits, columns),
+            "prepacked weights of {} bits need a multiple of {} inputs and of {} outputs, got {} and {}", bits,
+            kInterleavedTile, 16 / bits, depth, columns);
+  }
   Dims zeros = scales;
   zeros.back() = CeilDivide(zeros.back() * bits, 8);
   RequireShape(io, kZeros, "the zero points", zeros);
@@ -77,6 +114,7 @@ ExpertCodes::Decoded ExpertCodes::Decode(const Context& context, const Stored& s
   const auto part = [&](const Tensor& whole) { return whole.Sliced(0, first_expert, experts); };
   Decoded decoded = {part(stored.codes), Converted(context, part(stored.scales), DataType::kFloat32)};
   if (bits == 3) decoded.codes = ThreeBitsAsFour(context, decoded.codes);
+  if (interleaved) decoded.codes = Deinterleaved(context, decoded.codes, bits, experts * stored.scales.dim(1));
   if (stored.zeros) decoded.zeros = UnpackedZeros(context, part(stored.zeros), bits, decoded.scales.shape());
   if (stored.factors) {
     const Shape shape = {experts, decoded.scales.SizeOfAxes(1, decoded.scales.rank())};

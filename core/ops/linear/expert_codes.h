@@ -18,6 +18,13 @@ namespace ortolan {
 //   scales       [experts, columns, depth / block], or without blocks [experts, columns]
 //   zero points  Codes in the shape of the scales, of which each row fills whole bytes. By default 2^(bits - 1).
 //   factors      [experts]
+//
+// With the attribute `interleaved`, the codes are in the order of CUTLASS's kernels for Ampere. The depth is cut into
+// tiles of 64, and 16 / bits neighbouring columns take turns tile by tile. Within a tile, each four 32-bit words hold a
+// run of codes. With 4 bits:
+//
+//   word 0:  0  8 16 24  1  9 17 25      word 2:  4 12 20 28  5 13 21 29
+//   word 1:  2 10 18 26  3 11 19 27      word 3:  6 14 22 30  7 15 23 31
 struct ExpertCodes {
   // The inputs of ortolan:LowBitExpertMatMul. The last two may be no tensor.
   struct Stored {
@@ -33,7 +40,7 @@ struct ExpertCodes {
 
   int64_t bits;
   int64_t block;  // 0 where a column has one scale.
-  bool fp4;
+  bool fp4, interleaved;
 
   explicit ExpertCodes(const Attributes& attributes);
 

@@ -235,18 +235,27 @@ bool LowerQMoE(Patch& patch) {
   enum Input : uint8_t { kLayers = 2, kThirdLayer = 8, kZeros = 11, kRouterWeights = 14, kGlobalScales = 15 };
   const Attributes& attributes = patch.attributes();
   Require(!patch.Optional(kThirdLayer), "does not support fc3_experts_weights");
-  // These are the layouts that onnxruntime's CPU provider reads as plain rows of codes.
   enum Kind : uint8_t { kInteger, kMxFp4, kNvFp4 };
   const auto kind = attributes.Choice<Kind>("quant_type", "int", {"int", "fp4", "nvfp4"});
-  Require((attributes.Int("weights_prepacked", -1) == 1) == (kind != kInteger),
-          "cannot read weights that were prepacked for onnxruntime's CUDA kernels: weights_prepacked must be 1 for "
-          "4-bit floats, and must not be for integers");
+  const int64_t prepacked = attributes.Int("weights_prepacked", -1);
+  Require(prepacked >= -1 && prepacked <= 1, "weights_prepacked must be -1, 0 or 1, got {}", prepacked);
+  Require(kind == kInteger || prepacked == 1, "4-bit floats must be stored in rows, with weights_prepacked = 1");
   const auto bits_of = [&](int layer) {
     return attributes.Int(Format("fc{}_expert_weight_bits", layer + 1), attributes.Int("expert_weight_bits", 4));
   };
+  // onnxruntime's CPU provider reads 8 bits in rows even if they are said to be prepacked. Where they have the shape
+  // [experts, depth, columns], which its packer for CUDA gives, they really are.
+  const auto has_packers_shape = [&](int layer) {
+    const int64_t rows = StaticSize(patch.In(kLayers + 3 * layer), 1);
+    const int64_t columns = StaticSize(patch.In(kLayers + 3 * layer + 1), 1);
+    return rows >= 0 && columns >= 0 && rows != columns;
+  };
+  const bool interleaved = kind == kInteger && prepacked == 1 &&
+                           (bits_of(0) != 8 || bits_of(1) != 8 || has_packers_shape(0) || has_packers_shape(1));
   const Wire router_weights = patch.Optional(kRouterWeights);
-  // With integers of 2, 4 or 8 bits, onnxruntime takes the softmax over the chosen experts alone, whatever is asked.
-  const bool always_normalizes = !router_weights && kind == kInteger && bits_of(0) != 3 && bits_of(1) != 3;
+  // With rows of 2, 4 or 8 bits, onnxruntime takes the softmax over the chosen experts alone, whatever is asked.
+  const bool always_normalizes =
+      !router_weights && kind == kInteger && !interleaved && bits_of(0) != 3 && bits_of(1) != 3;
   const bool normalizes = always_normalizes || attributes.Flag("normalize_routing_weights");
   return ReplaceByExperts(patch, router_weights, normalizes, [&](int layer, Wire rows, Wire choices, Wire needed) {
     const size_t codes = kLayers + 3 * layer;
@@ -255,12 +264,16 @@ bool LowerQMoE(Patch& patch) {
                           : kind == kMxFp4 ? 32
                                            : 16;
     // As the operator is documented to do on the CPU.
-    const bool rounds =
-        kind == kInteger && block > 0 && (bits == 8 || (bits == 4 && attributes.Int("accuracy_level", 0) == 4));
+    const bool rounds = kind == kInteger && !interleaved && block > 0 &&
+                        (bits == 8 || (bits == 4 && attributes.Int("accuracy_level", 0) == 4));
     return patch.Op("ortolan:LowBitExpertMatMul",
                     {rows, patch.In(codes), choices, patch.Optional(codes + 2), needed, patch.In(codes + 1),
                      patch.Optional(kZeros + layer), kind != kInteger ? patch.Optional(kGlobalScales + layer) : Wire()},
-                    {{"bits", bits}, {"block_size", block}, {"fp4", kind != kInteger}, {"rounds_inputs", rounds}});
+                    {{"bits", bits},
+                     {"block_size", block},
+                     {"fp4", kind != kInteger},
+                     {"rounds_inputs", rounds},
+                     {"interleaved", interleaved}});
   });
 }
 

@@ -29,10 +29,10 @@ def moe_inputs(tokens=(2, 7), gated=True, bias=True):
     return [randn(*tokens, WIDTH), randn(int(np.prod(tokens)), EXPERTS), weights[0], biases[0], weights[1], biases[1]]
 
 
-def qmoe_inputs(bits=4, block=32, zeros=False, gated=True, dtype=np.float32):
+def qmoe_inputs(bits=4, block=32, zeros=False, gated=True, dtype=np.float32, width=WIDTH, inner=INNER):
     rng, points = np.random.default_rng(0), []
-    inputs = [randn(2, 7, WIDTH, dtype=dtype), randn(14, EXPERTS, dtype=dtype)]
-    for columns, depth in [(INNER * (1 + gated), WIDTH), (WIDTH, INNER)]:
+    inputs = [randn(2, 7, width, dtype=dtype), randn(14, EXPERTS, dtype=dtype)]
+    for columns, depth in [(inner * (1 + gated), width), (width, inner)]:
         shape = (EXPERTS, columns, depth // block) if block else (EXPERTS, columns)
         inputs.append(rng.integers(0, 256, (EXPERTS, columns, depth * bits // 8), np.uint8))
         inputs += [randn(*shape, dtype=dtype) / 2 ** (bits + 2), randn(EXPERTS, columns, dtype=dtype)]
@@ -110,6 +110,35 @@ def test_qmoe_of_four_bit_floats(kind, block, dtype):
     assert_same(unpacked, run_node("com.microsoft:QMoE", given, **settings, **GPT_OSS))
 
 
+def in_packers_shape(inputs):
+    return [x.reshape(EXPERTS, inputs[i + 1].shape[2] * 32, -1) if i in (2, 5) else x for i, x in enumerate(inputs)]
+
+
+@each_kind_of_weights
+@pytest.mark.parametrize("bits", [2, 4])
+@pytest.mark.parametrize(("block", "normalize", "accuracy"), [(32, 0, 0), (32, 1, 4), (64, 1, 0), (128, 0, 0)])
+def test_qmoe_prepacked_for_cuda(constant, bits, block, normalize, accuracy):
+    inputs = qmoe_inputs(bits, block, width=128, inner=256)
+    inputs = with_constants(in_packers_shape(inputs) if block == 32 else inputs, constant)
+    settings = {"expert_weight_bits": bits, "block_size": block, "normalize_routing_weights": normalize}
+    check("QMoE", inputs, k=2, weights_prepacked=1, accuracy_level=accuracy, atol=1e-4, **settings, **GPT_OSS)
+
+
+@each_kind_of_weights
+def test_qmoe_of_eight_bits_is_in_rows_unless_it_has_the_packers_shape(constant):
+    settings = {"expert_weight_bits": 8, "block_size": 32, "k": 2, "normalize_routing_weights": 1, **GPT_OSS}
+    rows = qmoe_inputs(8, width=128, inner=192)
+    check("QMoE", with_constants(rows, constant), weights_prepacked=1, atol=5e-2 if constant else 1e-4, **settings)
+
+    def interleaved(codes):
+        # The axes are: pair of columns, column, tile, run of 16, half of the run, word, neighbour.
+        return codes.reshape(-1, 2, codes.shape[2] // 64, 4, 2, 4, 2).transpose(0, 2, 1, 3, 5, 6, 4).copy()
+
+    packed = in_packers_shape([interleaved(x) if i in (2, 5) else x for i, x in enumerate(rows)])
+    actual = run_node("com.microsoft:QMoE", with_constants(packed, constant), weights_prepacked=1, **settings)
+    assert_same(actual, peer(*single_node("com.microsoft:QMoE", rows, opset=21, **settings)), atol=1e-4)
+
+
 def test_qmoe_rounds_activations_only_on_request():
     inputs = with_constants(qmoe_inputs())
     exact, rounded = (run_node("com.microsoft:QMoE", inputs, block_size=32, accuracy_level=n, **SWIGLU) for n in (0, 4))
@@ -139,7 +168,9 @@ def test_constant_experts_are_packed(op, step):
         ("QMoE", {11: np.zeros((EXPERTS, 3), np.uint8)}, {}, "zero points"),
         ("QMoE", {}, {"block_size": 24}, "power of two"),
         ("QMoE", {}, {"expert_weight_bits": 5}, "but have 5"),
-        ("QMoE", {}, {"weights_prepacked": 1}, "prepacked"),
+        ("QMoE", {}, {"weights_prepacked": 1}, "need a multiple of 64 inputs"),
+        ("QMoE", {}, {"weights_prepacked": 1, "expert_weight_bits": 3}, "cannot be prepacked"),
+        ("QMoE", {}, {"weights_prepacked": 2}, "must be -1, 0 or 1"),
     ],
 )
 @each_kind_of_weights
