@@ -25,6 +25,15 @@ float ZeroOf(const BlockCodes& matrix, int64_t index) {
   return zero - static_cast<float>(1 << (StoredBits(matrix) - 1));
 }
 
+// A block that is too long for the kernels is stored in parts, each with a copy of its scale. They must fill it
+// exactly, unless it is a column's only one.
+int64_t PartOfBlock(int64_t block, int64_t blocks) {
+  if (blocks == 1) return RoundUp(CeilDivide(block, CeilDivide(block, LowBitKernels::kLongestBlock)), 8);
+  int64_t part = std::min(block, LowBitKernels::kLongestBlock);
+  while (block % part != 0) part -= 8;
+  return part;
+}
+
 MicroKernel KernelOf(const LowBitLayout& layout) {
   const auto& kernels = Kernels<LowBitKernels>(layout.isa);
   const MicroKernel* by_width = layout.inputs == LowBitLayout::kInt8 ? kernels.by_int8 : kernels.by_floats;
@@ -60,19 +69,32 @@ uint32_t WordOf(const uint8_t* codes, int bits, int64_t index) {
 void PackPanel(const BlockCodes& matrix, const LowBitLayout& layout, int64_t index, int64_t panel, uint32_t* to) {
   const PanelLayout& panels = layout.panels;
   const int64_t width = panels.width, lanes = width / LowBitKernels::kPanelVectors;
-  const int64_t words = layout.block * layout.bits / 32, block_bytes = matrix.block * matrix.bits / 8;
+  const int64_t words = layout.block * layout.bits / 32, blocks = CeilDivide(matrix.depth, matrix.block);
   const int64_t columns = panels.Columns(panel).size(), first_column = index * panels.columns + panel * width;
   std::memset(to, 0, panels.depth * width * panels.group_bytes);
   for (int64_t block = 0; block < panels.depth; ++block) {
-    const auto block_of = [&](int64_t column) { return (first_column + column) * panels.depth + block; };
+    const int64_t first = block * layout.block, source = first / matrix.block, skipped = first % matrix.block;
+    const int64_t stored_words = std::min(words, (matrix.block - skipped) * layout.bits / 32);
+    const auto block_of = [&](int64_t column) { return (first_column + column) * blocks + source; };
     for (int64_t column = 0; column < columns; ++column) {
-      const uint8_t* codes = matrix.codes + block_of(column) * block_bytes;
-      for (int64_t word = 0; word < words; ++word) to[word * width + column] = WordOf(codes, matrix.bits, word);
+      const uint8_t* codes = matrix.codes + (block_of(column) * matrix.block + skipped) * matrix.bits / 8;
+      for (int64_t word = 0; word < stored_words; ++word) to[word * width + column] = WordOf(codes, matrix.bits, word);
     }
+    // Quantisers often give a block of zeros the scale 1. As 0, it does not inflate the kernels' estimate of their
+    // error.
+    const auto scale_of = [&, codes = to](int64_t column) {
+      const float zero = ZeroOf(matrix, block_of(column)), scale = matrix.scales[block_of(column)];
+      const uint32_t code = codes[column] & 15;
+      bool vanishes = layout.bits == 4 && !layout.has_table && static_cast<float>(code) == zero + 8;
+      for (int64_t word = 0; vanishes && word < stored_words; ++word) {
+        vanishes = codes[word * width + column] == code * 0x11111111;
+      }
+      return vanishes ? scale * 0 : scale;
+    };
     to += words * width;
     const auto write_floats = [&](auto value_of) {
       for (int64_t column = 0; column < columns; ++column) {
-        const auto bits = std::bit_cast<uint32_t>(value_of(block_of(column)));
+        const auto bits = std::bit_cast<uint32_t>(value_of(column));
         if (column < lanes) {
           to[column] = layout.in_bfloat16 ? bits >> 16 : bits;
         } else {
@@ -81,8 +103,8 @@ void PackPanel(const BlockCodes& matrix, const LowBitLayout& layout, int64_t ind
       }
       to += layout.in_bfloat16 ? lanes : width;
     };
-    write_floats([&](int64_t at) { return matrix.scales[at]; });
-    if (layout.has_zeros) write_floats([&](int64_t at) { return ZeroOf(matrix, at); });
+    write_floats(scale_of);
+    if (layout.has_zeros) write_floats([&](int64_t column) { return ZeroOf(matrix, block_of(column)); });
   }
 }
 
@@ -91,22 +113,24 @@ void PackPanel(const BlockCodes& matrix, const LowBitLayout& layout, int64_t ind
 int64_t LowBitLayout::bytes() const { return panels.bytes() + (has_table ? kTableBytes : 0); }
 
 LowBitLayout ChooseLayout(const BlockCodes& matrix, LowBitLayout::Inputs inputs, Isa isa) {
-  const int64_t block = std::min(matrix.block, RoundUp(matrix.depth, 8)), blocks = CeilDivide(matrix.depth, block);
+  const int64_t whole = std::min(matrix.block, RoundUp(matrix.depth, 8)), blocks = CeilDivide(matrix.depth, whole);
+  if (matrix.table != nullptr || whole > kLongestInt8Block) inputs = LowBitLayout::kFloats;
+  const int64_t block = inputs == LowBitLayout::kInt8 ? whole : PartOfBlock(whole, blocks);
   uint32_t scale_bits = 0, zero_bits = 0;
   for (int64_t i = 0; i < matrix.matrices * matrix.columns * blocks; ++i) {
     scale_bits |= std::bit_cast<uint32_t>(matrix.scales[i]);
     zero_bits |= std::bit_cast<uint32_t>(ZeroOf(matrix, i));
   }
-  LowBitLayout layout = {
-      .depth = matrix.depth,
-      .block = block,
-      .isa = isa,
-      .bits = StoredBits(matrix),
-      .inputs = matrix.table == nullptr && block <= kLongestInt8Block ? inputs : LowBitLayout::kFloats,
-      .has_zeros = zero_bits != 0,
-      .in_bfloat16 = ((scale_bits | zero_bits) & 0xFFFF) == 0,
-      .has_table = matrix.table != nullptr};
-  layout.panels = {KernelOf(layout), matrix.matrices, blocks, matrix.columns, PanelLayout::kPadded};
+  LowBitLayout layout = {.depth = matrix.depth,
+                         .block = block,
+                         .isa = isa,
+                         .bits = StoredBits(matrix),
+                         .inputs = inputs,
+                         .has_zeros = zero_bits != 0,
+                         .in_bfloat16 = ((scale_bits | zero_bits) & 0xFFFF) == 0,
+                         .has_table = matrix.table != nullptr};
+  layout.panels = {KernelOf(layout), matrix.matrices, CeilDivide(matrix.depth, block), matrix.columns,
+                   PanelLayout::kPadded};
   return layout;
 }
 
@@ -151,7 +175,7 @@ void Gemm(const Context& context, const MatrixView& a, const LowBitMatrix& b, fl
   const LowBitLayout& layout = b.layout;
   context.Note(layout.inputs == LowBitLayout::kInt8 ? "low-bit GEMM on int8" : "low-bit GEMM",
                Operations(a.rows, layout.depth, layout.columns()));
-  const LowBitParameters parameters = {layout.block, layout.has_zeros, layout.in_bfloat16, TableOf(b)};
+  const LowBitParameters parameters = {layout.block, layout.bits, layout.has_zeros, layout.in_bfloat16, TableOf(b), a};
   Multiply(context, PackedGemmProblem{KernelOf(layout), &parameters, layout.isa, a, RightOperand(PanelsOf(b)), c,
                                       c_stride, epilogue, next, groups});
 }

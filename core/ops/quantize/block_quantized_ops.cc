@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "kernels/gemm/decoded_product.h"
 #include "ops/common/family.h"
 #include "ops/linear/matmul.h"
 #include "ops/math/combine.h"
@@ -17,7 +18,7 @@ void RequireElements(Shapes& io, size_t input, std::string_view role, int64_t co
   Require(MayEqual(Product(io.Shape(input)), count), "needs {} elements of {}, got {}", count, role, io.In(input));
 }
 
-// This is the plain form, which widens the whole matrix. Providers keep constant weights packed.
+// This form decodes the model's own codes as it multiplies. Providers repack constant ones for their low-bit kernels.
 struct MatMulNBits {
   using enum BlockFormat::Input;
 
@@ -56,12 +57,12 @@ struct MatMulNBits {
     if (call.In(kCodes).size() == 0) {
       Zero(context, y);
     } else {
-      MultiplyMatrices(context, call.In(kX).ViewAs({rows, format.depth}), Widened(call).Permuted(Shape{1, 0}), y);
+      Multiply(call, {call.In(kX).data<float>(), rows, format.depth, format.depth}, y.data<float>());
     }
     if (call.Has(kBias)) CombineInto(context, ScalarOp::kAdd, y, call.In(kBias).ViewAs({format.columns}), y);
   }
 
-  Tensor Widened(Call& call) const {
+  void Multiply(Call& call, const MatrixView& x, float* y) const {
     const int64_t depth = format.depth, blocks = format.blocks(), column_bytes = format.column_bytes();
     const int shift = std::countr_zero<uint64_t>(format.block);
     const int32_t* groups = call.Has(kGroups) ? call.In(kGroups).data<int32_t>() : nullptr;
@@ -69,20 +70,16 @@ struct MatMulNBits {
       Require(groups[k] >= 0 && groups[k] < blocks, "g_idx names block {}, but there are {}", groups[k], blocks);
     }
     const Tensor all_zeros = format.Zeros(call.context(), call.Has(kZeros) ? call.In(kZeros) : Tensor());
-    Tensor weights = call.Temporary(DataType::kFloat32, {format.columns, depth});
-    call.context().ParallelFor(format.columns, 3.0 * static_cast<double>(depth), [&](Chunk chunk) {
-      for (int64_t column = chunk.begin; column < chunk.end; ++column) {
-        const uint8_t* codes = call.In(kCodes).data<uint8_t>() + column * column_bytes;
-        const float *scales = call.In(kScales).data<float>() + column * blocks,
-                    *zeros = all_zeros.data<float>() + column * blocks;
-        float* to = weights.data<float>() + column * depth;
-        for (int64_t k = 0; k < depth; ++k) {
-          const int64_t block = groups != nullptr ? groups[k] : k >> shift;
-          to[k] = (static_cast<float>(CodeAt(codes, k, format.bits)) - zeros[block]) * scales[block];
-        }
+    const auto* codes = call.In(kCodes).data<uint8_t>();
+    const float *scales = call.In(kScales).data<float>(), *zeros = all_zeros.data<float>();
+    const auto decode = [&](int64_t column, IndexRange part, float* to) {
+      for (int64_t k = part.begin; k < part.end; ++k) {
+        const int64_t block = column * blocks + (groups != nullptr ? groups[k] : k >> shift);
+        *to++ =
+            (static_cast<float>(CodeAt(codes + column * column_bytes, k, format.bits)) - zeros[block]) * scales[block];
       }
-    });
-    return weights;
+    };
+    Gemm(call.context(), x, CodedMatrix{depth, format.columns, true, decode}, y);
   }
 };
 

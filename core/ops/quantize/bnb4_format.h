@@ -21,7 +21,6 @@ struct Bnb4Format {
 
   int64_t code_bytes() const { return CeilDivide(columns * depth, 2); }
   int64_t blocks() const { return CeilDivide(columns * depth, block); }
-  static int CodeAt(const uint8_t* codes, int64_t index) { return codes[index / 2] >> (index % 2 == 0 ? 4 : 0) & 15; }
 };
 
 }  // namespace ortolan

@@ -1,5 +1,7 @@
 #include <bit>
 
+#include "kernels/gemm/decoded_product.h"
+#include "kernels/gemm/low_bit_kernels.h"
 #include "ops/common/family.h"
 #include "ops/linear/matmul.h"
 #include "ops/quantize/bnb4_format.h"
@@ -7,7 +9,8 @@
 namespace ortolan {
 namespace {
 
-// This is the portable form, which dequantises the whole matrix. The CPU provider keeps constant weights packed.
+// This form decodes the model's own codes as it multiplies. The CPU provider repacks constant ones for its low-bit
+// kernels, if every column's blocks start at the same depths.
 struct MatMulBnb4 {
   using enum Bnb4Format::Input;
 
@@ -28,18 +31,16 @@ struct MatMulBnb4 {
 
   void Run(Call& call) const {
     const Context& context = call.context();
-    Tensor weights = call.Temporary(DataType::kFloat32, {format.columns, format.depth});
-    const int shift = std::countr_zero<uint64_t>(format.block);
-    context.ParallelFor(weights.size(), 3, [&](Chunk chunk) {
-      const auto* codes = call.In(kCodes).data<uint8_t>();
-      const auto* scales = call.In(kScales).data<float>();
-      auto* to = weights.data<float>();
-      for (int64_t i = chunk.begin; i < chunk.end; ++i) {
-        to[i] = (*format.levels)[Bnb4Format::CodeAt(codes, i)] * scales[i >> shift];
-      }
-    });
-    MultiplyMatrices(context, AsRows(context, call.In(kX)), format.transposed ? weights : weights.Permuted(Shape{1, 0}),
-                     AsRows(context, call.Out(0)));
+    const TableCodeList list = {call.In(kCodes).data<uint8_t>(), format.code_bytes(), format.levels->data(),
+                                call.In(kScales).data<float>(), std::countr_zero<uint64_t>(format.block)};
+    const auto decode = [&, decode_run = Kernels<LowBitKernels>().decode_run](int64_t line, IndexRange part,
+                                                                              float* to) {
+      decode_run(list, line * format.depth + part.begin, part.size(), to);
+    };
+    const Tensor x = AsRows(context, call.In(kX));
+    const CodedMatrix weights = {x.dim(1), format.transposed ? format.depth : format.columns, !format.transposed,
+                                 decode};
+    Gemm(context, FirstMatrix(x), weights, call.Out(0).data<float>());
   }
 };
 

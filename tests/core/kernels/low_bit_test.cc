@@ -1,3 +1,5 @@
+#include "kernels/gemm/decoded_product.h"
+#include "kernels/gemm/low_bit_kernels.h"
 #include "kernels/gemm/low_bit_matrix.h"
 #include "kernels/support.h"
 
@@ -40,13 +42,15 @@ TEST_CASE("codes that index a table stand for its values, in products and in col
 TEST_CASE("products with weights of few bits match those with the widened weights") {
   Random random(1);
   for (int round = 0; round < 120; ++round) {
-    const int64_t rows = random.Pick({1, 2, 3, 7, 13}), depth = random.Between(1, 100), columns = random.Between(1, 70);
-    const int64_t block = random.Pick({8, 16, 24, 32, 128}), blocks = CeilDivide(depth, block);
+    const int64_t rows = random.Pick({1, 2, 3, 7, 13, 29}), columns = random.Between(1, 70);
+    const int64_t depth = random.Between(1, random.OneIn(4) ? 700 : 100);
+    const int64_t block = random.Pick({8, 16, 24, 32, 128, 144, 256, 1024}), blocks = CeilDivide(depth, block);
     const int bits = random.Pick({2, 4, 8});
     const bool has_zeros = random.OneIn(2), narrow = random.OneIn(2), rounds = random.OneIn(2);
     INFO("round ", round);
     std::vector<uint8_t> codes(columns * blocks * block * bits / 8);
     for (uint8_t& byte : codes) byte = random.Bits();
+    if (random.OneIn(3)) std::fill_n(codes.begin(), random.Between(0, std::ssize(codes)), 0x88);
     std::vector<float> scales = random.Floats(columns * blocks), zeros = random.Floats(columns * blocks, 0, 1 << bits);
     for (float& scale : scales) scale = (narrow ? std::round(scale * 64) : scale * 64) / (64 << bits);
     for (float& zero : zeros) zero = !has_zeros ? 1 << (bits - 1) : narrow ? std::floor(zero) : zero;
@@ -73,6 +77,125 @@ TEST_CASE("products with weights of few bits match those with the widened weight
       MultiplyBy(context, matrix, rounds ? LowBitLayout::kInt8 : LowBitLayout::kFloats, isa, x.data(), rows, c.data(),
                  {1, bias.data(), c.data(), {ScalarOp::kTanh}});
       CHECK(Difference(c, expected, {1e-5}) == "");
+    });
+  }
+}
+
+TEST_CASE("a row of a low-bit product has the same bits alone as among many") {
+  constexpr int64_t kRows = 151, kDepth = 608, kColumns = 33;
+  Random random(3);
+  std::vector<uint8_t> codes(kColumns * kDepth);
+  for (uint8_t& byte : codes) byte = random.Bits();
+  const std::vector<float> x = random.Floats(kRows * kDepth), scales = random.Floats(kColumns * kDepth / 32);
+  ForEachIsa([&](Isa isa) {
+    for (int kind = 0; kind < 8; ++kind) {
+      const Context context = WithThreads(1);
+      const BlockCodes matrix = {kDepth,       kColumns,      kind % 2 == 0 ? 4 : 8,        32,
+                                 codes.data(), scales.data(), kind < 4 ? x.data() : nullptr};
+      const Owned packed(context, matrix, ChooseLayout(matrix, static_cast<LowBitLayout::Inputs>(kind / 2 % 2), isa));
+      std::vector<float> together(kRows * kColumns), alone(together.size());
+      Gemm(context, {x.data(), kRows, kDepth, kDepth}, packed, together.data(), kColumns);
+      for (int64_t row = 0; row < kRows; ++row) {
+        Gemm(context, {&x[row * kDepth], 1, kDepth, kDepth}, packed, &alone[row * kColumns], kColumns);
+      }
+      CHECK(together == alone);
+    }
+  });
+}
+
+TEST_CASE("an input of any size leaves alone the results in which its weight is zero") {
+  constexpr int64_t kDepth = 200, kColumns = 40, kOdd = 70;
+  const std::vector<float> odd_values = {1e7F, 1e20F, -3e38F, INFINITY, NAN, 0};
+  const int64_t rows = std::ssize(odd_values);
+  Random random(4);
+  for (const int64_t block : {8, 40, 200}) {
+    // Only one column has a zero where the odd value stands, and the last row is tiny instead.
+    std::vector<uint8_t> codes(kColumns * kDepth / 2);
+    for (uint8_t& byte : codes) byte = random.Bits();
+    for (int64_t column = 0; column < kColumns; ++column) codes[(column * kDepth + kOdd) / 2] = column == 5 ? 8 : 9;
+    const std::vector<float> scales = random.Floats(kColumns * kDepth / block, 0.5, 1);
+    std::vector<float> x = random.Floats(rows * kDepth), transposed(x.size());
+    for (int64_t k = 0; k < kDepth; ++k) x[(rows - 1) * kDepth + k] *= 0x1p-100F;
+    std::vector<double> expected(rows * kColumns);
+    for (int64_t row = 0; row < rows; ++row) {
+      x[row * kDepth + kOdd] = odd_values[row];
+      for (int64_t at = 0; at < kColumns * kDepth; ++at) {
+        const double value = transposed[at % kDepth * rows + row] = x[row * kDepth + at % kDepth];
+        expected[row * kColumns + at / kDepth] += value * ((codes[at / 2] >> at % 2 * 4 & 15) - 8) * scales[at / block];
+      }
+    }
+    for (int64_t column = 0; column < kColumns; ++column) expected[(rows - 1) * kColumns + column] *= 0x1p100;
+    const BlockCodes matrix = {kDepth, kColumns, 4, block, codes.data(), scales.data(), nullptr};
+    ForEachSetting([&](const Context& context, Isa isa) {
+      const Owned packed(context, matrix, ChooseLayout(matrix, LowBitLayout::kFloats, isa));
+      for (const MatrixView& left :
+           {MatrixView{x.data(), rows, kDepth, kDepth}, MatrixView{transposed.data(), rows, kDepth, 1, rows}}) {
+        std::vector<float> c(expected.size());
+        Gemm(context, left, packed, c.data(), kColumns);
+        for (int64_t column = 0; column < kColumns; ++column) c[(rows - 1) * kColumns + column] *= 0x1p100F;
+        CHECK(Difference(c, expected, {1e-4, 1e-5}) == "");
+      }
+    });
+  }
+}
+
+TEST_CASE("the largest sums of unrounded inputs do not overflow") {
+  constexpr int64_t kDepth = 256;
+  const std::vector<uint8_t> codes(kDepth / 2, 0);
+  const std::vector<float> scales(kDepth, 1);
+  for (const int64_t block : {8, 32, 64, 128, 256}) {
+    for (const float value : {1.0F, -1.984F, 1.9843F, 1.985F, 1.9999999F, -1.9999999F}) {
+      const std::vector<float> x(kDepth, value);
+      ForEachIsa([&](Isa isa) {
+        std::vector<float> c(1);
+        MultiplyBy(WithThreads(1), {kDepth, 1, 4, block, codes.data(), scales.data(), nullptr}, LowBitLayout::kFloats,
+                   isa, x.data(), 1, c.data());
+        CHECK(Difference(c, std::vector<double>{-8.0 * kDepth * value}, {0, 4e-6}) == "");
+      });
+    }
+  }
+}
+
+TEST_CASE("any run of a list of table codes is decoded, up to the list's last byte") {
+  constexpr int64_t kCount = 101;
+  Random random(6);
+  std::vector<uint8_t> codes(CeilDivide(kCount, 2));
+  for (uint8_t& byte : codes) byte = random.Bits();
+  const std::vector<float> table = random.Floats(16), scales = random.Floats(CeilDivide(kCount, 16));
+  for (int64_t first = 0; first < kCount; first += 3) {
+    std::vector<float> expected;
+    for (int64_t at = first, end = first % 4 < 2 ? kCount : random.Between(first, kCount); at < end; ++at) {
+      expected.push_back(table[codes[at / 2] >> (at % 2 == 0 ? 4 : 0) & 15] * scales[at / 16]);
+    }
+    ForEachIsa([&](Isa isa) {
+      std::vector<float> actual(expected.size());
+      Kernels<LowBitKernels>(isa).decode_run({codes.data(), std::ssize(codes), table.data(), scales.data(), 4}, first,
+                                             std::ssize(actual), actual.data());
+      CHECK(actual == expected);
+    });
+  }
+}
+
+TEST_CASE("a matrix that is decoded block by block multiplies as its floats do") {
+  Random random(5);
+  for (int round = 0; round < 12; ++round) {
+    const int64_t rows = random.Pick({1, 9}), depth = random.Pick({1, 37, 1100}), columns = random.Between(1, 150);
+    const bool by_columns = round % 2 == 0;
+    const std::vector<float> x = random.Floats(rows * depth), weights = random.Floats(depth * columns);
+    std::vector<double> expected(rows * columns);
+    for (int64_t i = 0; i < rows * columns; ++i) {
+      for (int64_t k = 0; k < depth; ++k) {
+        expected[i] +=
+            x[i / columns * depth + k] * weights[by_columns ? i % columns * depth + k : k * columns + i % columns];
+      }
+    }
+    const auto decode = [&](int64_t line, IndexRange part, float* to) {
+      std::copy_n(&weights[line * (by_columns ? depth : columns) + part.begin], part.size(), to);
+    };
+    ForEachSetting([&](const Context& context, Isa isa) {
+      std::vector<float> c(expected.size());
+      Gemm(context, {x.data(), rows, depth, depth}, CodedMatrix{depth, columns, by_columns, decode}, c.data(), isa);
+      CHECK(Difference(c, expected, {1e-4}) == "");
     });
   }
 }

@@ -166,7 +166,9 @@ def bnb4_weights(depth, columns, block):
 
 
 @pytest.mark.parametrize("kind", [0, 1], ids=["FP4", "NF4"])
-@pytest.mark.parametrize(("depth", "columns", "block"), [(128, 70, 64), (96, 33, 64), (24, 5, 256), (13, 7, 16)])
+@pytest.mark.parametrize(
+    ("depth", "columns", "block"), [(128, 70, 64), (96, 33, 64), (24, 5, 256), (13, 7, 16), (67, 130, 16)]
+)
 @pytest.mark.parametrize("rows", [(1,), (2, 9), (0,)])
 def test_bnb4(kind, depth, columns, block, rows):
     weights, sizes = bnb4_weights(depth, columns, block)
