@@ -16,6 +16,7 @@
 #include "base/os/os.h"
 #include "base/threads/core_budget.h"
 #include "base/threads/host_threads.h"
+#include "base/threads/idle_prefetch.h"
 #include "base/threads/placement.h"
 
 namespace ortolan {
@@ -37,7 +38,7 @@ bool SpinUntil(Condition done) {
   do {
     for (int spin = 0; spin < 128; ++spin) {
       if (done()) return true;
-      Relax();
+      if (!PrefetchSome()) Relax();
     }
     std::this_thread::yield();
   } while (Clock::now() < deadline);

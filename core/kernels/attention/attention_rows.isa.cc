@@ -70,7 +70,8 @@ template <int kVectors, class Body>
 template <int kRows>
 [[gnu::noinline]] void Score(RowState* states, int64_t rows, const Stream& stream, int64_t first_key, int64_t keys) {
   if constexpr (kRows > 1) {
-    if (rows <= kRows / 2) return Score<kRows / 2>(states, rows, stream, first_key, keys);
+    constexpr int kFewer = kRows > 4 ? kRows / 2 : kRows - 1;
+    if (rows <= kFewer) return Score<kFewer>(states, rows, stream, first_key, keys);
   }
   const float* queries[kRows];
   ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) queries[row] = states[Min<int64_t>(row, rows - 1)].query;

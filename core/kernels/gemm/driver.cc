@@ -8,6 +8,7 @@
 #include "base/cpu/cpu.h"
 #include "base/integer.h"
 #include "base/threads/costs.h"
+#include "base/threads/idle_prefetch.h"
 
 namespace ortolan {
 namespace {
@@ -290,6 +291,18 @@ ByteRange FirstBlockOfNext(const GemmProblem& product, int threads, int thread) 
   return product.next->Rows(0, share.begin, {0, std::min(layout.depth, CachedDepth(product))});
 }
 
+// If the next product too has so few rows that it waits for memory, the thread fetches its whole share of those
+// weights whenever it has to wait, or as much as half of its cache holds.
+void PrefetchNextWhenIdle(const GemmProblem& product, int threads, int thread) {
+  const PanelLayout& layout = product.next->layout;
+  if (threads == 1 || static_cast<double>(product.rows) > product.kernel.rows_per_load) return;
+  const IndexRange share = PartOf(layout.panels, threads, thread);
+  if (share.size() == 0) return;
+  const int64_t columns = std::min(share.end * layout.width, layout.stored_columns) - share.begin * layout.width;
+  PrefetchWhenIdle(product.next->Rows(0, share.begin, {0, 0}).data,
+                   std::min(columns * layout.depth * layout.group_bytes, CoreCaches().level2 / 2));
+}
+
 // Keeps a kernel's state on this thread until the end of the scope, which a request to stop leaves by an exception.
 class KernelThreadScope {
  public:
@@ -336,7 +349,9 @@ void Multiply(const Context& context, const GemmProblem& product) {
       workspace = {own, own + a_bytes, own + a_bytes + b_bytes};
     }
     const bool has_next = product.next != nullptr && product.next->data != nullptr;
-    const int64_t own_end = has_next ? PartOf(tasks.count(), tasks.threads(), chunk.thread).end : 0;
+    const IndexRange own_tasks = has_next ? PartOf(tasks.count(), tasks.threads(), chunk.thread) : IndexRange{0, 0};
+    if (chunk.begin == own_tasks.begin && own_tasks.size() > 0)
+      PrefetchNextWhenIdle(product, tasks.threads(), chunk.thread);
     for (int64_t index = chunk.begin; index < chunk.end; ++index) {
       const Task task = tasks[index];
       ByteRange afterwards;
@@ -344,7 +359,7 @@ void Multiply(const Context& context, const GemmProblem& product) {
         const Task next = tasks[index + 1];
         afterwards = panels.Rows(next.product, next.panels.begin, blocks.From(0));
       }
-      if (index + 1 == own_end) afterwards = FirstBlockOfNext(product, tasks.threads(), chunk.thread);
+      if (index + 1 == own_tasks.end) afterwards = FirstBlockOfNext(product, tasks.threads(), chunk.thread);
       if (task.rows.size() > 0) Run(context, product, blocks, call_depth, task, afterwards, workspace, call);
     }
   });

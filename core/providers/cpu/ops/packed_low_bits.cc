@@ -13,7 +13,7 @@
 namespace ortolan {
 namespace {
 
-constexpr Operator kLowBitRecord = {kLowBitLinear, kProductTraits};
+constexpr Operator kLowBitRecord = {"cpu:LowBitLinear", kProductTraits};
 
 bool ReplaceByProduct(Patch& patch, const Context& context, DataType type, const BlockCodes& codes,
                       LowBitLayout::Inputs inputs, Wire bias) {

@@ -5,8 +5,6 @@
 
 namespace ortolan {
 
-inline constexpr std::string_view kLowBitLinear = "cpu:LowBitLinear";
-
 // Each replaces a product of floats and quantised constants by one that reads them packed, in 4 or 8 bits.
 bool PackMatMulNBits(Patch& patch, const Context& context);
 bool PackMatMulBnb4(Patch& patch, const Context& context);
