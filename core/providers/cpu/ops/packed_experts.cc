@@ -92,19 +92,23 @@ bool PackLowBitExperts(Patch& patch, const Context& context) {
   const int64_t experts = stored.scales.dim(0), columns = stored.scales.dim(1);
   const int64_t depth = stored.codes.size() / experts / columns * 8 / format.bits;
   if (depth % 8 != 0) return false;
-  const ExpertCodes::Decoded decoded = format.Decode(context, stored, 0, experts);
-  const BlockCodes codes = {.depth = depth,
-                            .columns = columns,
-                            .bits = static_cast<int>(format.decoded_bits()),
-                            .block = format.block > 0 ? format.block : depth,
-                            .codes = decoded.codes.data<uint8_t>(),
-                            .scales = decoded.scales.data<float>(),
-                            .zeros = decoded.zeros ? decoded.zeros.data<float>() : nullptr,
-                            .table = format.fp4 ? ExpertCodes::kFp4Levels.data() : nullptr,
-                            .matrices = experts};
-  const auto inputs = patch.attributes().Flag("rounds_inputs") ? LowBitLayout::kInt8 : LowBitLayout::kFloats;
-  return PackedExperts<LowBitLayout>{{}, experts, depth, columns}.Replace(
-      patch, kLowBitExpertsRecord, PackedTensor(context, codes, ChooseLayout(codes, inputs)));
+  const auto pack = [&] {
+    const ExpertCodes::Decoded decoded = format.Decode(context, stored, 0, experts);
+    const BlockCodes codes = {.depth = depth,
+                              .columns = columns,
+                              .bits = static_cast<int>(format.decoded_bits()),
+                              .block = format.block > 0 ? format.block : depth,
+                              .codes = decoded.codes.data<uint8_t>(),
+                              .scales = decoded.scales.data<float>(),
+                              .zeros = decoded.zeros ? decoded.zeros.data<float>() : nullptr,
+                              .table = format.fp4 ? ExpertCodes::kFp4Levels.data() : nullptr,
+                              .matrices = experts};
+    const auto inputs = patch.attributes().Flag("rounds_inputs") ? LowBitLayout::kInt8 : LowBitLayout::kFloats;
+    return PackedTensor(context, codes, ChooseLayout(codes, inputs));
+  };
+  const Recipe recipe = {"pack", &patch.root(), {stored.codes, stored.scales, stored.zeros, stored.factors}};
+  return PackedExperts<LowBitLayout>{{}, experts, depth, columns}.Replace(patch, kLowBitExpertsRecord,
+                                                                          Derived(recipe, pack));
 }
 
 }  // namespace ortolan
