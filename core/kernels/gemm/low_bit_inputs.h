@@ -58,7 +58,8 @@ struct BlockScales {
 
 inline BlockScales Int8Scales(Vec largest) {
   const Vec inverses = 127 / largest;
-  return {largest / 127, (inverses > 0) & (inverses <= __FLT_MAX__) ? inverses : Vec{}};
+  const IntVec usable = (inverses > 0) & (inverses <= __FLT_MAX__);
+  return {largest / 127, usable ? inverses : Vec{}};
 }
 
 // Powers of two, so that values of few bits stay exact. Each integer stays below 127 * 2^16, which the digits can

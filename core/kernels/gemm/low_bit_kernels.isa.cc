@@ -334,9 +334,10 @@ class LowBitKernel {
   // decodes, or that needs a register for products of integers, has room for eight.
   static constexpr int kDecodingRows = kDigits == kAsDigits ? (kRegisters == 32 ? 3 : 2) : kRegisters == 32 ? 6 : 4;
   static constexpr int kTileRows = kDigits == kAsFloats ? 6 : kDecodingRows;
-  // Digits share each decoded word three ways already, and 8-bit codes need no decoding to meet int8.
+  // Where a dot product is one instruction, a tile that decodes reaches 95% of the peak (on a Zen 4). 8-bit
+  // codes need no decoding to meet int8.
   static constexpr bool kUnpacks =
-      kIsa != Isa::kBaseline && (kDigits == kAsFloats || (kDigits == kAsInt8 && Codes::kBits == 4));
+      kIsa != Isa::kBaseline && (kDigits == kAsFloats || (Codes::kBits == 4 && kStepWords > 1));
   // The buffer holds 128 floats of each of 32 columns, with their scales. The totals of 120 rows fill the rest of the
   // smallest level-1 cache. Unpacking costs as much as multiplying two or three rows, which 24 rows earn back.
   static constexpr int64_t kBufferVectors = (18 << 10) / sizeof(Vec);
@@ -388,8 +389,13 @@ class LowBitKernel {
     const int64_t depth = product_.depth, parts = (depth + most_blocks - 1) / most_blocks;
     for (int64_t part = 0; part < parts; ++part) {
       const int64_t first = depth * part / parts, blocks = depth * (part + 1) / parts - first;
-      packed = Unpack<Codes, kDigits>(parameters_, packed, blocks, buffer);
-      for (int64_t row = 0; row < rows; row += kTileRows) {
+      const uint32_t* const start = packed;
+      packed = Unpack<Codes, kDigits>(parameters_, start, blocks, buffer);
+      // Unpacking is too quick to hide the wait for memory, so each tile prefetches a slice of what comes next.
+      const int64_t words = packed - start, slice = words * kTileRows / rows + 1;
+      for (int64_t row = 0, fetched = kWordsAhead, due = kWordsAhead; row < rows; row += kTileRows) {
+        for (due = Min(due + slice, words); fetched < due; fetched += kLineWords)
+          __builtin_prefetch(packed + fetched, 0, 2);
         Vec* totals = all_totals + (parts > 1 ? row * kVectors : 0);
         ORTOLAN_UNROLL for (int i = 0; i < kTileRows * kVectors; ++i) {
           if (part == 0) totals[i] = Vec{};
