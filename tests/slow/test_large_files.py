@@ -44,3 +44,19 @@ def test_weights_go_to_a_second_file(folder, entries, data_file):
     for engine in (ortolan, onnxruntime):
         outputs = engine.InferenceSession(folder / "saved/model.onnx").run(None, {"i": np.array([0, SIZE - 1])})
         np.testing.assert_array_equal(outputs, [[0, 1], [0, 2]])
+
+
+def test_quantizing_such_a_model(folder):
+    from ortolan.quantization import quantize_dynamic
+
+    model = onnx.load(folder / "model.onnx", load_external_data=False)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(64, dtype=np.float32), "w"))
+    model.graph.node.append(onnx.helper.make_node("MatMul", ["v", "w"], ["z"]))
+    for ports, name in [(model.graph.input, "v"), (model.graph.output, "z")]:
+        ports.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, 64]))
+    onnx.save(model, folder / "model.onnx")
+    assert quantize_dynamic(folder / "model.onnx", folder / "saved/model.onnx") == 1
+    feeds = {"i": np.array([0, SIZE - 1]), "v": np.ones((1, 64), np.float32)}
+    x, y, z = onnxruntime.InferenceSession(folder / "saved/model.onnx").run(None, feeds)
+    np.testing.assert_array_equal([x, y], [[0, 1], [0, 2]])
+    np.testing.assert_allclose(z, feeds["v"], rtol=0.01)

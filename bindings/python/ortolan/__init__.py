@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from types import ModuleType
+from typing import Any
 
 from . import _core, _errors
 from ._enums import (
@@ -151,7 +151,9 @@ for _old, _new in {
     sys.modules[f"{__name__}.{_old}"] = sys.modules[f"{__name__}.{_new}"]
 
 
-def __getattr__(name: str) -> ModuleType:
-    if name in ("backend", "capi"):
+def __getattr__(name: str) -> Any:
+    if name in ("backend", "capi", "quantization"):
         return importlib.import_module(f"{__name__}.{name}")
+    if name == "optimize":
+        return importlib.import_module(f"{__name__}.quantization").optimize
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,11 +1,27 @@
-"""Writes a file whole or not at all. core/base/os/atomic_file.h does the same for what the core saves."""
+"""Lists the files that a model names, and writes a file whole or not at all, as core/base/os/atomic_file.h does."""
 
 import os
 import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO
+
+
+def data_locations(proto: Any) -> list[str]:
+    """The files of external data that a model names."""
+    entries = (entry for tensor in _tensors(proto) for entry in tensor.external_data)
+    return sorted({entry.value for entry in entries if entry.key == "location"})
+
+
+def _tensors(message: Any) -> Iterator[Any]:
+    if message.DESCRIPTOR.name == "TensorProto":
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            for part in [value] if hasattr(value, "ListFields") else value:
+                yield from _tensors(part)
 
 
 @contextmanager

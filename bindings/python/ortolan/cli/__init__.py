@@ -15,7 +15,7 @@ from typing import NoReturn
 
 import ortolan
 
-from . import bench, check, compiling, execute, info, inspect, ops, profile, quantize, run, shim, terminal
+from . import bench, check, compiling, execute, info, inspect, ops, optimize, profile, quantize, run, shim, terminal
 
 _COMMANDS = {
     "run": run,
@@ -26,6 +26,7 @@ _COMMANDS = {
     "info": info,
     "ops": ops,
     "compile": compiling,
+    "optimize": optimize,
     "quantize": quantize,
     "exec": execute,
     "shim": shim,

@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
+from ortolan._values.plain import flatten
 from ortolan._values.types import Array
-
-from .values import flatten
 
 
 def difference(value: object, reference: object) -> float:

@@ -2,16 +2,13 @@
 
 import argparse
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
-
-import numpy as np
 
 from ortolan import Error, InvalidArgument
+from ortolan._values.numpy_files import read_archive, read_array
 from ortolan._values.types import Array
 
 from . import plausible, terminal
@@ -89,26 +86,7 @@ def _read(argument: str, names: list[str]) -> tuple[Path, dict[str, Array]]:
         name = max(matches, key=len)
         path = Path(argument[len(name) + 1 :])
         with path.open("rb") as file:
-            return path, {name: _read_array(file, str(path))}
+            return path, {name: read_array(file, str(path))}
     if not argument.lower().endswith(".npz") and not zipfile.is_zipfile(argument):
         raise InvalidArgument(f"--input {argument} is neither FILE.npz nor NAME=FILE.npy with a name among {names}")
-    return Path(argument), _read_archive(argument, names)
-
-
-def _read_archive(path: str, names: list[str]) -> dict[str, Array]:
-    """An array that fits no input is refused, or a misspelt name would leave its input to be made up."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = {member.removesuffix(".npy"): member for member in archive.namelist()}
-            if not members or not members.keys() <= set(names):
-                raise InvalidArgument(f"{path} has the arrays {list(members)}, but the model's inputs are {names}")
-            return {name: _read_array(archive.open(member), f"{member} in {path}") for name, member in members.items()}
-    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:  # The last is for encryption and rare compressions.
-        raise InvalidArgument(f"cannot read {path} as a .npz file: {error}") from None
-
-
-def _read_array(file: IO[bytes], title: str) -> Array:
-    try:
-        return np.asarray(np.lib.format.read_array(file, allow_pickle=False))
-    except (ValueError, EOFError, MemoryError) as error:
-        raise InvalidArgument(f"cannot read {title} as a .npy file: {error}") from None
+    return Path(argument), read_archive(argument, names)

@@ -4,11 +4,12 @@ import argparse
 import importlib
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from ortolan import Fail, InvalidArgument, NoSuchFile
+from ortolan._files import data_locations
 
 _ADDRESS = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?/(?P<path>.*[^/])")
 
@@ -59,22 +60,6 @@ def read_proto(path: Path) -> Any:
         return onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError:
         return onnx.ModelProto()
-
-
-def data_locations(proto: Any) -> list[str]:
-    """The files of external data that a model names."""
-    entries = (entry for tensor in _tensors(proto) for entry in tensor.external_data)
-    return sorted({entry.value for entry in entries if entry.key == "location"})
-
-
-def _tensors(message: Any) -> Iterator[Any]:
-    if message.DESCRIPTOR.name == "TensorProto":
-        yield message
-        return
-    for field, value in message.ListFields():
-        if field.message_type is not None:
-            for part in [value] if hasattr(value, "ListFields") else value:
-                yield from _tensors(part)
 
 
 def _download(repo: str, revision: str | None, path: str) -> Path:

@@ -1,8 +1,11 @@
-"""Round a model's weights to 8 or 4 bits, and report what that does to its size, speed and answers."""
+"""Round a model's weights to 16, 8 or 4 bits, and report what that does to its size, speed and answers."""
 
 import argparse
 import statistics
 import time
+import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +23,9 @@ TIMING_SECONDS = 0.3
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     models.add_argument(parser)
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.onnx")
-    parser.add_argument("--to", choices=["int8", "int4"], required=True, help="dynamic int8, or 4 bits in blocks of 32")
+    parser.add_argument(
+        "--to", choices=["float16", "int8", "int4"], required=True, help="int8 is dynamic, and int4 has blocks of 32"
+    )
     inputs.add_arguments(parser)
 
 
@@ -32,11 +37,14 @@ def main(arguments: argparse.Namespace) -> terminal.Report:
     feeds = inputs.gather(model, arguments)
     models.require_spared(arguments.output, [*model.files, *feeds.files.values()])
     before, expected = _measure(model.path, feeds)
-    with terminal.progress("Quantising") as progress:
-        if arguments.to == "int8":
-            count = quantization.quantize_dynamic(model.path, arguments.output, per_channel=True, progress=progress)
-        else:
-            count = quantization.quantize_int4(model.path, arguments.output, progress=progress)
+    quantizers: dict[str, Callable[..., int]] = {
+        "float16": quantization.quantize_float16,
+        "int8": partial(quantization.quantize_dynamic, per_channel=True),
+        "int4": quantization.quantize_int4,
+    }
+    with terminal.progress("Quantising") as progress, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        count = quantizers[arguments.to](model.path, arguments.output, progress=progress)
     after, outputs = _measure(arguments.output, feeds)
     errors = {
         port.name: float(np.linalg.norm(new.astype(np.float64) - old) / (np.linalg.norm(old.astype(np.float64)) or 1))
@@ -46,6 +54,7 @@ def main(arguments: argparse.Namespace) -> terminal.Report:
     return {
         "to": arguments.to,
         "nodes": count,
+        "warnings": [str(each.message) for each in caught],
         "inputs": feeds.report(),
         "before": before,
         "after": after,
@@ -55,6 +64,9 @@ def main(arguments: argparse.Namespace) -> terminal.Report:
 
 def show(report: terminal.Report) -> None:
     before, after, errors = report["before"], report["after"], report["errors"]
+    if not report["nodes"]:
+        terminal.say(f"The output is the same model: {'; '.join(report['warnings'])}.")
+        return
     print(f"{report['nodes']} nodes quantised to {report['to']}")
     print(f"size:  {before['bytes'] / 1e6:.3g} MB before, {after['bytes'] / 1e6:.3g} MB after")
     print(f"speed: {before['seconds'] * 1e3:.3g} ms a run before, {after['seconds'] * 1e3:.3g} ms after")

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from ortolan._files import replacing
+from ortolan._values.plain import flatten
 from ortolan._values.types import Array
 
 from . import inputs, models, sessions, terminal
 from .summary import summarize
-from .values import flatten
 
 EXAMPLE = "model.onnx --input features=features.npy --output scores.npz"
 

@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -85,6 +85,25 @@ def progress(description: str) -> Iterator[Callable[[int, int], None]]:
     ) as bar:
         task = bar.add_task(description)
         yield lambda done, total: bar.update(task, completed=done, total=total, refresh=True)
+
+
+@contextmanager
+def stages() -> Iterator[Callable[[str, int, int], None]]:
+    """As `progress`, for work in named stages. Where there is no terminal, each stage is a line."""
+    current = ""
+    advance: Callable[[int, int], None]
+    with ExitStack() as bar:
+
+        def update(stage: str, done: int, total: int) -> None:
+            nonlocal current, advance
+            if stage != current:
+                bar.close()
+                current, advance = stage, bar.enter_context(progress(stage))
+                if not sys.stderr.isatty():
+                    note(stage)
+            advance(done, total)
+
+        yield update
 
 
 def count(amount: int, noun: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ortolan import Fail, GraphOptimizationLevel, InferenceSession, SessionOptions, _core
+from ortolan._files import data_locations
 from ortolan._providers.choice import CPU
 from ortolan._sessions.events import events_of
 from ortolan._values.types import Array
@@ -100,7 +101,7 @@ class _Exposed:
             self._proto.graph.output.add(name=name)
         # Only the files that the loader has accepted. onnxruntime does not keep them alive, so this does.
         accepted = {Path(name).resolve() for name, size in model.files.items() if size > 0}
-        paths = {location: model.path.parent / location for location in models.data_locations(self._proto)}
+        paths = {location: model.path.parent / location for location in data_locations(self._proto)}
         self._data = {
             location: np.memmap(path, mode="c") for location, path in paths.items() if path.resolve() in accepted
         }
