@@ -8,7 +8,8 @@ if(NOT SKBUILD)
 endif()
 file(GLOB sources CONFIGURE_DEPENDS src/*.cc)
 # A domain of its own shares no state, such as the setting for leak warnings, with other nanobind modules.
-nanobind_add_module(_core NB_DOMAIN ortolan NB_SUPPRESS_WARNINGS NOMINSIZE PROTECT_STACK ${keep_symbols} ${sources})
+nanobind_add_module(_core FREE_THREADED NB_DOMAIN ortolan NB_SUPPRESS_WARNINGS NOMINSIZE PROTECT_STACK ${keep_symbols}
+                    ${sources})
 ortolan_compile_by_folder(_core ${sources})
 ortolan_reject_static_destructors(_core)
 target_link_libraries(_core PRIVATE ortolan_c_table ortolan_core Python::NumPy)

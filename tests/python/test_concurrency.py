@@ -1,18 +1,20 @@
 """Threads, background runs and forks."""
 
 import asyncio
+import gc
 import multiprocessing
 import queue
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import ortolan
-from small_models import FOREVER, WIDTH, affine, assert_affine, features, loop, loop_feed
-from support import load
+from small_models import FOREVER, WIDTH, affine, assert_affine, custom, features, loop, loop_feed
+from support import load, single_node
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is multi-threaded, use of fork:DeprecationWarning")
 
@@ -39,6 +41,31 @@ def assert_fork_succeeds(target, *arguments):
 
 def test_threads_share_a_session():
     use_from_threads(threaded_session())
+
+
+def test_threads_make_use_and_drop_sessions_that_hold_python_objects():
+    """Where Python has no GIL, they meet in the binding's registry of references and in its table of dtypes."""
+    ortolan.custom_op("test", "Doubled")(lambda x: 2 * x)
+    narrow = [
+        features().astype(dtype) for dtype in (ml_dtypes.bfloat16, ml_dtypes.float8_e5m2, ml_dtypes.float8_e4m3fn)
+    ]
+    copies = [single_node("Identity", [array])[0].SerializeToString() for array in narrow]
+    model, feed, shared = custom("Doubled").SerializeToString(), {"x": features()}, load(affine())
+
+    def work(number):
+        np.testing.assert_array_equal(ortolan.InferenceSession(model).run(None, feed)[0], 2 * feed["x"])
+        np.testing.assert_array_equal(shared.run(None, feed)[0], 2 * feed["x"] + 1)
+        session, array = ortolan.InferenceSession(copies[number % 3]), narrow[number % 3]
+        assert session.run(None, {session.get_inputs()[0].name: array})[0].tobytes() == array.tobytes()
+        if number % 50 == 0:
+            shared.set_providers(["CPUExecutionProvider"])
+
+    gc.collect()
+    before = ortolan._core.reference_count()
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(400)))
+    gc.collect()
+    assert ortolan._core.reference_count() == before
 
 
 def test_run_async_keeps_its_inputs_and_passes_user_data():

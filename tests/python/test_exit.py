@@ -193,6 +193,7 @@ def test_custom_operator_that_never_returns_does_not_hang_the_exit(run_to_exit):
 
 def test_forked_child_releases_its_copy(run_to_exit):
     done = run_to_exit(
+        "import warnings; warnings.simplefilter('ignore', DeprecationWarning)",  # From 3.12 on, of fork with threads.
         "session = used(); time.sleep(0.1)",
         "sys.exit(os.waitstatus_to_exitcode(os.wait()[1]) if os.fork() else int(session.run(None, FEED)[0].item(0)))",
     )

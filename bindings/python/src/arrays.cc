@@ -5,6 +5,7 @@
 #include <numpy/arrayobject.h>
 
 #include <algorithm>
+#include <atomic>
 #include <iterator>
 
 #include "interpreter.h"
@@ -15,12 +16,12 @@ namespace {
 
 static_assert(sizeof(npy_intp) == sizeof(int64_t));
 
-// By element type, each made at its first use and kept for good.
-PyArray_Descr* dtypes[std::size(kTypeTraits)] = {};
+// By element type, each made at its first use and kept for good. Threads that race to make one get the same object.
+std::atomic<PyArray_Descr*> dtypes[std::size(kTypeTraits)] = {};
 nb::handle find_dtype;
 
 PyArray_Descr* DtypeOf(DataType type) {
-  PyArray_Descr*& dtype = dtypes[static_cast<size_t>(type)];
+  std::atomic<PyArray_Descr*>& dtype = dtypes[static_cast<size_t>(type)];
   if (dtype == nullptr) {
     nb::object found = Invoke(find_dtype, nb::make_tuple(static_cast<int>(type)));
     dtype = reinterpret_cast<PyArray_Descr*>(found.release().ptr());
@@ -29,12 +30,12 @@ PyArray_Descr* DtypeOf(DataType type) {
 }
 
 DataType TypeOfDtype(PyArray_Descr* dtype) {
-  const auto* known = std::ranges::find(dtypes, dtype);
+  const auto* known = std::ranges::find(dtypes, dtype, [](const auto& each) { return each.load(); });
   if (known != std::end(dtypes)) return static_cast<DataType>(known - dtypes);
   if (std::string_view("OSUT").find(dtype->kind) != std::string_view::npos) return DataType::kString;
   // An array that was pickled has its own copy of NumPy's dtype, whose name is slow to get.
   for (int type = 1; type < static_cast<int>(DataType::kBfloat16); ++type) {
-    if (dtypes[type]->type_num == dtype->type_num) return static_cast<DataType>(type);
+    if (dtypes[type].load()->type_num == dtype->type_num) return static_cast<DataType>(type);
   }
   const std::string name = ToText(nb::getattr(reinterpret_cast<PyObject*>(dtype), "name"));
   const auto* named = std::ranges::find(kTypeTraits, name, &TypeTraits::name);

@@ -3,6 +3,7 @@
 #include <nanobind/ndarray.h>
 
 #include <algorithm>
+#include <mutex>
 #include <unordered_set>
 
 #include "arrays.h"
@@ -15,17 +16,21 @@ namespace {
 
 class DeviceTensor;
 
-// Never destroyed. The GIL guards it.
+// Never destroyed. The process's mutex guards it.
 std::unordered_set<DeviceTensor*>* alive = nullptr;
 
 class DeviceTensor {
  public:
   DeviceTensor(Array tensor, nb::object owner) : tensor_(std::move(tensor)), owner_(std::move(owner)) {
+    const std::scoped_lock lock(Host::ProcessMutex());
     alive->insert(this);
   }
   DeviceTensor(const DeviceTensor&) = delete;
   DeviceTensor& operator=(const DeviceTensor&) = delete;
-  ~DeviceTensor() { alive->erase(this); }
+  ~DeviceTensor() {
+    const std::scoped_lock lock(Host::ProcessMutex());
+    alive->erase(this);
+  }
 
   const Array& tensor() const { return tensor_; }
   void Close() { tensor_ = {}; }

@@ -1,6 +1,9 @@
 #pragma once
 
 // The binding's Host, its exceptions, and ways to call Python that are safe while the interpreter shuts down.
+//
+// In free-threaded Python, to hold "the GIL" means only that the thread is attached to the interpreter. So the GIL
+// guards nothing in this binding: what threads share is constant after the import, atomic, or under a mutex.
 
 #include <nanobind/nanobind.h>
 

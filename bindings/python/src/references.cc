@@ -1,13 +1,17 @@
 #include "references.h"
 
+#include <atomic>
+#include <mutex>
 #include <utility>
 
 #include "ortolan/error.h"
+#include "ortolan/host.h"
 
 namespace ortolan::python {
 namespace {
 
-References* first = nullptr;
+References* first = nullptr;  // The process's mutex guards the list.
+std::atomic<size_t> count = 0;
 
 }  // namespace
 
@@ -16,24 +20,31 @@ nb::object Reference::Get() const {
   return nb::borrow(*slot_);
 }
 
-References::References() : next_(std::exchange(first, this)) {
+References::References() {
+  const std::scoped_lock lock(Host::ProcessMutex());
+  next_ = std::exchange(first, this);
   if (next_ != nullptr) next_->previous_ = this;
 }
 
 References::~References() {
-  (previous_ != nullptr ? previous_->next_ : first) = next_;
-  if (next_ != nullptr) next_->previous_ = previous_;
+  {
+    const std::scoped_lock lock(Host::ProcessMutex());
+    (previous_ != nullptr ? previous_->next_ : first) = next_;
+    if (next_ != nullptr) next_->previous_ = previous_;
+  }
   Drop();
 }
 
 Reference References::Take(nb::handle object) {
   slots_.push_back(std::make_shared<PyObject*>(object.ptr()));
   object.inc_ref();
+  ++count;
   return Reference(slots_.back());
 }
 
 // Dropping an object can run any code, and even destroy this.
 void References::Drop() noexcept {
+  count -= slots_.size();
   for (const auto& slot : std::exchange(slots_, {})) Py_CLEAR(*slot);
 }
 
@@ -44,13 +55,10 @@ int References::Traverse(visitproc visit, void* argument) const {
   return 0;
 }
 
-size_t References::Count() {
-  size_t count = 0;
-  for (const References* each = first; each != nullptr; each = each->next_) count += each->slots_.size();
-  return count;
-}
+size_t References::Count() { return count; }
 
-// The interpreter's own dict is cleared after every module, while objects can still be released.
+// The interpreter's own dict is cleared after every module, while objects can still be released. No other thread can
+// run Python code by then, so the list needs no lock.
 void References::DropAllAtExit() {
   const auto drop_all = [](void* /*unused*/) noexcept {
     for (References* each = first; each != nullptr;) {

@@ -27,6 +27,7 @@ class Reference {
 };
 
 // The references of one graph. They are dropped with it, or when the interpreter exits. All of it needs the GIL.
+// Where Python has none, only the loading thread takes references, and only the last owner drops them.
 class References {
  public:
   References();
@@ -47,7 +48,7 @@ class References {
  private:
   std::vector<std::shared_ptr<PyObject*>> slots_;
   References* previous_ = nullptr;
-  References* next_;
+  References* next_ = nullptr;
 };
 
 }  // namespace ortolan::python
