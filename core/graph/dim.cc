@@ -67,6 +67,24 @@ bool VanishesWith(const Dim& dim, const Dim& factor) {
          });
 }
 
+// What `dim` is where `symbol` is 0, or `dim` itself if that would divide by zero.
+Dim WithZeroFor(const Dim& symbol, const Dim& dim) {
+  Dims values;
+  std::vector<int64_t> code;
+  const auto number_of = [&](const Dim& each) {
+    values.push_back(each == symbol ? 0 : each);
+    return std::optional<int64_t>(std::ssize(values) - 1);
+  };
+  Encode(dim, number_of, code);
+  if (std::ranges::count(values, 0) == 0) return dim;
+  try {
+    std::span<const int64_t> rest = code;
+    return Decode(rest, values);
+  } catch (const Error&) {
+    return dim;
+  }
+}
+
 int64_t FloorDivideIntegers(int64_t a, int64_t b) {
   if (b == -1) return (Dim(a) * -1).value();
   return a / b - static_cast<int64_t>(a % b != 0 && (a < 0) != (b < 0));
@@ -115,7 +133,10 @@ Dim NonZeroOr(const Dim& a, const Dim& b) {
   if (a.known() || ProvablyAbove(a, 0) || VanishesWith(b, WithoutCoefficient(a))) return a;
   const Atom* inner = Algebra::AsAtom(b);
   if (inner != nullptr && inner->kind == Atom::kNonZeroOr && inner->operands[0] == a) return b;
-  return Algebra::Function(Atom::kNonZeroOr, a.NonNegative() && b.NonNegative(), {a, b});
+  // Without this, the sizes in a stack of layers that each reshape to `a` would grow with every layer.
+  const Dim other = a.IsSymbol() && !b.IsSymbol() ? WithZeroFor(a, b) : b;
+  if (other == 0) return a;
+  return Algebra::Function(Atom::kNonZeroOr, a.NonNegative() && other.NonNegative(), {a, other});
 }
 
 Dim Broadcast(const Dim& a, const Dim& b) {

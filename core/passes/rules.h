@@ -14,6 +14,10 @@ Rules Atan2Rules();
 Rules ActivationRules();
 Rules NormRules();
 Rules AttentionRules();
+// Join the masks of attention into one, for AttentionRules. Only the CPU can run the fusion of a Where with
+// kFillsScores.
+Rules MaskRules();
+inline constexpr std::string_view kFillsScores = "ortolan_fills";
 Rules DecoderRules();
 // Make a mixture of experts that was exported as plain operators read only the experts that its tokens chose.
 Rules ExpertRules();

@@ -31,6 +31,7 @@ inline constexpr ConfigEntry kConfigEntries[] = {
     {"ortolan.map_weights"},
     {"ortolan.precision", "f32", {"f32", "bf16"}},
     {"ortolan.round_halves"},  // Each result in float16 or bfloat16 is rounded, as in PyTorch.
+    {"ortolan.skip_padding"},  // Outputs have zeros for padded tokens, so those need not be computed.
     {"ortolan.training"},
     {"ortolan.use_arena", "1"},  // With "0", runs use the heap, so that any value can leave without a copy.
     {"session.disable_cpu_ep_fallback"},

@@ -5,12 +5,14 @@
 #include "base/error.h"
 #include "base/os/os.h"
 #include "passes/autodiff/gradients.h"
+#include "passes/canonical/common_subexpressions.h"
 #include "passes/canonical/half_precision.h"
 #include "passes/canonical/seeds.h"
 #include "passes/engine/support.h"
 #include "passes/fusions/projections.h"
 #include "passes/memory_order.h"
 #include "passes/nchwc/plan.h"
+#include "passes/rows/skipping.h"
 #include "passes/rules.h"
 #include "providers/cpu/loops/fusion.h"
 #include "providers/cpu/ops/fused_epilogue.h"
@@ -106,6 +108,22 @@ bool IsQuantized(const Loading& load) { return HasAnyOf(load.graph, kQuantizedOp
 bool Quantizes(const Loading& load) { return HasAnyOf(load.graph, "QuantizeLinear"); }
 bool Trains(const Loading& load) { return load.options.HasEntry("ortolan.training"); }
 
+// Layers that had the same masks then share the joined one.
+void FuseMaskedAttention(Loading& load) {
+  load.sweeper.Sweep(load.graph, {MaskRules, AttentionRules});
+  EliminateCommonSubexpressions(load.graph);
+}
+
+void SkipRows(Loading& load) {
+  const SessionOptions& options = load.options;
+  const Precision precision =
+      options.HasEntry("ortolan.precision", "bf16") ? Precision::kBfloat16 : Precision::kFloat32;
+  if (SkipUnreadRows(load.graph, options.fusion_log)) load.sweeper.Sweep(load.graph);
+  if (SkipPadding(load.graph, options.HasEntry("ortolan.skip_padding"), precision, options.fusion_log)) {
+    load.sweeper.Sweep(load.graph);
+  }
+}
+
 // Empties the rows that could find nothing to do in this build, so that their code is not linked.
 template <size_t kCount>
 constexpr std::array<Pass, kCount> OnlyBuilt(const Pass (&passes)[kCount]) {
@@ -148,6 +166,12 @@ constexpr std::array kPasses = OnlyBuilt({
      .wanted = [](const Loading& load) { return load.options.HasEntry("optimization.enable_cast_chain_elimination"); },
      .rules = {CastChainRules}},
     {.name = "fuse patterns", .level = Optimization::kExtended, .rules = kPatternFusions},
+    {.name = "fuse attention with other masks",
+     .level = Optimization::kExtended,
+     .wanted = [](const Loading& load) { return HasAnyOf(load.graph, "Softmax") && HasAnyOf(load.graph, "MatMul"); },
+     .declaration = {.matches = "Where"},
+     .rules = {MaskRules, AttentionRules},
+     .run = FuseMaskedAttention},
     {.name = "fuse products", .level = Optimization::kExtended, .rules = kProductFusions},
     {.name = "approximate GELU",
      .level = Optimization::kExtended,
@@ -156,6 +180,11 @@ constexpr std::array kPasses = OnlyBuilt({
 
     {.name = "give the rest to the CPU",
      .run = [](Loading& load) { GiveRestTo(*(load.owner = &load.cpu()), load.graph); }},
+    {.name = "skip unread rows and padding",
+     .level = Optimization::kLayout,
+     .wanted = [](const Loading& load) { return !Trains(load); },
+     .declaration = kSkipsRows,
+     .run = SkipRows},
     {.name = "unfold shallow convolutions",
      .level = Optimization::kLayout,
      .declaration = {.matches = "Conv"},

@@ -87,7 +87,11 @@ class Grower:
 
         scores = self.inner((heads(x, [0, 2, 1, 3]) * self.pick(1, 0.5)) @ heads(other, [0, 2, 3, 1])) / self.pick(1, 2)
         mask = self.pick(*self.values).ReduceSum([2], keepdims=0).Unsqueeze([1, 2])
-        weights = self.inner(self.pick(scores, scores + mask, mask + scores).Softmax(axis=self.pick(-1, 3, -1, 2)))
+        hidden = self.values[1].Gather(np.int64(0), axis=2).Less(0.3).Unsqueeze([1, 2])
+        padding = hidden.Where(self.pick(-1e4, -1e4, -2), 0)
+        filled = [hidden.Where(-1e4, scores), hidden.Not().Where(scores + mask, self.pick(-3, -1e4))]
+        masked = self.pick(scores, scores + mask, mask + scores, scores + padding, scores + mask + padding, *filled)
+        weights = self.inner(masked.Softmax(axis=self.pick(-1, 3, -1, 2)))
         mixed = (weights @ heads(other, [0, 2, 1, 3])).Transpose(perm=[0, 2, 1, 3])
         return mixed.Reshape(mixed.Shape(end=2).Concat([WIDTH], axis=0), allowzero=1)
 
@@ -96,11 +100,19 @@ class Grower:
         flat = self.inner(x.Reshape(rows.Concat([WIDTH], axis=0), allowzero=1))
         return flat.Slice([-1], [-(2**63)], [self.pick(0, 1)], [-1]).Reshape(x.Shape(), allowzero=1)
 
+    def head(self, x):
+        """Reads all tokens, a few, or those that are not padding."""
+        real = self.values[1].Slice([0], [1], [2]).GreaterOrEqual(0.3)
+        ends = [x.Gather(np.int64(0), axis=1), x.Gather(np.int64(-1), axis=1), x.Slice([-2], [2**63 - 1], [1])]
+        return self.pick(
+            x, x, x, *ends, x.Slice([1], [3], [1]), (x * real.CastLike(x)).ReduceSum([1]), real.Where(x, 0)
+        )
+
     def grow(self):
         blocks = [self.gelu, self.swish, self.norm, self.linear, self.convolution, self.attention, self.reshuffle]
         for _ in range(self.draw(st.integers(1, 5))):
             self.values.append(self.pick(*blocks)(self.pick(self.values[-1], *self.values)))
-        return self.graph.model(self.values[-1], *{wire.name: wire for wire in self.leaked}.values())
+        return self.graph.model(self.head(self.values[-1]), *{wire.name: wire for wire in self.leaked}.values())
 
 
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)

@@ -6,6 +6,7 @@
 #include "base/small_vector.h"
 #include "kernels/attention/attention_kernels.h"
 #include "kernels/attention/lean_attention.h"
+#include "kernels/attention/visible_keys.h"
 #include "kernels/gemm/storage.h"
 #include "kernels/index_range.h"
 #include "kernels/operations.h"
@@ -27,22 +28,12 @@ struct Task {
   int64_t number, batch, key_head, first_row, rows;
 };
 
-template <class T>
-T* RowOf(const Heads<T>& heads, int64_t batch, int64_t head, int64_t row) {
-  if (heads.data == nullptr) return nullptr;
-  return heads.data + batch * heads.batch_stride + head * heads.head_stride + row * heads.row_stride;
-}
-
-template <class T>
-RowSpan Span(const Heads<T>& heads, int64_t batch, int64_t head, int64_t first_row, int64_t rows, int64_t columns) {
-  return {RowOf(heads, batch, head, first_row), heads.column_stride == 1 ? rows : 0, heads.row_stride, columns};
-}
-
 class Attention {
  public:
-  Attention(const Context& context, const AttentionProblem& problem, Isa isa)
+  Attention(const Context& context, const AttentionProblem& problem, const VisibleKeys& visible, Isa isa)
       : context_(context),
         problem_(problem),
+        visible_(visible),
         single_rows_(Kernels<RowAttention>(isa)),
         group_(problem.heads / problem.key_heads),
         rows_(group_ * problem.queries) {
@@ -50,7 +41,14 @@ class Attention {
     const int64_t key_heads = problem.batch * problem.key_heads;
     const auto columns = static_cast<double>(problem.head_size + problem.value_size);
     const bool dense = problem.key.column_stride == 1 && problem.value.column_stride == 1;
-    few_rows_ = dense && rows_ <= single_rows_.most_rows;
+    // Both methods give the same bits in float32, so the one for few rows can take those that would leave most of a
+    // vector empty, such as the last of a window of 7 by 7.
+    const bool interchangeable = dense && problem.precision == Precision::kFloat32;
+    lanes_ = panels.lanes;
+    most_spare_rows_ = interchangeable ? panels.lanes / 4 : 0;
+    // With hardly any keys, a row alone costs a quarter of what a whole vector of them does.
+    const bool tiny = interchangeable && problem.keys <= panels.lanes && rows_ > 4;
+    few_rows_ = dense && rows_ <= single_rows_.most_rows && !tiny;
     if (few_rows_) {
       method_ = &single_rows_;
       rows_per_task_ = rows_;
@@ -65,11 +63,10 @@ class Attention {
   }
 
   void Run() const {
-    context_.Note(few_rows_ ? "attention by rows" : "tiled attention",
-                  Operations(problem_.batch, problem_.heads, problem_.queries, problem_.keys,
-                             problem_.head_size + problem_.value_size));
-    const Scratch<float> scratch(context_, method_->scratch_floats(problem_, rows_per_task_) + kGapBetweenThreads,
-                                 context_.threads());
+    Note();
+    const int64_t floats = std::max(method_->scratch_floats(problem_, rows_per_task_),
+                                    single_rows_.scratch_floats(problem_, most_spare_rows_));
+    const Scratch<float> scratch(context_, floats + kGapBetweenThreads, context_.threads());
     // Dividing the keys makes panels transpose their queries and outputs for every tile, so they do it only when tasks
     // are very few.
     const bool might_leave_threads_idle = tasks_ < (few_rows_ ? kTasksPerThread : 2) * context_.threads();
@@ -78,12 +75,24 @@ class Attention {
     context_.ParallelFor(tasks_, cycles_per_key_ * static_cast<double>(problem_.keys + 10), [&](Chunk chunk) {
       for (int64_t number = chunk.begin; number < chunk.end; ++number) {
         const Task task = TaskAt(number);
-        Compute(task, KeysOf(task), nullptr, scratch.data(chunk.thread));
+        if (task.rows > 0) Compute(task, KeysOf(task), nullptr, scratch.data(chunk.thread));
       }
     });
   }
 
  private:
+  void Note() const {
+    const int64_t columns = problem_.head_size + problem_.value_size;
+    const char* tiled = visible_.narrowed() ? "tiled attention that skips masked keys" : "tiled attention";
+    double operations = problem_.sequences != nullptr
+                            ? 0
+                            : Operations(problem_.batch, problem_.heads, problem_.queries, problem_.keys, columns);
+    for (int64_t batch = 0; problem_.sequences != nullptr && batch < problem_.batch; ++batch) {
+      operations += Operations(problem_.heads, QueryCount(problem_, batch), QueryCount(problem_, batch), columns);
+    }
+    context_.Note(few_rows_ ? "attention by rows" : tiled, operations);
+  }
+
   // A task has whole panels. It has less than one only if panels are scarce and the keys are too few to divide.
   int64_t RowsPerTask(const PanelAttention& panels, int64_t wanted_tasks) const {
     const int64_t tasks = std::max(wanted_tasks, CeilDivide(rows_, kMostRowsPerBlock));
@@ -98,45 +107,44 @@ class Attention {
     // threads.
     const int64_t head = number / tasks_per_head_;
     const int64_t first_row = (tasks_per_head_ - 1 - number % tasks_per_head_) * rows_per_task_;
-    return {number, head / problem_.key_heads, head % problem_.key_heads, first_row,
-            std::min(rows_per_task_, rows_ - first_row)};
-  }
-
-  KeyRange KeysOf(int64_t batch, int64_t query) const {
-    using Wide = __int128;  // Offsets and bounds come from the caller, and may be anything.
-    const Wide position = Wide{query} + (problem_.offsets != nullptr ? problem_.offsets[batch] : 0);
-    const int64_t count = problem_.key_counts != nullptr
-                              ? std::clamp<int64_t>(problem_.key_counts[batch], 0, problem_.keys)
-                              : problem_.keys;
-    const auto within = [count](Wide key) { return static_cast<int64_t>(std::clamp<Wide>(key, 0, count)); };
-    return {problem_.keys_before < 0 ? 0 : within(position - problem_.keys_before),
-            problem_.keys_after < 0 ? count : within(position + problem_.keys_after + 1)};
+    const int64_t batch = head / problem_.key_heads;
+    // A sequence that is shorter than the longest has tasks without rows.
+    return {number, batch, head % problem_.key_heads, first_row,
+            std::clamp<int64_t>(group_ * QueryCount(problem_, batch) - first_row, 0, rows_per_task_)};
   }
 
   KeyRange KeysOf(const Task& task) const {
-    return {KeysOf(task.batch, task.first_row / group_).begin,
-            KeysOf(task.batch, (task.first_row + task.rows - 1) / group_).end};
+    if (task.rows == 0) return {0, 0};
+    return visible_.Of(task.batch, task.first_row / group_, (task.first_row + task.rows - 1) / group_);
   }
 
   void ListRows(const Task& task, AttentionRow* __restrict rows) const {
-    const bool bounded = problem_.keys_before >= 0 || problem_.keys_after >= 0;
     const int64_t mask_stride = problem_.mask.data != nullptr ? problem_.mask.row_stride : 0;
     for (int64_t i = 0; i < std::min(group_, task.rows); ++i) {
-      int64_t query = (task.first_row + i) / group_;
+      const int64_t first = (task.first_row + i) / group_;
       const int64_t head = task.key_head * group_ + (task.first_row + i) % group_;
-      AttentionRow row = {RowOf(problem_.query, task.batch, head, query), RowOf(problem_.mask, task.batch, head, query),
-                          RowOf(problem_.output, task.batch, head, query), KeysOf(task.batch, query)};
-      for (int64_t at = i; at < task.rows; at += group_) {
-        rows[at] = row;
-        row.query += problem_.query.row_stride;
-        row.mask += mask_stride;
-        row.output += problem_.output.row_stride;
-        if (bounded) row.keys = KeysOf(task.batch, ++query);
+      const float *query = RowOf(problem_, problem_.query, task.batch, head, first),
+                  *mask = MaskOf(problem_, task.batch, head, first);
+      float* output = RowOf(problem_, problem_.output, task.batch, head, first);
+      const auto [begin, end] = visible_.Of(task.batch, first);
+      for (int64_t at = i, step = 0; at < task.rows; at += group_, ++step) {
+        rows[at] = {query + step * problem_.query.row_stride,
+                    mask + step * mask_stride,
+                    output + step * problem_.output.row_stride,
+                    {begin, end}};
       }
+      if (!visible_.DifferByQuery()) continue;
+      for (int64_t at = i, step = 0; at < task.rows; at += group_, ++step)
+        rows[at].keys = visible_.Of(task.batch, first + step);
     }
   }
 
   int64_t PartialSize() const { return problem_.value_size + kPartialExtras; }
+
+  template <class T>
+  RowSpan Span(const Heads<T>& heads, int64_t batch, int64_t head, int64_t first, int64_t rows, int64_t columns) const {
+    return {RowOf(problem_, heads, batch, head, first), heads.column_stride == 1 ? rows : 0, heads.row_stride, columns};
+  }
 
   // Tasks are mostly taken in order, so the next one's first rows are worth fetching during this one's last tile.
   void PlanPrefetch(const Task& task, AttentionBlock& block) const {
@@ -146,6 +154,7 @@ class Attention {
     if (!block.partial) block.upcoming[3] = rows_of(problem_.output, task, problem_.value_size);
     if (task.number + 1 == tasks_) return;
     const Task next = TaskAt(task.number + 1);
+    if (next.rows == 0) return;
     const auto [begin, end] = KeysOf(next);
     const int64_t keys = std::min(kKeyTile, end - begin);
     block.upcoming[2] = rows_of(problem_.query, next, problem_.head_size);
@@ -158,11 +167,18 @@ class Attention {
     AttentionRow rows[kMostRowsPerBlock];
     ListRows(task, rows);
     for (int64_t i = 0; partials != nullptr && i < task.rows; ++i) rows[i].output = partials + i * PartialSize();
-    const float* key = RowOf(problem_.key, task.batch, task.key_head, 0);
-    const float* value = RowOf(problem_.value, task.batch, task.key_head, 0);
+    const float* key = RowOf(problem_, problem_.key, task.batch, task.key_head, 0);
+    const float* value = RowOf(problem_, problem_.value, task.batch, task.key_head, 0);
     AttentionBlock block = {rows, task.rows, key, value, keys, partials != nullptr};
-    if (!few_rows_) PlanPrefetch(task, block);
+    if (few_rows_) return method_->attend(context_, problem_, block, scratch);
+    PlanPrefetch(task, block);
+    const int64_t spare = task.rows & (lanes_ - 1);
+    if (task.rows > lanes_ && spare <= most_spare_rows_ && keys.end - keys.begin > 2 * lanes_) block.row_count -= spare;
     method_->attend(context_, problem_, block, scratch);
+    if (block.row_count == task.rows) return;
+    block.rows += block.row_count;
+    block.row_count = spare;
+    single_rows_.attend(context_, problem_, block, scratch);
   }
 
   // The tiles that hold a task's keys. Without keys it has one that is empty.
@@ -204,7 +220,7 @@ class Attention {
           const Task task = TaskAt(item / round);
           const IndexRange tiles = TilesOf(task);
           const int64_t count = std::min(round, tiles.size() - done), index = item % round;
-          if (index >= count) continue;
+          if (index >= count || task.rows == 0) continue;
           const auto [begin, end] = KeysOf(task);
           const int64_t first_key = (tiles.begin + done + index) * kKeyTile, first_slot = done == 0 ? 0 : 1;
           float* own_slots = slots.data() + task.number * (round + 1) * SlotSize();
@@ -221,10 +237,12 @@ class Attention {
 
   const Context& context_;
   const AttentionProblem& problem_;
+  const VisibleKeys& visible_;
   const RowAttention& single_rows_;
   int64_t group_;
   int64_t rows_;  // Of one key head.
   bool few_rows_;
+  int64_t lanes_, most_spare_rows_;
   const AttentionMethod* method_;
   int64_t rows_per_task_, tasks_per_head_, tasks_;
   double cycles_per_key_;  // For one task.
@@ -238,7 +256,11 @@ void Attend(const Context& context, const AttentionProblem& problem, Isa isa) {
   settled.zero_when_all_masked |= problem.keys == 0;  // A product over no keys is zero.
   const bool dense = problem.key.column_stride == 1 && problem.value.column_stride == 1;
   if (!dense || !MultipliesPairs(isa)) settled.precision = Precision::kFloat32;
-  Attention(context, settled, isa).Run();
+  VisibleKeys visible(settled);
+  // For a few queries, reading the hidden keys to see that they are finite would take as long as attending to them.
+  const bool many = problem.queries * (problem.heads / problem.key_heads) > Kernels<RowAttention>(isa).most_rows;
+  if (many && problem.mask.data != nullptr && !visible.NarrowByMask(context)) settled.mask = {};
+  Attention(context, settled, visible, isa).Run();
 }
 
 }  // namespace ortolan

@@ -15,6 +15,12 @@ struct Heads {
   int64_t batch_stride = 0, head_stride = 0, row_stride = 0, column_stride = 1;
 };
 
+// One of several sequences whose tokens lie one after another, without the padding that they had.
+struct PackedSequence {
+  int64_t first_row, count;  // Its place among the queries, the keys, the values and the outputs.
+  int64_t first_token;       // Where it began among its padding, which the mask still has.
+};
+
 // output = softmax(cap(scale query key^T) + mask) value, computed tile by tile without storing the whole matrix of
 // scores.
 struct AttentionProblem {
@@ -31,6 +37,12 @@ struct AttentionProblem {
   int64_t keys_before = -1, keys_after = -1;
   const int64_t* offsets = nullptr;     // One for each batch entry, or null for 0.
   const int64_t* key_counts = nullptr;  // How many keys of each batch entry are real, or null for all.
+  // One for each batch entry, or null. The batch strides then count only for the mask, and `queries` and `keys` are
+  // the length of the longest.
+  const PackedSequence* sequences = nullptr;
+
+  // If negative, a value of the mask that is no higher takes the place of the score, as with PyTorch's masked_fill.
+  float fill_level = 0;
 
   // A query whose scores are all minus infinity gives zeros instead of NaN.
   bool zero_when_all_masked = false;

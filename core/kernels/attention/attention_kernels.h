@@ -10,7 +10,7 @@
 //      panel, 48 rows    |     1     |    5    |    9    |     The numbers give the order of the work. A tile of keys
 //      panel             |     2     |    6    |   10    |     and values serves every panel while it is in the cache.
 //      panel             |     3     |    7    |   11    |     Only the scores of one cell exist at a time, and a cell
-//      panel             |     4     |    8    |   12    |     that the causal bound or the window hides is skipped.
+//      panel             |     4     |    8    |   12    |     that the bounds or the mask hide is skipped.
 //                        +-----------+---------+---------+
 //
 // If there are too few blocks for the threads, as in token generation, threads take single tiles of keys instead. All
@@ -41,7 +41,7 @@ struct AttentionRow {
   const float* query;
   const float* mask;  // Or null.
   float* output;
-  KeyRange keys;  // The keys that it sees. Neither end decreases from one row to the next.
+  KeyRange keys;  // The keys that it sees.
 };
 
 // Memory that is worth fetching ahead of its use.

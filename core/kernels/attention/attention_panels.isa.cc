@@ -17,6 +17,7 @@ struct Panel {
   const AttentionRow* rows;
   int64_t row_count;
   int vectors;
+  KeyRange seen_by_any, seen_by_all;
   bool shared_mask;  // Whether all rows have one mask, which can be added straight to the products.
   bool begun;        // Whether the outputs hold anything yet.
   Vec* queries;      // [head_size], scaled.
@@ -42,6 +43,9 @@ template <class Source, class Body>
       if (stride == 1 && at + kLanes <= count) [[likely]] {
 #pragma GCC unroll 16
         for (int i = 0; i < kLanes; ++i) square[i] = Load(row(i) + at);
+      } else if (stride == 1) {
+#pragma GCC unroll 16
+        for (int i = 0; i < kLanes; ++i) square[i] = LoadFirst(row(i) + at, LanesLeft(count, at));
       } else {
         Vec gathered[kLanes];
 #pragma GCC unroll 1
@@ -73,8 +77,16 @@ void PairInPlace(Vec* matrix, int64_t rows, int64_t vectors) {
     panel.maxima[vector] = Splat(kLowest);
     panel.sums[vector] = Vec{};
   }
+  KeyRange any = panel.rows[0].keys, all = any;
+  for (int64_t row = 1; row < panel.row_count; ++row) {
+    const KeyRange keys = panel.rows[row].keys;
+    any = {Min(any.begin, keys.begin), Max(any.end, keys.end)};
+    all = {Max(all.begin, keys.begin), Min(all.end, keys.end)};
+  }
+  panel.seen_by_any = any;
+  panel.seen_by_all = all;
   panel.begun = false;
-  panel.shared_mask = problem.mask.data != nullptr && !(problem.softcap > 0) &&
+  panel.shared_mask = problem.mask.data != nullptr && !(problem.softcap > 0) && !(problem.fill_level < 0) &&
                       (problem.mask.row_stride == 0 || problem.queries == 1) &&
                       (problem.mask.head_stride == 0 || problem.heads == problem.key_heads);
 }
@@ -106,10 +118,10 @@ bool ApplyCapAndMasks(const AttentionProblem& problem, const Panel& panel, int64
   if (const int64_t stride = problem.mask.column_stride; problem.mask.data != nullptr && !panel.shared_mask) {
     ForEachTransposed(
         panel, keys, stride, [=](const AttentionRow& row) { return row.mask + first_key * stride; },
-        [=](int64_t at, Vec mask) { scores[at] += mask; });
+        [=, level = problem.fill_level](int64_t at, Vec mask) { scores[at] = Masked(scores[at], mask, level); });
     changed = true;
   }
-  if (panel.rows[panel.row_count - 1].keys.begin > first_key || panel.rows[0].keys.end < first_key + keys) {
+  if (panel.seen_by_all.begin > first_key || panel.seen_by_all.end < first_key + keys) {
     HideUnseenKeys(panel, first_key, keys, scores);
     changed = true;
   }
@@ -284,9 +296,9 @@ void AttendPanels(const Context& context, const AttentionProblem& problem, const
     }
     Lookahead ahead(problem, block, tile_end, steps);
     for (Panel* panel = panels; panel != end; ++panel) {
-      int64_t first = Max(tile, panel->rows[0].keys.begin);
+      int64_t first = Max(tile, panel->seen_by_any.begin);
       if (paired) first -= (first - tile) % 2;
-      const int64_t keys = Min(tile_end, panel->rows[panel->row_count - 1].keys.end) - first;
+      const int64_t keys = Min(tile_end, panel->seen_by_any.end) - first;
       if (keys > 0) kByWidth[paired][panel->vectors - 1](problem, key, value, *panel, first, keys, scores, ahead);
     }
   }

@@ -93,7 +93,10 @@ void ApplyCapAndMasks(const AttentionProblem& problem, const AttentionRow& row, 
   for (int32_t at = 0; at < keys; at += kLanes) {
     Vec score = scores[at / kLanes];
     if (problem.softcap > 0) score = SoftCap(score, problem.softcap);
-    if (row.mask != nullptr) score += LoadStrided(row.mask + (first_key + at) * stride, stride, LanesLeft(keys, at));
+    if (row.mask != nullptr) {
+      const Vec mask = LoadStrided(row.mask + (first_key + at) * stride, stride, LanesLeft(keys, at));
+      score = Masked(score, mask, problem.fill_level);
+    }
     scores[at / kLanes] = SeenOnly(score, LaneNumbers() + at, begin - IntVec{}, end - IntVec{});
   }
 }

@@ -33,6 +33,10 @@ inline int64_t EndOfTile(int64_t key, int64_t end) { return Min((key / kKeyTile 
 
 inline Vec SoftCap(Vec score, float cap) { return cap * Tanh(score / cap); }
 
+inline Vec Masked(Vec score, Vec mask, float fill_level) {
+  return fill_level < 0 ? (mask <= fill_level ? mask : score + mask) : score + mask;
+}
+
 inline Vec SeenOnly(Vec score, IntVec key, IntVec first_key, IntVec end_key) {
   return key >= first_key ? (key < end_key ? score : Splat(-kInfinity)) : Splat(-kInfinity);
 }

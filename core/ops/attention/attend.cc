@@ -1,5 +1,6 @@
 #include "ops/attention/attend.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -28,6 +29,16 @@ float ScaleOf(const AttentionTask& task) {
 
 }  // namespace
 
+AttentionTask FusedAttentionSettings(const Attributes& attributes) {
+  AttentionTask task{.zero_when_all_masked = attributes.Flag("zero_when_all_masked"),
+                     .zero_when_nan = attributes.Flag("zero_when_nan"),
+                     .fill_level = attributes.Float("fill_level", 0)};
+  if (attributes.Has("scale")) task.scale = attributes.Float("scale");
+  if (attributes.Flag("in_bfloat16")) task.precision = Precision::kBfloat16;
+  if (attributes.Flag("is_causal")) task.keys_after = 0;
+  return task;
+}
+
 Tensor AdditiveMask(const Context& context, const Tensor& mask, DataType type) {
   Tensor compact = mask;
   for (int64_t axis = 0; axis < mask.rank(); ++axis) {
@@ -52,11 +63,15 @@ Tensor Attend(const Context& context, const AttentionTask& task) {
   const Tensor query = Converted(context, task.query, DataType::kFloat32),
                key = Converted(context, task.key, DataType::kFloat32),
                value = Converted(context, task.value, DataType::kFloat32);
-  const int64_t batch = query.dim(0), heads = query.dim(1), queries = query.dim(2), keys = key.dim(2);
+  int64_t batch = query.dim(0), heads = query.dim(1), queries = query.dim(2), keys = key.dim(2);
   Tensor output(DataType::kFloat32, {batch, heads, queries, value.dim(3)}, kTokensOutermost, context.memory());
-  const Tensor mask =
-      task.mask ? AdditiveMask(context, task.mask, DataType::kFloat32).BroadcastTo({batch, heads, queries, keys})
-                : Tensor();
+  Shape scores = {batch, heads, queries, keys};
+  if (!task.sequences.empty()) {
+    batch = std::ssize(task.sequences);
+    queries = keys = std::ranges::max(task.sequences, {}, &PackedSequence::count).count;
+    scores = {batch, heads, task.mask.dim(-1), task.mask.dim(-1)};
+  }
+  const Tensor mask = task.mask ? AdditiveMask(context, task.mask, DataType::kFloat32).BroadcastTo(scores) : Tensor();
   Attend(context, AttentionProblem{.batch = batch,
                                    .heads = heads,
                                    .key_heads = key.dim(1),
@@ -75,6 +90,8 @@ Tensor Attend(const Context& context, const AttentionTask& task) {
                                    .keys_after = task.keys_after,
                                    .offsets = task.offsets.empty() ? nullptr : task.offsets.data(),
                                    .key_counts = task.key_counts.empty() ? nullptr : task.key_counts.data(),
+                                   .sequences = task.sequences.empty() ? nullptr : task.sequences.data(),
+                                   .fill_level = task.fill_level,
                                    .zero_when_all_masked = task.zero_when_all_masked,
                                    .zero_when_nan = task.zero_when_nan,
                                    .precision = task.precision});

@@ -4,9 +4,12 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "base/precision.h"
 #include "base/threads/context.h"
+#include "graph/attributes.h"
+#include "kernels/attention/attention.h"
 #include "ortolan/function_ref.h"
 #include "tensor/tensor.h"
 
@@ -25,7 +28,13 @@ struct AttentionTask {
   bool zero_when_all_masked = true;
   bool zero_when_nan = false;
   Precision precision = Precision::kFloat32;
+  // These two are for tasks that need no matrix of scores. Sequences need a mask, which alone has a batch above 1.
+  float fill_level = 0;
+  std::span<const PackedSequence> sequences;
 };
+
+// A task without tensors, from the attributes of ortolan:Attention or ortolan:GroupedAttention.
+AttentionTask FusedAttentionSettings(const Attributes& attributes);
 
 // In the order in which they are reached.
 enum class ScoreStage : uint8_t { kProduct, kCapped, kMasked, kWeights };

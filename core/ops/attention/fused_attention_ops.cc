@@ -11,15 +11,6 @@
 namespace ortolan {
 namespace {
 
-AttentionTask SettingsOf(const Attributes& attributes) {
-  AttentionTask task{.zero_when_all_masked = attributes.Flag("zero_when_all_masked"),
-                     .zero_when_nan = attributes.Flag("zero_when_nan")};
-  if (attributes.Has("scale")) task.scale = attributes.Float("scale");
-  if (attributes.Flag("in_bfloat16")) task.precision = Precision::kBfloat16;
-  if (attributes.Flag("is_causal")) task.keys_after = 0;
-  return task;
-}
-
 Tensor WithFourAxes(const Tensor& tensor) {
   Shape shape = tensor.shape();
   while (shape.size() < 4) shape.insert(shape.begin(), 1);
@@ -30,7 +21,7 @@ Tensor WithFourAxes(const Tensor& tensor) {
 struct FusedAttention {
   AttentionTask settings;
 
-  explicit FusedAttention(const Attributes& attributes) : settings(SettingsOf(attributes)) {}
+  explicit FusedAttention(const Attributes& attributes) : settings(FusedAttentionSettings(attributes)) {}
 
   void Infer(Shapes& io) const {
     io.Out(0).type = CommonFloatType(io);
@@ -70,7 +61,7 @@ struct GroupedAttention {
 
   AttentionTask settings;
 
-  explicit GroupedAttention(const Attributes& attributes) : settings(SettingsOf(attributes)) {}
+  explicit GroupedAttention(const Attributes& attributes) : settings(FusedAttentionSettings(attributes)) {}
 
   static void GuardRepeat(Shapes& io, const Dims& x, size_t shapes, int64_t heads) {
     const auto each_is = [](const Dims& given, const Dims& wanted, int64_t wildcard) {

@@ -5,6 +5,7 @@
 #include "ops/attention/attend.h"
 #include "ops/attention/cache.h"
 #include "ops/attention/heads.h"
+#include "ops/attention/key_padding.h"
 #include "ops/attention/places.h"
 #include "ops/common/family.h"
 #include "ops/nn/images.h"
@@ -139,45 +140,15 @@ struct MultiHeadAttention : AttentionOutputs {
     Require(IsInteger(io.Type(kPadding)) || io.Type(kPadding) == DataType::kBool, "the mask must hold integers");
   }
 
-  // What the padding adds to the scores, or no tensor where it hides nothing.
-  Tensor PaddingScores(Call& call, int64_t batch, int64_t keys) const {
-    const Tensor mask = Converted(call.context(), call.In(kPadding), DataType::kInt32);
-    const std::span<const int32_t> given = mask.values<int32_t>();
-    Tensor scores;
-    if (mask.rank() == 1) {
-      scores = call.Temporary(DataType::kFloat32, {batch, 1, 1, keys});
-      auto* next = scores.data<float>();
-      for (int64_t entry = 0; entry < batch; ++entry) {
-        const int64_t start = mask.size() == 2 * batch ? given[batch + entry] : 0, end = given[entry];
-        for (int64_t key = 0; key < keys; ++key) *next++ = key >= start && key < end ? 0 : hidden_score;
-      }
-    } else if (mask.rank() == 3 || mask.dim(1) > 1) {  // One flag for all keys would change no weight.
-      scores = call.Temporary(DataType::kFloat32, {mask.dim(0), 1, mask.rank() == 3 ? mask.dim(1) : 1, mask.dim(-1)});
-      std::ranges::transform(given, scores.data<float>(), [&](int32_t flag) { return flag > 0 ? 0 : hidden_score; });
-    }
-    return scores && std::ranges::count(scores.values<float>(), 0.0F) < scores.size() ? scores : Tensor();
-  }
-
-  Tensor Mask(Call& call, const Shape& scores) const {
-    const Context& context = call.context();
-    Tensor padding = call.Has(kPadding) ? PaddingScores(call, scores[0], scores[3]) : Tensor();
-    if (!call.Has(kScoreBias)) return padding;
-    if (!padding) return call.In(kScoreBias);
-    const Shape shape = *ToShape(Broadcast(ToDims(padding.shape()), ToDims(call.In(kScoreBias).shape())));
-    const Tensor spread = Dense(context, padding.BroadcastTo(shape));
-    Tensor sum = call.Temporary(DataType::kFloat32, shape);
-    Copy(context, Converted(context, call.In(kScoreBias), DataType::kFloat32), sum);
-    std::ranges::transform(sum.values<float>(), spread.values<float>(), sum.data<float>(), std::plus());
-    return sum;
-  }
-
   void Run(Call& call) const {
     AttentionTask task{.query = SplitHeads(call.In(kQuery), heads),
                        .key = ExtendCache(call, kPastKey, SplitHeads(call.In(kKey), heads), kPresentKey),
                        .value = ExtendCache(call, kPastValue, SplitHeads(call.In(kValue), heads), kPresentValue)};
     const int64_t batch = task.query.dim(0), queries = task.query.dim(2);
     if (scale != 0) task.scale = scale;
-    task.mask = Mask(call, {batch, heads, queries, task.key.dim(2)});
+    task.mask =
+        MaskOfPadding(call.context(), call.Has(kPadding) ? call.In(kPadding) : Tensor(),
+                      call.Has(kScoreBias) ? call.In(kScoreBias) : Tensor(), hidden_score, batch, task.key.dim(2));
     if (causal && queries > 1) task.keys_after = 0;
     if (call.Has(kPastKey)) task.offsets = Shape(batch, call.In(kPastKey).dim(2));
     const Tensor scores = call.Wants(kScores) ? call.Out(kScores) : Tensor();

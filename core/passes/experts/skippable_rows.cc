@@ -12,6 +12,7 @@
 #include "ops/quantize/block_format.h"
 #include "passes/engine/pattern.h"
 #include "passes/experts/labelled_product.h"
+#include "passes/rows/row_wise.h"
 #include "tensor/convert.h"
 
 namespace ortolan {
@@ -141,50 +142,13 @@ class WeightedProduct {
   Labels labels_;                      // Of the weights.
 };
 
-// The largest magnitude that a function gives, for operands of at most `a` and `b`. Nothing for one that may give
-// infinity or NaN for any small operand, or that no expert is known to use.
-std::optional<double> BoundOf(const ScalarFunction& function, double a, double b) {
-  using enum ScalarOp;
-  const double alpha = function.alpha, beta = function.beta;
-  if (std::isnan(alpha) || std::isnan(beta)) return std::nullopt;
-  switch (function.op) {
-    case kAdd:
-    case kSubtract:
-    case kMax:
-    case kMin: return a + b;
-    case kMultiply: return a * b;
-    case kClip: return std::max({a, alpha, -beta});
-    case kLeakyRelu: return a * std::max(1.0, std::abs(alpha));
-    case kSigmoid:
-    case kTanh:
-    case kErf: return 1;
-    case kSwish: return std::isfinite(alpha) ? a : kUnbounded;
-    case kIdentity:
-    case kNeg:
-    case kHardSwish:
-    case kGelu:
-    case kGeluTanh:
-    case kMish: return a;
-    default: return std::nullopt;
-  }
-}
-
 // Whether a node only divides each row into parts, or gives its rows other leading axes.
 bool MovesWithinRows(const Node& node) {
-  const std::optional<Dims>& from = node.In(0)->info.shape;
-  const bool reshapes = node.op == "Reshape" || node.op == "Unsqueeze" || node.op == "Squeeze" || node.op == "Flatten";
-  if (!from || from->empty() || (!reshapes && node.op != "Split" && node.op != "Slice")) return false;
-  // A Slice of unchanged size may yet reverse an axis, so it must name the last one alone.
-  if (node.op == "Slice") {
-    const Edge* axes = node.In(3);
-    if (axes == nullptr || !axes->constant || axes->constant.size() != 1) return false;
-    return ToInteger(axes->constant) == -1 || ToInteger(axes->constant) == std::ssize(*from) - 1;
-  }
-  return std::ranges::all_of(node.outputs, [&](const Edge* output) {
-    if (output == nullptr || !output->info.shape || output->info.shape->empty()) return output == nullptr;
-    const Dims& to = *output->info.shape;
-    return reshapes ? to.back() == from->back() : std::equal(from->begin(), from->end() - 1, to.begin());
-  });
+  const std::optional<RowWise> row_wise = node.record->traits.view ? RowWiseOf(node) : std::nullopt;
+  if (!row_wise || node.In(0)->info.shape->empty()) return false;
+  const Dims& from = *node.In(0)->info.shape;
+  if (row_wise->kind == RowWise::kReshapes) return node.outputs.front()->info.shape->back() == from.back();
+  return row_wise->mixed == Shape{std::ssize(from) - 1};
 }
 
 // The nodes that serve only to compute one value, and that compute each row of it from the same row of their inputs.
@@ -216,15 +180,6 @@ class RowwiseNodes {
   }
 
  private:
-  static bool IsDivisionByConstant(const Node& node) {
-    return node.op == "Div" && std::isnormal(ScalarOf(node.In(1)).value_or(0));
-  }
-
-  static bool IsElementwise(const Node& node) {
-    const std::optional<ScalarStep> step = ScalarStepOf(node);
-    return node.op == "ortolan:Gate" || IsDivisionByConstant(node) || (step && BoundOf(step->function, 0, 0));
-  }
-
   // A node joins once all its readers have, so they are listed in reverse topological order.
   void CountReader(Edge& edge) {
     ++inner_readers_[&edge];
@@ -239,7 +194,7 @@ class RowwiseNodes {
     if (const std::optional<WeightedProduct> product = WeightedProduct::Of(*node)) {
       nodes_.push_back(node);
       if (product->KeepsRows()) CountReader(*product->x());
-    } else if (IsElementwise(*node) && edge.info.shape) {
+    } else if (IsBoundedElementwise(*node) && edge.info.shape) {
       nodes_.push_back(node);
       for (Edge* input : node->inputs) {
         if (input != nullptr && input->info.shape == edge.info.shape) CountReader(*input);
@@ -263,7 +218,7 @@ class RowwiseNodes {
     if (const std::optional<WeightedProduct> product = WeightedProduct::Of(node)) {
       return product->Bound(context_, BoundOfValue(product->x()));
     }
-    if (!IsElementwise(node)) return BoundOfValue(node.In(0));
+    if (!IsBoundedElementwise(node)) return BoundOfValue(node.In(0));
     if (IsDivisionByConstant(node)) return BoundOfValue(node.In(0)) / std::abs(*ScalarOf(node.In(1)));
     if (node.op == "ortolan:Gate") {
       const Attributes& attributes = node.attributes;

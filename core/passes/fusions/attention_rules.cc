@@ -134,9 +134,21 @@ bool FuseAttention(Patch& patch, const Context& /*context*/) {
   if (type == DataType::kFloat64) return patch.Decline("it has no kernel for float64");
   patch.Absorb(*softmax);
 
-  Scaled scores = Unscale(softmax->In(0));
+  Attributes attributes;
+  Edge* masked = softmax->In(0);
+  // MaskRules writes this as Where(mask <= level, mask, scores + mask).
+  if (Node* fill = MadeBy(masked, "Where"); fill != nullptr && fill->attributes.Has(kFillsScores)) {
+    Node *is_low = MadeBy(fill->In(0), "LessOrEqual"), *sum = MadeBy(fill->In(2), "Add");
+    const std::optional<double> level = is_low != nullptr ? ScalarOf(is_low->In(1)) : std::nullopt;
+    if (!level || sum == nullptr || sum->In(1) != fill->In(1) || is_low->In(0) != fill->In(1)) return false;
+    attributes.Set({"fill_level", static_cast<float>(*level)});
+    patch.Absorb(*fill);
+    patch.Absorb(*is_low);
+    masked = fill->In(2);
+  }
+  Scaled scores = Unscale(masked);
   Edge* mask = nullptr;
-  if (Node* sum = MadeBy(softmax->In(0), "Add")) {
+  if (Node* sum = MadeBy(masked, "Add")) {
     const size_t side = MadeBy(Unscale(sum->In(0)).edge, "MatMul") != nullptr ? 0 : 1;
     scores = Unscale(sum->In(side));
     mask = sum->In(1 - side);
@@ -146,7 +158,7 @@ bool FuseAttention(Patch& patch, const Context& /*context*/) {
   if (product == nullptr) {
     const Node* maker = scores.edge->producer();
     return maker != nullptr && patch.Decline(Format("the scores come from {}, and not from a MatMul through factors "
-                                                    "and one added mask that nothing else reads",
+                                                    "and masks that nothing else reads",
                                                     maker->label));
   }
   patch.Absorb(*product);
@@ -158,10 +170,13 @@ bool FuseAttention(Patch& patch, const Context& /*context*/) {
   if (!std::isnormal(scale)) return patch.Decline("its factors multiply to more, or less, than float32 holds");
 
   const bool guarded = weights != patch.In(0).edge();
+  attributes.Set({"scale", scale});
+  attributes.Set({"zero_when_all_masked", guarded});
+  attributes.Set({"zero_when_nan", guarded});
   patch.KeepFallback();
   return patch.Replace(patch.Op("ortolan:Attention",
                                 {patch.Use(query.edge), patch.Use(key.edge), patch.In(1), patch.Use(mask)},
-                                {{"scale", scale}, {"zero_when_all_masked", guarded}, {"zero_when_nan", guarded}}));
+                                std::move(attributes)));
 }
 
 }  // namespace

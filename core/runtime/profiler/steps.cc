@@ -114,7 +114,8 @@ void RecordStep(Profile& profile, const Program::Step& step, const Context& cont
   --profile.depth;
 
   // The steps of a body or a fallback have accounted for their own work.
-  const bool delegated = !step.bodies.empty() || (!profile.events.empty() && profile.events.back().depth > event.depth);
+  const bool delegated = (!step.bodies.empty() && note.operations == 0) ||
+                         (!profile.events.empty() && profile.events.back().depth > event.depth);
   if (delegated) {
     event.kernel = step.bodies.empty() ? "unfused, as a guard failed" : "subgraph";
   } else if (traffic.IsView(step, outputs)) {

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from ortolan import Fail, InvalidArgument
 from ortolan._providers.choice import CPU
 
-from . import comparison, inputs, models, peer, sessions, terminal, traces
+from . import comparison, inputs, models, peer, sessions, terminal, timings, traces
 from .summary import Summary, summarize
 
 EXAMPLE = "model.onnx --against onnxruntime --input feeds.npz"
@@ -92,11 +92,19 @@ def _default_tolerance(model: Summary) -> float:
 
 
 def _first_parting(ours: traces.Trace, theirs: traces.Trace, tolerance: float) -> terminal.Report | None:
+    skips_rows = any(step.op in timings.ROW_TAKERS for step in [*ours.steps, *theirs.steps])
     for name, value in ours.values.items():
-        if name in theirs.values and (difference := comparison.difference(value, theirs.values[name])) > tolerance:
+        # Nothing can be said of a value of which only some rows were computed.
+        if name not in theirs.values or (skips_rows and _shape(value) != _shape(theirs.values[name])):
+            continue
+        if (difference := comparison.difference(value, theirs.values[name])) > tolerance:
             detail = comparison.detail(value, theirs.values[name])
             return ours.makers[name]._asdict() | {"value": name, "difference": difference, "detail": detail}
     return None
+
+
+def _shape(value: object) -> object:
+    return getattr(value, "shape", None)
 
 
 def _nonfinite(values: Iterable[tuple[str, object]]) -> dict[str, dict[str, int]]:

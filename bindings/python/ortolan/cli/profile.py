@@ -1,4 +1,4 @@
-"""Show where a model's time goes: by operator and node, against this machine's limits, and what was fused."""
+"""Show where a model's time goes: by operator and node, against the machine's limits, and what was fused or skipped."""
 
 import argparse
 import time
@@ -120,6 +120,7 @@ def _figures(runs: list[tuple[int, _core.Profile]], limits: timings.Limits) -> t
         "seconds": sum(step["seconds"] for step in steps.values()),
         "operators": timings.by_operator(list(steps.values()), limits),
         "nodes": list(steps.values()),
+        "skipped": timings.skipped_work(list(steps.values())),
         "timeline": [
             {"node": numbers[bar.step], "depth": bar.depth} | span(bar.start_ns, bar.start_ns + bar.duration_ns)
             for bar in bars
@@ -162,6 +163,13 @@ def show(report: terminal.Report) -> None:
         [f"Node (the slowest {len(slowest)})", *rates],
         [[[node["node"], *_particulars(node)], *_rates(node)] for node in slowest],
     )
+
+    if report["skipped"]:
+        skips = [
+            [skip["what"], f"{skip['share']:.0%}", [skip["node"], f"  {skip['all']} -> {skip['kept']}"]]
+            for skip in report["skipped"]
+        ]
+        terminal.table(["Skipped", ">Rows", "From this node on"], skips)
 
     made = Counter((entry["fusion"], " ".join(entry["replaced"])) for entry in report["fusions"])
     if made:

@@ -1,5 +1,6 @@
 """Turns the events of several runs into figures for each step and each operator."""
 
+import math
 import re
 import statistics
 from collections import defaultdict
@@ -9,6 +10,8 @@ from dataclasses import dataclass
 from ortolan._sessions.events import Event
 
 from .terminal import Report
+
+ROW_TAKERS = {"ortolan:KeepReadRows": "unread rows", "ortolan:DropPadding": "padding"}
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,24 @@ def by_operator(steps: Sequence[Report], limits: Limits) -> list[Report]:
     ]
     _add_rates(operators, limits)
     return sorted(operators, key=lambda operator: -operator["seconds"])
+
+
+def skipped_work(steps: Sequence[Report]) -> list[Report]:
+    """The steps from which on rows were left out, with the share of those. Of several that leave out the same share,
+    only the one with the largest input is listed."""
+    entries: dict[tuple[str, float], Report] = {}
+    takers = [step for step in steps if step["op"] in ROW_TAKERS]
+    for step in sorted(takers, key=lambda step: -_elements(step["inputs"][0])):
+        what, whole, kept = ROW_TAKERS[step["op"]], step["inputs"][0], step["outputs"][0]
+        if _elements(kept) < _elements(whole):
+            share = round(1 - _elements(kept) / _elements(whole), 6)
+            entry = {"what": what, "node": step["node"], "all": whole, "kept": kept, "share": share}
+            entries.setdefault((what, share), entry)
+    return list(entries.values())
+
+
+def _elements(description: str) -> int:
+    return math.prod(map(int, re.findall(r"\d+", description.partition("[")[2])))
 
 
 def _add_rates(rows: Sequence[Report], limits: Limits) -> None:

@@ -20,6 +20,7 @@
  * @property {number} arena_bytes
  * @property {(Span & { value: string, offset: number, bytes: number })[]} blocks
  * @property {boolean} truncated
+ * @property {{ what: string, node: string, all: string, kept: string, share: number }[]} skipped
  * @property {{ fusion: string, node: string, replaced: string[] }[]} fusions
  * @property {{ fusion: string, node: string, reason: string }[]} near_misses
  */
@@ -220,6 +221,15 @@ function showTables() {
   ];
   const slowest = report.nodes.toSorted((a, b) => b.seconds - a.seconds);
   showTable("nodes", [node, op, ...particulars, ...rates], slowest);
+
+  /** @type {Column<Report["skipped"][number]>[]} */
+  const skips = [
+    { title: "Skipped", text: (row) => row.what, whole: true },
+    { title: "From this node on", text: (row) => row.node },
+    { title: "Shapes", text: (row) => `${row.all} → ${row.kept}` },
+    { title: "Rows", text: (row) => `${(100 * row.share).toFixed(0)}%`, value: (row) => row.share },
+  ];
+  showTable("skipped", skips, report.skipped);
 
   /** @type {Column<{ fusion: string }>} */
   const fusion = { title: "Fusion", text: (row) => row.fusion, whole: true };

@@ -1,0 +1,385 @@
+"""Rows that nobody reads, and padding, are not computed, and no answer shows it."""
+
+import itertools
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper
+
+import ortolan
+from cli_support import BRIEFLY, report_of, saved, text_of
+from formulas import Formula, steps_of
+from ortolan import _core
+from ortolan._sessions.events import events_of
+from ortolan.cli.sessions import run_profiled
+from support import assert_same, build_model, load, peer, randn
+
+WIDTH, HEADS, TOKENS = 16, 2, 40
+LOWEST = float(np.finfo(np.float32).min)
+PLAIN = ortolan.GraphOptimizationLevel.ORT_DISABLE_ALL
+LENGTHS = np.array([TOKENS, 9, 23, 1])
+RIGHT = (np.arange(TOKENS) < LENGTHS[:, None]).astype(np.int64)
+LEFT = RIGHT[:, ::-1].copy()
+
+
+def changed(array, place, value):
+    array = array.copy()
+    array[place] = value
+    return array
+
+
+MASKS = {
+    "right": RIGHT,
+    "left": LEFT,
+    "holes": changed(RIGHT, np.s_[:, 3:6], 0),
+    "both ends": changed(RIGHT, np.s_[0, :7], 0),
+    "one all zero": changed(RIGHT, 1, 0),
+    "all zero": RIGHT * 0,
+    "not binary": changed(RIGHT, np.s_[2, 4], 2),
+    "no padding": RIGHT * 0 + 1,
+    "one sequence": RIGHT[2:3],
+    "one token": RIGHT[:, :1],
+}
+
+
+class Encoder:
+    """Two layers, whose masking is one of the methods below. `sizes_of` is the value that Reshape takes sizes from."""
+
+    def __init__(self, masking="added", *, fill=-1e4, gain=1.0, causal=False, sizes_of="x", static=False):
+        self.graph, self.fill, self.gain, self.causal = Formula(opset=23), fill, gain, causal
+        self.seeds = itertools.count()
+        self.x = self.graph.input(randn(4, TOKENS, WIDTH), None if static else ["batch", "tokens", WIDTH])
+        self.mask = self.graph.input(RIGHT, None if static else ["batch", "tokens"])
+        self.sizes = getattr(self, sizes_of).Shape(end=2)
+        self.hidden = self.norm(self.x)
+        for _ in range(2):
+            x = self.hidden
+            x = self.norm(self.linear(getattr(self, masking)(x)) + x)
+            self.hidden = self.norm(self.linear(self.activation(self.linear(x))) + x)
+
+    def weights(self, *shape):
+        return randn(*shape, seed=next(self.seeds)) / 4
+
+    def activation(self, x):
+        return x.Gelu()
+
+    def norm(self, x):
+        return x.LayerNormalization(self.weights(WIDTH) + 1, self.weights(WIDTH))
+
+    def linear(self, x, gain=1.0):
+        return x @ (self.weights(WIDTH, WIDTH) * np.float32(gain)) + self.weights(WIDTH)
+
+    def heads(self, x, order=(0, 2, 1, 3), gain=1.0):
+        return self.linear(x, gain).Reshape(self.sizes.Concat([-1, WIDTH // HEADS], axis=0)).Transpose(perm=order)
+
+    def attend(self, x, masked):
+        scores = self.heads(x, gain=self.gain) @ self.heads(x, (0, 2, 3, 1), self.gain) / 3
+        return self.joined(masked(scores).Softmax(axis=-1) @ self.heads(x))
+
+    def joined(self, heads):
+        return heads.Transpose(perm=[0, 2, 1, 3]).Reshape(self.sizes.Concat([-1], axis=0))
+
+    def shown(self):
+        shown = self.mask.Cast(to=TensorProto.BOOL).Unsqueeze([1, 2])
+        return shown.And(self.distances().GreaterOrEqual(np.int64(0))) if self.causal else shown
+
+    def distances(self):
+        places = self.graph.op("Range", np.int64(0), self.sizes.Gather(np.int64(1)), np.int64(1))
+        return places.Unsqueeze([1]) - places
+
+    def scaled(self, x):
+        return self.attend(x, lambda s: s + (1 - self.mask.Unsqueeze([1, 2]).Cast(to=TensorProto.FLOAT)) * self.fill)
+
+    def added(self, x):
+        return self.attend(x, lambda s: s + self.shown().Where(0, self.fill))
+
+    def filled(self, x):
+        return self.attend(x, lambda s: self.shown().Not().Expand(s.Shape()).Where(self.fill, s))
+
+    def biased(self, x):
+        bias = self.distances().Cast(to=TensorProto.FLOAT) * (self.weights(HEADS, 1, 1) / 9)
+        return self.attend(x, lambda s: s + bias + self.shown().Where(0, self.fill))
+
+    def standard(self, x):
+        shown = self.mask.Cast(to=TensorProto.BOOL).Unsqueeze([1, 2])
+        return self.joined(self.heads(x).Attention(self.heads(x), self.heads(x), shown, is_causal=self.causal))
+
+    def microsoft(self, x, mask=None):
+        mask = (mask or self.mask).Cast(to=TensorProto.INT32)
+        weights, bias = self.weights(WIDTH, 3 * WIDTH), self.weights(3 * WIDTH)
+        return x.Attention(weights, bias, mask, num_heads=HEADS, unidirectional=self.causal, domain="com.microsoft")
+
+    def lengths(self, x):
+        return self.microsoft(x, self.mask.ReduceSum([1], keepdims=0))
+
+    def first(self):
+        return self.hidden.Gather(np.int64(0), axis=1).Tanh()
+
+    def last(self):
+        return self.linear(self.hidden).Slice([-1], [2**63 - 1], [1])
+
+    def mean(self):
+        weights = self.mask.Unsqueeze([-1]).Expand(self.hidden.Shape()).Cast(to=TensorProto.FLOAT)
+        return (self.hidden * weights).ReduceSum([1]) / weights.ReduceSum([1]).Clip(1e-9)
+
+    def weighted(self):
+        return self.mask.Cast(to=TensorProto.FLOAT).Unsqueeze([1]) @ self.hidden
+
+    def largest(self):
+        return self.mask.Equal(np.int64(0)).Unsqueeze([-1]).Where(-1e9, self.hidden).ReduceMax([1])
+
+    def masked(self):
+        return self.hidden * self.mask.Unsqueeze([-1]).Cast(to=TensorProto.FLOAT)
+
+    def model(self, *outputs):
+        graph = self.graph
+        names = [output.name for output in outputs]
+        return build_model(graph.nodes, graph.inputs, names, graph.constants, graph.opset, {"com.microsoft": 1})
+
+
+def feeds_for(mask):
+    return {"x0": randn(*mask.shape, WIDTH, seed=5), "x1": mask}
+
+
+def rows_of_products(session, feeds, outputs=None):
+    """How many rows each product with weights had in a run."""
+    profile = _core.Profile()
+    session._sess.run(outputs, feeds, None, False, profile)
+    shapes = [event.outputs[0] for event in events_of(profile) if event.op.startswith("cpu:") and event.operations]
+    return [int(np.prod([int(size) for size in shape.partition("[")[2].split(",")[:-1]])) for shape in shapes]
+
+
+def check(model, *all_feeds, atol=2e-5):
+    session, plain = load(model), load(model, PLAIN)
+    for feeds in all_feeds or map(feeds_for, MASKS.values()):
+        assert_same(session.run(None, feeds), plain.run(None, feeds), atol=atol)
+    return session
+
+
+@pytest.mark.parametrize("head", ["first", "mean"])
+@pytest.mark.parametrize("masking", ["scaled", "added", "filled", "biased", "standard", "microsoft", "lengths"])
+def test_padding_is_skipped_under_every_kind_of_mask(masking, head):
+    encoder = Encoder(masking, fill=LOWEST if masking == "biased" else -1e4)
+    model = encoder.model(getattr(encoder, head)())
+    # Where all keys are hidden, a score is rounded to a thousandth as the mask is added.
+    session = check(model, atol=2e-3)
+    feeds = feeds_for(RIGHT)
+    assert_same(session.run(None, feeds), load(model, PLAIN).run(None, feeds), atol=2e-5)
+    rows = rows_of_products(session, feeds)
+    assert max(rows) == LENGTHS.sum()
+    assert rows[-1] == (len(LENGTHS) if head == "first" else LENGTHS.sum())
+
+
+@pytest.mark.parametrize("head", ["weighted", "largest", "masked"])
+@pytest.mark.parametrize(("sizes_of", "static"), [("x", False), ("mask", False), ("x", True)])
+def test_padding_is_skipped_for_masked_results(head, sizes_of, static):
+    encoder = Encoder(fill=LOWEST, sizes_of=sizes_of, static=static)
+    model = encoder.model(getattr(encoder, head)())
+    session = check(model, *(feeds_for(mask) for mask in MASKS.values() if not static or mask.shape == RIGHT.shape))
+    assert_same(session.run(None, feeds_for(LEFT)), peer(model, feeds_for(LEFT)), atol=2e-5)
+    assert set(rows_of_products(session, feeds_for(LEFT))) == {LENGTHS.sum()}
+
+
+@pytest.mark.parametrize("masking", ["added", "filled", "standard", "microsoft"])
+def test_a_decoder_computes_the_last_token_of_left_padded_prompts(masking):
+    encoder = Encoder(masking, fill=LOWEST, causal=True)
+    rows = rows_of_products(check(encoder.model(encoder.last()), atol=2e-3), feeds_for(LEFT))
+    assert (max(rows), rows[-1]) == (LENGTHS.sum(), len(LENGTHS))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"fill": -5.0}, {"gain": 300.0}, {"fill": -np.inf, "causal": True}],
+    ids=["soft mask", "scores beyond the mask", "NaN from a query without keys"],
+)
+def test_padding_that_shows_is_computed(settings):
+    encoder = Encoder(**settings)
+    model = encoder.model(encoder.mean())
+    session = load(model) if "gain" in settings else check(model, feeds_for(LEFT))
+    assert set(rows_of_products(session, feeds_for(LEFT))) == {LEFT.size}
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("head", ["first", "mean"])
+def test_nan_in_the_padding_spreads_as_it_would(head, value):
+    encoder = Encoder()
+    feeds = feeds_for(RIGHT)
+    feeds["x0"][1, -1, 3] = value
+    (result,) = check(encoder.model(getattr(encoder, head)()), feeds).run(None, feeds)
+    assert list(np.isnan(result).reshape(4, -1).all(axis=1)) == [False, True, False, False]
+
+
+class Quantising(Encoder):
+    def activation(self, x):
+        names = [f"{x.name}_{part}" for part in ("levels", "scale", "zero")]
+        self.graph.nodes.append(helper.make_node("DynamicQuantizeLinear", [x.name], names))
+        return self.graph.op("DequantizeLinear", *(type(x)(self.graph, name) for name in names))
+
+
+class Mixing(Encoder):
+    def activation(self, x):
+        return x - x.ReduceMean([1])
+
+
+class Dividing(Encoder):
+    def activation(self, x):
+        return x / (x * self.mask.Unsqueeze([-1]).Cast(to=TensorProto.FLOAT))
+
+
+@pytest.mark.parametrize("kind", [Quantising, Mixing, Dividing])
+def test_layers_that_let_padding_through_get_all_rows(kind):
+    encoder = kind()
+    model = encoder.model(encoder.mean())
+    session = check(model, feeds_for(RIGHT), atol=0.05 if kind is Quantising else 2e-5)
+    assert set(rows_of_products(session, feeds_for(RIGHT))) == {RIGHT.size}
+
+
+def test_low_bit_products_skip_rows():
+    class LowBits(Encoder):
+        def linear(self, x, gain=1.0):
+            codes = np.random.default_rng(next(self.seeds)).integers(0, 256, (WIDTH, 1, WIDTH // 2), np.uint8)
+            scales = np.full(WIDTH, gain / 20, np.float32)
+            return x.MatMulNBits(codes, scales, K=WIDTH, N=WIDTH, bits=4, block_size=WIDTH, domain="com.microsoft")
+
+    encoder = LowBits()
+    rows = rows_of_products(check(encoder.model(encoder.first()), feeds_for(RIGHT)), feeds_for(RIGHT))
+    assert (max(rows), rows[-1]) == (LENGTHS.sum(), len(LENGTHS))
+
+
+def test_inputs_of_unlike_sizes_run_as_written():
+    encoder = Encoder()
+    model = encoder.model(encoder.first(), encoder.mean())
+    x = randn(4, TOKENS, WIDTH)
+    session = check(model, {"x0": x, "x1": RIGHT[2:3]}, {"x0": x, "x1": RIGHT[:, :1]})
+    with pytest.raises(ortolan.capi.onnxruntime_pybind11_state.InvalidArgument, match="broadcast"):
+        session.run(None, {"x0": x, "x1": RIGHT[:, :7]})
+
+
+def test_a_sequence_gets_the_same_bits_alone():
+    encoder = Encoder("scaled")
+    session, feeds = load(encoder.model(encoder.first(), encoder.mean())), feeds_for(RIGHT)
+    together = session.run(None, feeds)
+    for row, length in enumerate(LENGTHS):
+        alone = session.run(None, {name: array[row : row + 1, :length] for name, array in feeds.items()})
+        assert_same(alone[0], together[0][row : row + 1], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("pooled_too", [False, True])
+def test_padded_rows_of_an_output_are_zeros_only_on_request(pooled_too):
+    encoder = Encoder(fill=LOWEST)
+    model = encoder.model(encoder.hidden, *[encoder.first()] * pooled_too)
+    default = check(model)
+    assert set(rows_of_products(default, feeds_for(RIGHT))) == {RIGHT.size}
+
+    options = ortolan.SessionOptions()
+    options.add_session_config_entry("ortolan.skip_padding", "1")
+    session = ortolan.InferenceSession(model.SerializeToString(), options)
+    assert set(rows_of_products(session, feeds_for(RIGHT))) == {LENGTHS.sum()}
+    for mask in MASKS.values():
+        expected = default.run(None, feeds_for(mask))
+        for hidden, flags in zip(expected[0], mask, strict=True):
+            if flags.any():
+                hidden[(flags.cumsum() == 0) | (flags[::-1].cumsum()[::-1] == 0)] = 0
+        assert_same(session.run(None, feeds_for(mask)), expected, atol=2e-5)
+
+
+def test_a_run_that_asks_only_for_the_pooled_output_skips_padding():
+    encoder = Encoder()
+    pooled = encoder.mean()
+    session, feeds = load(encoder.model(encoder.hidden, pooled)), feeds_for(RIGHT)
+    assert set(rows_of_products(session, feeds, [pooled.name])) == {LENGTHS.sum()}
+    assert_same(session.run([pooled.name], feeds), session.run(None, feeds)[1:], atol=2e-6)
+
+
+def test_the_commands_show_what_was_skipped(tmp_path):
+    encoder = Encoder()
+    np.savez(tmp_path / "feeds.npz", **feeds_for(RIGHT))
+    arguments = saved(encoder.model(encoder.first()), tmp_path / "a.onnx"), "--input", tmp_path / "feeds.npz"
+    skipped = {entry["what"]: entry["share"] for entry in report_of("profile", *arguments, *BRIEFLY)["skipped"]}
+    assert skipped == pytest.approx({"padding": 1 - RIGHT.mean(), "unread rows": 1 - 1 / TOKENS})
+    assert report_of("check", *arguments)["first_parting"] is None
+    text = text_of("profile", saved(encoder.model(encoder.hidden), tmp_path / "b.onnx"), *arguments[1:], *BRIEFLY)
+    assert "ortolan.skip_padding" in text.partition("Near miss")[2]
+
+
+@pytest.mark.parametrize(
+    ("pick", "rows"),
+    [
+        (lambda y: y.Gather(np.int64(-1), axis=1), 1),
+        (lambda y: y.Gather(y.Shape().Gather(np.int64(1)) - np.int64(1), axis=1), 1),
+        (lambda y: y.Gather(np.int64(0), axis=1) + y.Gather(np.int64(1), axis=-2), 2),
+        (lambda y: y.Gather([2, 0], axis=1), 3),
+        (lambda y: y.Slice([-3], [-1], [1]), 3),
+        (lambda y: y.Slice([1], [4], [1]), 4),
+        (lambda y: y.Transpose(perm=[1, 0, 2]).Gather(np.int64(0)), 1),
+        (lambda y: y.Softmax(axis=1).Gather(np.int64(0), axis=1), 7),
+        (lambda y: y.Slice([-1], [-4], [1], [-1]), 7),
+        (lambda y: y.Gather(np.int64(0), axis=1) + y.Gather(np.int64(-1), axis=1), 7),
+    ],
+)
+@pytest.mark.parametrize("shape", [["batch", "tokens", WIDTH], [2, 7, WIDTH]])
+def test_a_pick_moves_back_through_row_wise_nodes(pick, rows, shape):
+    graph = Formula()
+    x, other = graph.input(randn(2, 7, WIDTH), shape), graph.input(randn(2, 7, WIDTH, seed=1), shape)
+    flat = x.Reshape([-1, WIDTH]).Gemm(randn(WIDTH, WIDTH), randn(WIDTH)).Reshape(x.Shape())
+    model = graph.model(pick((flat.Relu() + other).LayerNormalization(randn(WIDTH)) @ randn(WIDTH, 5)))
+    session = check(model, graph.feeds)
+    assert rows_of_products(session, graph.feeds) == [2 * rows] * 2
+    if shape[0] == "batch":
+        check(
+            model,
+            {"x0": randn(2, 3, WIDTH), "x1": randn(1, 1, WIDTH)},
+            {"x0": randn(2, 1, WIDTH), "x1": randn(2, 5, WIDTH)},
+        )
+        with pytest.raises(Exception, match="broadcast"):
+            session.run(None, {"x0": randn(2, 7, WIDTH), "x1": randn(2, 6, WIDTH)})
+
+
+def test_an_index_past_the_rows_is_still_refused():
+    graph = Formula()
+    y = graph.input(randn(2, 7, WIDTH), ["batch", "tokens", WIDTH]) @ randn(WIDTH, 5)
+    with pytest.raises(Exception, match=r"index 3 is outside 0\.\.1"):
+        load(graph.model(y.Gather(np.int64(3), axis=1))).run(None, {"x0": randn(2, 2, WIDTH)})
+
+
+@pytest.mark.parametrize("spoiled", [None, "query", "key", "value", "huge key"])
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("fill", [-1e4, LOWEST, -np.inf])
+def test_attention_skips_masked_keys_that_cannot_matter(fill, causal, spoiled):
+    tokens = 300
+    shown = (np.arange(tokens) >= np.array([[0], [150]])) & (np.arange(tokens) < np.array([[70], [290]]))
+    shown = shown[:, None, None] & (np.tri(tokens, dtype=bool) if causal else True)
+    arrays = {name: randn(2, 2, tokens, 8, seed=seed) for seed, name in enumerate(["query", "key", "value"])}
+    if spoiled:
+        arrays[spoiled.split()[-1]][0, 1, 200, 3] = 1e5 if spoiled == "huge key" else np.nan
+    graph = Formula()
+    query, key, value = map(graph.input, arrays.values())
+    mask = graph.input(np.where(shown, 0, fill).astype(np.float32))
+    model = graph.model((query @ key.Transpose(perm=[0, 1, 3, 2]) + mask).Softmax(axis=-1) @ value)
+    profile = _core.Profile()
+    run_profiled(check(model, graph.feeds, atol=2e-3), graph.feeds, profile)
+    skips = spoiled is None or (spoiled == "huge key" and fill < -1e4)
+    assert ("skips masked keys" in events_of(profile)[-1].kernel) == skips
+
+
+@pytest.mark.parametrize("tokens", [3, 20])
+@pytest.mark.parametrize(
+    ("masked", "fuses"),
+    [
+        (lambda s, hidden, bias: hidden.Where(-2, s), True),
+        (lambda s, hidden, bias: hidden.Not().Where(s, LOWEST) + bias, True),
+        (lambda s, hidden, bias: hidden.Where(-np.inf, s + bias), True),
+        (lambda s, hidden, bias: bias + s + hidden.Where(-1e4, 0), True),
+        (lambda s, hidden, bias: (s.Reshape([2, 2, 2, -1]) + randn(2, 1, 1)).Reshape(s.Shape()), True),
+        (lambda s, hidden, bias: hidden.Where(-2, s + bias), False),
+        (lambda s, hidden, bias: hidden.Where(0, s), False),
+    ],
+)
+def test_attention_fuses_with_filled_and_several_masks(masked, fuses, tokens):
+    graph = Formula()
+    query, key, value = (graph.input(randn(4, 2, tokens, 8, seed=seed)) for seed in range(3))
+    hidden, bias = graph.input(np.arange(tokens) % 3 == 1), graph.input(randn(2, tokens, tokens))
+    graph.feeds["x1"][0, 0, 1] = np.nan  # A fill hides this key, and an added mask does not.
+    model = graph.model(masked(query @ key.Transpose(perm=[0, 1, 3, 2]) * 0.3, hidden, bias).Softmax(axis=-1) @ value)
+    check(model, graph.feeds)
+    assert ("ortolan:Attention" in steps_of(model)) == fuses
