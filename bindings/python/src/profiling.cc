@@ -19,11 +19,19 @@ nb::list ListEvents(const Profile& profile) {
 }
 
 nb::list ListLoops(const Profile& profile) {
-  nb::list list;
-  for (const auto& [count, tasks, threads, work_ns, span_ns, elapsed_ns] : profile.loops) {
-    list.append(nb::make_tuple(count, tasks, threads, work_ns, span_ns, elapsed_ns));
+  nb::list loops;
+  for (const Profile::Loop& loop : profile.loops) {
+    nb::list times;
+    for (const int64_t time : loop.task_ns) times.append(time);
+    loops.append(nb::make_tuple(loop.items, loop.cycles_per_item, loop.threads, times, loop.elapsed_ns, loop.event));
   }
-  return list;
+  return loops;
+}
+
+int64_t Span(int64_t items, double cycles_per_item, int threads, const nb::list& task_ns) {
+  Profile::Loop loop = {items, cycles_per_item, threads};
+  for (const nb::handle time : task_ns) loop.task_ns.push_back(nb::cast<int64_t>(time));
+  return SpanOf(loop);
 }
 
 nb::list ListBlocks(const Profile& profile) {
@@ -93,6 +101,7 @@ void BindProfiling(nb::module_& module) {
       .def("blocks", ListBlocks)
       .def("results", ListResults)
       .def("first_nonfinite", FirstNonfinite);
+  module.def("span_of", Span);
   module.def("list_fusions", Fusions);
   module.def("measure_limits", Limits);
   module.def("describe_machine", Machine);

@@ -34,12 +34,14 @@ struct Profile {
     double bytes = 0;  // The least that it can have read and written.
   };
 
-  // A step's parallel loops, summed, in a run that simulates more cores. Those of the steps within it do not count.
-  struct Loops {
-    int64_t count = 0, tasks = 0, threads = 0;
-    int64_t work_ns = 0;     // What the tasks took, one after another.
-    int64_t span_ns = 0;     // What the busiest thread would have taken.
-    int64_t elapsed_ns = 0;  // The part of the step's duration, which includes the simulation itself.
+  // A parallel loop, in a run that simulates more cores.
+  struct Loop {
+    int64_t items;
+    double cycles_per_item;
+    int threads;
+    std::vector<int64_t> task_ns;  // In the order of the items.
+    int64_t elapsed_ns = 0;        // Its part of the step's duration, which includes the timing itself.
+    size_t event = 0;
   };
 
   // A part of the arena, and when it was in use.
@@ -71,11 +73,11 @@ struct Profile {
   // These two take time, so they are recorded only if asked for.
   bool wants_blocks = false, wants_results = false;
 
-  // If positive, steps divide their work for this many cores but run on one, and each event has an entry in `loops`.
+  // If positive, steps divide their work for this many cores but run on one, and record their `loops`.
   int simulated_cores = 0;
 
   std::vector<Event> events;
-  std::vector<Loops> loops;
+  std::vector<Loop> loops;
   std::vector<Block> blocks;
   std::vector<Result> results;
   // Recorded with the results: the main graph's live values that are not finite, by slot. After a run, only its outputs
@@ -87,6 +89,9 @@ struct Profile {
   Origin origin_in_subgraph;
   std::shared_ptr<ArenaWatcher> watcher;
 };
+
+// When the last of a loop's threads would finish, in nanoseconds, if the pool dealt out tasks that take those times.
+int64_t SpanOf(const Profile::Loop& loop);
 
 // What a model holds, whether or not this build can run it. Subgraphs count, and functions as their inlined nodes.
 struct ModelSummary {

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/error.h"
 #include "base/os/topology.h"
 #include "base/threads/shares.h"
 
@@ -40,7 +41,7 @@ SimulatedThreads::SimulatedThreads(int threads) : threads_(std::min(threads, Thr
 int64_t SimulatedThreads::Time(FunctionRef<void()> step) {
   const int64_t cost = ClockCost(), start = os::ThreadNanoseconds();
   step();
-  return std::max(loops_.elapsed_ns, os::ThreadNanoseconds() - start - cost);
+  return std::max<int64_t>(0, os::ThreadNanoseconds() - start - cost);
 }
 
 void SimulatedThreads::Run(int64_t count, double cycles_per_item, int team, FunctionRef<void(Chunk)> body) {
@@ -54,26 +55,28 @@ void SimulatedThreads::Run(int64_t count, double cycles_per_item, int team, Func
   for (int64_t i = 0, before = os::ThreadNanoseconds(); i < std::ssize(chunks); ++i) {
     body(chunks[i]);
     const int64_t after = os::ThreadNanoseconds();
-    loops_.work_ns += durations[i] = std::max<int64_t>(0, after - std::exchange(before, after) - ClockCost());
+    durations[i] = std::max<int64_t>(0, after - std::exchange(before, after) - ClockCost());
   }
   in_loop_ = false;
+  loops_.push_back({count, cycles_per_item, team, std::move(durations), os::ThreadNanoseconds() - start});
+}
 
-  Shares shares(count, cycles_per_item, team);
-  std::vector<Shares::Cursor> cursors;
-  for (int thread = 0; thread < team; ++thread) cursors.push_back({thread});
-  std::vector<int64_t> clocks(team);
+int64_t SpanOf(const Profile::Loop& loop) {
+  Require(loop.threads >= 1 && loop.threads <= std::min<int64_t>(loop.items, ThreadPool::kMaxThreads) &&
+              loop.cycles_per_item > 0,
+          "no loop has {} items on {} threads", loop.items, loop.threads);
+  const std::vector<Chunk> chunks = ChunksOf(loop.items, loop.cycles_per_item, loop.threads);
+  Require(loop.task_ns.size() == chunks.size(), "the loop has {} tasks, not {}", chunks.size(), loop.task_ns.size());
+  Shares shares(loop.items, loop.cycles_per_item, loop.threads);
+  std::vector<Shares::Cursor> cursors(loop.threads);
+  for (int thread = 0; thread < loop.threads; ++thread) cursors[thread].thread = thread;
+  std::vector<int64_t> clocks(loop.threads);
   for (size_t left = chunks.size(); left > 0; --left) {
     const auto first_free = std::ranges::min_element(clocks);
     const Chunk taken = shares.Take(cursors[first_free - clocks.begin()]);
-    const auto i = std::ranges::lower_bound(chunks, taken.begin, {}, &Chunk::begin) - chunks.begin();
-    *first_free += durations[i];
+    *first_free += loop.task_ns[std::ranges::lower_bound(chunks, taken.begin, {}, &Chunk::begin) - chunks.begin()];
   }
-
-  ++loops_.count;
-  loops_.tasks += std::ssize(chunks);
-  loops_.threads += team;
-  loops_.span_ns += std::ranges::max(clocks);
-  loops_.elapsed_ns += os::ThreadNanoseconds() - start + ClockCost();
+  return std::ranges::max(clocks);
 }
 
 }  // namespace ortolan

@@ -1,12 +1,13 @@
 #pragma once
 
+#include <vector>
+
 #include "base/threads/loop_simulator.h"
 #include "ortolan/tools.h"
 
 namespace ortolan {
 
-// Runs each loop's chunks one after another, and times them. It then deals them out as the pool would, to threads that
-// each have a clock, and notes when the last would finish.
+// Divides each loop as the pool would, but runs its chunks one after another, and times them. SpanOf deals them out.
 class SimulatedThreads final : public LoopSimulator {
  public:
   explicit SimulatedThreads(int threads);
@@ -17,12 +18,12 @@ class SimulatedThreads final : public LoopSimulator {
   // Returns the nanoseconds that a step took. Like the loops' times, they leave out any for which the system ran other
   // threads, since one task that was interrupted would seem to hold up all cores.
   int64_t Time(FunctionRef<void()> step);
-  const Profile::Loops& loops() const { return loops_; }
+  std::vector<Profile::Loop>& loops() { return loops_; }
 
  private:
   int threads_;
   bool in_loop_ = false;
-  Profile::Loops loops_;
+  std::vector<Profile::Loop> loops_;
 };
 
 }  // namespace ortolan

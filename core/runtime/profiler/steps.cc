@@ -128,7 +128,9 @@ void RecordStep(Profile& profile, const Program::Step& step, const Context& cont
   event.step = reinterpret_cast<uintptr_t>(&step);
   event.outputs = Describe(outputs);
   profile.events.push_back(std::move(event));
-  if (profile.simulated_cores > 0) profile.loops.push_back(simulated.loops());
+  for (Profile::Loop& loop : simulated.loops()) {
+    profile.loops.emplace_back(std::move(loop)).event = profile.events.size() - 1;
+  }
   NoteOutputs(profile, step, context, outputs);
   if (profile.wants_results) TraceNonfinite(profile, step, context, outputs);
 }

@@ -7,9 +7,11 @@ its parallel loops, plus the busiest thread's time in each loop, plus the cost o
 
 import statistics
 import time
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from ortolan import InferenceSession, InvalidArgument, _core
 from ortolan._providers.choice import CPU
@@ -32,15 +34,20 @@ CAUSES = {
 }
 
 
-class Loops(NamedTuple):
-    """The parallel loops of one event, as ortolan/tools.h describes them."""
+class Loop(NamedTuple):
+    """A parallel loop, as ortolan/tools.h describes it."""
 
-    loops: int
-    tasks: int
+    items: int
+    cycles_per_item: float
     threads: int
-    work_ns: int
-    span_ns: int
+    task_ns: list[int]
     elapsed_ns: int
+    event: int
+
+
+class Run(NamedTuple):
+    events: Sequence[Event]
+    loops: Sequence[Loop]
 
 
 def require_supported(cores: int, setup: sessions.Setup) -> None:
@@ -52,14 +59,14 @@ def require_supported(cores: int, setup: sessions.Setup) -> None:
 
 def estimate(session: InferenceSession, feeds: inputs.Inputs, cores: int, seconds: float) -> Report:
     """`session` must have one thread."""
-    plain: list[_core.Profile] = []
-    divided: list[_core.Profile] = []
+    plain: list[Run] = []
+    divided: list[Run] = []
 
-    def run(simulated_cores: int) -> _core.Profile:
+    def run(simulated_cores: int) -> Run:
         profile = _core.Profile()
         profile.simulated_cores = simulated_cores
         sessions.run_profiled(session, feeds.arrays, profile)
-        return profile
+        return Run(events_of(profile), [Loop(*fields) for fields in profile.loops()])
 
     with feeds.in_use():
         for _ in range(2):  # The arena fits itself to a model in two runs.
@@ -68,16 +75,12 @@ def estimate(session: InferenceSession, feeds: inputs.Inputs, cores: int, second
         while len(plain) < LEAST_RUNS or (len(plain) < MOST_RUNS and time.monotonic() < deadline):
             plain.append(run(1))
             divided.append(run(cores))
-    return summarize(*([(events_of(each), each.loops()) for each in runs] for runs in (plain, divided)), cores)
-
-
-Run = tuple[Sequence[Event], Sequence[Sequence[int]]]
+    return summarize(plain, divided, cores)
 
 
 def summarize(plain: Sequence[Run], divided: Sequence[Run], cores: int) -> Report:
-    """Each run is its events, and the loops of each."""
     before, after = _medians(plain), _medians(divided)
-    events = {event.step: event for event in divided[0][0]}
+    events = {event.step: event for event in divided[0].events}
     steps = [_step(event, before[step]["serial"], after[step], cores) for step, event in events.items()]
     one, many = (sum(step[key] for step in steps) for key in ("one_core_seconds", "estimated_seconds"))
     return {
@@ -86,24 +89,53 @@ def summarize(plain: Sequence[Run], divided: Sequence[Run], cores: int) -> Repor
         "one_core_seconds": one,
         "estimated_seconds": many,
         "estimated_speedup": one / many if many else 1.0,
-        "gb_per_second": sum(event.bytes for event in divided[0][0]) / many / 1e9 if many else 0.0,
+        "gb_per_second": sum(event.bytes for event in divided[0].events) / many / 1e9 if many else 0.0,
         "lost_seconds": {cause: sum(step["lost_seconds"][cause] for step in steps) for cause in CAUSES},
         "steps": sorted(steps, key=lambda step: -sum(step["lost_seconds"].values())),
     }
 
 
+def _identified(run: Run) -> Iterator[tuple[tuple[object, ...], int, Loop]]:
+    """Each loop, after a key that the same loop has in other runs, and its step."""
+    seen: Counter[tuple[object, ...]] = Counter()
+    for loop in run.loops:
+        step = run.events[loop.event].step
+        kind = (step, loop.items, loop.cycles_per_item, loop.threads)
+        seen[kind] += 1
+        yield (*kind, seen[kind]), step, loop
+
+
+def _busiest_share(repeats: Sequence[Loop]) -> float:
+    """The share of a loop's work that its busiest thread gets.
+
+    It goes by each task's median time. An interrupt during one task would otherwise seem to hold up all cores, and the
+    estimate would depend more on what else this machine is doing than on the model.
+    """
+    loop = repeats[0]
+    task_ns = np.median([each.task_ns for each in repeats], axis=0).astype(int).tolist()
+    return _core.span_of(loop.items, loop.cycles_per_item, loop.threads, task_ns) / max(sum(task_ns), 1)
+
+
 def _medians(runs: Sequence[Run]) -> defaultdict[int, defaultdict[str, float]]:
     """For each step, the medians over the runs of its totals in a run. Times are in seconds."""
+    repeats = defaultdict(list)
+    for run in runs:
+        for key, _, loop in _identified(run):
+            repeats[key].append(loop)
+    shares = {key: _busiest_share(loops) for key, loops in repeats.items()}
+
     totals: defaultdict[tuple[int, str], list[float]] = defaultdict(lambda: [0.0] * len(runs))
-    for number, (events, loops_of_events) in enumerate(runs):
-        for (event, own_ns), loops in zip(timings.own_times(events), map(Loops._make, loops_of_events), strict=True):
-            times = {"serial": own_ns - loops.elapsed_ns, "work": loops.work_ns, "span": loops.span_ns}
-            counts = {"loops": loops.loops, "tasks": loops.tasks, "threads": loops.threads}
-            for name, amount in ({name: ns / 1e9 for name, ns in times.items()} | counts).items():
-                totals[event.step, name][number] += amount
+    for number, run in enumerate(runs):
+        for event, own_ns in timings.own_times(run.events):
+            totals[event.step, "serial"][number] += own_ns / 1e9
+        for key, step, loop in _identified(run):
+            work = sum(loop.task_ns) / 1e9
+            times = {"serial": -loop.elapsed_ns / 1e9, "work": work, "span": work * shares[key]}
+            for name, amount in (times | {"loops": 1, "tasks": len(loop.task_ns), "threads": loop.threads}).items():
+                totals[step, name][number] += amount
     medians: defaultdict[int, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
     for (step, name), amounts in totals.items():
-        medians[step][name] = statistics.median(amounts)
+        medians[step][name] = max(statistics.median(amounts), 0)
     return medians
 
 
