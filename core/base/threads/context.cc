@@ -87,8 +87,8 @@ void WorkAndWatch(ThreadPool::Team& team, StopToken& stop, FunctionRef<void(int)
 void Context::ParallelFor(int64_t count, double cycles_per_item, FunctionRef<void(Chunk)> body) const {
   if (count <= 0) return;
   cycles_per_item = std::max(0.01, cycles_per_item);
-  const auto threads = static_cast<int>(std::min<double>(
-      std::min<int64_t>(count, threads_), static_cast<double>(count) * cycles_per_item / kLeastCyclesPerThread));
+  const int threads =
+      ThreadsWorth(static_cast<double>(count) * cycles_per_item, static_cast<int>(std::min<int64_t>(count, threads_)));
   if (threads > 1 && simulator_ != nullptr) {
     return simulator_->Run(count, cycles_per_item, threads, [&](Chunk chunk) {
       CheckStop();

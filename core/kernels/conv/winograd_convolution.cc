@@ -70,16 +70,19 @@ class Pass {
     const int64_t panel_blocks = std::min(layout.panels, CeilDivide(threads, tile_blocks));
     const int64_t rows = CeilDivide(tiles, tile_blocks);
 
-    // An odd number of lines keeps a tile's points out of each other's cache sets.
-    const auto stride_for = [&](int64_t columns) { return RoundUp(rows * columns, kLineFloats) | kLineFloats; };
-    const int64_t patch_stride = stride_for(inputs), sum_stride = stride_for(layout.width);
+    // Passing points between cores costs less than tasks that leave a quarter of the threads' time idle, or that
+    // transform each patch four times.
+    const int64_t tasks = tile_blocks * panel_blocks;
+    const bool wasteful = 4 * tasks <= 3 * RoundUp(tasks, threads) || panel_blocks >= 4;
+    if (wasteful && tiles < kFewestTiles * threads) return RunInStages(context, tiles);
+
+    const int64_t patch_stride = PointStride(rows, inputs), sum_stride = PointStride(rows, layout.width);
     const Scratch<float> scratch(context, points * (patch_stride + sum_stride) + inputs, context.threads());
-    const double cycles = static_cast<double>(points * rows * inputs * CeilDivide(layout.panels, panel_blocks)) *
-                          static_cast<double>(layout.width) / kernel_.vector_columns * kernel_.cycles_per_value;
+    const double cycles = static_cast<double>(points * CeilDivide(layout.panels, panel_blocks)) * ProductCycles(rows);
     const int64_t most_direct = rows * transforms_.tile * transforms_.tile;
     const Scratch<const float*> windows(context, 2 * kTaps * most_direct, context.threads());
     const Scratch<float> direct_sums(context, most_direct * layout.width + kMostLanes, context.threads());
-    context.ParallelFor(tile_blocks * panel_blocks, cycles, [&](Chunk chunk) {
+    context.ParallelFor(tasks, cycles, [&](Chunk chunk) {
       const PointMatrices patches = {scratch.data(chunk.thread), patch_stride};
       const PointMatrices sums = {patches.data + points * patch_stride, sum_stride};
       float* zeros = sums.data + points * sum_stride;
@@ -90,7 +93,9 @@ class Pass {
         DirectOutputs direct = {.table = windows.data(chunk.thread), .sums = direct_sums.data(chunk.thread)};
         TransformPatches(own_tiles, zeros, patches, direct);
         for (int64_t panel = own_panels.begin; panel < own_panels.end; ++panel) {
-          Multiply(own_tiles.size(), patches, panel, panel + 1 < own_panels.end ? panel + 1 : own_panels.begin, sums);
+          const int64_t next_panel = panel + 1 < own_panels.end ? panel + 1 : own_panels.begin;
+          for (int64_t point = 0; point < points; ++point)
+            Multiply(own_tiles.size(), patches, point, panel, next_panel, sums);
           MultiplyDirectly(direct, panel);
           TransformSums(own_tiles, sums, direct, layout.Columns(panel));
         }
@@ -115,6 +120,62 @@ class Pass {
     float* data;
     int64_t stride;
   };
+
+  // An odd number of lines keeps a tile's points out of each other's cache sets.
+  static int64_t PointStride(int64_t rows, int64_t columns) {
+    return RoundUp(rows * columns, kLineFloats) | kLineFloats;
+  }
+
+  // For one point and one panel.
+  double ProductCycles(int64_t rows) const {
+    return static_cast<double>(rows * points_.layout.depth * points_.layout.width) / kernel_.vector_columns *
+           kernel_.cycles_per_value;
+  }
+
+  // For an image with too few tiles to go round. Each of the three stages is a loop of its own, so that threads can
+  // share out the points, and each weight is read only once.
+  void RunInStages(const Context& context, int64_t tiles) const {
+    const PanelLayout& layout = points_.layout;
+    const int64_t points = layout.matrices, inputs = layout.depth, panels = layout.panels;
+    const int64_t groups = std::min<int64_t>(tiles, context.threads()), group_tiles = CeilDivide(tiles, groups);
+    const int64_t most_direct = group_tiles * transforms_.tile * transforms_.tile;
+    const int64_t patch_stride = PointStride(tiles, inputs), sum_stride = PointStride(tiles, layout.width);
+    const Scratch<float> patches(context, points * patch_stride), zeros(context, inputs);
+    const Scratch<float> sums(context, points * sum_stride, static_cast<int>(panels));
+    const Scratch<DirectOutputs> directs(context, groups);
+    const Scratch<const float*> windows(context, 2 * kTaps * most_direct, static_cast<int>(groups));
+    const Scratch<float> direct_sums(context, most_direct * layout.width + kMostLanes, context.threads());
+    std::fill_n(zeros.data(), inputs, 0.0F);
+    const auto sums_of = [&](int64_t panel, int64_t tile) -> PointMatrices {
+      return {sums.data(static_cast<int>(panel)) + tile * layout.Stride(panel), sum_stride};
+    };
+
+    // A transform takes about a cycle for each value, most of it to move them between cores.
+    const auto group_points = static_cast<double>(group_tiles * points);
+    context.ParallelFor(groups, group_points * static_cast<double>(inputs), [&](Chunk chunk) {
+      for (int64_t group = chunk.begin; group < chunk.end; ++group) {
+        const IndexRange own = PartOf(tiles, groups, group);
+        DirectOutputs& direct = directs.data()[group] = {.table = windows.data(static_cast<int>(group))};
+        TransformPatches(own, zeros.data(), {patches.data() + own.begin * inputs, patch_stride}, direct);
+      }
+    });
+    context.ParallelFor(panels * points, ProductCycles(tiles), [&](Chunk chunk) {
+      for (int64_t item = chunk.begin; item < chunk.end; ++item) {
+        const int64_t panel = item / points;
+        Multiply(tiles, {patches.data(), patch_stride}, item % points, panel, (panel + 1) % panels, sums_of(panel, 0));
+      }
+    });
+    context.ParallelFor(groups * panels, group_points * static_cast<double>(layout.width), [&](Chunk chunk) {
+      for (int64_t item = chunk.begin; item < chunk.end; ++item) {
+        const int64_t group = item / panels, panel = item % panels;
+        const IndexRange own = PartOf(tiles, groups, group);
+        DirectOutputs direct = directs.data()[group];
+        direct.sums = direct_sums.data(chunk.thread);
+        MultiplyDirectly(direct, panel);
+        TransformSums(own, sums_of(panel, own.begin), direct, layout.Columns(panel));
+      }
+    });
+  }
 
   template <class Body>
   void ForEachTile(IndexRange tiles, Body body) const {
@@ -160,20 +221,19 @@ class Pass {
     }
   }
 
-  void Multiply(int64_t rows, PointMatrices patches, int64_t panel, int64_t next_panel, PointMatrices sums) const {
+  void Multiply(int64_t rows, PointMatrices patches, int64_t point, int64_t panel, int64_t next_panel,
+                PointMatrices sums) const {
     const PanelLayout& layout = points_.layout;
     const int64_t inputs = layout.depth, columns = layout.Stride(panel);
-    for (int64_t point = 0; point < layout.matrices; ++point) {
-      const bool last = point + 1 == layout.matrices;
-      kernel_.multiply({.rows = rows,
-                        .columns = columns,
-                        .depth = inputs,
-                        .a = {patches.data + point * patches.stride, inputs * kFloatBytes},
-                        .b = {layout.Row<const void>(points_.data, point, panel, 0), columns},
-                        .c = sums.data + point * sums.stride,
-                        .c_stride = columns,
-                        .prefetch = points_.Rows(last ? 0 : point + 1, last ? next_panel : panel, {0, inputs})});
-    }
+    const bool last = point + 1 == layout.matrices;
+    kernel_.multiply({.rows = rows,
+                      .columns = columns,
+                      .depth = inputs,
+                      .a = {patches.data + point * patches.stride, inputs * kFloatBytes},
+                      .b = {layout.Row<const void>(points_.data, point, panel, 0), columns},
+                      .c = sums.data + point * sums.stride,
+                      .c_stride = columns,
+                      .prefetch = points_.Rows(last ? 0 : point + 1, last ? next_panel : panel, {0, inputs})});
   }
 
   void MultiplyDirectly(const DirectOutputs& direct, int64_t panel) const {

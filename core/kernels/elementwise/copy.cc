@@ -88,9 +88,9 @@ CopyAxis AxisOfBlocks(const CopyAxis& whole, int64_t block) {
   return {CeilDivide(whole.size, block), whole.source_stride * block, whole.destination_stride * block};
 }
 
+// A copy that is worth dividing goes beyond a core's own caches, at some 8 bytes in a cycle.
 double Cycles(const CopyPlane& plane) {
-  const bool in_runs = IsDense(plane.columns, plane.element_size) || plane.columns.source_stride == 0;
-  const double per_element = static_cast<double>(plane.element_size) / (in_runs ? 32 : 8);
+  const double per_element = static_cast<double>(plane.element_size) / 8;
   return 30 + static_cast<double>(plane.rows.size) * (2 + static_cast<double>(plane.columns.size) * per_element);
 }
 

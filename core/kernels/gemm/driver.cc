@@ -89,7 +89,7 @@ class Tasks {
                            static_cast<double>(layout.width) / kernel.vector_columns;
     cycles_ = vectors * (static_cast<double>(rows_) + kernel.rows_per_load) *
               (depth * kernel.cycles_per_value + kCyclesPerStore);
-    threads_ = static_cast<int>(std::clamp<double>(cycles_ / kLeastCyclesPerThread, 1, most_threads));
+    threads_ = ThreadsWorth(cycles_, most_threads);
 
     // Results that are written only once need no share of the cache, which then goes to `a`.
     const bool shallow = IsShallowAndWide(layout.depth * kernel.depth_group, layout.columns);
@@ -103,7 +103,7 @@ class Tasks {
 
     // A streaming `b` needs long pieces of its rows, and so gets one task for each thread.
     const double tasks_per_thread = product.b.Streams() ? 1 : cycles_ / (kLeastCyclesPerChunk * threads_);
-    const int64_t wanted = threads_ * static_cast<int64_t>(std::min(tasks_per_thread, kChunksPerThread));
+    const int64_t wanted = threads_ * static_cast<int64_t>(std::clamp(tasks_per_thread, 1.0, kChunksPerThread));
     if (by_rows_) {
       // Each block of rows reads `b` again, and widens it if it has 16 bits. That is cheap only if it stays cached.
       const auto group_bytes = static_cast<double>(std::max(layout.group_bytes, kFloatBytes));
@@ -118,7 +118,7 @@ class Tasks {
       Cut(column_blocks_, panels_, wanted);
     }
     // A few tasks that the threads cannot share evenly would leave some idle for long.
-    if (count() < int64_t{4} * threads_ && count() % threads_ != 0) Cut(row_blocks_, tiles_, count() + 1);
+    if (10 * (RoundUp(count(), threads_) - count()) > count()) Cut(row_blocks_, tiles_, count() + 1);
   }
 
   int threads() const { return threads_; }

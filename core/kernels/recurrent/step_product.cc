@@ -16,8 +16,7 @@ void MultiplyStep(const Context& context, int64_t step, const MatrixView& a, con
   context.Note("recurrent steps", Operations(a.rows, a.columns, layout.columns));
   const double cycles = static_cast<double>(layout.depth * layout.columns) / kernel.vector_columns *
                         kernel.cycles_per_value * (static_cast<double>(a.rows) + kernel.rows_per_load);
-  const auto parts = static_cast<int64_t>(
-      std::clamp<double>(cycles / kLeastCyclesPerThread, 1, std::min<int64_t>(context.threads(), layout.panels)));
+  const int64_t parts = std::min<int64_t>(ThreadsWorth(cycles, context.threads()), layout.panels);
   const bool backwards = step % 2 == 1;
 
   const auto multiply = [&](IndexRange own) {

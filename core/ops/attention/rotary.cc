@@ -84,7 +84,16 @@ Tensor AnglesAt(const Context& context, const Tensor& table, const Tensor& posit
 
 Rotation RotationAt(const Context& context, const Tensor& cosines, const Tensor& sines, const Tensor& positions,
                     bool interleaved) {
-  return {cosines.dim(1), interleaved, AnglesAt(context, cosines, positions), AnglesAt(context, sines, positions)};
+  // The rows for one sequence's consecutive positions are read in place, which spares a copy on a single thread.
+  const std::span<const int64_t> all = positions.values<int64_t>();
+  const int64_t tokens = std::ssize(all);
+  bool consecutive = positions.dim(0) == 1 && tokens > 0 && all[0] >= 0 && all[0] <= cosines.dim(0) - tokens;
+  for (int64_t token = 1; consecutive && token < tokens; ++token) consecutive = all[token] == all[0] + token;
+  const auto angles = [&](const Tensor& table) {
+    return consecutive ? table.Sliced(0, all[0], tokens).ViewAs({1, 1, tokens, table.dim(1)})
+                       : AnglesAt(context, table, positions);
+  };
+  return {cosines.dim(1), interleaved, angles(cosines), angles(sines)};
 }
 
 void CheckAngleTables(const Shapes& io, size_t cosines, const Dim& head_size) {

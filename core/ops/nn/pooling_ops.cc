@@ -128,8 +128,12 @@ struct GlobalPool {
 
   void Run(Call& call) const {
     const Tensor& x = call.In(0);
-    if (!IsNarrowFloat(x.type()))
+    // Pooling gives each window to one thread, whereas a reduction divides a large one among them.
+    constexpr int64_t kMostPooledPixels = 1024;
+    const bool large = x.type() == DataType::kFloat32 && x.size() > kMostPooledPixels * x.dim(0) * x.dim(1);
+    if (!IsNarrowFloat(x.type()) && !large) {
       return PoolWholeImages(call.context(), kind, Images::Of(call.context(), x), call.Out(0));
+    }
     Shape axes(x.rank() - 2);
     std::iota(axes.begin(), axes.end(), 2);
     const Reduction reduction = {kind == PoolProblem::kMax ? Fold::kMax : Fold::kSum,

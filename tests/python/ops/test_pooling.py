@@ -59,7 +59,7 @@ def test_max_pool_passes_nan_on():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16])
-@pytest.mark.parametrize("shape", [(2, 3, 50), (2, 5, 3, 1), (1, 2, 3, 2, 3, 2)])
+@pytest.mark.parametrize("shape", [(2, 3, 50), (2, 3, 40, 41), (2, 5, 3, 1), (1, 2, 3, 2, 3, 2)])
 @pytest.mark.parametrize(
     ("op", "function"), [("GlobalMaxPool", np.max), ("GlobalAveragePool", np.mean), ("GlobalLpPool", np.linalg.norm)]
 )
