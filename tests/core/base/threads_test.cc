@@ -95,6 +95,22 @@ TEST_CASE("a pool without workers leaves everything to the caller") {
   CHECK(context.FairShare().threads() == 1);
 }
 
+#ifdef __GLIBC__
+TEST_CASE("where the system starts no more threads, loops go on with those that there are") {
+  ThreadPool pool;
+  REQUIRE(OnEveryThread({&pool, 2, nullptr, Heap()}, [](int /*thread*/) {}));
+  pthread_attr_t usual, impossible;
+  REQUIRE((pthread_getattr_default_np(&usual) == 0 && pthread_attr_init(&impossible) == 0));
+  REQUIRE(
+      (pthread_attr_setstacksize(&impossible, size_t{1} << 60) == 0 && pthread_setattr_default_np(&impossible) == 0));
+  CHECK(ThreadPool::Team(pool, 6).size() == 2);
+  CHECK(CoversOnce({&pool, 6, nullptr, Heap()}, 1000));
+  pthread_setattr_default_np(&usual);
+  pthread_attr_destroy(&usual);
+  pthread_attr_destroy(&impossible);
+}
+#endif
+
 TEST_CASE("runs divide the cores by what they can use, and one that is alone gets all that it asks for") {
   CoreBudget budget(16, {});
   budget.Enter(16);
