@@ -3,6 +3,7 @@
 namespace ortolan {
 
 // The nodes run one by one, with the same results.
+void FuseChains(Graph& /*graph*/, const Provider& /*cpu*/, FusionLog* /*log*/) {}
 void FuseLoops(Graph& /*graph*/, const Provider& /*cpu*/, FusionLog* /*log*/) {}
 
 }  // namespace ortolan

@@ -39,20 +39,19 @@ class LoopFuser {
     for (const Node& node : graph.nodes) positions_.emplace(&node, positions_.size());
   }
 
-  void Run() {
+  void MakeChains() {
+    FindCandidates();
+    for (const Candidate& candidate : candidates_) FuseIntoEpilogue(candidate);
+  }
+
+  void MakeLoops() {
     for (const Group& group : FindColumnGroups(graph_, cpu_)) {
       std::vector<Edge*> inputs;
       ColumnLoop loop = ColumnLoopOf(group, inputs);
       Replace("columns of a table", group, LoopNode(kColumnLoop, std::move(loop), inputs, {group.back()->outputs[0]}));
     }
 
-    std::list<Candidate> candidates;
-    for (Group& group : FindGroups(graph_, cpu_)) {
-      Candidate& candidate = candidates.emplace_back(Candidate{FormulaOf(graph_, group)});
-      candidate.nodes = std::move(group);
-      for (const Node* node : candidate.nodes) candidate_of_[node] = &candidate;
-    }
-    for (const Candidate& candidate : candidates) FuseIntoEpilogue(candidate);
+    FindCandidates();
     std::vector<Node*> hosts;
     for (Node& node : graph_.nodes) {
       if (IsPlainNodeOf(cpu_, node) && (node.As<Reduce>() != nullptr || RowNormalization::Of(node))) {
@@ -60,7 +59,7 @@ class LoopFuser {
       }
     }
     for (Node* node : hosts) node->As<Reduce>() != nullptr ? FuseIntoReduction(*node) : FuseIntoNorm(*node);
-    for (const auto& [formula, nodes] : candidates) {
+    for (const auto& [formula, nodes] : candidates_) {
       if (nodes.size() < 2 || formula.outputs.empty()) continue;
       Replace("elementwise loop", nodes,
               LoopNode(kElementLoop, ElementLoop{formula.expression, TypesOf(formula.outputs)}, formula.inputs,
@@ -74,6 +73,14 @@ class LoopFuser {
     Formula formula;
     Group nodes;
   };
+
+  void FindCandidates() {
+    for (Group& group : FindGroups(graph_, cpu_)) {
+      Candidate& candidate = candidates_.emplace_back(Candidate{FormulaOf(graph_, group)});
+      candidate.nodes = std::move(group);
+      for (const Node* node : candidate.nodes) candidate_of_[node] = &candidate;
+    }
+  }
 
   const Candidate* CandidateOf(const Node* node) const {
     const auto found = candidate_of_.find(node);
@@ -200,17 +207,26 @@ class LoopFuser {
   const Provider& cpu_;
   FusionLog* log_;
   std::unordered_map<const Node*, size_t> positions_;  // They rise from one node to the next.
+  std::list<Candidate> candidates_;
   std::unordered_map<const Node*, Candidate*> candidate_of_;
 };
 
-}  // namespace
-
-void FuseLoops(Graph& graph, const Provider& cpu, FusionLog* log) {
+void FuseInAllBodies(Graph& graph, const Provider& cpu, FusionLog* log, void (LoopFuser::*fuse)()) {
   for (const Node& node : graph.nodes) {
     if (node.provider != &cpu) continue;
-    for (const Body& body : node.bodies) FuseLoops(*body.graph, cpu, log);
+    for (const Body& body : node.bodies) FuseInAllBodies(*body.graph, cpu, log, fuse);
   }
-  LoopFuser(graph, cpu, log).Run();
+  (LoopFuser(graph, cpu, log).*fuse)();
+}
+
+}  // namespace
+
+void FuseChains(Graph& graph, const Provider& cpu, FusionLog* log) {
+  FuseInAllBodies(graph, cpu, log, &LoopFuser::MakeChains);
+}
+
+void FuseLoops(Graph& graph, const Provider& cpu, FusionLog* log) {
+  FuseInAllBodies(graph, cpu, log, &LoopFuser::MakeLoops);
 }
 
 }  // namespace ortolan

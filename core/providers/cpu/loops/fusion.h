@@ -7,14 +7,15 @@
 
 namespace ortolan {
 
-// Saves passes over memory, and the cost of small nodes, among the nodes of the CPU provider:
-//
-//   - The operators on a few columns each that lead to a Concat of a table become one ColumnLoop.
-//   - Each connected set of elementwise nodes of one shape becomes an Expression. That goes into the epilogue of the
-//     product or convolution before it, into a norm beside it, or into the reduction after it. Failing that, it becomes
-//     an ElementLoop.
-//
-// It comes after the fusions of patterns, so that it takes nothing from them. `log` may be null.
+// These passes save passes over memory, and the cost of small nodes, among the nodes of the CPU provider. They come
+// after the fusions of patterns, so that they take nothing from them. `log` may be null.
+
+// Moves each connected set of elementwise nodes that fits into the epilogue of the product or convolution before it.
+void FuseChains(Graph& graph, const Provider& cpu, FusionLog* log);
+
+// The operators on a few columns each that lead to a Concat of a table become one ColumnLoop. Then each connected set
+// of elementwise nodes of one shape goes into a norm beside it, or into the reduction after it, or becomes an
+// ElementLoop.
 void FuseLoops(Graph& graph, const Provider& cpu, FusionLog* log);
 
 }  // namespace ortolan
