@@ -18,7 +18,7 @@ constexpr int64_t kSegmentElements = 4096, kSegmentRows = 128;
 // The running results of this many columns stay in the first-level cache.
 constexpr int64_t kColumnBlock = 1024;
 // A converted segment of this many stays in the second-level cache.
-constexpr int64_t kConvertedColumnBlock = 256;
+constexpr int64_t kConvertedColumnBlock = 512;
 
 template <class T>
 T IdentityOf(Fold fold) {

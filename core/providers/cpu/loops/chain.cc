@@ -26,7 +26,7 @@ class ExpressionChain final : public EpilogueChain {
       : expression_(std::move(expression)), inputs_(std::move(inputs)) {
     for (auto& [kind, constants] : inputs_) {
       if (kind != ChainInput::kByColumn || columns >= kFewColumns) continue;
-      most_rows_ = kChainTile / columns;
+      most_rows_ = kChainTile / columns / 16 * 16;  // So that each tile starts on a cache line.
       constants_stride_ = columns;
       constants.resize(most_rows_ * columns);
       for (size_t i = columns; i < constants.size(); ++i) constants[i] = constants[i - columns];

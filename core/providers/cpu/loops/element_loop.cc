@@ -34,7 +34,7 @@ void ElementLoop::Infer(Shapes& io) const {
 }
 
 void ElementLoop::Run(Call& call) const {
-  constexpr int64_t kTile = TiledExpression::kTile;
+  constexpr int64_t kTile = TiledExpression::kLargestTile;
   const LoopInputs inputs = FirstInputs(call, expression.inputs());
   const Shape &shape = call.OutShape(0), order = LoopOrder(inputs, shape);
   SmallVector<Tensor, 2> outputs;

@@ -15,7 +15,7 @@ namespace {
 // Threads share a longer row, which a loop over whole rows would prevent.
 constexpr int64_t kLongestRow = 8192;
 // Rows of this many floats in all stay in the level 1 cache from one stage to the next.
-constexpr int64_t kFloatsAtOnce = 2048;
+constexpr int64_t kFloatsAtOnce = 4096;
 
 void NormalizeBlock(const Context& context, const RowNormalization& norm, const RowNormProblem& block) {
   if (norm.kind == RowNormalization::kLayerNorm || norm.kind == RowNormalization::kRmsNorm) {

@@ -16,6 +16,7 @@ constexpr int64_t kShortRow = 8;
 constexpr int64_t kShortRepeatedRow = 128;
 // A tile costs some 30 cycles for each step, whatever its size.
 constexpr int64_t kSmallestTile = 64;
+constexpr int64_t kLeastFullTile = 512;
 // An element of any number fits in two floats.
 constexpr int64_t kSpareTiles = 2;
 
@@ -23,6 +24,12 @@ constexpr int64_t kSpareTiles = 2;
 int64_t StrideAlong(const Tensor& tensor, int64_t axis, int64_t rank) {
   axis -= rank - tensor.rank();
   return axis < 0 || tensor.shape()[axis] == 1 ? 0 : tensor.strides()[axis];
+}
+
+// As large as leaves half of the level 1 cache to the inputs and results that stream through it.
+int64_t TileFor(const Expression& expression) {
+  const size_t live = expression.buffers() + expression.results();
+  return live <= 2 ? TiledExpression::kLargestTile : live <= 4 ? 2 * kLeastFullTile : kLeastFullTile;
 }
 
 // A thread's scratch has a tile for each buffer of the expression, for each input and for each result, and spare ones.
@@ -46,7 +53,7 @@ Shape LoopOrder(const LoopInputs& inputs, const Shape& shape) {
 TiledExpression::TiledExpression(const Context& context, const Expression& expression, const LoopInputs& inputs,
                                  const Shape& shape, const Shape& order)
     : expression_(expression),
-      tile_(std::min(kTile, RoundUp(ElementCount(shape), Expression::kBufferAlignment))),
+      tile_(std::min(TileFor(expression), RoundUp(ElementCount(shape), Expression::kBufferAlignment))),
       scratch_(context, ScratchTiles(expression) * tile_, context.threads()),
       inputs_(inputs.size()) {
   MergeAxes(inputs, shape, order);
@@ -55,7 +62,7 @@ TiledExpression::TiledExpression(const Context& context, const Expression& expre
   // copy of the whole input is quicker than a gather for each tile.
   const bool tiny_tiles = sizes_.size() > 2 && sizes_[0] * sizes_[1] < kSmallestTile;
   LoopInputs suited = inputs;
-  for (size_t input = 0; input < inputs.size() && tile_ == kTile; ++input) {
+  for (size_t input = 0; input < inputs.size() && tile_ >= kLeastFullTile; ++input) {
     const Tensor& x = *inputs[input];
     const bool across = Stride(0, input) != 0 && Stride(0, input) != 1;
     if (x.size() == 1 || (!tiny_tiles && !across)) continue;
@@ -138,6 +145,8 @@ void TiledExpression::Evaluate(int thread, int64_t first, int64_t count, std::sp
   for (int64_t done = 0; done < count;) {
     const int64_t left = count - done, columns = std::min({row - index[0], tile_, left});
     int64_t rows = columns == row ? std::min(most_rows, sizes_[1] - index[1]) : 1;
+    // Tiles that end at every 16th row start on a cache line, whatever the length of a row.
+    if (constexpr int64_t kLine = 16; rows > 2 * kLine && rows == most_rows) rows -= (index[1] + rows) % kLine;
     if (rows * columns > left) rows = left / columns;
 
     for (size_t input = 0; input < inputs_.size(); ++input) {

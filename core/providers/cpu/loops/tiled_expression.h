@@ -22,8 +22,8 @@ Shape LoopOrder(const LoopInputs& inputs, const Shape& shape);
 // whole rows along the next. So an input with a value for each channel, or one for each row, is read where it lies.
 class TiledExpression {
  public:
-  // Several tiles of this many floats fit in the level 1 cache together.
-  static constexpr int64_t kTile = 512;
+  // Every size of tile divides this one.
+  static constexpr int64_t kLargestTile = 2048;
 
   // The memory for a range of one result: float32, or booleans.
   struct Output {
@@ -50,7 +50,7 @@ class TiledExpression {
   void Stage(size_t input, const std::byte* source, int64_t rows, int64_t columns, float* to, float* spare) const;
 
   const Expression& expression_;
-  int64_t tile_;  // kTile, or less for a small shape.
+  int64_t tile_;
   Scratch<float> scratch_;
   std::vector<Tensor> copies_;  // Of inputs whose own layout does not suit.
   SmallVector<Input, 16> inputs_;
