@@ -381,6 +381,7 @@ ortolan_rewrite(IF "BatchNormalization" "Conv ConvTranspose" MAKES Add CastLike 
 ortolan_rewrite(IF "Concat" MAKES ortolan:Append)
 ortolan_rewrite(IF "Conv ortolan:Linear" MAKES Split)
 ortolan_rewrite(IF "Conv" "Conv" "Resize" MAKES Add Concat Gather Resize)
+ortolan_rewrite(IF "ConvInteger DequantizeLinear MatMulInteger QLinearConv QLinearMatMul com.microsoft:MatMulBnb4 com.microsoft:MatMulNBits" "ConvTranspose" "DequantizeLinear" MAKES Conv DequantizeLinear)
 ortolan_rewrite(IF "ConvTranspose" MAKES Conv)
 ortolan_rewrite(IF "Div" "Clip HardSigmoid" MAKES HardSwish)
 ortolan_rewrite(IF "Div" "Erf" MAKES Gelu)

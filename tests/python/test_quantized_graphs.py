@@ -67,7 +67,7 @@ def test_a_layer_takes_in_a_rounded_bias_a_residual_and_a_table(dtype, quantized
 
 @pytest.mark.parametrize("residual", ["levels", "floats"])
 @pytest.mark.parametrize("activation", ["Relu", "HardSwish"])
-@pytest.mark.parametrize("groups", [1, 2, 70])
+@pytest.mark.parametrize("groups", [1, 2, 35, 70])
 def test_a_layer_that_is_rounded_only_after_its_epilogue(residual, activation, groups):
     net = Net(x=levels(2, 70, 6, 7), r=levels(2, 70, 6, 7) if residual == "levels" else randn(2, 70, 6, 7))
     y = net.Conv(net.real("x", 0.0313, 120), net.weights(70, 70 // groups, 1, 1), randn(70), group=groups)
@@ -194,17 +194,48 @@ def test_average_pooling(dtype, pool):
         ((4, 3), {"strides": [2, 1], "pads": [1, 1, 1, 1]}),
         ((3, 5), {"strides": [2, 3], "pads": [1, 3, 1, 0], "output_padding": [1, 2]}),
         ((7,), {"strides": [3], "pads": [2, 4]}),
+        ((2, 3), {"strides": [2, 2], "output_padding": [1, 0], "group": 2}),
     ],
 )
 def test_transposed_convolution(weights, kernel, attributes):
     net = Net(x=levels(2, 6, *(5, 4)[: len(kernel)]))
     y = net.ConvTranspose(
-        net.real("x", 0.0313, 120), net.weights(6, 7, *kernel, axis=1, dtype=weights), randn(7), **attributes
+        net.real("x", 0.0313, 120),
+        net.weights(6, 7, *kernel, axis=1, dtype=weights),
+        randn(7 * attributes.get("group", 1)),
+        **attributes,
     )
-    net.check(y, [CONV, "cpu:InterleavePhases"])
-    net.check(net.quantized(y, 0.0271, 128), [CONV, "cpu:InterleavePhases"], assert_near_levels)
+    net.check(y, [CONV, "cpu:Interleave"])
+    for result in (y, net.Relu(y)):
+        net.check(net.quantized(result, 0.0271, 128), [CONV, "cpu:Interleave"], assert_near_levels)
+
+
+@pytest.mark.parametrize("weights", [np.uint8, np.int8])
+@pytest.mark.parametrize(("groups", "inputs", "outputs"), [(8, 4, 4), (12, 1, 2), (7, 3, 3), (6, 5, 1)])
+def test_narrow_groups_stay_apart(weights, groups, inputs, outputs):
+    net = Net(x=levels(2, groups * inputs, 5, 6))
+    w = net.weights(groups * outputs, inputs, 3, 2, dtype=weights)
+    net.check(net.Conv(net.real("x", 0.0313, 120), w, group=groups, pads=[1] * 4), [CONV])
+
+
+@pytest.mark.parametrize(
+    "by_channel",
+    [
+        lambda net, x: net.Mul(x, randn(21, 1, 1)),
+        lambda net, x: net.BatchNormalization(
+            x, randn(21), scales(21, size=1), scales(21, seed=1, size=1), scales(21, seed=2, size=3)
+        ),
+    ],
+)
+def test_a_layer_takes_in_a_factor_for_each_channel(by_channel):
+    net = Net(x=levels(2, 8, 9, 7))
+    y = net.Conv(net.real("x", 0.0313, 120), net.weights(21, 8, 3, 3))
+    y = by_channel(net, net.rounded(y, 0.0413, 128))
+    net.check(net.quantized(net.Relu(y), 0.0971, 9), [CONV], assert_near_levels)
 
 
 def test_a_factor_for_each_channel_is_applied_while_quantising():
-    net = Net(x=randn(9, 40))
+    net = Net(x=randn(9, 40), image=levels(2, 8, 9, 7))
+    y = net.HardSwish(net.Conv(net.real("image", 0.0313, 120), net.weights(140, 4, 3, 3), group=2))
+    net.check(net.quantized(net.Mul(y, randn(140, 1, 1)), 0.0271, 128), [CONV], assert_near_levels)
     net.check(net.quantized(net.Mul("x", scales(40, size=2)), 0.0271, 128), [ARITHMETIC], assert_near_levels)

@@ -39,6 +39,7 @@ void DescribeRequantization(const Int8Epilogue& epilogue, Int8Output& output) {
   output.divisor = scale;
   if (!epilogue.unrounded) output.result = RequantizationOf(epilogue.params, epilogue.real.activation);
   if ((output.late_bias = epilogue.late_bias) != nullptr) {
+    output.late_scales = epilogue.late_scales;
     output.level_factor = scale / epilogue.biased.params.scale;
     output.bias_divisor = scale = epilogue.biased.params.scale;
     output.biased = RequantizationOf(epilogue.biased.params, epilogue.biased.activation);

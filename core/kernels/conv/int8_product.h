@@ -31,7 +31,8 @@ struct Int8Epilogue {
 
   // A quantised graph rounds after each of its nodes, and so do these further steps, which come in this order. Each is
   // left out if its pointer is null. They need kInt8, and a `real` with nothing but a bias and a kClip.
-  const float* late_bias = nullptr;  // One for each output channel.
+  const float* late_bias = nullptr;    // One for each output channel.
+  const float* late_scales = nullptr;  // Likewise, for the result before `late_bias` is added; or null.
   Sum biased;
   const uint8_t* int8_residual = nullptr;  // Laid out as the result is, and possibly the same memory.
   QuantParams residual_params;

@@ -30,8 +30,8 @@ struct Int8Output {
   Requantization result;  // Where the real numbers are not rounded, only its bounds are used.
 
   // The steps that `to_int8` may then take, each from the level before it, counted from its zero point.
-  // The first gives biased(level_factor level + late_bias / bias_divisor).
-  const float* late_bias;  // [product, column], or null.
+  // The first gives biased(level_factor late_scale level + late_bias / bias_divisor).
+  const float *late_bias, *late_scales;  // [product, column], or null. Null scales are 1.
   float level_factor, bias_divisor;
   Requantization biased;
   // The second gives total(own_factor level + residual).

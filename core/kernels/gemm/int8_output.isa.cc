@@ -11,7 +11,7 @@ constexpr int kBandValues = kBandRows * kMostPanelColumns;
 // One vector of a block.
 struct Piece {
   Words sums;  // Exact.
-  Vec values, late_bias;
+  Vec values, late_factors, late_bias;
   int64_t row, column;
   int lanes;  // Those that exist.
 
@@ -44,7 +44,7 @@ class Sums {
   // These depend on the input's parameters, so they are worked out for each block, and no thread waits for another.
   struct ColumnTerms {
     Words offsets, weight_zeros;
-    Vec factors, bias, late_bias;
+    Vec factors, bias, late_factors, late_bias;
   };
 
   template <int kVectors, class Body>
@@ -62,7 +62,7 @@ class Sums {
       }
       ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) {
         const Vec values = ToFloats(sums[v]) * terms[v].factors + terms[v].bias;
-        body(Piece{sums[v], values, terms[v].late_bias, row, column + v * kLanes, lanes});
+        body(Piece{sums[v], values, terms[v].late_factors, terms[v].late_bias, row, column + v * kLanes, lanes});
       }
     }
   }
@@ -77,7 +77,9 @@ class Sums {
     return {words(output_.shifts) - output_.input_zero * words(output_.totals) + words(output_.offsets),
             words(output_.weight_zeros),
             output_.input_scale * Read(output_.weight_scales, at, lanes, 1) / output_.divisor,
-            Read(bias_, column, lanes) / output_.divisor, Read(output_.late_bias, at, lanes) / output_.bias_divisor};
+            Read(bias_, column, lanes) / output_.divisor,
+            output_.level_factor * Read(output_.late_scales, at, lanes, 1),
+            Read(output_.late_bias, at, lanes) / output_.bias_divisor};
   }
 
   const Int8Output& output_;
@@ -119,13 +121,13 @@ void StoreLevels(const BlockProduct& block, const uint32_t* raw, int64_t stride,
   const int64_t residual_stride = block.c_stride;
   const Requantization result = output.result, biased = output.biased, total = output.total;
   const Dequantization of_residual = output.of_residual;
-  const float level_factor = output.level_factor, own_factor = output.own_factor;
+  const float own_factor = output.own_factor;
   const float rounder = output.rounds_own ? kIntegerMaker : 0;
   Sums(block, raw, stride).ForEachPiece([=](const Piece& piece) __attribute__((always_inline)) {
     Vec values = piece.values;
     Requantization to = result;
     if constexpr (kLateBias) {
-      values = (Saturated(values, to) + kIntegerMaker - kIntegerMaker) * level_factor + piece.late_bias;
+      values = (Saturated(values, to) + kIntegerMaker - kIntegerMaker) * piece.late_factors + piece.late_bias;
       to = biased;
     }
     if constexpr (kResidual) {

@@ -72,37 +72,4 @@ void Int8AveragePool::Run(Call& call) const {
                   result, BytesOf(y));
 }
 
-void InterleavePhases::Infer(Shapes& io) const {
-  io.Out(0).type = io.In(0).type;
-  Dims shape = io.Shape(0);
-  for (size_t i = 0; i < axes.size(); ++i) {
-    shape[1] = FloorDivide(shape[1], axes[i].phases);
-    shape[2 + i] = shape[2 + i] * axes[i].phases - axes[i].crop_before - axes[i].crop_after;
-    Require(MayBeAtLeast(shape[2 + i], 0), "the pads remove more than the output has");
-  }
-  io.Out(0).shape = std::move(shape);
-}
-
-void InterleavePhases::Run(Call& call) const {
-  const Tensor& x = call.In(0);
-  const Shape& wanted = call.OutShape(0);
-  // A view of the input as [batch, pixel, phase, pixel, phase, ..., channel].
-  Shape shape = {x.dim(0)}, strides = {x.stride(0)}, whole = wanted;
-  int64_t channels = x.dim(1);
-  for (int64_t i = 0; i < std::ssize(axes); ++i) {
-    channels /= axes[i].phases;
-    for (const int64_t size : {x.dim(2 + i), axes[i].phases}) shape.push_back(size);
-    for (const int64_t stride : {x.stride(2 + i), channels * x.stride(1)}) strides.push_back(stride);
-    whole[2 + i] = x.dim(2 + i) * axes[i].phases;
-  }
-  shape.push_back(channels);
-  strides.push_back(x.stride(1));
-  const Shape order = ChannelsLast(x.rank());
-  Tensor y = whole == wanted ? call.OutInOrder(0, order) : Tensor(x.type(), whole, order, call.context().memory());
-  Copy(call.context(), x.Strided(shape, strides), y.Permuted(order).ViewAs(shape));
-  if (whole == wanted) return;
-  for (int64_t i = 0; i < std::ssize(axes); ++i) y = y.Sliced(2 + i, axes[i].crop_before, wanted[2 + i]);
-  call.Set(0, y);
-}
-
 }  // namespace ortolan

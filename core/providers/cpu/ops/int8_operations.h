@@ -65,20 +65,6 @@ struct Int8AveragePool {
   void Run(Call& call) const;
 };
 
-// A transposed convolution with a stride of s is s ordinary ones, each of which gives every s-th pixel. This takes
-// their results as channels, [phase along each axis, channel], and interleaves them. It works on any type.
-struct InterleavePhases {
-  static constexpr Operator kRecord = {"cpu:InterleavePhases", {.strided = 1}};
-
-  struct Axis {
-    int64_t phases, crop_before, crop_after;
-  };
-  SmallVector<Axis, Window::kAxes> axes;
-
-  void Infer(Shapes& io) const;
-  void Run(Call& call) const;
-};
-
 // Adds a node of one of the above.
 template <class Op>
 Wire AddOperation(Patch& patch, Op op, const Wires& inputs) {

@@ -1,5 +1,6 @@
 #include "providers/cpu/ops/packed_int8.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "kernels/operations.h"
@@ -34,18 +35,40 @@ Int8Epilogue EpilogueOfRun(const Int8Layer& layer, const Destination& to) {
   epilogue.weight_scales = DataOrNull<float>(layer.weight_scales);
   epilogue.real = layer.fused.With(adds_levels ? nullptr : to.residual_data());
   epilogue.late_bias = DataOrNull<float>(layer.late_bias);
+  epilogue.late_scales = DataOrNull<float>(layer.late_scales);
   epilogue.int8_residual = adds_levels ? BytesOf(to.residual) : nullptr;
   epilogue.table = layer.table ? BytesOf(layer.table) : nullptr;
   return epilogue;
 }
 
+// A group with few outputs would leave most of a vector empty. So neighbouring groups are joined into one, whose
+// weights between different groups are the zero point. Returns that filter, and updates `groups`.
+Tensor JoinNarrowGroups(const Context& context, const Tensor& weights, const Tensor& zeros, int64_t& groups) {
+  const int64_t outputs = weights.dim(0) / groups, inputs = weights.dim(1);
+  int64_t joined = std::min(groups, Kernels<Int8Kernels>().dense.vector_columns / outputs);
+  while (joined > 1 && groups % joined != 0) --joined;
+  if (joined <= 1 || (outputs == 1 && inputs == 1)) return weights;
+  groups /= joined;
+  Shape shape = weights.shape();
+  shape[1] *= joined;
+  const Tensor filter(weights.type(), shape);
+  const int64_t block = weights.size() / weights.dim(0), row = joined * block;
+  Copy(context, Converted(context, zeros, weights.type()).ViewAs({shape[0], 1}), filter.ViewAs({shape[0], row}));
+  const Shape blocks = {groups, joined, outputs, block};
+  Copy(context, weights.ViewAs(blocks),
+       filter.Strided(blocks, {joined * outputs * row, outputs * row + block, row, 1}));
+  return filter;
+}
+
 }  // namespace
 
-Tensor PackedInt8::Pack(const Context& context, const Int8Layer& layer, const Tensor& weights, const Tensor& zeros,
+Tensor PackedInt8::Pack(const Context& context, const Int8Layer& layer, const Tensor& given, const Tensor& zeros,
                         bool small_inputs) {
   const std::optional<Convolution>& convolution = layer.convolution;
+  int64_t groups = convolution ? convolution->groups() : 1;
+  const Tensor weights = groups > 1 ? JoinNarrowGroups(context, given, zeros, groups) : given;
   const Shape& shape = weights.shape();
-  const int64_t groups = convolution ? convolution->groups() : 1, output_axis = convolution ? 0 : 1;
+  const int64_t output_axis = convolution ? 0 : 1;
   const Int8Weights view = {.data = BytesOf(weights),
                             .is_signed = IsSigned(weights.type()),
                             .groups = groups,

@@ -27,7 +27,7 @@ struct Int8Layer {
   std::optional<QuantParams> right;
   bool guards_depth = false;
 
-  Tensor offsets, weight_scales, late_bias, table;
+  Tensor offsets, weight_scales, late_bias, late_scales, table;
   FusedEpilogue fused;
   Int8Epilogue epilogue;  // Its arrays and `real` are filled in from the members above in each run.
 

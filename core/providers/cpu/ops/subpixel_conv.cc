@@ -109,20 +109,32 @@ Tensor SubpixelWeights(const Context& context, const Tensor& weights, const Inte
 }  // namespace
 
 bool ConvolveSubpixels(Patch& patch, const Context& context) {
+  const Tensor* weights = patch.In(1).constant();
+  return weights != nullptr && weights->type() == DataType::kFloat32 &&
+         ReplaceBySubpixels(patch, context, *weights, {}, [&](const Tensor& filter) { return patch.Constant(filter); });
+}
+
+bool ReplaceBySubpixels(Patch& patch, const Context& context, Tensor weights, const Tensor& zeros,
+                        FunctionRef<Wire(const Tensor& filter)> as_input) {
   const TransposedSliding transposed(patch.attributes());
   const Wire x = patch.In(0), bias = patch.Optional(2);
-  const Tensor* weights = patch.In(1).constant();
-  if (weights == nullptr || weights->type() != DataType::kFloat32 || weights->size() == 0 ||
-      x.rank() != weights->rank() || weights->rank() > 2 + Window::kAxes || weights->dim(0) % transposed.groups != 0 ||
-      (bias && !bias.constant()) || transposed.sliding.same() || !transposed.output_shape.empty()) {
+  if (weights.size() == 0 || x.rank() != weights.rank() || weights.rank() > 2 + Window::kAxes ||
+      weights.dim(0) % transposed.groups != 0 || (bias && !bias.constant()) || transposed.sliding.same() ||
+      !transposed.output_shape.empty()) {
     return false;
   }
-  Interleave interleave = {transposed.groups, weights->dim(1), {}};
-  std::vector<int64_t> pads(2 * (weights->rank() - 2));
+  Interleave interleave = {transposed.groups, weights.dim(1), {}};
+  Shape padded_shape = weights.shape();
+  std::vector<int64_t> pads(2 * (weights.rank() - 2));
   for (size_t i = 0; i < pads.size() / 2; ++i) {
     WindowAxis axis = transposed.sliding.Declared(i);
-    const int64_t kernel = weights->shape()[i + 2];
+    int64_t& kernel = padded_shape[i + 2];
     axis.pad_after -= transposed.output_padding.empty() ? 0 : transposed.output_padding[i];
+    if (zeros && axis.stride <= kernel) {
+      const int64_t more = RoundUp(kernel - std::min<int64_t>(0, axis.pad_after), axis.stride) - kernel;
+      kernel += more;
+      axis.pad_after += more;
+    }
     if (axis.dilation > 1 || kernel % axis.stride != 0 || axis.pad_after < 0) return false;
     // Where all phases of a pixel would be cut off, the convolution leaves it out.
     for (const auto& [pad, cut] :
@@ -133,8 +145,14 @@ bool ConvolveSubpixels(Patch& patch, const Context& context) {
     }
     interleave.axes.push_back(axis);
   }
-  const Tensor filter = SubpixelWeights(context, *weights, interleave);
-  Wires inputs = {x, patch.Constant(filter)};
+  if (padded_shape != weights.shape()) {
+    const Tensor padded(weights.type(), padded_shape);
+    Copy(context, zeros, padded.Permuted(ChannelsLast(padded.rank())));
+    Copy(context, weights, padded.Strided(weights.shape(), padded.strides()));
+    weights = padded;
+  }
+  const Tensor filter = SubpixelWeights(context, weights, interleave);
+  Wires inputs = {x, as_input(filter)};
   if (bias) {
     const Tensor repeated(bias.type(),
                           {interleave.groups, Volume(interleave.axes, &WindowAxis::stride), interleave.outputs});

@@ -15,6 +15,12 @@ inline constexpr std::string_view kInterleave = "cpu:Interleave";
 //     y[2 i + 1] = x[i - 1] w[3] + x[i] w[1]
 bool ConvolveSubpixels(Patch& patch, const Context& context);
 
+// The same for `weights` of any type, which `as_input` turns into the input of the Conv. `zeros` is what stands for 0
+// in each of their output channels. With it, any kernel that covers its stride is padded to a multiple. Floats are not,
+// since 0 times infinity would spread NaN.
+bool ReplaceBySubpixels(Patch& patch, const Context& context, Tensor weights, const Tensor& zeros,
+                        FunctionRef<Wire(const Tensor& filter)> as_input);
+
 // Moves an activation ahead of the interleaving, where the convolution can take it in.
 bool ActivateBeforeInterleaving(Patch& patch, const Context& context);
 

@@ -7,6 +7,7 @@
 #include "ops/math/scalar_step.h"
 #include "passes/engine/pattern.h"
 #include "providers/cpu/ops/int8_operations.h"
+#include "providers/cpu/ops/subpixel_conv.h"
 #include "providers/cpu/rules/quant_params.h"
 
 namespace ortolan {
@@ -171,7 +172,7 @@ bool PickLevels(Patch& patch, const Context& /*context*/) {
 bool QuantizeParts(Patch& patch, const Context& /*context*/) {
   const Node& root = patch.root();
   Node* join = root.In(0)->producer();
-  if (join == nullptr || (join->op != "Concat" && join->As<InterleavePhases>() == nullptr) || !ParamsOfQuantize(root)) {
+  if (join == nullptr || (join->op != "Concat" && join->op != kInterleave) || !ParamsOfQuantize(root)) {
     return false;
   }
   Wires parts;

@@ -17,7 +17,7 @@ bool PickLevels(Patch& patch, const Context& context);
 
 // The root of the rest is a QuantizeLinear.
 
-// Quantises the parts of a Concat instead of its result.
+// Quantises the parts of a Concat, or the phases of a transposed convolution, instead of its result.
 bool QuantizeParts(Patch& patch, const Context& context);
 // Removes one that undoes a DequantizeLinear.
 bool DropRoundTrip(Patch& patch, const Context& context);

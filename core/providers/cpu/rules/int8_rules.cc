@@ -1,12 +1,13 @@
 #include "providers/cpu/rules/int8_rules.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/gemm/epilogue.h"
 #include "ops/common/tensors.h"
-#include "ops/nn/transposed_conv.h"
 #include "passes/engine/pattern.h"
 #include "providers/cpu/ops/packed_int8.h"
+#include "providers/cpu/ops/subpixel_conv.h"
 #include "providers/cpu/rules/quant_params.h"
 
 namespace ortolan {
@@ -24,17 +25,8 @@ bool IsNeverNegative(const Edge* integers, const Edge* zero) {
          ToInteger(zero->constant) == QuantParams{.is_signed = IsSigned(integers->info.type)}.lowest();
 }
 
-// Describes a layer of constant weights, and appends those, packed, to the four `inputs` before them. There are an
-// int32 zero point and a scale for each column.
-Int8Layer PackWeights(Patch& patch, const Context& context, std::optional<Convolution> convolution,
-                      const Tensor& weights, const Tensor& zeros, const Tensor& scales, Wires& inputs) {
-  Int8Layer layer = {.convolution = std::move(convolution), .weights_shape = weights.shape(), .weight_scales = scales};
-  const bool small_inputs = IsNeverNegative(inputs[Int8Layer::kX].edge(), inputs[Int8Layer::kZero].edge());
-  inputs.push_back(patch.Constant(PackedInt8::Pack(context, layer, weights, zeros, small_inputs)));
-  return layer;
-}
-
-// The same for the root's weights. The zero point and the scale may each be null, a scalar, or one for each column.
+// Describes a layer of constant weights, and appends those, packed, to the four `inputs` before them. The zero point
+// and the scale may each be null, a scalar, or one for each column.
 std::optional<Int8Layer> PackLayer(Patch& patch, const Context& context, const Tensor& weights, const Edge* zero,
                                    const Edge* scale, Wires& inputs) {
   if (!weights || !Is8Bit(weights.type()) || weights.size() == 0) return std::nullopt;
@@ -51,58 +43,25 @@ std::optional<Int8Layer> PackLayer(Patch& patch, const Context& context, const T
   const Tensor zeros = BroadcastConstant(context, zero, DataType::kInt32, columns),
                scales = BroadcastConstant(context, scale, kFloat, columns);
   if (!zeros || !scales || (zero != nullptr && zero->info.type != weights.type())) return std::nullopt;
-  return PackWeights(patch, context, std::move(convolution), weights, zeros, scales, inputs);
+  Int8Layer layer = {.convolution = std::move(convolution), .weights_shape = weights.shape(), .weight_scales = scales};
+  const bool small_inputs = IsNeverNegative(inputs[Int8Layer::kX].edge(), inputs[Int8Layer::kZero].edge());
+  inputs.push_back(patch.Constant(PackedInt8::Pack(context, layer, weights, zeros, small_inputs)));
+  return layer;
 }
 
 // The weights of a root whose operands are both dequantised, if they have one scale or one for each output along
-// `axis`, and if any bias is a constant with one value for each of those.
-std::optional<QuantizedWeights> WeightsByOutput(Patch& patch, int64_t axis) {
-  const Node& node = patch.root();
+// `axis`.
+std::optional<QuantizedWeights> WeightsByOutput(const Node& node, int64_t axis) {
   if (PerTensorSource(node.In(0)) == nullptr || node.In(1)->info.type != kFloat) return std::nullopt;
   const std::optional<QuantizedWeights> weights = QuantizedWeights::Behind(node.In(1));
   if (!weights || weights->integers->constant.rank() < 2) return std::nullopt;
-  if (weights->transposed) axis = 1 - axis;
-  const Tensor& integers = weights->integers->constant;
-  const int64_t columns = integers.dim(axis);
-  const Wire bias = patch.Optional(2);
-  if (!weights->VariesOnlyAlong(axis) || integers.size() / columns > kDeepestExactProduct ||
-      (bias && (!bias.constant() || bias.type() != kFloat || bias.constant()->shape() != Shape{columns}))) {
-    return std::nullopt;
-  }
-  return weights;
+  return weights->VariesOnlyAlong(weights->transposed ? 1 - axis : axis) ? weights : std::nullopt;
 }
 
 // A layer's first four inputs, for a root whose input 0 has a PerTensorSource.
 Wires DequantizedInputs(Patch& patch) {
   const Node& x = *patch.In(0).edge()->producer();
   return {patch.Use(x.In(0)), {}, patch.Use(x.In(1)), patch.Use(x.In(2))};
-}
-
-// The filter of the ordinary convolution that gives all phases of a transposed one as its channels. Output pixel
-// s i + phase takes tap (phase + s t) from input pixel i - t, so each phase has every s-th tap, in reverse order.
-Tensor FilterOfPhases(const Context& context, const Tensor& weights, const Tensor& zeros,
-                      const InterleavePhases& phases) {
-  const int64_t inputs = weights.dim(0), outputs = weights.dim(1), axes = weights.rank() - 2;
-  Shape padded_shape = {inputs, outputs}, split = padded_shape, order, filter = {outputs, inputs};
-  for (int64_t i = 0; i < axes; ++i) {
-    const int64_t stride = phases.axes[i].phases, taps = CeilDivide(weights.dim(2 + i), stride);
-    padded_shape.push_back(taps * stride);
-    for (const int64_t size : {taps, stride}) split.push_back(size);
-    order.push_back(3 + 2 * i);
-    filter[0] *= stride;
-    filter.push_back(taps);
-  }
-  const Tensor padded(weights.type(), padded_shape);
-  Copy(context, Converted(context, zeros, weights.type()), padded.Permuted(ChannelsLast(padded.rank())));
-  Tensor given = padded, reversed = padded.ViewAs(split);
-  for (const int64_t axis : {1, 0}) order.push_back(axis);
-  for (int64_t i = 0; i < axes; ++i) {
-    given = given.Sliced(2 + i, 0, weights.dim(2 + i));
-    reversed = reversed.Sliced(2 + 2 * i, filter[2 + i] - 1, filter[2 + i], -1);
-    order.push_back(2 + 2 * i);
-  }
-  Copy(context, weights, given);
-  return Dense(context, reversed.Permuted(order)).ViewAs(filter);
 }
 
 // The layer that makes a value with one reader, if it gives that kind of result.
@@ -159,58 +118,40 @@ bool PackQLinearLayer(Patch& patch, const Context& context) {
 }
 
 bool PackDequantizedLayer(Patch& patch, const Context& context) {
-  const std::optional<QuantizedWeights> weights = WeightsByOutput(patch, IsConvolution(patch) ? 0 : 1);
+  const int64_t axis = IsConvolution(patch) ? 0 : 1;
+  const std::optional<QuantizedWeights> weights = WeightsByOutput(patch.root(), axis);
   if (!weights) return false;
-  const Tensor& integers = weights->integers->constant;
+  const Tensor &given = weights->integers->constant,
+               integers = weights->transposed ? given.Permuted(Shape{1, 0}) : given;
+  const int64_t columns = integers.dim(axis);
+  const Wire bias = patch.Optional(2);
+  if (integers.size() / columns > kDeepestExactProduct ||
+      (bias && (!bias.constant() || bias.type() != kFloat || bias.constant()->shape() != Shape{columns}))) {
+    return false;
+  }
   Wires inputs = DequantizedInputs(patch);
-  std::optional<Int8Layer> layer =
-      PackLayer(patch, context, weights->transposed ? integers.Permuted(Shape{1, 0}) : integers, weights->zero,
-                weights->scale, inputs);
+  std::optional<Int8Layer> layer = PackLayer(patch, context, integers, weights->zero, weights->scale, inputs);
   if (!layer) return false;
   layer->epilogue.output = Int8Epilogue::kFloats;
-  if (const Wire bias = patch.Optional(2)) layer->fused.bias = *bias.constant();
+  if (bias) layer->fused.bias = *bias.constant();
   return patch.Replace(PackedInt8::Add(patch, std::move(*layer), inputs));
 }
 
-bool PackTransposedLayer(Patch& patch, const Context& context) {
-  const std::optional<QuantizedWeights> weights = WeightsByOutput(patch, 1);
-  if (!weights || !patch.In(0).rank()) return false;
+bool ConvolveDequantizedSubpixels(Patch& patch, const Context& context) {
+  const std::optional<QuantizedWeights> weights = WeightsByOutput(patch.root(), 1);
+  if (!weights || !Is8Bit(weights->integers->info.type)) return false;
   const Tensor& integers = weights->integers->constant;
-  const TransposedSliding how(patch.attributes());
-  if (!Is8Bit(integers.type()) || integers.rank() > 2 + Window::kAxes) return false;
-  if (how.groups > 1 || how.sliding.same() || !how.output_shape.empty()) {
-    return patch.Decline("it has groups, or pads that depend on its input");
-  }
-  const int64_t axes = integers.rank() - 2, outputs = integers.dim(1);
-  InterleavePhases phases;
-  Shape pads(2 * axes);
-  for (int64_t i = 0; i < axes; ++i) {
-    const WindowAxis axis = how.sliding.Declared(i);
-    const int64_t kernel = integers.dim(2 + i), taps = CeilDivide(kernel, axis.stride);
-    if (axis.dilation > 1 || axis.stride > kernel) return patch.Decline("its windows have gaps");
-    // The convolution gives only the pixels that the pads leave some phase of.
-    const int64_t spare =
-        taps * axis.stride - kernel + axis.pad_after - (how.output_padding.empty() ? 0 : how.output_padding[i]);
-    const int64_t before = std::min(taps - 1, axis.pad_before / axis.stride);
-    const int64_t after = spare < 0 ? -CeilDivide(-spare, axis.stride) : std::min(taps - 1, spare / axis.stride);
-    pads[i] = taps - 1 - before;
-    pads[axes + i] = taps - 1 - after;
-    if (pads[i] + pads[axes + i] < taps - 1) return patch.Decline("its pads are larger than its windows");
-    phases.axes.push_back({axis.stride, axis.pad_before - before * axis.stride, spare - after * axis.stride});
-  }
-  const Tensor zeros = BroadcastConstant(context, weights->zero, DataType::kInt32, outputs),
+  const int64_t outputs = integers.dim(1);
+  const Tensor zeros = BroadcastConstant(context, weights->zero, integers.type(), outputs),
                scales = BroadcastConstant(context, weights->scale, kFloat, outputs);
-  if (!zeros || !scales) return false;
-  const Tensor filter = FilterOfPhases(context, integers, zeros, phases);
-  const auto for_each_phase = [&](const Tensor& by_output) {
-    return Dense(context, by_output.BroadcastTo({filter.dim(0) / outputs, outputs})).ViewAs({filter.dim(0)});
-  };
-  Wires inputs = DequantizedInputs(patch);
-  Int8Layer layer = PackWeights(patch, context, Convolution({{"pads", pads}}), filter, for_each_phase(zeros),
-                                for_each_phase(scales), inputs);
-  layer.epilogue.output = Int8Epilogue::kFloats;
-  if (const Wire bias = patch.Optional(2)) layer.fused.bias = for_each_phase(*bias.constant());
-  return patch.Replace(AddOperation(patch, phases, {PackedInt8::Add(patch, std::move(layer), inputs)}));
+  return zeros && scales && ReplaceBySubpixels(patch, context, integers, zeros, [&](const Tensor& filter) {
+           const auto repeated = [&](const Tensor& by_output) {
+             const Tensor all = Dense(context, by_output.BroadcastTo({filter.dim(0) / outputs, outputs}));
+             return patch.Constant(all.ViewAs({filter.dim(0)}));
+           };
+           return patch.Op("DequantizeLinear", {patch.Constant(filter), repeated(scales), repeated(zeros)},
+                           {{"axis", 0}});
+         });
 }
 
 bool MultiplyActivations(Patch& patch, const Context& /*context*/) {
@@ -276,24 +217,53 @@ bool FuseQuantization(Patch& patch, const Context& /*context*/) {
   return Extend(patch, value, std::move(layer));
 }
 
-bool FuseLateBias(Patch& patch, const Context& context) {
+bool FuseColumnConstant(Patch& patch, const Context& context) {
   const Node& node = patch.root();
-  const Int8Arithmetic& sum = *node.As<Int8Arithmetic>();
-  for (size_t side = 0; sum.operation == ScalarOp::kAdd && side < 2; ++side) {
+  const Int8Arithmetic& arithmetic = *node.As<Int8Arithmetic>();
+  for (size_t side = 0; arithmetic.operation != ScalarOp::kSubtract && side < 2; ++side) {
     const Int8Layer* open = OpenLayer(node.In(side), Int8Epilogue::kInt8);
-    if (open == nullptr || open->late_bias || sum.operands[side] != open->own_params()) continue;
-    Int8Layer layer = *open;
-    layer.late_bias = ByColumn(context, node.In(1 - side), *node.In(side)->producer());
-    if (!layer.late_bias) continue;
-    if (const std::optional<QuantParams>& params = sum.operands[1 - side]) {
+    if (open == nullptr || open->late_bias || arithmetic.operands[side] != open->own_params()) continue;
+    Tensor constant = ByColumn(context, node.In(1 - side), *node.In(side)->producer());
+    if (!constant) continue;
+    if (const std::optional<QuantParams>& params = arithmetic.operands[1 - side]) {
       // ByColumn has converted the levels, so this changes a copy.
-      for (float& value : layer.late_bias.values<float>())
-        value = (value - static_cast<float>(params->zero)) * params->scale;
+      for (float& value : constant.values<float>()) value = (value - static_cast<float>(params->zero)) * params->scale;
     }
-    layer.epilogue.biased = {sum.result, sum.activation};
+    Int8Layer layer = *open;
+    layer.late_bias = BroadcastConstant(context, nullptr, kFloat, layer.columns());
+    (arithmetic.operation == ScalarOp::kAdd ? layer.late_bias : layer.late_scales) = constant;
+    layer.epilogue.biased = {arithmetic.result, arithmetic.activation};
     return Extend(patch, node.In(side), std::move(layer));
   }
   return false;
+}
+
+bool FuseBatchNorm(Patch& patch, const Context& context) {
+  Edge* value = patch.In(0).edge();
+  const ScalarFunction clamp = SkipClamp(patch, value);
+  Node* norm = MadeBy(value, "BatchNormalization");
+  const std::optional<QuantParams> params = ParamsOfQuantize(patch.root());
+  if (norm == nullptr || !params || norm->attributes.Flag("training_mode") || !ParamsBehind(norm->In(0))) return false;
+  const Edge* levels = LevelsBehind(patch, norm->In(0)).edge();
+  const Int8Layer* open = OpenLayer(levels, Int8Epilogue::kInt8);
+  if (open == nullptr || !open->convolution || open->late_bias || ParamsBehind(norm->In(0)) != open->own_params())
+    return false;
+  const auto input = [&](size_t index) { return BroadcastConstant(context, norm->In(index), kFloat, open->columns()); };
+  const Tensor scale = input(1), bias = input(2), mean = input(3), variance = input(4);
+  if (!scale || !bias || !mean || !variance) return false;
+  Int8Layer layer = *open;
+  layer.late_scales = scale.Clone();
+  layer.late_bias = bias.Clone();
+  const double epsilon = norm->attributes.Float("epsilon", 1e-5F);
+  for (int64_t i = 0; i < layer.columns(); ++i) {
+    const double factor = scale.data<float>()[i] / std::sqrt(variance.data<float>()[i] + epsilon);
+    layer.late_scales.data<float>()[i] = static_cast<float>(factor);
+    layer.late_bias.data<float>()[i] = static_cast<float>(bias.data<float>()[i] - factor * mean.data<float>()[i]);
+  }
+  layer.epilogue.biased = {*params, clamp};
+  patch.Absorb(*norm);
+  patch.Absorb(*norm->In(0)->producer());
+  return Extend(patch, levels, std::move(layer));
 }
 
 bool FuseQuantizedResidual(Patch& patch, const Context& /*context*/) {

@@ -18,7 +18,10 @@ constexpr Rule kRules[] = {
     {"QLinearConv", PackQLinearLayer},
     {"Conv", PackDequantizedLayer, "8-bit layer"},
     {"ortolan:Linear", PackDequantizedLayer, "8-bit layer"},
-    {"ConvTranspose", PackTransposedLayer, "8-bit layer"},
+    {"ConvTranspose",
+     ConvolveDequantizedSubpixels,
+     "",
+     {.matches = "DequantizeLinear", .makes = "Conv DequantizeLinear"}},
     {"MatMul", MultiplyActivations, "8-bit product"},
     {"ortolan:Linear", MultiplyActivations, "8-bit product"},
     {"ortolan:Linear", PackDequantizedLinear, "quantised weights"},
@@ -32,9 +35,10 @@ constexpr Rule kRules[] = {
     {"QuantizeLinear", DropRoundTrip},
     {"QuantizeLinear", Tabulate, "lookup table"},
     {"QuantizeLinear", CombineLevels, "8-bit arithmetic", {.matches = "Add Mul Sub"}},
+    {"QuantizeLinear", FuseBatchNorm, "batch norm into layer", {.matches = "BatchNormalization"}},
     {"QuantizeLinear", SoftmaxOfLevels, "8-bit softmax", {.matches = "Softmax"}},
     {"QuantizeLinear", AverageLevels, "8-bit pooling", {.matches = "AveragePool GlobalAveragePool ReduceMean"}},
-    {Int8Arithmetic::kRecord.name, FuseLateBias, "bias into layer"},
+    {Int8Arithmetic::kRecord.name, FuseColumnConstant, "constant into layer"},
     {Int8Arithmetic::kRecord.name, FuseQuantizedResidual, "residual into layer"},
     {Int8LookUp::kRecord.name, FuseTable, "table into layer"},
 };
@@ -50,6 +54,7 @@ Rules UnsignedLevelRules() {
 
 Rules LastQuantizationRules() {
   static constexpr Rule kLast[] = {
+      {"QuantizeLinear", QuantizeParts},
       {"QuantizeLinear", FuseQuantization, "quantisation into layer"},
       {"QuantizeLinear", CombineAndQuantize, "8-bit arithmetic", {.matches = "Add Mul Sub"}}};
   return kLast;
