@@ -41,8 +41,8 @@ def test_a_function_of_one_tensor_is_a_table_with_the_same_bits(dtype, function)
 
 def test_a_constant_that_adds_axes_makes_no_table():
     net = Net(x=levels(70))
-    y = net.Tanh(net.Mul(net.real("x", 0.03, 120), np.ones((1, 1), np.float32) / 2))
-    net.check(net.quantized(y, 0.01, 128), [ISLAND[0], "Mul", "Tanh", ISLAND[1]])
+    y = net.Div(net.real("x", 0.03, 120), np.float32([[3]]))
+    net.check(net.quantized(y, 0.01, 128), [ISLAND[0], "Div", ISLAND[1]])
 
 
 @pytest.mark.parametrize("outputs", [5, 16, 64, 100])

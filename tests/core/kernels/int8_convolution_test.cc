@@ -40,6 +40,7 @@ struct Problem {
       if (random.OneIn(2)) continue;
       axis = {random.Between(1, 3), random.Between(1, 2), random.Between(1, 2), random.Pick({0, 0, 1, 3}),
               random.Between(0, 1)};
+      if (kind == 0 && &axis == &window.axes[2]) axis.kernel = random.Between(1, 7);
       const int64_t span = (axis.kernel - 1) * axis.dilation + 1;
       axis.input = std::max<int64_t>(1, span - axis.pad_before) + random.Between(0, 3);
       axis.output = (axis.input + axis.pad_before + axis.pad_after - span) / axis.stride + 1;
