@@ -201,6 +201,8 @@ Words BySharedSum(Words steps);
   }
 #if defined(__AVX2__)
   return (Words)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((int64_t)bytes));
+#elif defined(ORTOLAN_NEON)
+  return (Words)vmovl_u16(vget_low_u16(vmovl_u8((uint8x8_t)vdup_n_u32((uint32_t)bytes))));
 #else
   return __builtin_convertvector(bytes, Words);
 #endif
@@ -215,6 +217,9 @@ Words BySharedSum(Words steps);
 #if defined(__AVX2__)
   const auto gathered = (Words)_mm256_shuffle_epi8((__m256i)lanes, _mm256_set1_epi32(0x0C080400));
   const auto bytes = (LaneBytes)__builtin_shufflevector(gathered, gathered, 0, 4);
+#elif defined(ORTOLAN_NEON)
+  const uint16x4_t halves = vmovn_u32((uint32x4_t)lanes);
+  const auto bytes = (LaneBytes)vget_lane_u32((uint32x2_t)vmovn_u16(vcombine_u16(halves, halves)), 0);
 #else
   const auto bytes = __builtin_convertvector(lanes, LaneBytes);
 #endif
