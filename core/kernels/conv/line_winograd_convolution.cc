@@ -114,11 +114,9 @@ class LinePass {
     // A task's rows take a quarter of the level-2 cache, but must be enough to repay reading the weights. Weights that
     // do not stay in that cache are read again by each task, and get twice as many.
     const bool streams = panels.depth * panels.columns > cache / 2;
-    const int64_t most_tiles = std::clamp(cache / (streams ? 2 : 4) / row_stride, 2 * kFewestTiles, kMostTiles);
-    int64_t tile_blocks = CeilDivide(tiles, most_tiles);
-    tile_blocks =
-        std::max(tile_blocks, std::min(RoundUp(tile_blocks, threads), tiles / (streams ? 2 : 1) / kFewestTiles));
-    const int64_t panel_blocks = std::min(panels.panels, CeilDivide(threads, tile_blocks));
+    const int64_t most_tiles = std::clamp(cache / (streams ? 2 : 4) / row_stride, kEnoughTiles, kMostTiles);
+    const Blocks blocks = Divide(tiles, CeilDivide(tiles, most_tiles), threads, streams);
+    const int64_t tile_blocks = blocks.tiles, panel_blocks = blocks.panels;
     const int64_t rows = CeilDivide(tiles, tile_blocks), sum_stride = ScratchStride(rows * panels.width + kMostLanes);
 
     const int64_t spare = kTile * layout_.taps * layout_.inputs;
@@ -140,8 +138,8 @@ class LinePass {
   }
 
  private:
-  // Tiles are the rows of the products, so these are two and eight times the micro-kernel's six rows.
-  static constexpr int64_t kFewestTiles = 12, kMostTiles = 4 * kFewestTiles;
+  // Tiles are the rows of the products, so these are four and eight times the micro-kernel's six rows.
+  static constexpr int64_t kEnoughTiles = 24, kMostTiles = 48;
 
   struct Workspace {
     float* patches;
@@ -152,6 +150,32 @@ class LinePass {
     float* copies;  // For runs that are partly padding, or for the windows of a tile.
     Transforms::Piece* runs;
   };
+
+  struct Blocks {
+    int64_t tiles, panels;
+  };
+
+  // The numbers of blocks with which the busiest thread finishes first. Each block of panels transforms its tiles
+  // again, and each block of tiles reads its weights again.
+  Blocks Divide(int64_t tiles, int64_t fewest_blocks, int64_t threads, bool streams) const {
+    // In multiply-adds for each row of the weights.
+    constexpr double kTransformCost = 0.4;
+    const int64_t rows_per_load = streams ? 4 : 2, vectors = points_.layout.width / kernel_.vector_columns;
+    Blocks best = {};
+    double least = INFINITY;
+    for (int64_t panel_blocks = 1; panel_blocks <= std::min(points_.layout.panels, threads); ++panel_blocks) {
+      const int64_t rounds = CeilDivide(fewest_blocks * panel_blocks, threads);
+      const int64_t tile_blocks = std::min(tiles, rounds * threads / panel_blocks),
+                    rows = CeilDivide(tiles, tile_blocks);
+      const int64_t products = (rows + rows_per_load) * CeilDivide(points_.layout.panels, panel_blocks) * vectors;
+      const double cost =
+          static_cast<double>(rounds) * (static_cast<double>(products) + kTransformCost * static_cast<double>(rows));
+      if (cost >= least) continue;
+      best = {tile_blocks, panel_blocks};
+      least = cost;
+    }
+    return best;
+  }
 
   // A tile's first output.
   struct Place {
@@ -197,7 +221,7 @@ class LinePass {
     // Tiles that continue each other are finished together.
     for (int64_t index = 0; index < tiles.size();) {
       Transforms::Tile run = all[index];
-      while (++index < tiles.size() && all[index].offset == run.offset + run.count * output_step_)
+      for (++index; index < tiles.size() && all[index].offset == run.offset + run.count * output_step_; ++index)
         run.count += all[index].count;
       const int64_t at = run.offset + columns.begin;
       FinishEpilogue(problem_.epilogue.At(at, columns.begin), problem_.y + at, run.count, columns.size(), output_step_,
