@@ -45,6 +45,14 @@ bool HaveOneWindow(const Node& a, const Node& b) {
                             std::span<const int64_t>(FiltersOf(b).shape()).subspan(1));
 }
 
+// Whether a convolution's windows are runs of one signal, with no more padding than is cheap to copy.
+bool ReadsFrames(const Node& conv) {
+  const auto all_at_most = [&](std::string_view name, int64_t most) {
+    return std::ranges::all_of(conv.attributes.Ints(name), [&](int64_t value) { return value <= most; });
+  };
+  return FiltersOf(conv).rank() == 3 && all_at_most("dilations", 1) && all_at_most("pads", FiltersOf(conv).dim(2));
+}
+
 // Joins one tensor of each node along the first axis. No tensor stands for zeros.
 Tensor Stacked(const Context& context, const Bank& bank, const Shape& widths, Shape shape,
                Tensor (*part)(const Node&)) {
@@ -61,10 +69,7 @@ Tensor Stacked(const Context& context, const Bank& bank, const Shape& widths, Sh
 void JoinBank(Graph& graph, const Bank& bank, const Context& context, FusionLog* log) {
   const Node& first = *bank.front();
   const bool convolves = first.op == "Conv", merges = convolves && bank.size() > 1;
-  const auto is_one = [](int64_t value) { return value == 1; };
-  const bool may_transform =
-      AreOnlySquared(bank) &&
-      (!convolves || (FiltersOf(first).rank() == 3 && std::ranges::all_of(first.attributes.Ints("dilations"), is_one)));
+  const bool may_transform = AreOnlySquared(bank) && (!convolves || ReadsFrames(first));
   if (!merges && !may_transform) return;
 
   Shape widths;
