@@ -226,12 +226,9 @@ def test_a_network_gives_the_rounded_result_of_float32(dtype, level):
 def test_a_network_is_fused_as_in_float32_and_its_weights_stay_narrow(dtype):
     model, _ = network(dtype)
     steps = steps_of(model)
-    work = [
-        step.replace("PackedConvTranspose", "ConvTranspose").rpartition(":")[2]
-        for step in steps_of(retyped(model, dtype, np.float32))
-    ]
+    work = [step.rpartition(":")[2] for step in steps_of(retyped(model, dtype, np.float32))]
     assert [step.rpartition(":")[2] for step in steps if step not in ("cpu:Convert", "cpu:WidenWeights")] == work
-    assert (steps.count("cpu:Convert"), steps.count("cpu:WidenWeights")) == (2, 2)
+    assert (steps.count("cpu:Convert"), steps.count("cpu:WidenWeights")) == (2, 1)
     for level in LEVELS[:-2]:
         graph = ortolan.describe_graph(model, ortolan.SessionOptions(graph_optimization_level=level))
         assert "(float32[96, 96" not in graph

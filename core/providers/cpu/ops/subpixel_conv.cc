@@ -2,6 +2,7 @@
 
 #include "graph/call.h"
 #include "graph/shapes.h"
+#include "ops/common/conversions.h"
 #include "ops/common/tensors.h"
 #include "ops/math/scalar_step.h"
 #include "ops/nn/transposed_conv.h"
@@ -109,9 +110,14 @@ Tensor SubpixelWeights(const Context& context, const Tensor& weights, const Inte
 }  // namespace
 
 bool ConvolveSubpixels(Patch& patch, const Context& context) {
-  const Tensor* weights = patch.In(1).constant();
-  return weights != nullptr && weights->type() == DataType::kFloat32 &&
-         ReplaceBySubpixels(patch, context, *weights, {}, [&](const Tensor& filter) { return patch.Constant(filter); });
+  const Tensor& weights = StoredWeights(patch.In(1).edge())->constant;
+  if (!weights || patch.In(1).type() != DataType::kFloat32) return false;
+  return ReplaceBySubpixels(patch, context, weights, {}, [&](const Tensor& filter) {
+    // Weights in 16 bits stay so.
+    const Node* widening = patch.In(1).edge()->producer();
+    const Wire stored = patch.Constant(filter);
+    return widening != nullptr ? patch.Op(*widening->record, widening->operation, {stored}) : stored;
+  });
 }
 
 bool ReplaceBySubpixels(Patch& patch, const Context& context, Tensor weights, const Tensor& zeros,
