@@ -25,14 +25,6 @@ struct AmxKernels {
 };
 
 // Null unless `isa` has AMX, the system allows it, and the kernels pass their self-check.
-inline const AmxKernels* AmxKernelsFor([[maybe_unused]] Isa isa) {
-  const auto table = []<Isa kFeature>([[maybe_unused]] Isa present) -> const AmxKernels* {
-    if constexpr (Has(kBuiltIsa, kFeature)) {
-      if (Has(present, kFeature) && PassesSelfCheck(kFeature)) return &CompiledFor<AmxKernels, kFeature>();
-    }
-    return nullptr;
-  };
-  return table.operator()<Isa::kAmx>(isa);
-}
+const AmxKernels* AmxKernelsFor(Isa isa);
 
 }  // namespace ortolan

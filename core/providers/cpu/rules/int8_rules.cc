@@ -231,7 +231,7 @@ bool FuseColumnConstant(Patch& patch, const Context& context) {
     }
     Int8Layer layer = *open;
     layer.late_bias = BroadcastConstant(context, nullptr, kFloat, layer.columns());
-    (arithmetic.operation == ScalarOp::kAdd ? layer.late_bias : layer.late_scales) = constant;
+    (arithmetic.operation == ScalarOp::kAdd ? layer.late_bias : layer.late_scales) = std::move(constant);
     layer.epilogue.biased = {arithmetic.result, arithmetic.activation};
     return Extend(patch, node.In(side), std::move(layer));
   }
