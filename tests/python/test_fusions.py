@@ -157,6 +157,13 @@ def test_rows_that_are_all_masked_give_zeros_where_the_graph_says_so():
         check(graph, weights.IsNaN().Where(0, weights) @ x, ["Transpose", "ortolan:Attention"])
 
 
+@pytest.mark.parametrize(("axis", "skips"), [(-1, True), (1, False)])
+def test_a_pick_of_rows_moves_before_a_product_unless_rows_mix(axis, skips):
+    graph = Formula()
+    y = (graph.input(randn(2, 5, 8)) @ randn(8, 6)).Softmax(axis=axis).Gather([0], axis=1)
+    assert ("ortolan:KeepReadRows" in check(graph, y)) == skips
+
+
 def test_convolution_takes_in_its_padding_norm_residual_and_activation():
     graph = Formula()
     x = graph.input(randn(2, 4, 9, 7), ["batch", 4, "height", "width"])

@@ -335,6 +335,16 @@ def test_a_pick_moves_back_through_row_wise_nodes(pick, rows, shape):
             session.run(None, {"x0": randn(2, 7, WIDTH), "x1": randn(2, 6, WIDTH)})
 
 
+@pytest.mark.parametrize("order", list(itertools.product([0, 1], repeat=3)))
+def test_operands_of_attention_may_be_one_value_when_its_guard_fails(order):
+    graph = Formula()
+    values = [graph.input(randn(1, 5, 5, seed=seed), ["batch", "tokens", "tokens"]) for seed in range(2)]
+    query, key, value, mask = values[0], *(values[number] for number in order)
+    wide = graph.input(randn(3, 1, 5), ["batch", 1, "tokens"])
+    for added in (mask, wide):
+        check(graph.model(((query @ key + added).Softmax(axis=-1) @ value).Gather([0], axis=1)), graph.feeds)
+
+
 def test_an_index_past_the_rows_is_still_refused():
     graph = Formula()
     y = graph.input(randn(2, 7, WIDTH), ["batch", "tokens", WIDTH]) @ randn(WIDTH, 5)

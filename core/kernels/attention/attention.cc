@@ -259,7 +259,8 @@ void Attend(const Context& context, const AttentionProblem& problem, Isa isa) {
   VisibleKeys visible(settled);
   // For a few queries, reading the hidden keys to see that they are finite would take as long as attending to them.
   const bool many = problem.queries * (problem.heads / problem.key_heads) > Kernels<RowAttention>(isa).most_rows;
-  if (many && problem.mask.data != nullptr && !visible.NarrowByMask(context)) settled.mask = {};
+  if (many && problem.mask.data != nullptr && !visible.NarrowByMask(context, Kernels<PanelAttention>(isa)))
+    settled.mask = {};
   Attention(context, settled, visible, isa).Run();
 }
 

@@ -44,7 +44,7 @@ struct AttentionRow {
   KeyRange keys;  // The keys that it sees.
 };
 
-// Memory that is worth fetching ahead of its use.
+// Rows of a matrix.
 struct RowSpan {
   const float* first;
   int64_t rows, stride, columns;
@@ -69,6 +69,9 @@ struct AttentionMethod {
 // Each lane of a vector holds another row. It takes operands with any strides.
 struct PanelAttention : AttentionMethod {
   int64_t lanes, panel_rows;
+
+  // Whether no element is NaN or of a larger magnitude than `limit`.
+  bool (*is_bounded)(const RowSpan& span, float limit);
 };
 
 // For blocks with too few rows to fill a vector: the lanes hold the keys or the columns of one row. Keys and values

@@ -305,6 +305,17 @@ void AttendPanels(const Context& context, const AttentionProblem& problem, const
   for (const Panel* panel = panels; panel != end; ++panel) Finish(problem, *panel, block.partial);
 }
 
+bool IsBounded(const RowSpan& span, float limit) {
+  IntVec largest{};  // Magnitudes compare as their bits do, with NaN above infinity.
+  for (int64_t row = 0; row < span.rows; ++row) {
+    ForEachPiece(span.columns, [&](auto piece) {
+      const IntVec bits = (IntVec)piece.Read(span.first + row * span.stride) & INT32_MAX;
+      largest = bits > largest ? bits : largest;
+    });
+  }
+  return !AnyLane(largest > (IntVec)Splat(limit));
+}
+
 }  // namespace
 }  // namespace ortolan::ORTOLAN_ISA
 
@@ -313,7 +324,8 @@ namespace ortolan {
 template <>
 const PanelAttention& CompiledFor<PanelAttention, ORTOLAN_ISA::kIsa>() {
   using namespace ORTOLAN_ISA;
-  static constexpr PanelAttention kFamily = {{ScratchFloats, AttendPanels}, kLanes, int64_t{kMostVectors} * kLanes};
+  static constexpr PanelAttention kFamily = {
+      {ScratchFloats, AttendPanels}, kLanes, int64_t{kMostVectors} * kLanes, IsBounded};
   return kFamily;
 }
 

@@ -93,41 +93,44 @@ VisibleKeys::Row VisibleKeys::ReadMask(int64_t batch, int64_t query) const {
 
 // A weight is exactly zero if its score is 104 below the largest, and then adds nothing to a sum if its value is
 // finite.
-bool VisibleKeys::HiddenKeysVanish(const Context& context, float level) const {
+bool VisibleKeys::HiddenKeysVanish(const Context& context, const PanelAttention& kernels, float level) const {
   constexpr double kVanishing = 200, kLargestOperand = 1e15;
   const double largest_score = 0.45 * (std::min<double>(-level, 1e30) + kShownScore - kVanishing);
   const double gain = std::abs(problem_.scale) * static_cast<double>(problem_.head_size);
   const auto limit = static_cast<float>(std::min(std::sqrt(largest_score / gain), kLargestOperand));
 
-  const auto is_small = [&](const Heads<const float>& heads, int64_t batch, int64_t head, int64_t rows, int64_t columns,
-                            float largest) {
-    const float* first = RowOf(problem_, heads, batch, head, 0);
-    const bool by_rows = heads.column_stride == 1;
-    for (int64_t line = 0; line < (by_rows ? rows : columns); ++line) {
-      const FloatRun run = by_rows ? FloatRun{first + line * heads.row_stride, columns, 1}
-                                   : FloatRun{first + line * heads.column_stride, rows, heads.row_stride};
-      if (!run.AllWithin(-largest, largest)) return false;
+  // An item is a few tokens with all their heads, which usually lie side by side.
+  constexpr int64_t kTokensPerItem = 16;
+  const int64_t items = CeilDivide(std::max(problem_.queries, problem_.keys), kTokensPerItem);
+  const auto is_bounded = [&](const Heads<const float>& x, int64_t item, int64_t heads, int64_t tokens, int64_t columns,
+                              float largest) {
+    const int64_t batch = item / items, first = item % items * kTokensPerItem;
+    const int64_t count =
+        std::min(kTokensPerItem, (problem_.sequences != nullptr ? QueryCount(problem_, batch) : tokens) - first);
+    const bool joined = x.column_stride == 1 && x.head_stride == columns;
+    for (int64_t head = 0; count > 0 && head < (joined ? 1 : heads); ++head) {
+      const float* data = RowOf(problem_, x, batch, head, first);
+      const RowSpan span = x.column_stride == 1 ? RowSpan{data, count, x.row_stride, joined ? heads * columns : columns}
+                                                : RowSpan{data, columns, x.column_stride, count};
+      if ((x.column_stride != 1 && x.row_stride != 1) || !kernels.is_bounded(span, largest)) return false;
     }
     return true;
   };
-  std::atomic<bool> small = true;
-  const int64_t group = problem_.heads / problem_.key_heads;
-  const auto cycles = static_cast<double>((problem_.queries + 2 * problem_.keys) * problem_.head_size) / 2;
-  context.ParallelFor(problem_.batch * problem_.heads, cycles, [&](Chunk chunk) {
+  std::atomic<bool> vanish = true;
+  const int64_t floats = kTokensPerItem * (problem_.heads + 2 * problem_.key_heads) * problem_.head_size;
+  context.ParallelFor(problem_.batch * items, static_cast<double>(floats) / 4, [&](Chunk chunk) {
     for (int64_t item = chunk.begin; item < chunk.end; ++item) {
-      const int64_t batch = item / problem_.heads, head = item % problem_.heads, queries = QueryCount(problem_, batch);
-      const int64_t keys = head % group != 0 ? 0 : problem_.sequences != nullptr ? queries : problem_.keys;
-      if (!is_small(problem_.query, batch, head, queries, problem_.head_size, limit) ||
-          !is_small(problem_.key, batch, head / group, keys, problem_.head_size, limit) ||
-          !is_small(problem_.value, batch, head / group, keys, problem_.value_size, kLargestOperand)) {
-        small = false;
+      if (!is_bounded(problem_.query, item, problem_.heads, problem_.queries, problem_.head_size, limit) ||
+          !is_bounded(problem_.key, item, problem_.key_heads, problem_.keys, problem_.head_size, limit) ||
+          !is_bounded(problem_.value, item, problem_.key_heads, problem_.keys, problem_.value_size, kLargestOperand)) {
+        vanish = false;
       }
     }
   });
-  return small;
+  return vanish;
 }
 
-bool VisibleKeys::NarrowByMask(const Context& context) {
+bool VisibleKeys::NarrowByMask(const Context& context, const PanelAttention& kernels) {
   const int64_t per_entry = problem_.mask.row_stride != 0 || DifferByQuery() ? problem_.queries : 1;
   std::vector<Row> rows(problem_.batch * per_entry);
   const int64_t heads = problem_.mask.head_stride != 0 ? problem_.heads : 1;
@@ -148,10 +151,11 @@ bool VisibleKeys::NarrowByMask(const Context& context) {
   }
   if (hidden == 0) return adds;
   // Testing the operands costs about as much as attending with this many queries.
-  constexpr int64_t kQueriesOfTest = 16;
+  constexpr int64_t kQueriesOfTest = 24;
   const int64_t queries = problem_.queries * (problem_.heads / problem_.key_heads);
   const double hidden_share = static_cast<double>(hidden) / static_cast<double>(hidden + shown);
-  if (hidden_share * static_cast<double>(queries) < kQueriesOfTest || !HiddenKeysVanish(context, level)) return true;
+  if (hidden_share * static_cast<double>(queries) < kQueriesOfTest || !HiddenKeysVanish(context, kernels, level))
+    return true;
   rows_ = std::move(rows);
   rows_per_entry_ = per_entry;
   return adds;

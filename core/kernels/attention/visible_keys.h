@@ -49,7 +49,7 @@ class VisibleKeys {
 
   // Also leaves out the keys that the mask hides before and after those that it shows, unless a query, a key or a value
   // is so large, or not finite, that they would still change a result. Says whether the mask has any effect left.
-  bool NarrowByMask(const Context& context);
+  bool NarrowByMask(const Context& context, const PanelAttention& kernels);
 
   bool narrowed() const { return !rows_.empty(); }
   bool DifferByQuery() const { return rows_per_entry_ > 1 || problem_.keys_before >= 0 || problem_.keys_after >= 0; }
@@ -68,7 +68,7 @@ class VisibleKeys {
 
   KeyRange Bounds(int64_t batch, int64_t query) const;
   Row ReadMask(int64_t batch, int64_t query) const;
-  bool HiddenKeysVanish(const Context& context, float level) const;
+  bool HiddenKeysVanish(const Context& context, const PanelAttention& kernels, float level) const;
 
   const AttentionProblem& problem_;
   std::vector<Row> rows_;

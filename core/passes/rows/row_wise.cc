@@ -104,7 +104,12 @@ std::optional<RowWise> RowWiseOf(const Node& node) {
     // A causal bound counts the queries, and MultiHeadAttention's padding may have a row for each.
     const bool counts = attention->form.settings.keys_after >= 0 ||
                         (attention->padding && node.In(*attention->padding)->info.shape->size() > 2);
-    if (counts || from != rank) return std::nullopt;
+    // A fallback reads a value through the first input that has it, so that input cannot change alone.
+    const auto is_shared = [&](const Edge* edge) {
+      return edge != nullptr && std::ranges::count(node.inputs, edge) > 1;
+    };
+    const bool tied = node.fallback != nullptr && (is_shared(node.In(0)) || is_shared(node.In(attention->mask)));
+    if (counts || tied || from != rank) return std::nullopt;
     RowWise attends = {RowWise::kAttends, attention->mask + 1, AxesFrom(0, rank)};
     attends.mixed.erase(attends.mixed.end() - 2);
     return attends;

@@ -71,6 +71,7 @@ TEST_CASE("sizes that exporters compute come back to what they were") {
   CHECK(FloorDivide(length * 2 + 3, 2) == length + 1);
   CHECK((batch + 1) * (batch - 1) == batch * batch - 1);
   CHECK(Broadcast(Broadcast(batch, other), batch) == Broadcast(other, batch));
+  CHECK(NonZeroOr(batch, Broadcast(other, NonZeroOr(batch, other))) == NonZeroOr(batch, other));
   CHECK(NonZeroOr(batch, batch * 6) == batch);
   CHECK(NonZeroOr(batch * 3, batch) == batch * 3);
   CHECK(Min(length, INT64_MAX) == length);

@@ -177,6 +177,56 @@ TEST_CASE("masks, NaN and infinity behave as in the formula, wherever they fall 
   }
 }
 
+TEST_CASE("keys that a mask hides are skipped in any layout, unless one is not finite") {
+  Random random(9);
+  constexpr int64_t kQueries = 66, kKeys = 300;
+  for (const Order& order : {kHeadsFirst, kRowsFirst, kTransposed}) {
+    Example example(random, {2, 4, 2, kQueries, kKeys, 20, 7}, order);
+    example.problem.mask = Example::Fill(random, example.mask, {2, 1, kQueries, kKeys}, kHeadsFirst);
+    for (int64_t row = 0; row < 2 * kQueries; ++row) {
+      const int64_t begin = row * 37 % 200, end = begin + row * 11 % 90;  // The first row is hidden entirely.
+      for (int64_t key = 0; key < kKeys; ++key)
+        example.mask[row * kKeys + key] = key >= begin && key < end ? 0 : kLowest;
+    }
+    Check(example.problem);
+    KernelNote note;
+    Compute(Context().Noting(note), example.problem, ActiveIsa());
+    CHECK(std::string_view(note.kernel).ends_with("skips masked keys"));
+    for (float* last : {&example.key.back(), &example.value.back()}) {
+      *last = kNan;
+      Check(example.problem);
+      *last = 0;
+    }
+  }
+}
+
+TEST_CASE("packed sequences get the bits that each gets alone") {
+  Random random(10);
+  constexpr PackedSequence kSequences[] = {{0, 3, 0}, {3, 140, 9}, {143, 49, 100}};
+  Example example(random, {1, 2, 1, 192, 192, 16, 16});
+  const Heads<const float> mask = Example::Fill(random, example.mask, {3, 2, 150, 150}, kHeadsFirst);
+  ForEachSetting([&](const Context& context, Isa isa) {
+    std::vector<float> together(192 * 2 * 16), expected;
+    AttentionProblem all = example.problem;
+    all.output = View(together.data(), OutputShape(all), kRowsFirst);
+    all.batch = std::ssize(kSequences);
+    all.queries = all.keys = 140;
+    all.mask = mask;
+    all.sequences = kSequences;
+    Attend(context, all, isa);
+    for (int64_t batch = 0; const auto& [first_row, count, first_token] : kSequences) {
+      AttentionProblem alone = example.problem;
+      for (Heads<const float>* heads : {&alone.query, &alone.key, &alone.value})
+        heads->data = RowOf(*heads, 0, 0, first_row);
+      alone.queries = alone.keys = count;
+      alone.mask = mask;
+      alone.mask.data = RowOf(mask, batch++, 0, first_token) + first_token;
+      std::ranges::copy(Compute(context, alone, isa), std::back_inserter(expected));
+    }
+    CHECK(together == expected);
+  });
+}
+
 TEST_CASE("keys beyond the count are never read") {
   Random random(5);
   for (const int64_t queries : {1, 20}) {

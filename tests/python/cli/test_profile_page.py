@@ -102,4 +102,4 @@ def test_a_body_is_drawn_below_its_loop(browser, show):
 
 def test_a_model_without_nodes(browser, show):
     show(saved(build_model([], [tensor("x", [1])], [tensor("x", [1])])))
-    assert each(browser, "caption") == ["None."] * 4
+    assert each(browser, "caption") == ["None."] * 5
