@@ -4,6 +4,7 @@
 #include <atomic>
 #include <mutex>
 #include <ranges>
+#include <utility>
 
 #include "tensor/deferred.h"
 
@@ -17,7 +18,7 @@ constexpr int kLongestDeferredChain = 8;
 
 }  // namespace
 
-class WeightLoader::Elements final : public Deferred {
+class WeightLoader::Elements final : public Deferred, public std::enable_shared_from_this<Elements> {
  public:
   Elements(WeightLoader& loader, const Digest& key, int chain, Maker make)
       : loader(&loader), key(key), chain(chain), make_(std::move(make)) {}
@@ -29,15 +30,30 @@ class WeightLoader::Elements final : public Deferred {
   const Tensor& Get() override {
     if (made) return elements_;
     const std::scoped_lock lock(mutex_);
-    const Context& context = loader->temporary_;
-    if (!made) Make(std::this_thread::get_id() == loader->thread_ ? context : context.Serial());
+    if (made) return elements_;
+    const bool on_own_thread = std::this_thread::get_id() == loader->thread_;
+    // Elements are dropped at most once, which bounds the work that is repeated.
+    const bool briefly = on_own_thread && loader->measuring_ && !dropped_;
+    Make(on_own_thread ? loader->temporary_ : loader->temporary_.Serial());
+    if (briefly) {
+      loader->measured_.push_back(shared_from_this());
+    } else {
+      make_ = nullptr;
+    }
     return elements_;
+  }
+
+  void Drop() {
+    made = false;
+    dropped_ = true;
+    elements_ = {};
   }
 
   // Elements that were made before now stay where they are, since an operation may point into them.
   void Finish() {
     const bool unseen = !made;
     if (unseen) Make(loader->context_);
+    make_ = nullptr;
     kept = found_ ? elements_ : loader->keeper_.Keep(key, elements_);
     if (unseen) elements_ = kept;
     loader = nullptr;
@@ -53,15 +69,14 @@ class WeightLoader::Elements final : public Deferred {
   void Make(const Context& context) {
     elements_ = loader->keeper_.Find(key);
     found_ = static_cast<bool>(elements_);
-    if (!found_) elements_ = make_(context);
-    make_ = nullptr;
+    if (!found_) elements_ = Resolved(make_(context));
     made = true;
   }
 
   std::mutex mutex_;
   Maker make_;
   Tensor elements_;
-  bool found_ = false;
+  bool found_ = false, dropped_ = false;
 };
 
 namespace {
@@ -100,6 +115,16 @@ Tensor WeightLoader::Derive(const Recipe& recipe, FunctionRef<Tensor()> make) {
   if (Tensor found = keeper_.Find(key)) return found;
   const Tensor made = Resolved(make());
   return made ? keeper_.Keep(key, made) : made;
+}
+
+double WeightLoader::Measure(const Recipe& recipe, FunctionRef<double()> measure) {
+  const bool outermost = !std::exchange(measuring_, true);
+  const Tensor number = Derive(recipe, [&] { return Tensor::Scalar(measure()); });
+  if (outermost) {
+    for (const std::shared_ptr<Elements>& elements : std::exchange(measured_, {})) elements->Drop();
+    measuring_ = false;
+  }
+  return *number.data<double>();
 }
 
 void WeightLoader::Hold(const std::shared_ptr<const File>& file) {
@@ -144,6 +169,16 @@ void WeightLoader::KeepConstants(const Graph& graph) {
 Tensor Derived(const Recipe& recipe, FunctionRef<Tensor()> make) {
   WeightLoader* loader = WeightLoader::Of(recipe.inputs);
   return loader != nullptr ? loader->Derive(recipe, make) : make();
+}
+
+double Measured(const Recipe& recipe, FunctionRef<double()> measure) {
+  WeightLoader* loader = WeightLoader::Of(recipe.inputs);
+  return loader != nullptr ? loader->Measure(recipe, measure) : measure();
+}
+
+Tensor Rearranged(const Context& context, DataType type, Shape shape, const Recipe& recipe, WeightLoader::Maker make) {
+  WeightLoader* loader = WeightLoader::Of(recipe.inputs);
+  return loader != nullptr ? loader->Defer(type, std::move(shape), recipe, std::move(make)) : make(context);
 }
 
 }  // namespace ortolan

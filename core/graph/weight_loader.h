@@ -63,6 +63,7 @@ class WeightLoader {
 
   Tensor Defer(DataType type, Shape shape, const Recipe& recipe, Maker make);
   Tensor Derive(const Recipe& recipe, FunctionRef<Tensor()> make);
+  double Measure(const Recipe& recipe, FunctionRef<double()> measure);
 
   // Keeps a file that deferred tensors read open until the load ends, unless many are open already.
   void Hold(const std::shared_ptr<const File>& file);
@@ -80,10 +81,19 @@ class WeightLoader {
   std::thread::id thread_ = std::this_thread::get_id();
   std::vector<std::weak_ptr<Elements>> deferred_;
   std::vector<std::shared_ptr<const File>> files_;
+  bool measuring_ = false;
+  std::vector<std::shared_ptr<Elements>> measured_;  // Those that were made only to be measured.
 };
 
 // Gives what `make` does, which is a dense tensor of numbers or none. A cache may have it, in which case `make` is not
 // called. So all that reads large weights belongs in `make`, and it must have no other effect.
 Tensor Derived(const Recipe& recipe, FunctionRef<Tensor()> make);
+
+// The same for a number that a pass wants to know of weights which are packed only later. They do not stay in memory.
+double Measured(const Recipe& recipe, FunctionRef<double()> measure);
+
+// The same for weights that are rearranged now and packed later. `make` is called when their elements are needed, so it
+// must hold all that it uses by value.
+Tensor Rearranged(const Context& context, DataType type, Shape shape, const Recipe& recipe, WeightLoader::Maker make);
 
 }  // namespace ortolan

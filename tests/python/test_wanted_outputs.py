@@ -52,7 +52,7 @@ def test_a_profile_lists_only_the_needed_nodes(tmp_path):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_every_set_of_outputs_gives_what_the_whole_run_does(seed):
-    """The nodes work in place, give views, have several results and read a value twice. There are more sets than plans."""
+    """Nodes work in place, give views, have several results and read a value twice. Sets outnumber the plans."""
     choose, names, nodes = random.Random(seed), ["x", "constant"], []
     for number in range(16):
         a, b, name = choose.choice(names[-5:]), choose.choice(names), f"v{number}"

@@ -101,7 +101,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
         yield
 
 
-@pytest.mark.parametrize("op", ["Gather", "MatMul"])
+@pytest.mark.parametrize("op", LAYERS)
 def test_weights_of_every_form_are_mapped_and_not_read_again(op):
     inputs, attributes = LAYERS[op]()
     model, feeds = single_node(op, inputs, **attributes)
@@ -235,7 +235,8 @@ def test_a_running_process_survives_a_write_to_its_cache(damage):
         (file,) = glob.glob("cache/*.weights")
         os.chmod(file, 0o600)
         {damage}
-        print([np.array_equal(each.run(None, feeds)[0], expected) for each in (session, ortolan.InferenceSession("model.onnx"))])
+        later = ortolan.InferenceSession("model.onnx")
+        print([np.array_equal(each.run(None, feeds)[0], expected) for each in (session, later)])
         if os.fork() == 0:
             del session
             os._exit(0)

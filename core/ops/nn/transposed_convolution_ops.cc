@@ -111,11 +111,13 @@ bool PackTransposedWeights(Patch& patch, const Context& context) {
   if (patch.In(0).type() != weights->type() || weights->rank() < 3 || weights->size() == 0) return false;
 
   ConvTranspose transposed = *plain;
-  const Tensor by_tap = Dense(context, WithoutSubnormals(context, *weights).Permuted(ChannelsLast(weights->rank())));
-  const MatrixView matrix = FirstMatrix(by_tap.ViewAs({by_tap.dim(0), by_tap.size() / by_tap.dim(0)}));
   transposed.packed_shape = weights->shape();
   Wires inputs = patch.Inputs();
-  inputs[1] = patch.Constant(PackedTensor(context, matrix, MatrixLayout(matrix.rows, matrix.columns)));
+  inputs[1] = patch.Constant(Derived({"pack", &patch.root(), {*weights}}, [&] {
+    const Tensor by_tap = Dense(context, WithoutSubnormals(context, *weights).Permuted(ChannelsLast(weights->rank())));
+    const MatrixView matrix = FirstMatrix(by_tap.ViewAs({by_tap.dim(0), by_tap.size() / by_tap.dim(0)}));
+    return PackedTensor(context, matrix, MatrixLayout(matrix.rows, matrix.columns));
+  }));
   return patch.Replace(patch.Op(kPacked, Share(new OperationOf(std::move(transposed))), inputs));
 }
 

@@ -65,8 +65,10 @@ Projection::Projection(const Context& context, const WeightMatrix& weights, cons
                               .zeros = weights.zeros.data<int32_t>()};
     matrix_ = PackedTensor(context, view, ChooseLayout(context, view, Window()));
   } else if (values.type() == DataType::kFloat32) {
-    matrix_ = PackedTensor(context, MatrixView{values.data<float>(), inputs_, outputs_, 1, inputs_},
-                           MatrixLayout(inputs_, outputs_));
+    matrix_ = Derived({"pack projection", nullptr, {values}}, [&] {
+      return PackedTensor(context, MatrixView{values.data<float>(), inputs_, outputs_, 1, inputs_},
+                          MatrixLayout(inputs_, outputs_));
+    });
   } else {
     matrix_ = OwnCopy(context, values.Permuted(Shape{1, 0}));
   }

@@ -248,7 +248,9 @@ bool PackRecurrentWeights(Patch& patch, const Context& context) {
     if (stored[input] == nullptr) return Tensor();
     const Tensor dense = Dense(context, *stored[input]);
     if (plain->quantized) return dense;
-    return Converted(context, WithoutSubnormals(context, dense), IsNarrowFloat(type) ? DataType::kFloat32 : type);
+    const DataType wide = IsNarrowFloat(type) ? DataType::kFloat32 : type;
+    return Rearranged(context, wide, dense.shape(), {"widen", &patch.root(), {dense}},
+                      [=](const Context& later) { return Converted(later, WithoutSubnormals(later, dense), wide); });
   });
   Wires inputs = patch.Inputs();
   inputs.resize(kFirstMatrix);

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "graph/weight_loader.h"
 #include "ops/common/conversions.h"
 #include "ops/math/scalar_step.h"
 #include "ops/quantize/block_format.h"
@@ -29,7 +30,7 @@ constexpr size_t kMostNodesOfExpert = 64;
 constexpr int kMostRearrangements = 8;
 
 // Of a float constant. Infinite if it holds NaN.
-double LargestMagnitude(const Context& context, const Tensor& constant) {
+double ScanMagnitudes(const Context& context, const Tensor& constant) {
   constexpr int64_t kRun = 1024;
   float run[kRun];
   int32_t largest = 0;  // Magnitudes compare as their bits do, with NaN above infinity.
@@ -41,6 +42,10 @@ double LargestMagnitude(const Context& context, const Tensor& constant) {
   }
   const auto magnitude = std::bit_cast<float>(largest);
   return std::isnan(magnitude) ? kUnbounded : magnitude;
+}
+
+double LargestMagnitude(const Context& context, const Tensor& constant) {
+  return Measured({"largest magnitude", nullptr, {constant}}, [&] { return ScanMagnitudes(context, constant); });
 }
 
 // One of the nodes that IsProductWithWeights accepts. The last axis of its result is that of the columns.

@@ -125,15 +125,17 @@ bool PackConv(Patch& patch, const Context& context) {
   Dims unknown;
   while (std::ssize(unknown) < rank) unknown.push_back(Dim::UnknownSize());
   convolution.OutputShape(x.info().shape.value_or(unknown), ToDims(shape));
-  const Tensor floats = Converted(context, WithoutSubnormals(context, *weights.constant()), DataType::kFloat32);
-  Window window = convolution.WindowFor(ExpectedShape(x.info(), rank), shape);
-  // Padding alone may give outputs to an axis whose size is not known.
-  for (WindowAxis& axis : window.axes) axis.output = axis.input > 0 ? axis.output : 0;
-  const Filter given =
-      FilterOf(floats.data<float>(), shape[0], shape[1] * convolution.groups(), convolution.groups(), window);
-  const FilterPrecision precision = {CpuProvider::PrecisionOf(patch.root()), weights.type() != DataType::kFloat32};
-  const Wire filter =
-      patch.Constant(PackedTensor(context, given, ChooseLayout(context, given, window, ActiveIsa(), precision)));
+  const Shape image = ExpectedShape(x.info(), rank);
+  const Wire filter = patch.Constant(Derived({Format("pack for {}", image), &patch.root(), {*weights.constant()}}, [&] {
+    const Tensor floats = Converted(context, WithoutSubnormals(context, *weights.constant()), DataType::kFloat32);
+    Window window = convolution.WindowFor(image, shape);
+    // Padding alone may give outputs to an axis whose size is not known.
+    for (WindowAxis& axis : window.axes) axis.output = axis.input > 0 ? axis.output : 0;
+    const Filter given =
+        FilterOf(floats.data<float>(), shape[0], shape[1] * convolution.groups(), convolution.groups(), window);
+    const FilterPrecision precision = {CpuProvider::PrecisionOf(patch.root()), weights.type() != DataType::kFloat32};
+    return PackedTensor(context, given, ChooseLayout(context, given, window, ActiveIsa(), precision));
+  }));
   const FusedEpilogue epilogue{
       bias ? Converted(context, WithoutSubnormals(context, *bias.constant()), DataType::kFloat32) : Tensor()};
   return patch.Replace(patch.Op(

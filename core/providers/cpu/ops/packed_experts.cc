@@ -71,11 +71,14 @@ Tensor PackStack(const Context& context, const Tensor& stack, Precision precisio
 bool PackExperts(Patch& patch, const Context& context) {
   const Tensor& weights = StoredWeights(patch.In(ExpertProduct::kWeights).edge())->constant;
   if (!weights || weights.size() == 0 || !HasFloatRows(patch)) return false;
-  const Tensor stack =
-      WithoutSubnormals(context, weights).Permuted(patch.attributes().Flag("transB") ? Shape{0, 2, 1} : Shape{0, 1, 2});
+  const Shape order = patch.attributes().Flag("transB") ? Shape{0, 2, 1} : Shape{0, 1, 2};
+  const Tensor stack = weights.Permuted(order);
   const PackedExperts<MatrixLayout> packed = {
       {.standard = patch.root().op == "GroupedMatMul"}, stack.dim(0), stack.dim(1), stack.dim(2)};
-  return packed.Replace(patch, kExpertsRecord, PackStack(context, stack, CpuProvider::PrecisionOf(patch.root())));
+  return packed.Replace(patch, kExpertsRecord, Derived({"pack", &patch.root(), {stack}}, [&] {
+                          return PackStack(context, WithoutSubnormals(context, weights).Permuted(order),
+                                           CpuProvider::PrecisionOf(patch.root()));
+                        }));
 }
 
 bool PackLowBitExperts(Patch& patch, const Context& context) {

@@ -2,6 +2,7 @@
 
 #include "graph/call.h"
 #include "graph/shapes.h"
+#include "graph/weight_loader.h"
 #include "ops/common/conversions.h"
 #include "ops/common/tensors.h"
 #include "ops/math/scalar_step.h"
@@ -102,9 +103,12 @@ Tensor SubpixelWeights(const Context& context, const Tensor& weights, const Inte
     strides.push_back(-interleave.axes[i].stride * weights.strides()[i + 2]);
     last_taps -= (result.back() - 1) * strides.back();
   }
-  Tensor moved(weights.type(), shape);
-  Copy(context, weights.Strided(shape, strides, last_taps), moved);
-  return moved.ViewAs(result);
+  const Recipe recipe = {Format("subpixels {} {}", shape, strides), nullptr, {weights}};
+  return Rearranged(context, weights.type(), result, recipe, [=](const Context& later) {
+    Tensor moved(weights.type(), shape);
+    Copy(later, weights.Strided(shape, strides, last_taps), moved);
+    return moved.ViewAs(result);
+  });
 }
 
 }  // namespace

@@ -173,9 +173,12 @@ bool DropDeadChannels(Patch& patch, const Context& context) {
   // Nearly all layers show in the first weight of each channel that they have too few.
   constexpr int64_t kFewestDead = 16;
   const auto is_tiny = [](float weight) { return std::abs(weight) < std::numeric_limits<float>::min(); };
-  int64_t suspects = 0;
-  for (int64_t channel = 0; channel < channels; ++channel)
-    suspects += IsDead(first->In(1)->constant, 0, channel, is_tiny) ? 1 : 0;
+  const double suspects = Measured({"count dead channels", first, {first->In(1)->constant}}, [&] {
+    double count = 0;
+    for (int64_t channel = 0; channel < channels; ++channel)
+      count += IsDead(first->In(1)->constant, 0, channel, is_tiny) ? 1 : 0;
+    return count;
+  });
   if (suspects < kFewestDead) return false;
 
   const Tensor rows = WithoutSubnormals(context, first->In(1)->constant),

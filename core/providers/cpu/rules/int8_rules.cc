@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/weight_loader.h"
 #include "kernels/gemm/epilogue.h"
 #include "ops/common/tensors.h"
 #include "passes/engine/pattern.h"
@@ -45,7 +46,9 @@ std::optional<Int8Layer> PackLayer(Patch& patch, const Context& context, const T
   if (!zeros || !scales || (zero != nullptr && zero->info.type != weights.type())) return std::nullopt;
   Int8Layer layer = {.convolution = std::move(convolution), .weights_shape = weights.shape(), .weight_scales = scales};
   const bool small_inputs = IsNeverNegative(inputs[Int8Layer::kX].edge(), inputs[Int8Layer::kZero].edge());
-  inputs.push_back(patch.Constant(PackedInt8::Pack(context, layer, weights, zeros, small_inputs)));
+  const Recipe recipe = {small_inputs ? "pack for small inputs" : "pack", &patch.root(), {weights, zeros}};
+  inputs.push_back(
+      patch.Constant(Derived(recipe, [&] { return PackedInt8::Pack(context, layer, weights, zeros, small_inputs); })));
   return layer;
 }
 
