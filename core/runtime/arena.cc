@@ -108,9 +108,13 @@ void Arena::Vacate(size_t offset, size_t size) noexcept {
   }
 }
 
-void Arena::Settle() noexcept {
+void Arena::FreeOverflow() noexcept {
   if (overflow_ != nullptr) os::UnmapPages(std::exchange(overflow_, nullptr), kOverflowBytes);
   overflow_top_ = 0;
+}
+
+void Arena::Settle() noexcept {
+  FreeOverflow();
   const size_t peak = recent_peaks_[runs_++ % recent_peaks_.size()] = std::exchange(peak_, 0);
   if (kKeepsNothing || (peak <= capacity_ && capacity_ <= kAlwaysKept)) return;
   size_t highest = 0, second = 0;
@@ -125,6 +129,7 @@ void Arena::Settle() noexcept {
 }
 
 void Arena::Resize(size_t capacity) noexcept {
+  FreeOverflow();
   if (memory_ != nullptr) lasting_heap_.Free(std::exchange(memory_, nullptr), std::exchange(capacity_, 0));
   if (capacity == 0) return;
   try {

@@ -49,6 +49,7 @@ class Arena final : public Allocator {
   void* Spill(size_t offset, size_t bytes);
   void Vacate(size_t offset, size_t size) noexcept;
   void Resize(size_t capacity) noexcept;
+  void FreeOverflow() noexcept;
 
   Allocator& heap_ = Heap();
   Allocator& lasting_heap_ = LastingHeap();

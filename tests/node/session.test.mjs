@@ -236,3 +236,24 @@ test("a profile is written in Chrome's trace format", async (t) => {
   const misplaced = await load("arithmetic", { ...options, profileFilePrefix: join(folder, "absent", "p") });
   assert.throws(() => misplaced.endProfiling(), { code: "ENOENT" });
 });
+
+test("a run computes only what its fetches need", async (t) => {
+  const prefix = join(temporaryFolder(t), "profile");
+  const session = await load("arithmetic", { enableProfiling: true, profileFilePrefix: prefix });
+  assert.deepEqual(await session.run(FEEDS, ["sum"]), { sum: SUM });
+  await session.release();
+  const [file] = readdirSync(join(prefix, ".."));
+  const events = JSON.parse(readFileSync(join(prefix, "..", file), "utf8"));
+  assert.deepEqual(
+    events.filter(({ cat }) => cat === "Node").map(({ args }) => args.op_name),
+    ["Add"],
+  );
+});
+
+test("sessions keep their weights in the cache that a config entry names", async (t) => {
+  const folder = temporaryFolder(t);
+  for (let i = 0; i < 2; ++i) {
+    await checkAffine(await load("heavy", { extra: { ortolan: { cache_dir: folder } } }), 1, 2, 1024);
+    assert.equal(readdirSync(folder).filter((name) => name.endsWith(".weights")).length, 1);
+  }
+});
