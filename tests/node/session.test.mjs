@@ -239,7 +239,8 @@ test("a profile is written in Chrome's trace format", async (t) => {
 
 test("a run computes only what its fetches need", async (t) => {
   const prefix = join(temporaryFolder(t), "profile");
-  const session = await load("arithmetic", { enableProfiling: true, profileFilePrefix: prefix });
+  const options = { enableProfiling: true, profileFilePrefix: prefix, graphOptimizationLevel: "extended" };
+  const session = await load("arithmetic", options);
   assert.deepEqual(await session.run(FEEDS, ["sum"]), { sum: SUM });
   await session.release();
   const [file] = readdirSync(join(prefix, ".."));

@@ -42,6 +42,16 @@ def test_a_node_that_is_not_needed_does_not_run(run):
         run(session, ["early"], {"x": FEEDS["x"]})
 
 
+def test_fusion_does_not_tie_an_output_to_the_operands_of_a_later_one():
+    nodes = [
+        make_node("Gather", ["x", "index"], ["failing"]),
+        make_node("Tanh", ["x"], ["early"]),
+        make_node("Mul", ["early", "failing"], ["late"]),
+    ]
+    session = load(build_model(nodes, [describe(name, value) for name, value in FEEDS.items()], ["early", "late"]))
+    assert_same(session.run(["early"], FEEDS), [np.tanh(FEEDS["x"])])
+
+
 def test_a_profile_lists_only_the_needed_nodes(tmp_path):
     options = ortolan.SessionOptions(enable_profiling=True, profile_file_prefix=str(tmp_path / "profile"))
     session = ortolan.InferenceSession(with_a_failing_branch().SerializeToString(), options)

@@ -46,8 +46,7 @@ class SizeEstimator {
   double Of(Edge* edge) {
     if (edge == nullptr) return 0;
     if (const Tensor& constant = StoredWeights(edge)->constant; constant && IsFloat(constant.type())) {
-      const auto measure = [&] { return Tensor::Scalar(RootMeanSquare(constant)); };
-      return ToDouble(Derived({"root mean square", nullptr, {constant}}, measure));
+      return Measured({"root mean square", nullptr, {constant}}, [&] { return RootMeanSquare(constant); });
     }
     const Node* node = edge->producer();
     if (node == nullptr || --nodes_left_ < 0) return kLargestPadding;

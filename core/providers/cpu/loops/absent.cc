@@ -3,7 +3,7 @@
 namespace ortolan {
 
 // The nodes run one by one, with the same results.
-void FuseChains(Graph& /*graph*/, const Provider& /*cpu*/, FusionLog* /*log*/) {}
-void FuseLoops(Graph& /*graph*/, const Provider& /*cpu*/, FusionLog* /*log*/) {}
+void FuseChains(Graph& /*graph*/, const Provider& /*cpu*/, bool /*whole_runs*/, FusionLog* /*log*/) {}
+void FuseLoops(Graph& /*graph*/, const Provider& /*cpu*/, bool /*whole_runs*/, FusionLog* /*log*/) {}
 
 }  // namespace ortolan

@@ -35,7 +35,8 @@ std::vector<DataType> TypesOf(std::span<Edge* const> edges) {
 
 class LoopFuser {
  public:
-  LoopFuser(Graph& graph, const Provider& cpu, FusionLog* log) : graph_(graph), cpu_(cpu), log_(log) {
+  LoopFuser(Graph& graph, const Provider& cpu, bool whole_runs, FusionLog* log)
+      : graph_(graph), cpu_(cpu), log_(log), output_sets_(whole_runs ? OutputSets() : OutputSets(graph)) {
     for (const Node& node : graph.nodes) positions_.emplace(&node, positions_.size());
   }
 
@@ -75,7 +76,7 @@ class LoopFuser {
   };
 
   void FindCandidates() {
-    for (Group& group : FindGroups(graph_, cpu_)) {
+    for (Group& group : FindGroups(graph_, cpu_, output_sets_)) {
       Candidate& candidate = candidates_.emplace_back(Candidate{FormulaOf(graph_, group)});
       candidate.nodes = std::move(group);
       for (const Node* node : candidate.nodes) candidate_of_[node] = &candidate;
@@ -165,7 +166,8 @@ class LoopFuser {
   void FuseIntoNorm(Node& node) {
     Edge *x = node.In(0), *y = node.outputs[0];
     const Candidate *before = CandidateOf(x->producer()), *after = SoleReader(*y);
-    if (before != nullptr && !MayMove(*before, node, node)) before = nullptr;
+    if (before != nullptr && (!MayMove(*before, node, node) || !output_sets_.MayJoin(before->nodes, node)))
+      before = nullptr;
     if (after != nullptr) {
       const std::vector<Edge*>& results = after->formula.outputs;
       const bool fits =
@@ -206,27 +208,28 @@ class LoopFuser {
   Graph& graph_;
   const Provider& cpu_;
   FusionLog* log_;
+  OutputSets output_sets_;
   std::unordered_map<const Node*, size_t> positions_;  // They rise from one node to the next.
   std::list<Candidate> candidates_;
   std::unordered_map<const Node*, Candidate*> candidate_of_;
 };
 
-void FuseInAllBodies(Graph& graph, const Provider& cpu, FusionLog* log, void (LoopFuser::*fuse)()) {
+void FuseInAllBodies(Graph& graph, const Provider& cpu, bool whole_runs, FusionLog* log, void (LoopFuser::*fuse)()) {
   for (const Node& node : graph.nodes) {
     if (node.provider != &cpu) continue;
-    for (const Body& body : node.bodies) FuseInAllBodies(*body.graph, cpu, log, fuse);
+    for (const Body& body : node.bodies) FuseInAllBodies(*body.graph, cpu, /*whole_runs=*/true, log, fuse);
   }
-  (LoopFuser(graph, cpu, log).*fuse)();
+  (LoopFuser(graph, cpu, whole_runs, log).*fuse)();
 }
 
 }  // namespace
 
-void FuseChains(Graph& graph, const Provider& cpu, FusionLog* log) {
-  FuseInAllBodies(graph, cpu, log, &LoopFuser::MakeChains);
+void FuseChains(Graph& graph, const Provider& cpu, bool whole_runs, FusionLog* log) {
+  FuseInAllBodies(graph, cpu, whole_runs, log, &LoopFuser::MakeChains);
 }
 
-void FuseLoops(Graph& graph, const Provider& cpu, FusionLog* log) {
-  FuseInAllBodies(graph, cpu, log, &LoopFuser::MakeLoops);
+void FuseLoops(Graph& graph, const Provider& cpu, bool whole_runs, FusionLog* log) {
+  FuseInAllBodies(graph, cpu, whole_runs, log, &LoopFuser::MakeLoops);
 }
 
 }  // namespace ortolan

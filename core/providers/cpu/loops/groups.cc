@@ -36,7 +36,7 @@ bool MayJoin(const Group& group, const Node& reader) {
 
 }  // namespace
 
-std::list<Group> FindGroups(Graph& graph, const Provider& cpu) {
+std::list<Group> FindGroups(Graph& graph, const Provider& cpu, const OutputSets& output_sets) {
   std::list<Group> groups;
   // A group is open until a node outside it reads one of its values.
   std::unordered_map<const Node*, Group*> open;
@@ -48,6 +48,7 @@ std::list<Group> FindGroups(Graph& graph, const Provider& cpu) {
       Group& earlier = *found->second;
       for (const Node* member : earlier) open.erase(member);
       if (own == nullptr || own->size() + earlier.size() >= kMostNodes || !MayJoin(earlier, node)) continue;
+      if (!output_sets.MayJoin(earlier, node)) continue;
       own->insert(own->end(), earlier.begin(), earlier.end());
       earlier = {};
     }

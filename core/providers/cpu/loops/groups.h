@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "providers/cpu/loops/output_sets.h"
 
 namespace ortolan {
 
@@ -12,6 +13,6 @@ namespace ortolan {
 using Group = std::vector<Node*>;
 
 // Every elementwise node of the CPU is in one group, if need be alone. The groups are in the order of their last nodes.
-std::list<Group> FindGroups(Graph& graph, const Provider& cpu);
+std::list<Group> FindGroups(Graph& graph, const Provider& cpu, const OutputSets& output_sets);
 
 }  // namespace ortolan
