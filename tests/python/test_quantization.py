@@ -60,6 +60,8 @@ def test_weight_that_two_branches_share_is_stored_once(tmp_path):
     model = build_model([choice], [describe(*feed) for feed in feeds.items()], ["y"], {"w": weights}, opset=21)
     assert quantize_dynamic(model, tmp_path / "out.onnx") == 2
     assert (tmp_path / "out.onnx").stat().st_size < weights.nbytes / 2
+    assert quantize_static(model, tmp_path / "out.onnx", [feeds]) == 2
+    assert error(ortolan.InferenceSession(tmp_path / "out.onnx").run(None, feeds), [x @ weights]) < 0.03
     assert error(ortolan.InferenceSession(tmp_path / "out.onnx").run(None, feeds), [x @ weights]) < 0.03
 
 

@@ -62,6 +62,7 @@ def test_the_sensitive_layers_stay_wide_and_the_budget_holds_on_new_inputs():
     assert {"MatMul1", "MatMul2"} <= set(chosen["wide_layers"])
     assert (report["output"], report["speed_up"]) == ("out.onnx", 1 + chosen["quantized_layers"] / 2)
     assert report["speed_up"] == max(each["speed_up"] for each in report["candidates"] if each["within_budget"]) > 1
+    assert "static" not in chosen["method"]  # At equal speed, a method that cannot clip is safer.
     assert report["samples"] == {"given": 16, "calibration": 8, "held_out": 8}
     assert abs(chosen["bytes"] / os.path.getsize("out.onnx") - 1) < 0.05
     for error in errors_of("out.onnx", model, rows(16, first=100)):

@@ -3,7 +3,7 @@
 import warnings
 
 from ._halves import as_they_were, narrowed
-from ._layers import Selection
+from ._layers import Index, Selection, find_layers
 from ._model import Model, nodes_in, op_of
 from ._storage import Path, save
 
@@ -27,6 +27,8 @@ def _reason(model: Model, selection: Selection) -> str:
         return "the weights are listed among the model's inputs, so that a caller may replace them"
     if any(word in node.op_type for node in nodes_in(graph) for word in ("Integer", "NBits", "QLinear", "uantize")):
         return "the model is quantised already"
+    if selection.of(find_layers(Index(model))):
+        return "its layers lie within an If or a Loop, or have values that are out of range"
     kinds = [kind for kind in ("Conv", "Gather", "Gemm", "MatMul") if kind in selection.op_types]
     return (
         f"the model has no {' or '.join(kinds or selection.op_types) or 'node'} with constant weights that would shrink"

@@ -33,6 +33,7 @@ class Method:
     layers: list[Layer]  # Those that it can quantise.
     rule: LayerRule  # Quantises one layer alone.
     apply: Callable[[Sequence[Layer]], Model]
+    clips: bool = True  # Whether it has fixed ranges, which an input unlike the samples may exceed.
 
 
 class Calibrated:
@@ -74,7 +75,9 @@ class Calibrated:
         return [method for method in methods if sum(map(self.work, method.layers)) > total / 10]
 
     def _layer_by_layer(self, name: str, layers: list[Layer], rule: LayerRule) -> Method:
-        return Method(name, self.model, layers, rule, lambda chosen: replace_layers(self.model, chosen, rule))
+        return Method(
+            name, self.model, layers, rule, lambda chosen: replace_layers(self.model, chosen, rule), clips=False
+        )
 
     def _static_methods(self, rounder: WeightRounder) -> Iterator[Method]:
         statistics = with_headroom(self.statistics)

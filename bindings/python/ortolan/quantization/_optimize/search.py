@@ -25,6 +25,8 @@ from .timing import Race, race
 Progress: TypeAlias = Callable[[str, int, int], None]
 # A smaller gain is not worth any error, and could be noise.
 LEAST_SPEED_UP = 1.05
+# Fixed ranges can double the error on unfamiliar inputs, so they must gain this much over a method without them.
+CLIPPING_HANDICAP = 1.1
 # The multiply-adds that measuring one method's sensitivities may take: some seconds' worth.
 PROBE_WORK = 4e11
 MOST_TRIALS = 5
@@ -39,11 +41,16 @@ class Candidate:
     errors: Errors
     quantized: int = 0
     wide: Sequence[Layer] = ()
+    clips: bool = False
     timing: Race | None = None
 
     @property
     def speed_up(self) -> float:
         return self.timing.speed_up if self.timing else 0
+
+    @property
+    def merit(self) -> float:
+        return self.speed_up / (CLIPPING_HANDICAP if self.clips else 1)
 
 
 @dataclass
@@ -80,14 +87,15 @@ class Search:
         over: list[tuple[Method, Candidate]] = []
         for method in methods:
             if whole := self.try_model(method.name, self._maker(method, method.layers)):
-                whole.quantized = len(method.layers)
+                whole.quantized, whole.clips = len(method.layers), method.clips
                 over += [] if self.fits(whole) else [(method, whole)]
         squares: dict[str, float] = {}
         # The nearest to the budget is likely to keep most of its speed, and what it shows may rule out the others.
         for method, whole in sorted(over, key=lambda pair: pair[1].errors.bound):
             if whole.speed_up < self._speed_to_beat():
                 continue
-            if squares and not self._is_promising(whole, _Ladder(method, squares, work)):
+            known = all(layer.input in squares for layer in method.layers)
+            if known and not self._is_promising(whole, _Ladder(method, squares, work)):
                 continue
             runs = len({layer.input for layer in method.layers}) * sum(map(work, method.layers))
             count, title = int(np.clip(PROBE_WORK / runs, 2, 8)), f"Finding the sensitive layers for {method.name}"
@@ -98,15 +106,15 @@ class Search:
     def winner(self) -> Candidate | None:
         """The leaders are timed again, at length, since the best of many timings tends to be a lucky one."""
         finalists: list[Candidate] = []
-        for each in sorted(filter(self.fits, self.candidates), key=lambda each: -each.speed_up)[:MOST_FINALISTS]:
-            if each.speed_up > max([1, *(other.speed_up / 1.1 for other in finalists)]):
+        for each in sorted(filter(self.fits, self.candidates), key=lambda each: -each.merit)[:MOST_FINALISTS]:
+            if each.speed_up > 1 and all(each.merit > other.merit / 1.1 for other in finalists):
                 self.progress("Confirming the speed", len(finalists), MOST_FINALISTS)
                 each.timing = self._race(each.make().session(threads=self.threads), careful=True)
                 finalists.append(each)
         sure = [each for each in finalists if each.timing and each.timing.least_speed_up > 1]
-        best = max((each.speed_up for each in sure), default=0)
+        faster = [each for each in sure if each.speed_up >= LEAST_SPEED_UP]
         # Of two that are as fast as can be told, the more accurate wins.
-        tied = [each for each in sure if each.speed_up >= max(best / 1.03, LEAST_SPEED_UP)]
+        tied = [each for each in faster if all(each.merit > other.merit / 1.03 for other in faster)]
         return min(tied, key=lambda each: each.errors.bound, default=None)
 
     def _maker(self, method: Method, layers: Sequence[Layer]) -> Callable[[], Model]:
@@ -145,7 +153,8 @@ class Search:
             wide = [layer for group in ladder.groups[:steps] for layer in group]
             layers = [layer for layer in method.layers if layer not in wide]
             candidate, session = self._measure(method.name, self._maker(method, layers))
-            candidate.quantized, candidate.wide, bound = len(layers), wide, candidate.errors.bound
+            candidate.quantized, candidate.wide, candidate.clips = len(layers), wide, method.clips
+            bound = candidate.errors.bound
             if self.fits(candidate):
                 fitting, best = steps, (candidate, session)
             else:
