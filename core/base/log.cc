@@ -17,7 +17,9 @@ Logger::Logger() {
   if (const auto* found = std::ranges::find(kSeverityNames, level); found != kSeverityNames.end()) {
     threshold_ = static_cast<Severity>(found - kSeverityNames.begin());
   } else if (!level.empty()) {
-    Log(Severity::kWarning, "ORTOLAN_LOG is {}, which is none of {}", Quoted{level}, kSeverityNames);
+    // Not through Log, which takes the process's mutex. The environment is created under that.
+    os::WriteToStandardError(
+        Format("[ortolan warning] ORTOLAN_LOG is {}, which is none of {}\n", Quoted{level}, kSeverityNames));
   }
 }
 

@@ -191,10 +191,15 @@ def test_custom_operator_that_never_returns_does_not_hang_the_exit(run_to_exit):
     assert (done.returncode, milestones(done)) == (0, ["environment created", "main returned"])
 
 
+def test_a_misspelt_log_level_is_only_a_warning(run_to_exit):
+    done = run_to_exit("used()", log="debug")
+    assert (done.returncode, 'ORTOLAN_LOG is "debug"' in done.stderr) == (0, True)
+
+
 def test_forked_child_releases_its_copy(run_to_exit):
     done = run_to_exit(
-        "import warnings; warnings.simplefilter('ignore', DeprecationWarning)",  # From 3.12 on, of fork with threads.
-        "session = used(); time.sleep(0.1)",
+        # From 3.12 on, Python warns of a fork in a process with threads.
+        "import warnings; warnings.simplefilter('ignore', DeprecationWarning); session = used(); time.sleep(0.1)",
         "sys.exit(os.waitstatus_to_exitcode(os.wait()[1]) if os.fork() else int(session.run(None, FEED)[0].item(0)))",
     )
     assert (done.returncode, milestones(done)) == (3, IN_ORDER + IN_ORDER[1:])
