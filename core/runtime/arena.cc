@@ -17,7 +17,8 @@ constexpr size_t kAlwaysKept = size_t{32} << 20;
 constexpr size_t kGapsSearched = 64;
 
 // Smaller blocks are quicker to get from malloc. Blocks that lie further on are few and large, and the heap maps those.
-constexpr size_t kLeastOverflowBlock = size_t{256} << 10, kOverflowBytes = size_t{256} << 20;
+// With 32-bit addresses there is no room to reserve.
+constexpr size_t kLeastOverflowBlock = size_t{256} << 10, kOverflowBytes = sizeof(size_t) < 8 ? 0 : size_t{256} << 20;
 
 bool IsWithin(const void* block, const std::byte* memory, size_t bytes) {
   return memory != nullptr && reinterpret_cast<uintptr_t>(block) - reinterpret_cast<uintptr_t>(memory) < bytes;
@@ -28,6 +29,7 @@ size_t Padded(size_t bytes) { return (std::max<size_t>(bytes, 1) + kAlignment - 
 }  // namespace
 
 void* Arena::Allocate(size_t bytes) {
+  BlockSize(uint64_t{top_} + bytes);  // Offsets must not overflow either.
   // There are never more gaps than blocks, so Free needs no memory.
   if (gaps_.capacity() <= blocks_) gaps_.reserve(2 * blocks_ + 16);
   const size_t size = Padded(bytes), offset = Place(size);
@@ -125,7 +127,7 @@ void Arena::Settle() noexcept {
   const size_t needed = highest <= kAlwaysKept ? highest : second;
   // Grow with some room to spare. Untouched pages cost nothing, and a slowly growing input then needs no new arena each
   // run.
-  if (needed > capacity_ || capacity_ > 2 * needed + kAlwaysKept) Resize(Padded(needed + needed / 4));
+  if (needed > capacity_ || capacity_ > uint64_t{2} * needed + kAlwaysKept) Resize(Padded(needed + needed / 4));
 }
 
 void Arena::Resize(size_t capacity) noexcept {

@@ -56,7 +56,7 @@ bool IsCache(const Tensor& tensor) {
   if (ledger == nullptr || tensor.rank() < 2 || tensor.size() == 0 || tensor.raw() != tensor.buffer().data()) {
     return false;
   }
-  size_t stride = 1;
+  int64_t stride = 1;
   for (int64_t axis = tensor.rank() - 1; axis >= 0; --axis) {
     const int64_t size = axis == tensor.rank() - 2 ? ledger->rows : tensor.shape()[axis];
     if (size != 1 && tensor.strides()[axis] != stride) return false;

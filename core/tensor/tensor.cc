@@ -19,7 +19,7 @@ Tensor::~Tensor() = default;
 Tensor::Tensor(DataType type, Shape shape, Allocator& allocator)
     : size_(ElementCount(shape)), type_(type), shape_(std::move(shape)), strides_(DenseStrides(shape_)) {
   Require(type != DataType::kUnknown, "a tensor needs an element type");
-  buffer_ = std::make_shared<Buffer>(allocator, bytes(), type == DataType::kString);
+  buffer_ = std::make_shared<Buffer>(allocator, BlockSize(size_ * SizeOf(type)), type == DataType::kString);
   data_ = buffer_->data();
 }
 
@@ -35,7 +35,7 @@ Tensor Tensor::Borrow(DataType type, Shape shape, const void* data, std::shared_
   tensor.size_ = ElementCount(shape);
   tensor.strides_ = DenseStrides(shape);
   tensor.shape_ = std::move(shape);
-  tensor.buffer_ = std::make_shared<Buffer>(data, tensor.bytes(), std::move(owner), device);
+  tensor.buffer_ = std::make_shared<Buffer>(data, BlockSize(tensor.size_ * SizeOf(type)), std::move(owner), device);
   tensor.data_ = tensor.buffer_->data();
   return tensor;
 }

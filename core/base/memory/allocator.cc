@@ -44,7 +44,7 @@ class HeapAllocator final : public Allocator {
     } else {
       block = os::MapPages(bytes);
     }
-    if (block == nullptr) Fail(ErrorCode::kOutOfMemory, "cannot allocate {}: out of memory", ByteCount{bytes});
+    if (block == nullptr) RefuseBlock(bytes);
     return block;
   }
 
@@ -63,6 +63,10 @@ class HeapAllocator final : public Allocator {
 constinit HeapAllocator heap;
 
 }  // namespace
+
+void RefuseBlock(uint64_t bytes) {
+  Fail(ErrorCode::kOutOfMemory, "cannot allocate {}: out of memory", ByteCount{bytes});
+}
 
 Allocator& Heap() { return heap; }
 

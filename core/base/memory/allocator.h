@@ -1,11 +1,20 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 namespace ortolan {
 
 // Every block starts on a cache line, which is also the widest vector.
 inline constexpr size_t kAlignment = 64;
+
+[[noreturn]] void RefuseBlock(uint64_t bytes);
+
+// The size of a block as a size_t. With 32-bit addresses, it throws where an offset into the block could overflow.
+inline size_t BlockSize(uint64_t bytes) {
+  if (sizeof(size_t) < sizeof(bytes) && bytes > PTRDIFF_MAX) RefuseBlock(bytes);
+  return static_cast<size_t>(bytes);
+}
 
 // A memory space that the CPU cannot read, such as a GPU's.
 class Device;

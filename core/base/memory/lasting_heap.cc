@@ -34,7 +34,7 @@ class LastingAllocator final : public Allocator {
     if (size > left_) {
       ReturnRest();
       next_ = static_cast<std::byte*>(os::MapPages(kRegionBytes));
-      if (next_ == nullptr) Fail(ErrorCode::kOutOfMemory, "cannot allocate {}: out of memory", ByteCount{bytes});
+      if (next_ == nullptr) RefuseBlock(bytes);
       left_ = kRegionBytes;
     }
     ++blocks_;

@@ -27,7 +27,7 @@ constinit std::atomic<int64_t> credit = 0;
 
 }  // namespace
 
-void ClaimMemory(size_t bytes) {
+void ClaimMemory(uint64_t bytes) {
   if (bytes < kAlwaysAsks) {
     thread_local size_t unreported = 0;
     if ((unreported += bytes + kOverhead) < kBatchBytes) return;

@@ -85,7 +85,7 @@ class Scratch {
       : memory_(context.memory()),
         part_bytes_(CheckedMultiply(CeilDivide(CheckedMultiply(count, sizeof(T)), kAlignment), kAlignment)),
         bytes_(CheckedMultiply(part_bytes_, parts)),
-        block_(static_cast<std::byte*>(memory_.Allocate(bytes_))) {}
+        block_(static_cast<std::byte*>(memory_.Allocate(BlockSize(bytes_)))) {}
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
   ~Scratch() { memory_.Free(block_, bytes_); }
