@@ -50,6 +50,12 @@ FloatRange RangeWithZero(const Context& context, const float* x, int64_t count, 
   return whole;
 }
 
+QuantParams ParamsCovering(FloatRange range) {
+  const auto [low, high] = range;
+  const float scale = high == low ? 1 : (high - low) / 255;
+  return {scale, static_cast<int32_t>(std::nearbyint(std::min(255.0F, std::max(0.0F, -low / scale))))};
+}
+
 Int8Softmax PrepareSoftmax(const QuantParams& x, const QuantParams& y) {
   // Smaller terms become 0, so that no product of two is subnormal. They are below a thousandth of any result's step.
   constexpr double kLeastTerm = 1e-18;

@@ -39,6 +39,9 @@ void DequantizeInt8(const Context& context, const uint8_t* x, const QuantParams&
 // The range of 0 and of the values that are not NaN.
 FloatRange RangeWithZero(const Context& context, const float* x, int64_t count, Isa isa = ActiveIsa());
 
+// The uint8 parameters that DynamicQuantizeLinear chooses for such a range.
+QuantParams ParamsCovering(FloatRange range);
+
 // Both scales must be positive.
 Int8Softmax PrepareSoftmax(const QuantParams& x, const QuantParams& y);
 // Along each row of a dense matrix. `y` may be `x`.

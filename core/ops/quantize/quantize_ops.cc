@@ -146,10 +146,10 @@ struct DynamicQuantizeLinear {
     const Tensor& x = call.In(0);
     // NaN is ignored, or one missing value would spoil all rows.
     const Tensor gapless = x.DenseOrder() ? x : Dense(call.context(), x);
-    const auto [low, high] = RangeWithZero(call.context(), gapless.data<float>(), x.size());
+    const QuantParams params = ParamsCovering(RangeWithZero(call.context(), gapless.data<float>(), x.size()));
     Tensor scale = call.Out(1), zero = call.Out(2), y = ElementwiseOutput(call, 1);
-    const float step = *scale.data<float>() = high == low ? 1 : (high - low) / 255;
-    *zero.data<uint8_t>() = static_cast<uint8_t>(std::nearbyint(std::min(255.0F, std::max(0.0F, -low / step))));
+    *scale.data<float>() = params.scale;
+    *zero.data<uint8_t>() = static_cast<uint8_t>(params.zero);
     Quantize(call.context(), x, scale, zero, y);
   }
 };

@@ -1,11 +1,8 @@
 #include "ops/recurrent/projection.h"
 
-#include <algorithm>
-#include <cmath>
-
 #include "graph/built.h"
 #include "kernels/conv/int8_convolution.h"
-#include "kernels/elementwise/vector_math.h"
+#include "kernels/elementwise/int8_elements.h"
 #include "kernels/gemm/gemm.h"
 #include "kernels/operations.h"
 #include "kernels/recurrent/step_product.h"
@@ -22,18 +19,6 @@ Tensor OwnCopy(const Context& context, const Tensor& tensor) {
   Tensor copy(tensor.type(), tensor.shape());
   Copy(context, tensor, copy);
   return copy;
-}
-
-// The parameters that cover the numbers and 0. NaN is ignored, or one missing value would spoil all rows.
-QuantParams ParamsCovering(std::span<const float> x) {
-  const auto reduce = Kernels<VectorMath>().reduce;
-  float low = reduce(ScalarOp::kMin, x.data(), std::ssize(x)), high = reduce(ScalarOp::kMax, x.data(), std::ssize(x));
-  if (std::isnan(low)) {
-    for (const float value : x) low = std::fmin(low, value), high = std::fmax(high, value);
-  }
-  low = std::min(0.0F, low), high = std::max(0.0F, high);
-  const float scale = high == low ? 1 : (high - low) / 255;
-  return {scale, static_cast<int32_t>(std::nearbyint(std::min(255.0F, std::max(0.0F, -low / scale))))};
 }
 
 }  // namespace
@@ -86,7 +71,7 @@ void Projection::Apply(const Context& context, const float* x, int64_t rows, con
 void Projection::ApplyQuantized(const Context& context, const float* x, int64_t rows,
                                 const ProjectedRows<float>& y) const {
   context.Note("int8 recurrent steps", Operations(rows, inputs_, outputs_));
-  const QuantParams params = ParamsCovering({x, static_cast<size_t>(rows * inputs_)});
+  const QuantParams params = ParamsCovering(RangeWithZero(context, x, rows * inputs_));
   const Scratch<uint8_t> codes(context, rows * inputs_);
   QuantizeToInt8(context, x, params, codes.data(), rows * inputs_);
   const auto multiply = [&](float* to, const float* residual) {
