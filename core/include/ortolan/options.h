@@ -32,7 +32,7 @@ struct ProviderChoice {
 };
 
 struct LoadOptions {
-  int threads = 0;       // For one run. 0 follows the CPU affinity and the cgroup's quota.
+  int threads = 0;       // For one run. 0 gives the physical cores that the process may use.
   bool optimize = true;  // If not, the level below counts as kNone.
   Optimization optimization = Optimization::kAll;
 
