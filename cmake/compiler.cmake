@@ -35,6 +35,8 @@ endif()
 if(ORTOLAN_SANITIZE)
   list(JOIN ORTOLAN_SANITIZE , sanitizers)
   add_compile_options(-fsanitize=${sanitizers} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  # Checks as calls, and not inline, compile in two thirds of the time.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:--param=asan-instrumentation-with-call-threshold=0>)
   add_link_options(-fsanitize=${sanitizers})
 endif()
 if(ORTOLAN_FUZZ)

@@ -7,7 +7,12 @@
 #include "kernels/gemm/epilogue.h"
 #include "kernels/simd/vec.h"
 
+// Under AddressSanitizer the arrays are in memory anyway, and checking each unrolled access takes long to compile.
+#ifdef __SANITIZE_ADDRESS__
+#define ORTOLAN_UNROLL
+#else
 #define ORTOLAN_UNROLL _Pragma("GCC unroll 16")
+#endif
 
 namespace ortolan::ORTOLAN_ISA {
 
