@@ -82,6 +82,10 @@ struct StoredTensor {
   bool packed;
 };
 
+[[noreturn]] void FailAsChanged(const File::Stamp& file) {
+  Fail(ErrorCode::kFail, "{} has changed during the load", Quoted{file.path});
+}
+
 // A model may have more files than a process can keep open, so the later ones are opened again.
 Tensor ReadLater(WeightLoader& loader, const std::string& name, const StoredTensor& stored) {
   const File* file = stored.extent.file;
@@ -92,11 +96,14 @@ Tensor ReadLater(WeightLoader& loader, const std::string& name, const StoredTens
       std::shared_ptr<const File> open = held.lock();
       if (open == nullptr && stored.extent.file != nullptr) {
         open = std::make_shared<File>(stamp.path);
-        if (open->stamp() != stamp) Fail(ErrorCode::kFail, "{} has changed during the load", Quoted{stamp.path});
+        if (open->stamp() != stamp) FailAsChanged(stamp);
       }
       StoredTensor now = stored;
       now.extent.file = open.get();
-      return now.Read(context);
+      Tensor tensor = now.Read(context);
+      // A file that was renamed or deleted is still whole, so only its size and time of modification count.
+      if (open != nullptr && FileStamp(open->CurrentStamp()) != FileStamp(stamp)) FailAsChanged(stamp);
+      return tensor;
     } catch (...) {
       RethrowWithContext(Format("tensor {}", Quoted{name}));
     }

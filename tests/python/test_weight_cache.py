@@ -8,7 +8,9 @@ import stat
 import subprocess
 import sys
 import threading
+import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
@@ -202,6 +204,29 @@ def test_a_change_through_a_mapping_that_stays_open_is_noticed():
         for value in (1, 2, 3):
             data[:4] = np.float32(value).tobytes()
             assert answer(cached()) == plain_answer()
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_load_never_mixes_a_model_with_one_that_is_written_over_it(external):
+    """The lock of the cache holds the load up when it has read the graph, but none of the large weights."""
+    import fcntl
+
+    warnings.filterwarnings("ignore", ".*cannot be cached")
+    name = "model.onnx.data" if external else "model.onnx"
+    save(network(), external=external)
+    save(network(10), "new.onnx", external)
+    cached()
+    (file,) = weight_files()
+    for path in Path("cache").iterdir():
+        path.unlink()
+    with ThreadPoolExecutor() as pool, file.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        load = pool.submit(cached)
+        while not (load.done() or any(Path("cache").glob("*.model"))):
+            time.sleep(0.005)
+        shutil.copyfile(name.replace("model", "new"), name)
+    with pytest.raises(ortolan.Error, match="has changed during the load"):
+        load.result()
 
 
 def test_sessions_outlive_their_cache_and_their_model():
