@@ -88,6 +88,16 @@ def test_arithmetic(dtype, op, shape, floats):
     net.check(net.quantized(y, 0.0271, 130, dtype), [ARITHMETIC], assert_near_levels)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("case", ["Mul", "Mul of levels", "Add", "Sub"])
+def test_huge_floats_that_cancel_give_zero(case, order):
+    mask = np.full(37, np.finfo(np.float32).min)
+    bits = (np.arange(37) % 2).astype(np.uint8)
+    net = Net(a={"Mul": np.float32(bits), "Add": -mask * bits, "Sub": mask * bits}.get(case, bits), b=mask)
+    operands = [net.real("a", 0.05, 0) if case == "Mul of levels" else "a", "b"]
+    net.check(net.quantized(getattr(net, case[:3])(*operands[::order]), 0.07, 100), [ARITHMETIC])
+
+
 @BYTES
 @pytest.mark.parametrize(("length", "scale"), [(7, 0.02), (64, 0.11), (203, 0.3), (33, 40)])
 def test_softmax(dtype, length, scale):

@@ -112,14 +112,20 @@ constexpr Int8ElementKernels::LookUp LookUpByPermutes = nullptr;
 #endif
 
 void Combine(const Int8Combination& shared, const void* a, const void* b, uint8_t* y, int64_t count) {
-  const Int8Combination how = shared;
+  Int8Combination how = shared;
+  // A huge float, such as a mask, is scaled last. As infinity it would give NaN where it meets 0 or its opposite.
+  const bool scales_last = how.is_float[1] && (how.multiplies || how.is_float[0]);
+  const float last_factor = scales_last ? __builtin_fabsf(how.operands[1].factor) : 1;
+  if (!how.multiplies) how.operands[0].factor /= last_factor;
+  how.operands[1].factor /= last_factor;
   ForEachVector(count, [=](int64_t at, int lanes) __attribute__((always_inline)) {
     const auto read = [&](const void* from, int side) __attribute__((always_inline)) {
       if (!how.is_float[side]) return Dequantized(static_cast<const uint8_t*>(from) + at, how.operands[side], lanes);
       return LoadPart(static_cast<const float*>(from) + at, lanes < kLanes, lanes) * how.operands[side].factor;
     };
     const Vec first = read(a, 0), second = read(b, 1);
-    StoreBytes(y + at, Requantized(how.multiplies ? first * second : first + second, how.result), lanes);
+    const Vec combined = how.multiplies ? first * second : first + second;
+    StoreBytes(y + at, Requantized(combined * last_factor, how.result), lanes);
   });
 }
 
