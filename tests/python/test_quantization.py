@@ -65,6 +65,70 @@ def test_weight_that_two_branches_share_is_stored_once(tmp_path):
     assert error(ortolan.InferenceSession(tmp_path / "out.onnx").run(None, feeds), [x @ weights]) < 0.03
 
 
+def test_a_node_in_a_branch_is_not_folded_into_a_layer_outside(tmp_path):
+    x = randn(1, 8, 5, 5)
+    branch = helper.make_graph([helper.make_node("Mul", ["a", "k"], ["z"])], "then", [], [describe("z", x)])
+    other = helper.make_graph([helper.make_node("Relu", ["x"], ["r"])], "else", [], [describe("r", x)])
+    nodes = [
+        helper.make_node("Conv", ["x", "w"], ["a"]),
+        helper.make_node("If", ["flag"], ["y"], then_branch=branch, else_branch=other),
+    ]
+    feeds, constants = {"x": x, "flag": np.array(True)}, {"w": randn(8, 8, 1, 1), "k": np.array(2, np.float32)}
+    model = build_model(nodes, [describe(*feed) for feed in feeds.items()], ["y"], constants, opset=21)
+    quantize_static(model, tmp_path / "out.onnx", [feeds], reduce_range=True)
+    outputs = onnxruntime.InferenceSession(tmp_path / "out.onnx").run(None, feeds)
+    assert error(outputs, load(model).run(None, feeds)) < 0.05
+
+
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize("factors", [(2, 1.5), (0.7, 0.4), (0.7, 2.6)])
+def test_a_resize_of_opset_10_picks_the_same_pixels(tmp_path, factors, fed):
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["a"]), helper.make_node("Resize", ["a", "scales"], ["y"])]
+    feeds, constants = {"x": randn(1, 2, 9, 8)}, {"w": randn(8, 8)}
+    (feeds if fed else constants)["scales"] = np.float32([1, 1, *factors])
+    model = build_model(nodes, [describe(*feed) for feed in feeds.items()], ["y"], constants, opset=10)
+    quantize_dynamic(model, tmp_path / "out.onnx", reduce_range=True)
+    expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    for engine in (ortolan, onnxruntime):
+        assert error(engine.InferenceSession(tmp_path / "out.onnx").run(None, feeds), expected) < 0.05
+
+
+def test_external_data_of_any_type_is_read_through_the_links_of_a_cache(tmp_path):
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["a"]), helper.make_node("Where", ["mask", "a", "x"], ["y"])]
+    feeds, constants = {"x": randn(8, 32)}, {"w": randn(32, 32), "mask": randn(8, 32) > 0}
+    model = build_model(nodes, [describe("x", feeds["x"])], ["y"], constants, opset=21)
+    expected = load(model).run(None, feeds)
+    for folder in ("blobs", "snapshot"):
+        (tmp_path / folder).mkdir()
+    onnx.save(model, tmp_path / "blobs/m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
+    for name in ("m.onnx", "m.data"):
+        (tmp_path / "snapshot" / name).symlink_to(f"../blobs/{name}")
+    quantize_dynamic(tmp_path / "snapshot/m.onnx", tmp_path / "out.onnx")
+    assert error(ortolan.InferenceSession(tmp_path / "out.onnx").run(None, feeds), expected) < 0.03
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.bool_])
+@pytest.mark.parametrize("place", ["initializer", "attribute", "branch"])
+def test_data_outside_the_models_folder_is_refused_even_if_unused(tmp_path, place, dtype):
+    model, _ = network()
+    (tmp_path / "models").mkdir()
+    (tmp_path / "outside").write_bytes(bytes(64))
+    tensor = onnx.TensorProto(name="unused", dims=[16], data_type=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    tensor.external_data.add(key="location", value="../outside")
+    if place == "initializer":
+        model.graph.initializer.append(tensor)
+    elif place == "attribute":
+        model.graph.node.append(helper.make_node("Constant", [], ["unused"], value=tensor))
+    else:
+        branch = helper.make_graph([], "branch", [], [describe("unused", np.zeros(16, dtype))], [tensor])
+        model.graph.node.append(helper.make_node("Constant", [], ["flag"], value=helper.make_tensor("", 9, [], [1])))
+        model.graph.node.append(helper.make_node("If", ["flag"], ["chosen"], then_branch=branch, else_branch=branch))
+    (tmp_path / "models/m.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(ortolan.Error, match="outside"):
+        quantize_dynamic(tmp_path / "models/m.onnx", tmp_path / "out.onnx")
+
+
 TOKENS = [{"x0": np.random.default_rng(seed).integers(0, 200, (2, 9))} for seed in range(8)]
 # Each with the error that it stays within, and the bytes that it needs for a weight.
 QUANTIZERS = {

@@ -10,18 +10,18 @@ from typing import Any, BinaryIO
 
 def data_locations(proto: Any) -> list[str]:
     """The files of external data that a model names."""
-    entries = (entry for tensor in _tensors(proto) for entry in tensor.external_data)
+    entries = (entry for tensor in tensors_in(proto) for entry in tensor.external_data)
     return sorted({entry.value for entry in entries if entry.key == "location"})
 
 
-def _tensors(message: Any) -> Iterator[Any]:
+def tensors_in(message: Any) -> Iterator[Any]:
     if message.DESCRIPTOR.name == "TensorProto":
         yield message
         return
     for field, value in message.ListFields():
         if field.message_type is not None:
             for part in [value] if hasattr(value, "ListFields") else value:
-                yield from _tensors(part)
+                yield from tensors_in(part)
 
 
 @contextmanager

@@ -38,14 +38,18 @@ class Index:
                 for name in dict.fromkeys(node.input):
                     self.readers[name].append(node)
         self._inputs = {name for node in self.nodes if op_of(node) in ("Shape", "Size") for name in node.input}
+        self._graph_numbers = {id(node): number for number, each in enumerate(graphs_in(graph)) for node in each.node}
 
     def sole_reader(self, name: str) -> NodeProto | None:
         readers = self.readers[name]
         return readers[0] if len(readers) == 1 and name not in self.outputs else None
 
     def absorbable_reader(self, name: str) -> NodeProto | None:
-        """The sole reader, if the value could vanish: not even its shape is read."""
-        return None if name in self._inputs or name not in self.producers else self.sole_reader(name)
+        """The sole reader, if the value could vanish: not even its shape is read, and it enters no subgraph."""
+        producer, reader = self.producers.get(name), self.sole_reader(name)
+        if producer is None or reader is None or name in self._inputs:
+            return None
+        return reader if self._graph_numbers[id(reader)] == self._graph_numbers[id(producer)] else None
 
     def constant(self, name: str) -> Constant | None:
         """It sees through the nodes that exporters put between a weight and its layer."""

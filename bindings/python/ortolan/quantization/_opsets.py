@@ -2,17 +2,20 @@
 
 from dataclasses import replace
 
-from onnx import helper, version_converter
+import numpy as np
+from onnx import NodeProto, helper, version_converter
 
 from ortolan import _errors
 
-from ._model import LARGE_BYTES, Model, keep
+from ._builder import Builder, rewrite
+from ._model import LARGE_BYTES, Model, attributes_of, keep, op_of
 from ._storage import take_constants
 
 
 def with_opset(model: Model, least: int) -> Model:
     """The model at that version of the standard, unless it is newer."""
-    if all(each.version >= least for each in model.proto.opset_import if each.domain in ("", "ai.onnx")):
+    versions = [each.version for each in model.proto.opset_import if each.domain in ("", "ai.onnx")]
+    if all(version >= least for version in versions):
         return model
     proto = model.outline()
     for tensor in proto.graph.initializer:
@@ -32,4 +35,19 @@ def with_opset(model: Model, least: int) -> Model:
         proto.graph.ClearField(declared)
         getattr(proto.graph, declared).extend(getattr(model.proto.graph, declared))
     proto.ir_version = max(proto.ir_version, helper.find_min_ir_version_for([helper.make_opsetid("", least)]))
-    return replace(model, proto=proto, constants=model.constants | take_constants(proto))
+    result = replace(model, proto=proto, constants=model.constants | take_constants(proto))
+    return rewrite(result, _shrink_as_in_opset_10) if 10 in versions else result
+
+
+def _shrink_as_in_opset_10(graph: Builder, node: NodeProto) -> bool:
+    """There a nearest Resize rounds positions up along the axes that shrink. The converter rounds them all down."""
+    if op_of(node) != "Resize" or (settings := attributes_of(node)).get("mode", b"nearest") != b"nearest":
+        return False
+    x, region, scales = node.input[:3]
+    if np.all(graph.model.constants.get(scales, 0) >= 1):
+        return False
+    one = graph.constant("one", np.array(1, np.float32))
+    shrunk = graph.op("Resize", x, region, graph.op("Min", scales, one), **settings | {"nearest_mode": "ceil"})
+    inputs = [shrunk, region, graph.op("Max", scales, one)]
+    graph.copy(node).input[:] = inputs
+    return True

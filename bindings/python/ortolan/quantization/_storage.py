@@ -14,7 +14,7 @@ from onnx import ModelProto, TensorProto, external_data_helper, helper, numpy_he
 
 from ortolan import _core
 from ortolan._errors import InvalidArgument, InvalidProtobuf
-from ortolan._files import data_locations, replacing
+from ortolan._files import data_locations, replacing, tensors_in
 from ortolan._sessions.loading import Request, source_of
 from ortolan._sessions.options import SessionOptions
 from ortolan._values.types import Array
@@ -48,7 +48,10 @@ def load(source: Path | ModelProto, is_fed: Callable[[str], bool] = lambda _: Tr
     keep(proto.graph.input, lambda value: value.name not in fixed)
     proto.ir_version = max(proto.ir_version, 4)
     constants = take_constants(proto, folder)
-    external_data_helper.load_external_data_for_model(proto, folder)
+    for tensor in filter(external_data_helper.uses_external_data, tensors_in(proto) if locations else ()):
+        tensor.raw_data = _external_bytes(tensor, folder).tobytes()
+        tensor.ClearField("data_location")
+        tensor.ClearField("external_data")
     # A protobuf keeps the memory of what has been deleted from it, and its copy does not.
     return Model(proto, constants, files).copy()
 
@@ -94,14 +97,18 @@ def _array_of(name: str, tensor: TensorProto, folder: str) -> Array:
     try:
         if not external_data_helper.uses_external_data(tensor):
             return numpy_helper.to_array(tensor)
-        entries = {entry.key: entry.value for entry in tensor.external_data}
-        path, dtype = os.path.join(folder, entries["location"]), helper.tensor_dtype_to_np_dtype(tensor.data_type)
-        data = np.fromfile(
-            path, np.uint8, math.prod(tensor.dims) * dtype.itemsize, offset=int(entries.get("offset", 0))
-        )
+        dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        data = _external_bytes(tensor, folder, math.prod(tensor.dims) * dtype.itemsize)
         return data.view(dtype).reshape(tuple(tensor.dims))
     except ValueError as error:
         raise InvalidProtobuf(f'cannot read the tensor "{name}": {error}') from None
+
+
+def _external_bytes(tensor: TensorProto, folder: str, count: int | None = None) -> Array:
+    """onnx's own reader refuses links, and every file in Hugging Face's cache is one."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    count = int(entries.get("length", -1)) if count is None else count
+    return np.fromfile(os.path.join(folder, entries["location"]), np.uint8, count, offset=int(entries.get("offset", 0)))
 
 
 def require_spared(output: Path, sources: Iterable[Path]) -> None:
