@@ -283,6 +283,21 @@ def test_padded_rows_of_an_output_are_zeros_only_on_request(pooled_too):
         assert_same(session.run(None, feeds_for(mask)), expected, atol=2e-5)
 
 
+@pytest.mark.parametrize("attends", [False, True])
+@pytest.mark.parametrize("static", [False, True])
+def test_a_mask_makes_no_zeros_among_other_tokens_of_the_same_number(static, attends):
+    encoder = Encoder(fill=LOWEST, static=static)
+    other = encoder.graph.input(randn(4, TOKENS, WIDTH, seed=9), None if static else ["batch", "others", WIDTH])
+    if attends:
+        query, key, value = map(encoder.linear, (other, encoder.hidden, encoder.hidden))
+        other += query.Attention(key, value, encoder.shown(), q_num_heads=HEADS, kv_num_heads=HEADS)
+    model, feeds = encoder.model(encoder.linear(other), *[encoder.mean()] * (not attends)), encoder.graph.feeds
+    options = ortolan.SessionOptions()
+    options.add_session_config_entry("ortolan.skip_padding", "1")
+    session = ortolan.InferenceSession(model.SerializeToString(), options)
+    assert_same(session.run(None, feeds), load(model, PLAIN).run(None, feeds), atol=2e-5)
+
+
 def test_a_run_that_asks_only_for_the_pooled_output_skips_padding():
     encoder = Encoder()
     pooled = encoder.mean()

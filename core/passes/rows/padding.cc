@@ -46,6 +46,31 @@ std::unordered_set<const Edge*> ValuesFromData(const Graph& graph) {
   return values;
 }
 
+// Those whose rows stand for the same tokens as the keys of attention do. Equal sizes cannot show that: a decoder may
+// have as many tokens as the encoder that it attends to, but the encoder's mask says nothing of its padding.
+std::unordered_set<const Edge*> ValuesWithTokensOfKeys(const std::vector<RowRegion::Member>& members) {
+  std::unordered_set<const Edge*> values;
+  const auto is_listed = [&](const Edge* edge) { return values.contains(edge); };
+  const auto is_key_or_value = [](const Node& node, size_t input) { return input > 0 && AttentionOf(node); };
+  for (auto member = members.rbegin(); member != members.rend(); ++member) {
+    const Node& node = *member->node;
+    const bool leads_to_keys = std::ranges::any_of(node.outputs, is_listed);
+    for (const RowRegion::Operand& operand : member->operands) {
+      const Edge* edge = node.In(operand.input);
+      if (!operand.repeats && !edge->constant && (leads_to_keys || is_key_or_value(node, operand.input)))
+        values.insert(edge);
+    }
+  }
+  for (const RowRegion::Member& member : members) {
+    const Node& node = *member.node;
+    const auto passes_tokens_on = [&](const RowRegion::Operand& operand) {
+      return is_listed(node.In(operand.input)) && !is_key_or_value(node, operand.input);
+    };
+    if (std::ranges::any_of(member.operands, passes_tokens_on)) values.insert(node.outputs.begin(), node.outputs.end());
+  }
+  return values;
+}
+
 // The layers that share the padding of one attention node.
 class PaddedLayers {
  public:
@@ -77,9 +102,10 @@ class PaddedLayers {
         })) {
       return Format("{} may depend on padded rows", obstacle_.empty() ? "an output" : obstacle_);
     }
-    if (!zero_outputs_ &&
-        std::ranges::all_of(exits_, [](const PaddingReader& exit) { return exit.reader.node == nullptr; })) {
-      return "padded rows are outputs, and ortolan.skip_padding is not set";
+    if (zero_outputs_) zeroed_ = ValuesWithTokensOfKeys(region_.members());
+    if (std::ranges::all_of(exits_, [&](const PaddingReader& exit) { return ReadsPadding(exit); })) {
+      return zero_outputs_ ? "the rows of the outputs are not the tokens that the mask hides"
+                           : "padded rows are outputs, and ortolan.skip_padding is not set";
     }
     if (!ListNeeds()) return "the masks or the sizes are not known before the first layer";
     return std::nullopt;
@@ -120,6 +146,10 @@ class PaddedLayers {
   }
 
  private:
+  bool ReadsPadding(const PaddingReader& exit) const {
+    return exit.reader.node == nullptr && !zeroed_.contains(exit.edge);
+  }
+
   void Offer(std::optional<PaddingReader> exit) {
     if (!exit) return;
     region_.Request(*exit->edge, exit->layout);
@@ -182,7 +212,7 @@ class PaddedLayers {
     }
     for (const PaddingReader& exit : exits_) {
       assumed.insert(assumed.end(), exit.assumed.begin(), exit.assumed.end());
-      if (exit.reader.node != nullptr || zero_outputs_) AddNeed(exit.input);
+      if (!ReadsPadding(exit)) AddNeed(exit.input);
       if (exit.input.need.kind == RowNeed::kShownKeys)
         hiding_level_ = std::min(hiding_level_, HidingLevel(*exit.reader.node));
     }
@@ -225,7 +255,7 @@ class PaddedLayers {
         whole = graph_.AddEdge(is_output ? std::exchange(exit.edge->name, "") : "");
         const Node& producer = *exit.edge->producer();
         // A run that does not ask for such an output leaves out this reader of the plan, and so can skip padding.
-        Edge* is_read = is_output && !zero_outputs_ ? plan[kPaddingIsRead] : nullptr;
+        Edge* is_read = ReadsPadding(exit) ? plan[kPaddingIsRead] : nullptr;
         InsertBound(graph_, std::next(producer.place), producer,
                     PutRows(exit.layout.axes(), is_output, exit.edge->info),
                     {exit.edge, plan[kPlanSizes], plan[kPlanRows], is_read}, {whole});
@@ -242,6 +272,7 @@ class PaddedLayers {
   std::vector<PaddingReader> exits_;
   std::unordered_set<const Edge*> read_whole_;   // Their padding reaches an output that is not masked.
   std::unordered_set<const Edge*> kept_finite_;  // Their padding is multiplied by zero, which would not hide NaN.
+  std::unordered_set<const Edge*> zeroed_;       // As outputs, they may have zeros for their padding.
   bool has_attention_ = false;
   std::string obstacle_;
 
