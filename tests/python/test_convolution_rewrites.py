@@ -162,6 +162,15 @@ def test_shift_that_cancels_its_input_stays_outside_the_convolution():
     check(graph, y.Conv(randn(4, 6, 1, 1)).Relu(), ["cpu:ElementLoop", "cpu:Conv"])
 
 
+@pytest.mark.parametrize("pads", [0, 1])
+@pytest.mark.parametrize("shifted", [False, True])
+def test_factor_that_would_overflow_the_weights_stays_outside_the_convolution(pads, shifted):
+    graph = Formula()
+    y = graph.input(randn(1, 6, 5, 7) * 1e-37).Relu() * 1e37
+    y = (y + 1 if shifted else y).Conv(randn(4, 6, 3, 3) * 100, pads=[pads] * 4)
+    check(graph, y, ["cpu:ElementLoop", "cpu:Conv"], atol=2e-3)
+
+
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 @pytest.mark.parametrize("by", ["scales", "sizes"])
 def test_channels_are_mixed_before_an_image_is_enlarged(mode, by):

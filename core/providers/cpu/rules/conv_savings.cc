@@ -237,8 +237,13 @@ bool AbsorbAffineInput(Patch& patch, const Context& context) {
     const float *own_factors = factor.data<float>() + first, *own_shifts = shift.data<float>() + first;
     double sum = 0;
     for (int64_t input = 0; input < inputs; ++input) {
-      for (int64_t tap = 0; tap < taps; ++tap) sum += double{* weight++ *= own_factors[input]} * own_shifts[input];
+      for (int64_t tap = 0; tap < taps; ++tap, ++weight) {
+        *weight *= own_factors[input];
+        sum += double{*weight} * own_shifts[input];
+      }
     }
+    // A weight has overflowed, which its product with a small input need not.
+    if (!std::isfinite(sum)) return false;
     if (!padded && shifts) biases.data<float>()[output] += static_cast<float>(sum);
   }
   if (padded && shifts) {
