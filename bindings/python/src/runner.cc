@@ -117,7 +117,7 @@ RunRequest MakeRequest(const Plan& plan, const nb::list& objects, std::vector<st
     if (!reclaimed && (!donated || small)) owners.push_back(std::move(loan.owner));
     request.inputs.push_back(reclaimed ? reclaimed : tensor);
   }
-  request.outputs.reserve(plan.orders.size() + plan.written.size());
+  request.outputs.reserve(plan.orders.size() + plan.written.size() + 1);
   for (const Order& order : plan.orders) {
     request.outputs.push_back({.index = request.outputs.size(), .any_layout = !order});
     if (order) request.outputs.back().axis_order = *order;
@@ -126,6 +126,8 @@ RunRequest MakeRequest(const Plan& plan, const nb::list& objects, std::vector<st
     request.outputs.push_back({.index = request.outputs.size(), .destination = borrowed.at(input)});
     request.inputs[input] = borrowed[input];
   }
+  // The last output follows all calls to PyTorch. Unless it is asked for, those that only have side effects do not run.
+  request.outputs.push_back({.index = request.outputs.size(), .any_layout = true});
   return request;
 }
 
