@@ -109,6 +109,6 @@ def test_weights_that_leave_a_private_model_stay_private(old, write):
 def test_quantising_spares_the_data_of_the_original(old):
     onnx.save(network(), "model.onnx", save_as_external_data=True, location="new.data")
     before = Path("new.data").read_bytes()
-    with pytest.raises(ortolan.InvalidArgument, match="would overwrite the original"):
+    with pytest.raises(ortolan.InvalidArgument, match="would overwrite the source"):
         quantization.quantize_dynamic("model.onnx", "new", use_external_data_format=True)
     assert (Path("new.data").read_bytes(), Path("new").exists()) == (before, False)
