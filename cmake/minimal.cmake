@@ -43,6 +43,11 @@ ortolan_switch(ORTOLAN_CACHE FOLDER cache "the cache of packed weights")
 ortolan_switch(ORTOLAN_PROFILER FOLDER profiler "the profiler")
 ortolan_switch(ORTOLAN_FUSED_LOOPS FOLDER loops "the fusion of elementwise operators into loops")
 
+# These need libraries, or files to write to.
+if(EMSCRIPTEN)
+  list(APPEND ORTOLAN_FOLDERS_OFF plugin cache profiler saving)
+endif()
+
 if(ORTOLAN_CUDA AND "plugin" IN_LIST ORTOLAN_FOLDERS_OFF)
   message(FATAL_ERROR "The CUDA provider is a plug-in, so ORTOLAN_CUDA needs -DORTOLAN_PLUGINS=ON.")
 endif()

@@ -14,7 +14,7 @@ constexpr std::array<std::string_view, 5> kSeverityNames = {"verbose", "info", "
 
 Logger::Logger() {
   const std::string level = os::Variable("ORTOLAN_LOG");
-  if (const auto* found = std::ranges::find(kSeverityNames, level); found != kSeverityNames.end()) {
+  if (const auto found = std::ranges::find(kSeverityNames, level); found != kSeverityNames.end()) {
     threshold_ = static_cast<Severity>(found - kSeverityNames.begin());
   } else if (!level.empty()) {
     // Not through Log, which takes the process's mutex. The environment is created under that.

@@ -70,7 +70,7 @@ void Normalize(Tensor& tensor, bool packed) {
 struct StoredTensor {
   Tensor Read(const Context& context) const {
     Tensor tensor(type, shape, context.memory());
-    Fetch(context, extent, {tensor.raw(), bytes});
+    Fetch(context, extent, {tensor.raw(), static_cast<size_t>(bytes)});
     Normalize(tensor, packed);
     return tensor;
   }

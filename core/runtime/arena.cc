@@ -29,7 +29,7 @@ size_t Padded(size_t bytes) { return (std::max<size_t>(bytes, 1) + kAlignment - 
 }  // namespace
 
 void* Arena::Allocate(size_t bytes) {
-  BlockSize(uint64_t{top_} + bytes);  // Offsets must not overflow either.
+  if (Padded(bytes) > SIZE_MAX - top_) RefuseBlock(bytes);  // With 32-bit addresses, offsets could overflow.
   // There are never more gaps than blocks, so Free needs no memory.
   if (gaps_.capacity() <= blocks_) gaps_.reserve(2 * blocks_ + 16);
   const size_t size = Padded(bytes), offset = Place(size);

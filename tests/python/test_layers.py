@@ -37,8 +37,8 @@ def test_a_folder_includes_only_those_above_it():
 
 
 def test_only_the_system_folders_call_the_system():
-    allowed = ("base/os/posix/", "base/os/windows/", "providers/cuda/")
-    portable = re.compile(r"[a-z_]+|std(int|def)\.h|cpuid\.h|\w+intrin\.h|arm_\w+\.h")
+    allowed = ("base/os/posix/", "base/os/windows/", "base/os/wasm/", "providers/cuda/")
+    portable = re.compile(r"[a-z_]+|std(int|def)\.h|cpuid\.h|\w+intrin\.h|arm_\w+\.h|wasm_simd128\.h")
     headers = [(source, name) for source, name in includes("<") if not portable.fullmatch(name)]
     assert headers
     assert [(source, name) for source, name in headers if not source.startswith(allowed)] == []
@@ -70,11 +70,11 @@ def test_public_headers_include_only_each_other():
     assert [name for name in public if not name.startswith("ortolan/")] == []
 
 
-@pytest.mark.parametrize("binding", ["python", "node"])
+@pytest.mark.parametrize("binding", ["python", "node", "web"])
 def test_a_binding_includes_only_public_headers_of_the_core(binding):
     folder = ROOT / "bindings" / binding / "src"
     names = {name for path in folder.iterdir() for name in re.findall(r'#\s*include [<"](.+?)[>"]', path.read_text())}
-    assert "ortolan/host.h" in names
+    assert {"ortolan/host.h", "ortolan/session.h"} & names
     assert [name for name in names if ".." in name or (CORE / name).is_file()] == []
 
 

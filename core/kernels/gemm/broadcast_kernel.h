@@ -32,7 +32,12 @@ class BroadcastKernel {
   using Sum = typename Format::Sum;
 
   // The sums take three quarters of the registers, which leaves room for a row of the panel and a value of `a`.
-  static constexpr int kTileRows = 6, kTileVectors = kRegisters / 8;
+#if defined(__wasm__) && !defined(__wasm_relaxed_simd__)
+  static constexpr int kTileRows = 5;  // Without a multiply-add, a product takes a register too.
+#else
+  static constexpr int kTileRows = 6;
+#endif
+  static constexpr int kTileVectors = kRegisters / 8;
   static constexpr int kVectorColumns = sizeof(Vec) / sizeof(Sum), kSumLanes = kLanes / kVectorColumns;
   static_assert(kLanes <= kMostLanes && kTileVectors * kVectorColumns <= kMostPanelColumns);
 
@@ -89,11 +94,53 @@ class BroadcastKernel {
     }
   }
 
+  [[gnu::always_inline]] static const Input* StartOf(const BlockProduct& block, int64_t run, int64_t row) {
+    const void* start = static_cast<const char*>(block.a.data) + row * block.a.stride;
+    if (kFloatResults && block.a.table != nullptr) start = block.a.table[run * block.rows + row];
+    return static_cast<const Input*>(start);
+  }
+
+#if defined(__wasm__)
+  // WebAssembly has no prefetch, and an address is a pointer and a constant that is not negative. So here the pointers
+  // themselves advance. Returns the weights that follow.
+  template <int kRows, int kVectors>
+  [[gnu::always_inline]] static const Weight* AddRun(const BlockProduct& block, int64_t run, int64_t first_row,
+                                                     const Weight* b, Vec (&sums)[kRows][kVectors]) {
+    const Input* rows[kRows];
+    ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) rows[row] = StartOf(block, run, first_row + row);
+    const auto steps = [&]<int kSteps>(intptr_t b_stride) __attribute__((always_inline)) {
+      KeepApart(b);
+      ORTOLAN_UNROLL for (const Input*& row : rows) KeepApart(row);
+      ORTOLAN_UNROLL for (int k = 0; k < kSteps; ++k) {
+        Vec weights[kVectors];
+        ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] =
+            Format::Read(b + k * b_stride + v * kVectorColumns);
+        ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
+          const Vec factor = Format::Broadcast(rows[row] + k);
+          ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) {
+            sums[row][v] = Format::AddProduct(factor, weights[v], sums[row][v]);
+          }
+        }
+      }
+      b += kSteps * b_stride;
+      ORTOLAN_UNROLL for (const Input*& row : rows) row += kSteps;
+    };
+    constexpr int kSteps = 4, kDense = kVectors * kVectorColumns;
+    auto left = static_cast<intptr_t>(block.depth);
+    const auto b_stride = static_cast<intptr_t>(block.b.stride);
+    if (kFloatResults && !kWidens && kVectors == kTileVectors && b_stride == kDense) {
+      for (; left >= kSteps; left -= kSteps) steps.template operator()<kSteps>(kDense);
+    }
+    for (; left > 0; --left) steps.template operator()<1>(b_stride);
+    return b;
+  }
+#endif
+
   // Computes rows `begin` to `end`, which are a whole number of tiles.
   template <int kRows, int kVectors>
   [[gnu::noinline]] static void MultiplyTiles(const BlockProduct& block, int64_t begin, int64_t end,
                                               Prefetcher& shared_prefetcher) {
-    constexpr bool kUnrolls = kFloatResults && !kWidens && kRows >= kTileRows - 1;
+    [[maybe_unused]] constexpr bool kUnrolls = kFloatResults && !kWidens && kRows >= kTileRows - 1;
     const auto last_lanes = [&] { return static_cast<int>(block.columns) * kSumLanes - (kVectors - 1) * kLanes; };
     Prefetcher prefetcher = shared_prefetcher;
     for (int64_t first_row = begin; first_row < end; first_row += kRows) {
@@ -109,15 +156,14 @@ class BroadcastKernel {
                  last_lanes(), [](Vec& sum, Vec partial) { sum = partial; });
       }
       const auto* b = static_cast<const Weight*>(block.b.data);
-      const int64_t b_stride = block.b.stride, depth = block.depth;
       for (int64_t run = 0; run < block.a.runs; ++run) {
+#if defined(__wasm__)
+        b = AddRun(block, run, first_row, b, sums);
+#else
+        const int64_t b_stride = block.b.stride, depth = block.depth;
         // Counting up to zero from the ends of the rows saves a register and a comparison.
         const Input* ends[kRows];
-        ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) {
-          const void* start = static_cast<const char*>(block.a.data) + (first_row + row) * block.a.stride;
-          if (kFloatResults && block.a.table != nullptr) start = block.a.table[run * block.rows + first_row + row];
-          ends[row] = static_cast<const Input*>(start) + depth;
-        }
+        ORTOLAN_UNROLL for (int row = 0; row < kRows; ++row) ends[row] = StartOf(block, run, first_row + row) + depth;
         const auto step = [&](int64_t k) __attribute__((always_inline)) {
           Vec weights[kVectors];
           ORTOLAN_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = Format::Read(b + v * kVectorColumns);
@@ -146,6 +192,7 @@ class BroadcastKernel {
           prefetcher.template Advance<kVectors>();
           step(k);
         }
+#endif
       }
 
       auto* c = static_cast<float*>(block.c);
@@ -173,9 +220,9 @@ class BroadcastKernel {
     const int64_t rows = block.rows, tiles = (rows + kTileRows - 1) / kTileRows;
     Prefetcher prefetcher(block, tiles);
     if constexpr (kFloatResults) {
-      static constexpr void (*kByHeight[kTileRows])(const BlockProduct&, int64_t, int64_t, Prefetcher&) = {
+      static constexpr void (*kByHeight[])(const BlockProduct&, int64_t, int64_t, Prefetcher&) = {
           MultiplyTiles<1, kVectors>, MultiplyTiles<2, kVectors>, MultiplyTiles<3, kVectors>,
-          MultiplyTiles<4, kVectors>, MultiplyTiles<5, kVectors>, MultiplyTiles<6, kVectors>};
+          MultiplyTiles<4, kVectors>, MultiplyTiles<5, kVectors>, MultiplyTiles<kTileRows, kVectors>};
       if (tiles == 1) return kByHeight[rows - 1](block, 0, rows, prefetcher);
       // The tiles get nearly equal heights. A last one of a row or two would have too few sums to hide their latency.
       const int64_t height = rows / tiles, in_taller_tiles = rows % tiles * (height + 1);

@@ -4,6 +4,10 @@
 #include "kernels/simd/runs.h"
 #include "kernels/simd/tile.h"
 
+#if defined(__wasm__)
+#include "kernels/gemm/int8_wasm_kernel.h"
+#endif
+
 namespace ortolan::ORTOLAN_ISA {
 namespace {
 
@@ -152,7 +156,7 @@ void Multiply(const BlockProduct& block) {
 #if defined(__AVX512VNNI__)
   asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(w));
   return sum;
-#elif defined(__x86_64__)
+#elif defined(__x86_64__) || defined(__wasm__)
   return Opaque(sum + MultiplyPairs(x, w));
 #else
   return sum + x * w;
@@ -270,6 +274,18 @@ constexpr MicroKernel Describe(BlockKernel multiply, int depth_group, int depth_
           .rows_per_load = 8};
 }
 
+constexpr MicroKernel DescribeDense() {
+#if defined(__wasm__)
+  MicroKernel kernel = Describe(Int8WasmKernel::Multiply, kGroup, 1);
+  kernel.tile_rows = Int8WasmKernel::kRows;
+  kernel.tile_columns = Int8WasmKernel::kColumns;
+  kernel.cycles_per_value = 0.25;
+  return kernel;
+#else
+  return Describe(Multiply<1>, kGroup, 1);
+#endif
+}
+
 }  // namespace
 }  // namespace ortolan::ORTOLAN_ISA
 
@@ -279,7 +295,7 @@ template <>
 const Int8Kernels& CompiledFor<Int8Kernels, ORTOLAN_ISA::kIsa>() {
   using namespace ORTOLAN_ISA;
   static constexpr Int8Kernels kFamily = {
-      Describe(Multiply<1>, kGroup, 1),
+      DescribeDense(),
       Describe(MultiplyDepthwise<>, 1, 1),
       kUnsignedShift,
       kStepWords > 1 ? Describe(Multiply<kStepWords>, 4, kStepWords) : MicroKernel{},

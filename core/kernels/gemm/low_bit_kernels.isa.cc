@@ -13,6 +13,13 @@ constexpr int kVectors = LowBitKernels::kPanelVectors, kPanelWords = kVectors * 
 // One page covers the latency of memory, which the hardware prefetcher pays again at the start of every page.
 constexpr int kWordsAhead = 4096 / sizeof(uint32_t), kLineWords = kAlignment / sizeof(uint32_t);
 
+// Whether users' machines run this table, so that it is worth more code.
+#if defined(__wasm__)
+constexpr bool kIsTuned = true;
+#else
+constexpr bool kIsTuned = kIsa != Isa::kBaseline;
+#endif
+
 // A turn of the inner loop takes eight values of each row, in steps of one float or of four integers.
 constexpr int kTurnValues = 8;
 template <int kDigits>
@@ -336,8 +343,7 @@ class LowBitKernel {
   static constexpr int kTileRows = kDigits == kAsFloats ? 6 : kDecodingRows;
   // Where a dot product is one instruction, a tile that decodes reaches 95% of the peak (on a Zen 4). 8-bit
   // codes need no decoding to meet int8.
-  static constexpr bool kUnpacks =
-      kIsa != Isa::kBaseline && (kDigits == kAsFloats || (Codes::kBits == 4 && kStepWords > 1));
+  static constexpr bool kUnpacks = kIsTuned && (kDigits == kAsFloats || (Codes::kBits == 4 && kStepWords > 1));
   // The buffer holds 128 floats of each of 32 columns, with their scales. The totals of 120 rows fill the rest of the
   // smallest level-1 cache. Unpacking costs as much as multiplying two or three rows, which 24 rows earn back.
   static constexpr int64_t kBufferVectors = (18 << 10) / sizeof(Vec);

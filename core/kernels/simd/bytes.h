@@ -46,6 +46,8 @@ inline Words MultiplyPairs(Words a, Words b) {
   return (Words)_mm256_madd_epi16((__m256i)a, (__m256i)b);
 #elif defined(__x86_64__)
   return (Words)_mm_madd_epi16((__m128i)a, (__m128i)b);
+#elif defined(__wasm__)
+  return (Words)wasm_i32x4_dot_i16x8((v128_t)a, (v128_t)b);
 #else
   return (Words)(((IntVec)(a << 16) >> 16) * ((IntVec)(b << 16) >> 16) + ((IntVec)a >> 16) * ((IntVec)b >> 16));
 #endif
@@ -107,7 +109,11 @@ inline Widened AsSigned(Words bytes) {
 }
 
 [[gnu::always_inline]] inline Words Dot(Words sum, const Widened& a, const Widened& b) {
-  return sum + (MultiplyPairs(a.even, b.even) + MultiplyPairs(a.odd, b.odd));
+  sum += MultiplyPairs(a.even, b.even) + MultiplyPairs(a.odd, b.odd);
+#if defined(__wasm__)
+  sum = InOrder(sum);
+#endif
+  return sum;
 }
 
 #if defined(__AVX2__)
@@ -122,6 +128,11 @@ inline Widened AsSigned(Words bytes) {
   Halves pairs;
   asm volatile("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0" : "+v"(sums), "=&v"(pairs) : "v"(a), "v"(b));
   return sums;
+}
+#elif defined(__wasm_relaxed_simd__)
+// Engines agree on this only for unsigned bytes below 128.
+[[gnu::always_inline]] inline Words DotSmall(Words sum, Words a, Words b) {
+  return InOrder((Words)wasm_i32x4_relaxed_dot_i8x16_i7x16_add((v128_t)b, (v128_t)a, (v128_t)sum));
 }
 #else
 [[gnu::always_inline]] inline Words DotSmall(Words sum, Words a, Words b) {
@@ -203,6 +214,8 @@ Words BySharedSum(Words steps);
   return (Words)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((int64_t)bytes));
 #elif defined(ORTOLAN_NEON)
   return (Words)vmovl_u16(vget_low_u16(vmovl_u8((uint8x8_t)vdup_n_u32((uint32_t)bytes))));
+#elif defined(__wasm__)
+  return (Words)wasm_u32x4_extend_low_u16x8(wasm_u16x8_extend_low_u8x16(wasm_u32x4_splat((uint32_t)bytes)));
 #else
   return __builtin_convertvector(bytes, Words);
 #endif
@@ -220,6 +233,9 @@ Words BySharedSum(Words steps);
 #elif defined(ORTOLAN_NEON)
   const uint16x4_t halves = vmovn_u32((uint32x4_t)lanes);
   const auto bytes = (LaneBytes)vget_lane_u32((uint32x2_t)vmovn_u16(vcombine_u16(halves, halves)), 0);
+#elif defined(__wasm__)
+  const auto gathered = (Words)wasm_i8x16_swizzle((v128_t)lanes, wasm_i32x4_const_splat(0x0C080400));
+  const auto bytes = (LaneBytes)gathered[0];
 #else
   const auto bytes = __builtin_convertvector(lanes, LaneBytes);
 #endif

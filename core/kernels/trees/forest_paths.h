@@ -76,7 +76,7 @@ class Paths {
 #pragma GCC unroll 8
         for (size_t i = 0; i < kInterleaved; ++i) {
           const bool above = words[at[i]] < keys[words[at[i] + kKeyWord] + i * kRowStep];
-          at[i] = size_t{words[at[i] + kChildWord]} + above;
+          at[i] = static_cast<size_t>(words[at[i] + kChildWord]) + above;
         }
       }
       if (depth == 0) return;

@@ -82,7 +82,8 @@ struct BifurcationDetector {
   int64_t EndOfSoleMatch(const Context& context, std::span<const int64_t> source,
                          std::span<const int64_t> tokens) const {
     int64_t end = -1;
-    for (int64_t size = least; size <= std::min(most, std::ssize(tokens)) && end < std::ssize(source); ++size) {
+    for (int64_t size = least; size <= std::min<int64_t>(most, std::ssize(tokens)) && end < std::ssize(source);
+         ++size) {
       context.CheckStop();
       const auto match = std::ranges::search(source, tokens.last(size));
       if (match.empty()) break;

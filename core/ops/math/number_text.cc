@@ -3,12 +3,12 @@
 #include "ops/math/number_text.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <string>
 #include <string_view>
 
 #include "base/error.h"
+#include "base/from_chars.h"
 
 namespace ortolan {
 namespace {
@@ -23,7 +23,7 @@ std::string_view Bare(std::string_view text) {
 
 template <class T>
 std::errc ParseWhole(std::string_view text, T& value) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  const auto [end, error] = FromChars(text.data(), text.data() + text.size(), value);
   return end == text.data() + text.size() ? error : std::errc::invalid_argument;
 }
 

@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <charconv>
 #include <numeric>
 #include <vector>
 
+#include "base/from_chars.h"
 #include "ops/common/family.h"
 #include "ops/ml/dictionary.h"
 #include "ops/ml/scores.h"
@@ -124,7 +124,7 @@ struct CastMap {
       T* number = result.data<T>();
       for (const std::string_view text : values.values<std::string>()) {
         const char* start = text.data() + std::min(text.find_first_not_of(" +"), text.size());
-        Require(std::from_chars(start, text.data() + text.size(), *number++).ec == std::errc(), "cannot read {} as {}",
+        Require(FromChars(start, text.data() + text.size(), *number++).ec == std::errc(), "cannot read {} as {}",
                 Quoted{text}, type);
       }
     });

@@ -43,7 +43,7 @@ Dims WithAxisOfPieces(const Shapes& io) {
 // Makes output 0 from the pieces of each string of input 0.
 void WritePieces(Call& call, const std::vector<Pieces>& rows, std::string_view padding) {
   int64_t width = 0;
-  for (const Pieces& pieces : rows) width = std::max(width, std::ssize(pieces));
+  for (const Pieces& pieces : rows) width = std::max<int64_t>(width, std::ssize(pieces));
   Shape shape = call.In(0).shape();
   shape.push_back(width);
   Tensor output = call.Out(0, shape);
