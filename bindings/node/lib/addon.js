@@ -2,40 +2,20 @@
 
 // Loads the addon, turns its jobs into promises, and closes it when this thread exits.
 
+const { constants } = require("node:os");
 const { setImmediate } = require("node:timers");
 const { addonPath } = require("./addon-path.js");
+const { isBlob } = require("./kinds.js");
+const { toPath } = require("./paths.js");
 
-/** @import { Addon, Ticket } from "./native.js" */
+/** @import { Addon, Runtime, Ticket } from "./native.js" */
 
-/**
- * Not with require(): a test runner may evaluate this file anew, and each copy needs an instance of its own.
- * @returns {Addon}
- */
-function load() {
-  try {
-    const instance = { exports: /** @type {Addon} */ ({}) };
-    process.dlopen(instance, addonPath);
-    return instance.exports;
-  } catch (cause) {
-    const reason = /** @type {Error} */ (cause).message.split("\n")[0];
-    const remedy = "Run `npm rebuild` with install scripts allowed; that needs CMake and a C++20 compiler.";
-    throw new Error(`Ortolan has no addon that loads on this system (${reason}). ${remedy}`, { cause });
-  }
-}
-
-const addon = load();
+/** @type {Addon} */
+let addon;
 /** @type {Map<number, () => void>} */
 const waiting = new Map();
+/** Once it is true, every session has been closed, and its profile written. */
 let exiting = false;
-
-addon.open((ticket) => waiting.get(ticket)?.());
-
-// process.exit() and an uncaught exception run no cleanup hook, and a listener that exits skips those after it.
-process.prependListener("exit", () => {
-  if (Reflect.get(process, "_exiting") === false) return; // Somebody only emitted the event.
-  exiting = true;
-  addon.close();
-});
 
 /** @type {Promise<void> | undefined} */
 let turn;
@@ -77,7 +57,58 @@ async function perform(start, signal) {
   return addon.collect(ticket);
 }
 
-/** Once it is true, every session has been closed, and its profile written. */
-const isExiting = () => exiting;
+/** @type {Runtime["load"]} */
+async function load(request, signal) {
+  const bytesOf = async (/** @type {Blob} */ blob) => new Uint8Array(await blob.arrayBuffer());
+  // Without a Blob nothing is awaited, so that buffers are copied before the caller goes on.
+  if (isBlob(request.model)) request.model = await bytesOf(request.model);
+  for (const entry of request.externalData) if (isBlob(entry[1])) entry[1] = await bytesOf(entry[1]);
+  return await perform(() => addon.load(request), signal);
+}
 
-module.exports = { addon, isExiting, perform };
+/** @type {Runtime["endProfiling"]} */
+function endProfiling(session) {
+  try {
+    return exiting ? "" : addon.endProfiling(session);
+  } catch (thrown) {
+    // It gets the code that Node's own file functions would give it, such as "ENOENT".
+    const error = /** @type {NodeJS.ErrnoException} */ (thrown);
+    error.code ??= Object.entries(constants.errno).find(([, number]) => number === error.errno)?.[0];
+    throw error;
+  }
+}
+
+/**
+ * Throws if there is no addon that loads.
+ * @returns {Runtime}
+ */
+function openAddon() {
+  // Not with require(): a test runner may evaluate this file anew, and each copy needs an instance of its own.
+  const instance = { exports: /** @type {Addon} */ ({}) };
+  process.dlopen(instance, addonPath);
+  addon = instance.exports;
+  addon.open((ticket) => waiting.get(ticket)?.());
+
+  // process.exit() and an uncaught exception run no cleanup hook, and a listener that exits skips those after it.
+  process.prependListener("exit", () => {
+    if (Reflect.get(process, "_exiting") === false) return; // Somebody only emitted the event.
+    exiting = true;
+    addon.close();
+  });
+
+  return {
+    toPath,
+    load,
+    run: (session, inputs, fetches, signal) => perform(() => addon.run(session, inputs, fetches), signal),
+    release: (session) => addon.release(session),
+    assignments: (session) => addon.assignments(session),
+    startProfiling: (session, prefix) => (exiting ? undefined : addon.startProfiling(session, prefix)),
+    endProfiling,
+    providers: () => addon.providers(),
+    registeredProviders: () => addon.registeredProviders(),
+    registerLibrary: (name, path) => addon.registerLibrary(name, path),
+    unregisterLibrary: (name) => addon.unregisterLibrary(name),
+  };
+}
+
+module.exports = { openAddon };

@@ -1,15 +1,15 @@
 "use strict";
 
-const { constants } = require("node:os");
-const { inspect } = require("node:util");
-
 /**
  * Names a value briefly, however large it is.
  * @param {unknown} value
  * @returns {string}
  */
 function describe(value) {
-  if (typeof value !== "object" || value === null) return inspect(value, { maxStringLength: 60 });
+  if (typeof value === "string")
+    return `'${JSON.stringify(value.slice(0, 60)).slice(1, -1)}'${value.length > 60 ? "..." : ""}`;
+  if (typeof value === "bigint") return `${value}n`;
+  if (value === null || (typeof value !== "object" && typeof value !== "function")) return String(value);
   const kind = value.constructor?.name || "Object";
   return `${/^[AEIO]/.test(kind) ? "an" : "a"} ${kind}`;
 }
@@ -28,22 +28,7 @@ const mustBe = (subject, wanted, value) => mistake(`${subject} must be ${wanted}
 /** @type {(message: string) => Error} */
 const unsupported = (message) => Object.assign(new Error(message), { code: "ORTOLAN_NOT_IMPLEMENTED" });
 
-/**
- * Gives an error that has an `errno` the code that Node's own file functions would, such as "ENOENT".
- * @type {(error: NodeJS.ErrnoException) => Error}
- */
-function withSystemCode(error) {
-  error.code ??= Object.entries(constants.errno).find(([, number]) => number === error.errno)?.[0];
-  return error;
-}
-
 /** @type {(names: readonly string[]) => string} */
 const listNames = (names) => names.map((name) => JSON.stringify(name)).join(", ") || "nothing";
 
-/**
- * @param {unknown} value
- * @returns {value is Record<string, any>}
- */
-const isRecord = (value) => Object.prototype.toString.call(value) === "[object Object]";
-
-module.exports = { isRecord, listNames, mistake, mustBe, unsupported, withSystemCode };
+module.exports = { listNames, mistake, mustBe, unsupported };

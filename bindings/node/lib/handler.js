@@ -1,14 +1,14 @@
 "use strict";
 
-const { addon, isExiting, perform } = require("./addon.js");
-const { listNames, mistake, withSystemCode } = require("./errors.js");
+const { listNames, mistake } = require("./errors.js");
 const { readRunOptions, readSessionOptions } = require("./options.js");
+const { runtime } = require("./runtime.js");
 const { toSource } = require("./sources.js");
 const { checkFit, copyInto } = require("./tensors.js");
 const { decode, encode } = require("./values.js");
 
 /** @import { InferenceSession, Tensor, Value } from "./index.js" */
-/** @import { Loaded, LoadRequest, Port } from "./native.js" */
+/** @import { Loaded, Port } from "./native.js" */
 
 /** @type {(port: Port) => InferenceSession.ValueMetadata} */
 function metadataOf({ name, type }) {
@@ -32,12 +32,7 @@ class SessionHandler {
   static async create(source, options) {
     const model = toSource(source, "the model");
     const { signal, profilePrefix, externalData, settings } = readSessionOptions(options);
-    /** @type {LoadRequest} */
-    const request = { ...settings, model, externalData: [] };
-    for (const [location, data] of externalData) {
-      request.externalData.push([location, data instanceof Blob ? new Uint8Array(await data.arrayBuffer()) : data]);
-    }
-    return new SessionHandler(await perform(() => addon.load(request), signal), profilePrefix);
+    return new SessionHandler(await runtime.load({ ...settings, model, externalData }, signal), profilePrefix);
   }
 
   /**
@@ -72,7 +67,7 @@ class SessionHandler {
     const wanted = fetches ? this.#outputs.filter(({ name }) => Object.hasOwn(fetches, name)) : this.#outputs;
     const positions = wanted.map(({ position }) => position);
 
-    const ran = await perform(() => addon.run(this.#session, inputs, positions), signal);
+    const ran = await runtime.run(this.#session, inputs, positions, signal);
 
     const outputs = wanted.map(({ name, subject }, i) => {
       const [value, target] = [decode(ran[i], subject), fetches?.[name]];
@@ -85,7 +80,7 @@ class SessionHandler {
   }
 
   providerReport() {
-    return addon.assignments(this.#session);
+    return runtime.assignments(this.#session);
   }
 
   async dispose() {
@@ -93,24 +88,16 @@ class SessionHandler {
       this.endProfiling();
     } finally {
       this.#released = true;
-      addon.release(this.#session);
+      await runtime.release(this.#session);
     }
   }
 
   startProfiling() {
-    if (this.#isOpen()) addon.startProfiling(this.#session, this.#profilePrefix);
+    if (!this.#released) runtime.startProfiling(this.#session, this.#profilePrefix);
   }
 
   endProfiling() {
-    try {
-      return (this.#isOpen() && addon.endProfiling(this.#session)) || undefined;
-    } catch (error) {
-      throw withSystemCode(/** @type {NodeJS.ErrnoException} */ (error));
-    }
-  }
-
-  #isOpen() {
-    return !this.#released && !isExiting();
+    return (!this.#released && runtime.endProfiling(this.#session)) || undefined;
   }
 
   /**

@@ -18,12 +18,20 @@ export interface NodeAssignment {
   declined: Record<string, string>;
 }
 
+/** How far the download of one file has come, in bytes. */
+export interface Progress {
+  url: string;
+  loaded: number;
+  /** Undefined while the size is unknown. */
+  total: number | undefined;
+}
+
 export class InferenceSession {
   private constructor();
 
-  /** Loads a model, off the event loop, from a path, a `file:` URL or bytes. */
+  /** Loads a model, off the event loop, from a path, a `file:` URL or bytes. ortolan/web takes any URL. */
   static create(
-    model: string | URL | ArrayBufferLike | ArrayBufferView,
+    model: string | URL | Blob | ArrayBufferLike | ArrayBufferView,
     options?: InferenceSession.SessionOptions,
   ): Promise<InferenceSession>;
   static create(
@@ -71,6 +79,8 @@ export namespace InferenceSession {
   interface SessionOptions extends Common.SessionOptions {
     /** Libraries of custom operators that were written for onnxruntime. */
     customOpsLibraries?: readonly (string | URL)[];
+    /** Called as ortolan/web downloads the model and its external data. */
+    onProgress?: (progress: Progress) => void;
     /** Stops the load, which then rejects with the signal's reason. */
     signal?: AbortSignal;
   }

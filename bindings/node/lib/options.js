@@ -3,9 +3,11 @@
 // Converts onnxruntime-node's options to the core's, which decides what they mean. Unknown ones are ignored.
 
 const { env } = require("onnxruntime-common");
-const { isRecord, mustBe, unsupported } = require("./errors.js");
+const { mustBe, unsupported } = require("./errors.js");
+const { isRecord } = require("./kinds.js");
 const { readProvider } = require("./providers.js");
-const { toExternalData, toPath } = require("./sources.js");
+const { runtime } = require("./runtime.js");
+const { toExternalData } = require("./sources.js");
 
 const OPTIMIZATIONS = new Map(Object.entries({ disabled: 0, basic: 1, extended: 2, layout: 3, all: 99 }));
 const SEVERITIES = ["verbose", "info", "warning", "error", "fatal"];
@@ -64,7 +66,7 @@ const configEntries = (extra, prefix = "") =>
 
 /** @type {(entry: [string, unknown]) => [string, string]} */
 function asText([key, value]) {
-  if (key === DATA_FOLDER_KEY) return [key, toPath(value, "the folder of external data")];
+  if (key === DATA_FOLDER_KEY) return [key, runtime.toPath(value, "the folder of external data")];
   return [key, String(typeof value === "boolean" ? Number(value) : value)];
 }
 
@@ -76,6 +78,8 @@ function readSessionOptions(given = {}) {
   const config = configEntries(record(options.extra ?? {}, "extra")).filter(
     ([, value]) => value !== undefined && value !== null,
   );
+  const onProgress = options.onProgress ?? undefined;
+  if (onProgress && typeof onProgress !== "function") throw mustBe("onProgress", "a function", onProgress);
   const savedAt = options.optimizedModelFilePath;
   const sizes = Object.entries(record(options.freeDimensionOverrides ?? {}, "freeDimensionOverrides"));
   const externalData = list(options.externalData ?? [], "externalData");
@@ -84,14 +88,15 @@ function readSessionOptions(given = {}) {
     profilePrefix: prefix,
     externalData: externalData.map((entry, i) => toExternalData(entry, `externalData[${i}]`)),
     settings: {
+      onProgress,
       threads: count(options.intraOpNumThreads ?? 0, "intraOpNumThreads", MAX_INT32),
       optimization: optimization(options.graphOptimizationLevel ?? "all"),
       config: config.map(asText),
       providers: list(options.executionProviders ?? [], "executionProviders").map(readProvider),
       operatorLibraries: list(options.customOpsLibraries ?? [], "customOpsLibraries").map((path, i) =>
-        toPath(path, `customOpsLibraries[${i}]`),
+        runtime.toPath(path, `customOpsLibraries[${i}]`),
       ),
-      optimizedModelPath: savedAt ? toPath(savedAt, "optimizedModelFilePath") : "",
+      optimizedModelPath: savedAt ? runtime.toPath(savedAt, "optimizedModelFilePath") : "",
       profilePrefix: options.enableProfiling ? prefix : undefined,
       logSeverity: logSeverity(options.logSeverityLevel),
       sizes: sizes.map(

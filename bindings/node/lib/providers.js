@@ -2,9 +2,9 @@
 
 // onnxruntime-node calls a provider "cpu" where the core says "CPUExecutionProvider".
 
-const { addon } = require("./addon.js");
-const { isRecord, mustBe } = require("./errors.js");
-const { toPath } = require("./sources.js");
+const { mustBe } = require("./errors.js");
+const { isRecord } = require("./kinds.js");
+const { runtime } = require("./runtime.js");
 
 const CPU = "CPUExecutionProvider";
 /** Those whose names are known without starting a driver. */
@@ -15,7 +15,7 @@ const shortName = (provider) => provider.replace(/ExecutionProvider$/, "").toLow
 
 /** @returns {{name: string, bundled: boolean}[]} Those that can really run, the CPU first. */
 const listSupportedBackends = () =>
-  [...new Set([CPU, ...addon.providers()])].map((name) => ({
+  [...new Set([CPU, ...runtime.providers()])].map((name) => ({
     name: shortName(name),
     bundled: BUILT_IN.includes(name),
   }));
@@ -26,7 +26,7 @@ const listSupportedBackends = () =>
  */
 function providerNamed(name) {
   const matches = (/** @type {string} */ provider) => shortName(provider) === name;
-  return BUILT_IN.find(matches) ?? addon.registeredProviders().find(matches) ?? name;
+  return BUILT_IN.find(matches) ?? runtime.registeredProviders().find(matches) ?? name;
 }
 
 /**
@@ -56,10 +56,10 @@ function registration(name) {
 
 /** @type {(name: unknown, path: unknown) => void} */
 const registerExecutionProviderLibrary = (name, path) =>
-  addon.registerLibrary(registration(name), toPath(path, "the library"));
+  runtime.registerLibrary(registration(name), runtime.toPath(path, "the library"));
 
 /** @type {(name: unknown) => void} */
-const unregisterExecutionProviderLibrary = (name) => addon.unregisterLibrary(registration(name));
+const unregisterExecutionProviderLibrary = (name) => runtime.unregisterLibrary(registration(name));
 
 module.exports = {
   BUILT_IN,

@@ -1,8 +1,8 @@
 "use strict";
 
-const { inspect, types } = require("node:util");
-const { isRecord, listNames, mistake, mustBe } = require("./errors.js");
+const { listNames, mistake, mustBe } = require("./errors.js");
 const { SessionHandler } = require("./handler.js");
+const { isAnyArrayBuffer, isRecord } = require("./kinds.js");
 const { partOf } = require("./sources.js");
 const { isTensor } = require("./tensors.js");
 
@@ -58,7 +58,7 @@ class InferenceSession {
    */
   static async create(model, ...rest) {
     const [offset, length, options] = rest;
-    if (types.isAnyArrayBuffer(model) && typeof offset === "number") {
+    if (isAnyArrayBuffer(model) && typeof offset === "number") {
       return InferenceSession.create(partOf(model, offset, length), options);
     }
     return new InferenceSession(await SessionHandler.create(model, rest[0]));
@@ -128,8 +128,9 @@ class InferenceSession {
   /**
    * @param {number} depth
    * @param {import("node:util").InspectOptions} options
+   * @param {typeof import("node:util").inspect} inspect
    */
-  [inspect.custom](depth, options) {
+  [Symbol.for("nodejs.util.inspect.custom")](depth, options, inspect) {
     /** @type {(ports: SessionHandler["inputMetadata"]) => Record<string, string>} */
     const forms = (ports) =>
       Object.fromEntries(

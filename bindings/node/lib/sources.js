@@ -2,28 +2,16 @@
 
 // The forms that a model, or a file of its external data, may take.
 
-const path = require("node:path");
-const { fileURLToPath } = require("node:url");
-const { isAnyArrayBuffer } = require("node:util").types;
-const { isRecord, mistake, mustBe } = require("./errors.js");
+const { mistake, mustBe } = require("./errors.js");
+const { isAnyArrayBuffer, isBlob, isRecord } = require("./kinds.js");
+const { runtime } = require("./runtime.js");
 
-/**
- * Absolute, since the file is opened later, when the working directory may have changed.
- * @type {(value: unknown, subject: string) => string}
- */
-function toPath(value, subject) {
-  const isUrl = value instanceof URL || (typeof value === "string" && /^(file|https?):\/\//.test(value));
-  if (isUrl && !String(value).startsWith("file:")) {
-    throw mistake(`${subject} is a URL, but Ortolan downloads nothing: fetch it and pass the bytes`);
-  }
-  const file = isUrl ? fileURLToPath(value) : value;
-  if (typeof file !== "string" || file === "" || file.includes("\0")) throw mustBe(subject, "a path", value);
-  return path.isAbsolute(file) ? file : process.cwd() + path.sep + file;
-}
+/** @import { Source } from "./native.js" */
 
-/** @type {(value: unknown, subject: string) => string | Uint8Array} */
+/** @type {(value: unknown, subject: string) => Source} */
 function toSource(value, subject) {
-  if (typeof value === "string" || value instanceof URL) return toPath(value, subject);
+  if (typeof value === "string" || value instanceof URL) return runtime.toPath(value, subject);
+  if (isBlob(value)) return value;
   if (!isAnyArrayBuffer(value) && !ArrayBuffer.isView(value)) throw mustBe(subject, "a path or a buffer", value);
   if (value.byteLength === 0) return new Uint8Array(); // It may be detached, and then cannot be viewed.
   if (isAnyArrayBuffer(value)) return new Uint8Array(value);
@@ -41,11 +29,11 @@ function partOf(buffer, offset, length = buffer.byteLength - offset) {
   throw mistake(`${part} are not a part of a buffer of ${buffer.byteLength} bytes`, RangeError);
 }
 
-/** @type {(entry: unknown, subject: string) => [location: string, data: string | Uint8Array | Blob]} */
+/** @type {(entry: unknown, subject: string) => [location: string, data: Source]} */
 function toExternalData(entry, subject) {
   const { path: location, data } = isRecord(entry) ? entry : { path: entry, data: entry };
   if (typeof location !== "string") throw mustBe(`the path of ${subject}`, "a string", location);
-  return [location, data instanceof Blob ? data : toSource(data, `the data of ${subject}`)];
+  return [location, toSource(data, `the data of ${subject}`)];
 }
 
-module.exports = { partOf, toExternalData, toPath, toSource };
+module.exports = { partOf, toExternalData, toSource };

@@ -2,9 +2,9 @@
 
 // Between the Tensor of onnxruntime-common and the addon's plain form.
 
-const { isTypedArray } = require("node:util").types;
 const { Tensor } = require("onnxruntime-common");
 const { mistake, mustBe, unsupported } = require("./errors.js");
+const { tagOf } = require("./kinds.js");
 
 /** @import { PlainTensor } from "./native.js" */
 
@@ -61,7 +61,7 @@ function checkElements(data, type, subject) {
   }
   const wanted = ARRAY_OF.get(type)?.name;
   if (!wanted) throw beyondTensor(subject, type);
-  const found = isTypedArray(data) ? /** @type {string} */ (data[Symbol.toStringTag]) : undefined;
+  const found = ArrayBuffer.isView(data) ? tagOf(data) : undefined;
   if (found === wanted || (type === "float16" && found === "Float16Array")) return;
   throw mustBe(`the data of ${subject}, which is ${type},`, `of class ${wanted}`, data);
 }

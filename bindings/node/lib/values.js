@@ -2,8 +2,8 @@
 
 // ONNX's sequences, maps and optionals are arrays, Maps and null here.
 
-const { isMap } = require("node:util").types;
-const { isRecord, mustBe, unsupported } = require("./errors.js");
+const { mustBe, unsupported } = require("./errors.js");
+const { isMap, isRecord } = require("./kinds.js");
 const { ARRAY_OF, decodeElements, decodeTensor, encodeTensor } = require("./tensors.js");
 
 /** @import { DeclaredType, Plain, PlainTensor } from "./native.js" */

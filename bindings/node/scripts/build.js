@@ -63,7 +63,9 @@ function main() {
   if (process.argv.includes("--if-needed") && isAsAsked && addonLoads()) return;
   if (compile()) return recordGlibcFloor();
   console.error("Ortolan's addon did not compile. It needs CMake 3.25 or later and a C++20 compiler.");
-  process.exitCode = 1;
+  // An installation that asked for nothing special can do with WebAssembly, as lib/runtime.js then says.
+  const canFallBack = existsSync(path.join(ROOT, "bindings/web/dist/worker.js"));
+  if (!(process.argv.includes("--if-needed") && choices === "[]" && !lacksCuda() && canFallBack)) process.exitCode = 1;
 }
 
 main();
