@@ -33,7 +33,8 @@ endef
 
 .NOTPARALLEL:
 .PHONY: build build-tests demo test test-quick lint format test-python test-node test-c test-core test-asan test-full test-tsan \
-        build-cuda test-nvcc test-gpu test-emulated test-cross test-minimal test-slow dist fuzz doctest browser clean
+        build-cuda test-nvcc test-gpu test-emulated test-cross test-minimal test-slow web demo-web test-web dist fuzz \
+        doctest browser clean
 
 build: .venv/build.installed node_modules/.package-lock.json
 	$(call build,release,-DORTOLAN_PYTHON=ON -DORTOLAN_NODE=ON,_core ortolan_node sample_provider)
@@ -111,7 +112,23 @@ test-asan: doctest build/onnxruntime .venv/test.installed .venv/cuda.installed
 	  LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	  $(PYTEST) -n $(JOBS) $(OPERATOR_TESTS) tests/python/test_conformance.py $(PLUGIN_TESTS) $(CUDA_TESTS)
 
-test-full: test test-emulated test-tsan test-cross test-slow
+test-full: test test-emulated test-tsan test-cross test-web test-slow
+
+# bindings/web/dist, which is ortolan/web.
+web: .venv/build.installed node_modules/.package-lock.json
+	tools/with-emscripten node bindings/web/scripts/build.js
+
+demo-web: web .venv/demo.installed
+	python samples/digits/make_model.py build/digits
+	node samples/web/serve.mjs build/digits
+
+test-web: web build browser .venv/test.installed .venv/demo.installed .venv/genai.installed \
+          tests/web/node_modules/.package-lock.json
+	npm run test:web
+	$(PYTEST) -n $(JOBS) tests/web
+
+tests/web/node_modules/.package-lock.json: tests/web/package.json
+	npm install --prefix tests/web --ignore-scripts --no-package-lock --no-audit --no-fund --loglevel=error
 
 # This build also shows that each file compiles alone.
 test-tsan: build doctest build/onnxruntime .venv/test.installed
@@ -139,7 +156,7 @@ test-slow: build-tests dist .venv/test.installed .venv/lora.installed .venv/tvm.
 	$(PYTEST) tests/slow
 	npm run test:packages
 
-dist: .venv/dist.installed node_modules/.package-lock.json
+dist: web .venv/dist.installed node_modules/.package-lock.json
 	rm -rf dist
 	tools/build-python-packages dist
 	if [ "$$(uname)" = Linux ]; then tools/build-c-archive dist; fi
@@ -180,4 +197,4 @@ node_modules/.package-lock.json: package-lock.json
 	npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
 
 clean:
-	rm -rf build dist bindings/node/bin
+	rm -rf build dist bindings/node/bin bindings/web/dist

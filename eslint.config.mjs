@@ -2,7 +2,7 @@ import js from "@eslint/js";
 import globals from "globals";
 
 export default [
-  { ignores: ["build/", "dist/", ".venv/"] },
+  { ignores: ["build/", "**/dist/", ".venv/"] },
   js.configs.recommended,
   {
     languageOptions: { globals: globals.nodeBuiltin },
@@ -10,4 +10,8 @@ export default [
   },
   { files: ["**/*.js"], languageOptions: { sourceType: "commonjs", globals: globals.node } },
   { files: ["bindings/python/**/*.mjs"], languageOptions: { globals: globals.browser } },
+  {
+    files: ["bindings/web/lib/**", "samples/web/**", "tests/web/**", "benchmarks/race_web.mjs"],
+    languageOptions: { globals: globals.browser },
+  },
 ];

@@ -75,6 +75,21 @@ def counter():
     )
 
 
+def hoard():
+    """Holds `count` tensors of 128 MiB at once, each full of its index, and gives the largest number in the last."""
+    full = [node("Cast", ["i"], ["level"], to=Type.FLOAT), node("Add", ["zeros", "level"], ["full"])]
+    body = helper.make_graph(
+        [node("Identity", ["go"], ["go_on"]), *full, node("SequenceInsert", ["held", "full"], ["more"])],
+        "body",
+        [value("i", [], Type.INT64), value("go", [], Type.BOOL), helper.make_empty_tensor_value_info("held")],
+        [value("go_on", [], Type.BOOL), helper.make_empty_tensor_value_info("more")],
+    )
+    nodes = [node("ConstantOfShape", ["shape"], ["zeros"]), node("SequenceEmpty", [], ["none"])]
+    nodes += [node("Loop", ["count", "yes", "none"], ["all"], body=body), node("SequenceAt", ["all", "end"], ["last"])]
+    nodes += [node("ReduceMax", ["last"], ["y"])]
+    return build(nodes, [value("count", [], Type.INT64)], [value("y")], shape=[2**25], yes=True, end=-1)
+
+
 def chain(length):
     """Slow to load."""
     names = ["x", *(f"t{i}" for i in range(length - 1)), "y"]
@@ -129,6 +144,7 @@ def models():
         "heavy": affine(1024),
         "loop": loop(),
         "counter": counter(),
+        "hoard": hoard(),
         "chain": chain(20_000),
         "arithmetic": arithmetic(),
         "gather": build([gather], [value("x", ["n"], Type.INT64)], [value("y")], table=np.arange(3, dtype="f")),

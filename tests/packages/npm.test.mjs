@@ -95,9 +95,10 @@ for (const flags of [["--ignore-scripts"], []]) {
   });
 }
 
-test("a package with no addon for this system says what to do", () => {
+test("a package with neither an addon for this system nor WebAssembly says what to do", () => {
   const project = install({ dependencies: { ortolan: `file:${tarball}` } });
   rmSync(join(project, "node_modules/ortolan", BIN), { recursive: true });
+  rmSync(join(project, "node_modules/ortolan/bindings/web/dist"), { recursive: true, force: true });
   assert.throws(() => assertRuns(project), /npm rebuild/);
 });
 
