@@ -15,6 +15,8 @@ File::File(const std::string& path) : handle_(os::host::Open(path.data(), path.s
 
 File::~File() = default;
 
+File::Stamp File::CurrentStamp() const { return stamp_; }
+
 void File::Read(uint64_t offset, std::span<std::byte> destination) const {
   if (os::host::Read(handle_, static_cast<double>(offset), destination.data(), destination.size())) return;
   Fail(ErrorCode::kFail, "cannot read {}: it was changed or removed meanwhile", Quoted{stamp_.path});
