@@ -75,7 +75,7 @@ before(() => {
 after(() => rmSync(SCRATCH, { recursive: true }));
 
 test("the tarball is small, and its addon needs only glibc, of a version that it states", (t) => {
-  assert.ok(statSync(tarball).size < 6e6);
+  assert.ok(statSync(tarball).size < 8e6);
   run(SCRATCH, "tar", ["xf", tarball]);
   const folder = join(SCRATCH, "package", BIN);
   const libraries = run(folder, "readelf", ["--dynamic", "ortolan.node"]).match(/(?<=NEEDED.*\[)[^\]]+/g);

@@ -82,6 +82,17 @@ for (const isolated of [false, true]) {
   });
 }
 
+test("ortolanPath says where its files are", async (t) => {
+  const { url, asked } = await serve(t, {}, { moved: DIST });
+  const page = await openPage(t, url);
+  await page.evaluate(async () => void ((await import("/dist/ortolan.mjs")).env.wasm.ortolanPath = "moved"));
+  assert.equal(await three(page), 3);
+  assert.deepEqual(asked.filter((path) => /worker|wasm/.test(path)).sort(), [
+    "/moved/relaxed.wasm",
+    "/moved/worker.js",
+  ]);
+});
+
 test("providers that it lacks fall back with one warning", async (t) => {
   const page = await openPage(t, (await serve(t)).url);
   for (const executionProviders of [["wasm"], ["cpu"], ["webgpu"], [{ name: "webgpu" }, "wasm"]]) {

@@ -40,7 +40,7 @@ export const CASES = {
     for (const data of [url, bytes, new Blob([bytes])]) {
       await checkAffine(ort, model, { externalData: [{ path: "./weights.bin", data }] });
     }
-    await fails(ort.InferenceSession.create(model), /NO_SUCH_FILE.*"weights.bin" is missing/);
+    await fails(ort.InferenceSession.create(model), /NO_SUCH_FILE.*"weights.bin" is missing.*externalData/);
   },
 
   async "a download reports its progress"(ort, models) {

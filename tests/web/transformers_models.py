@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import onnx
@@ -29,19 +30,29 @@ lay_out(
     "classes", "distilbert/distilbert-base-uncased-finetuned-sst-2-english", zoo.build("distilbert").glob("model.*")
 )
 
-# A language model in 4 bits, in the form that is published for browsers.
+# A language model with GroupQueryAttention, as those that are published for browsers have.
 decoder = zoo.ZOO / "smollm2_built"
 if not (decoder / "genai_config.json").exists():
     source = snapshot_download(SMOLLM, allow_patterns=["*.json", "*.txt", "model.safetensors"])
-    builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", "int4", "-e", "cpu", "-c", "scratch"]
+    builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", "fp32", "-e", "cpu", "-c", "scratch"]
     subprocess.run([*builder, "-i", source, "-o", decoder], cwd=sys.argv[1], check=True)
 lay_out("tokens", SMOLLM, decoder.glob("model.*"))
 
-# transformers.js looks for the scores by name.
-link = Path(sys.argv[1], "classes/onnx/model.onnx")
-classifier = onnx.load(link, load_external_data=False)
-(scores,) = classifier.graph.output
-classifier.graph.node.append(onnx.helper.make_node("Identity", [scores.name], ["logits"]))
-scores.name = "logits"
-link.unlink()
-link.write_bytes(classifier.SerializeToString())
+
+@contextmanager
+def edited(name):
+    link = Path(sys.argv[1], name, "onnx/model.onnx")
+    model = onnx.load(link, load_external_data=False)
+    yield model.graph
+    link.unlink()
+    link.write_bytes(model.SerializeToString())
+
+
+# transformers.js looks for the scores by name, and takes the size of an empty cache from its declared shape.
+with edited("classes") as graph:
+    graph.node.append(onnx.helper.make_node("Identity", [graph.output[0].name], ["logits"]))
+    graph.output[0].name = "logits"
+with edited("tokens") as graph:
+    for port in graph.input:
+        if port.name.startswith("past_key_values"):
+            port.type.tensor_type.shape.dim[3].dim_value = 64

@@ -88,6 +88,9 @@ class Instance {
   /** @type {(message: LoadMessage, transfer: ArrayBuffer[]) => Promise<LoadResult>} */
   async load(message, transfer) {
     const reply = await this.#ask(message, transfer);
+    if (CODES[reply.code ?? 0] === "NO_SUCH_FILE" && typeof message.model !== "string") {
+      reply.message += "; give it in the option externalData";
+    }
     if (!reply.result) throw errorOf(reply);
     this.nodes = reply.result.nodes;
     return reply.result;
