@@ -246,7 +246,7 @@ bool PackRecurrentWeights(Patch& patch, const Context& context) {
                          w->dim(input_axis), *recurrent.hidden_size);
   RecurrentWeights weights = plain->Pack(context, [&](size_t input) {
     if (stored[input] == nullptr) return Tensor();
-    const Tensor dense = Dense(context, *stored[input]);
+    Tensor dense = Dense(context, *stored[input]);
     if (plain->quantized) return dense;
     const DataType wide = IsNarrowFloat(type) ? DataType::kFloat32 : type;
     return Rearranged(context, wide, dense.shape(), {"widen", &patch.root(), {dense}},
