@@ -128,6 +128,8 @@ struct GlobalPool {
 
   void Run(Call& call) const {
     const Tensor& x = call.In(0);
+    // As in ReduceMean, which takes this operator's place in fused loops.
+    if (x.size() == 0 && kind == PoolProblem::kAverage) return Zero(call.context(), call.Out(0));
     // Pooling gives each window to one thread, whereas a reduction divides a large one among them.
     constexpr int64_t kMostPooledPixels = 1024;
     const bool large = x.type() == DataType::kFloat32 && x.size() > kMostPooledPixels * x.dim(0) * x.dim(1);

@@ -58,6 +58,13 @@ def test_global_max_pool_passes_nan_on_wherever_it_stands(side):
     check_node("GlobalMaxPool", [x], against=[x.max((2, 3), keepdims=True)])
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(1, 8, 0, 4), (2, 3, 0)])
+def test_the_average_of_an_empty_image_is_zero_as_in_reduce_mean(shape, dtype):
+    expected = np.zeros(shape[:2] + (1,) * (len(shape) - 2), dtype)
+    check_node("GlobalAveragePool", [np.zeros(shape, dtype)], against=[expected])
+
+
 def test_max_pool_passes_nan_on():
     x = np.float32([[[1, np.nan, 3, -np.inf, -np.inf]]])
     expected = [np.float32([[[np.nan, np.nan, 3, -np.inf]]]), np.int64([[[1, 1, 2, 3]]])]
