@@ -1,6 +1,5 @@
 #include "kernels/conv/convolution.h"
 
-#include "base/error.h"
 #include "kernels/conv/convolution_method.h"
 #include "kernels/conv/fast/methods.h"
 #include "kernels/conv/window_geometry.h"
@@ -27,15 +26,6 @@ const char* FilterLayout::name() const {
   static constexpr const char* kNames[] = {
       "direct", "depthwise", "Winograd F(2, 3)", "Winograd F(4, 3)", "Winograd along one axis", "planar"};
   return matrices.storage == Storage::kBfloat16Pairs ? "direct, bfloat16" : kNames[method];
-}
-
-Filter FilterOf(const float* weights, int64_t output_channels, int64_t input_channels, int64_t groups,
-                const Window& window) {
-  Require(groups > 0 && input_channels % groups == 0 && output_channels % groups == 0,
-          "{} input and {} output channels do not divide into {} groups", input_channels, output_channels, groups);
-  const int64_t taps = Volume(window, &WindowAxis::kernel);
-  CheckedMultiply(CheckedMultiply(output_channels, input_channels / groups), taps);
-  return {weights, groups, output_channels / groups, input_channels / groups, taps};
 }
 
 FilterLayout ChooseLayout(const Context& context, const Filter& filter, const Window& window, Isa isa,

@@ -5,22 +5,11 @@
 #include <cstdint>
 #include <span>
 
+#include "kernels/conv/filter.h"
 #include "kernels/conv/window.h"
 #include "kernels/gemm/gemm.h"
 
 namespace ortolan {
-
-// Weights as a model has them: dense [groups, outputs, inputs, taps].
-struct Filter {
-  const float* weights;
-  int64_t groups;
-  int64_t outputs, inputs;  // The channels of one group.
-  int64_t taps;
-};
-
-// From the numbers of channels over all groups. Throws unless the groups divide them.
-Filter FilterOf(const float* weights, int64_t output_channels, int64_t input_channels, int64_t groups,
-                const Window& window);
 
 struct FilterPrecision {
   Precision precision = Precision::kFloat32;

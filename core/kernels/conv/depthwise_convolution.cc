@@ -23,18 +23,21 @@ int64_t DepthwiseBytes(const FilterLayout& layout) {
 }
 
 void PackDepthwise(const Context& /*context*/, const Filter& filter, const FilterLayout& layout, std::byte* to) {
-  const int64_t group = filter.inputs, channels = layout.output_channels(), block = BlockOf(layout);
+  const int64_t group = filter.inputs, block = BlockOf(layout), tap_step = group * block;
   auto* packed = reinterpret_cast<float*>(to);
-  for (int64_t first = 0; first < channels; first += block) {
-    for (int64_t tap = 0; tap < filter.taps; ++tap) {
-      for (int64_t partner = 0; partner < group; ++partner) {
-        for (int64_t channel = first; channel < first + block; ++channel) {
-          const int64_t at = ((channel ^ partner) * group + (channel & (group - 1))) * filter.taps + tap;
-          *packed++ = channel < channels ? filter.weights[at] : 0;
-        }
+  const auto block_of = [&](int64_t channel) { return packed + channel / block * filter.taps * tap_step; };
+  // The last vector may reach beyond the channels.
+  std::fill(block_of(layout.output_channels()), packed + DepthwiseBytes(layout) / kFloatBytes, 0.0F);
+  filter.ForEachPiece([&](const FilterPiece& piece) {
+    const float* weight = piece.weights;
+    for (int64_t output = piece.outputs.begin; output < piece.outputs.end; ++output) {
+      for (int64_t input = piece.inputs.begin; input < piece.inputs.end; ++input) {
+        const int64_t channel = (output & -group) + input;
+        float* first = block_of(channel) + (channel ^ output) * block + channel % block;
+        for (int64_t tap = 0; tap < filter.taps; ++tap) first[tap * tap_step] = *weight++;
       }
     }
-  }
+  });
 }
 
 void RunSquare(const Context& context, const ChannelwiseProblem& problem, const Epilogue& epilogue, Isa isa) {

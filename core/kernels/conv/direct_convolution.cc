@@ -108,36 +108,46 @@ class WindowRows final : public LeftOperand {
   int64_t taps_per_run_;
 };
 
-// The filter goes by channel and then by tap, and the matrices the other way round. With an odd number of channels,
-// each tap of a matrix of pairs ends in a row of zeros.
-void PackFloats(const Context& context, const Filter& filter, const MatrixLayout& layout, std::byte* to) {
-  constexpr int64_t kRows = 128;
+constexpr int64_t kPackedAtOnce = 128;  // Rows of a panel.
+
+// The filter goes by channel and then by tap, and the matrices the other way round.
+void PackFloats(const Context& context, const FilterPiece& piece, const MatrixLayout& layout, std::byte* to) {
   const PanelLayout& panels = layout.panels;
   const auto copy = Kernels<FloatKernels>(layout.isa).copy;
-  const int64_t depth = filter.taps * filter.inputs;
-  if (layout.depth > depth) std::fill_n(to, panels.bytes(), std::byte{});
-  ForEachBlock(context, panels, depth, kRows, [&](int64_t group, int64_t panel, IndexRange rows) {
-    const MatrixView matrix = {filter.weights + group * filter.outputs * depth, depth, filter.outputs, 1, depth};
-    const MatrixView block = Block(matrix, rows, panels.Columns(panel));
-    if (filter.taps == 1) return copy(block, panels.Row<float>(to, group, panel, rows.begin), block.columns);
-    alignas(kAlignment) float buffer[kRows][kMostPanelColumns];
-    copy(block, buffer[0], kMostPanelColumns);
-    const int64_t tap_rows = layout.depth / filter.taps;
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
-      std::copy_n(buffer[row - rows.begin], block.columns,
-                  panels.Row<float>(to, group, panel, row % filter.taps * tap_rows + row / filter.taps));
-    }
+  ForEachBlock(context, piece, panels, piece.depth(), kPackedAtOnce, [&](const FilterBlock& block, IndexRange rows) {
+    const int64_t columns = block.weights.columns, tap_rows = layout.depth / piece.taps;
+    const MatrixView given = Block(block.weights, rows, {0, columns});
+    const auto place_of = [&](int64_t row) {
+      const int64_t packed_row = row % piece.taps * tap_rows + piece.inputs.begin + row / piece.taps;
+      return panels.Row<float>(to, block.group, block.panel, packed_row) + block.place;
+    };
+    if (piece.taps == 1) return copy(given, place_of(rows.begin), panels.Stride(block.panel));
+    alignas(kAlignment) float buffer[kPackedAtOnce][kMostPanelColumns];
+    copy(given, buffer[0], kMostPanelColumns);
+    for (int64_t row = rows.begin; row < rows.end; ++row) std::copy_n(buffer[row - rows.begin], columns, place_of(row));
   });
-  PackPadding(layout, to);
+}
+
+// For the other formats. With an odd number of channels, each tap of a matrix of pairs ends in a row of zeros.
+void PackByTaps(const Context& context, const FilterPiece& piece, const MatrixLayout& layout, std::byte* to) {
+  const PanelLayout& panels = layout.panels;
+  const int64_t taps = piece.taps;
+  ForEachBlock(
+      context, piece, panels, piece.inputs.size(), kPackedAtOnce, [&](const FilterBlock& block, IndexRange run) {
+        for (int64_t tap = 0; tap < taps; ++tap) {
+          const MatrixView given = {block.weights.data + run.begin * taps + tap, run.size(), block.weights.columns,
+                                    taps, piece.depth()};
+          const BlockOrigin origin = {block.group, tap * (layout.depth / taps) + piece.inputs.begin + run.begin,
+                                      block.panel * panels.width + block.place};
+          PackBlock(context.Serial(), given, origin, layout, to);
+        }
+      });
 }
 
 void PackDirect(const Context& context, const Filter& filter, const FilterLayout& layout, std::byte* to) {
-  const MatrixLayout& matrices = layout.matrices;
-  if (matrices.storage == Storage::kFloat32) return PackFloats(context, filter, matrices, to);
-  const MatrixLayout wide(matrices.depth, filter.outputs, Storage::kFloat32, matrices.isa, filter.groups);
-  const Scratch<std::byte> floats(context, wide.bytes());
-  PackFloats(context, filter, wide, floats.data());
-  Pack(context, PackedMatrix{wide, floats.data()}, matrices, to);
+  const auto pack = layout.matrices.storage == Storage::kFloat32 ? PackFloats : PackByTaps;
+  filter.ForEachPiece([&](const FilterPiece& piece) { pack(context, piece, layout.matrices, to); });
+  PackPadding(layout.matrices, to);
 }
 
 void RunDirect(const Context& context, const PackedFilter& filter, const ConvolutionProblem& given) {
@@ -185,8 +195,13 @@ double DirectCycles(const Filter& filter, const Window& window, Isa isa) {
 }
 
 MatrixLayout DirectMatrices(const Context& context, const Filter& filter, Isa isa, Precision precision) {
-  const auto size = static_cast<size_t>(filter.groups * filter.outputs * filter.inputs * filter.taps);
-  const Storage storage = ChooseStorage(context, {filter.weights, size}, filter.inputs, filter.outputs, precision, isa);
+  const auto is_exact_in = [&](Storage narrow) {
+    return filter.AllPieces([&](const FilterPiece& piece) {
+      const auto size = static_cast<size_t>(piece.outputs.size() * piece.depth());
+      return AreExactIn(context, narrow, {piece.weights, size}, isa);
+    });
+  };
+  const Storage storage = ChooseStorage(filter.size(), filter.inputs, filter.outputs, precision, isa, is_exact_in);
   const int64_t tap_rows = storage == Storage::kBfloat16Pairs ? RoundUp(filter.inputs, 2) : filter.inputs;
   return {CheckedMultiply(filter.taps, tap_rows), filter.outputs, storage, isa, filter.groups};
 }

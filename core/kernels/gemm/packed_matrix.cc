@@ -152,15 +152,6 @@ bool PackBlock(const Context& context, const MatrixView& block, const BlockOrigi
   return exact;
 }
 
-void Pack(const Context& context, const PackedMatrix& floats, const MatrixLayout& layout, std::byte* to) {
-  ForEachBlock(context, layout.panels, layout.depth, kPackingRows, [&](int64_t matrix, int64_t panel, IndexRange rows) {
-    const IndexRange columns = layout.panels.Columns(panel);
-    const auto* first = floats.layout.panels.Row<const float>(floats.data, matrix, panel, rows.begin);
-    Write(layout, {first, rows.size(), columns.size(), columns.size()}, {matrix, rows.begin, columns.begin}, to);
-  });
-  PackPadding(layout, to);
-}
-
 void ReadColumn(const PackedMatrix& matrix, int64_t column, float* to) {
   const MatrixLayout& layout = matrix.layout;
   const int64_t panel = column / layout.panels.width, place = column % layout.panels.width;

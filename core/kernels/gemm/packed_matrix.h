@@ -37,8 +37,6 @@ void Pack(const Context& context, std::span<const MatrixView> matrices, const Ma
 inline void Pack(const Context& context, const MatrixView& matrix, const MatrixLayout& layout, std::byte* to) {
   Pack(context, std::span(&matrix, 1), layout, to);
 }
-// From matrices of the same sizes that are packed as kFloat32.
-void Pack(const Context& context, const PackedMatrix& floats, const MatrixLayout& layout, std::byte* to);
 // Packs any part of a matrix that starts in an even row, and returns whether the format holds its values exactly.
 bool PackBlock(const Context& context, const MatrixView& block, const BlockOrigin& origin, const MatrixLayout& layout,
                std::byte* to);

@@ -7,14 +7,15 @@
 #include "kernels/gemm/float_kernels.h"
 
 namespace ortolan {
-namespace {
 
 // Weights that are not exact nearly always show it in their first block, which is tested before any thread is woken.
-bool AllAre(const Context& context, std::span<const float> values, HalfKernels::Test exact) {
+bool AreExactIn(const Context& context, Storage narrow, std::span<const float> weights, Isa isa) {
   constexpr int64_t kBlock = 1024;
-  const int64_t count = std::ssize(values);
+  const auto& kernels = Kernels<HalfKernels>(isa);
+  const HalfKernels::Test exact = narrow == Storage::kFloat16 ? kernels.all_float16 : kernels.all_bfloat16;
+  const int64_t count = std::ssize(weights);
   const auto test = [&](int64_t block) {
-    return exact(values.data() + block * kBlock, std::min(kBlock, count - block * kBlock));
+    return exact(weights.data() + block * kBlock, std::min(kBlock, count - block * kBlock));
   };
   if (!test(0)) return false;
   std::atomic<bool> all = true;
@@ -26,19 +27,16 @@ bool AllAre(const Context& context, std::span<const float> values, HalfKernels::
   return all;
 }
 
-}  // namespace
-
-Storage ChooseStorage(const Context& context, std::span<const float> weights, int64_t run, int64_t columns,
-                      Precision precision, Isa isa) {
+Storage ChooseStorage(int64_t weights, int64_t run, int64_t columns, Precision precision, Isa isa,
+                      FunctionRef<bool(Storage)> are_exact_in) {
   const int lanes = Kernels<FloatKernels>(isa).float32.vector_columns;
   // Columns that would leave half of a vector empty do better with vectors along the depth.
   const bool thin = columns > 0 && columns <= std::min(ThinKernels::kMostColumns, lanes / 2) && run >= lanes;
   if (thin) return Storage::kColumns;
-  if (std::ssize(weights) < kFewestNarrowWeights) return Storage::kFloat32;
+  if (weights < kFewestNarrowWeights) return Storage::kFloat32;
   if (precision == Precision::kBfloat16) return MultipliesPairs(isa) ? Storage::kBfloat16Pairs : Storage::kBfloat16;
-  const auto& kernels = Kernels<HalfKernels>(isa);
-  if (AllAre(context, weights, kernels.all_bfloat16)) return Storage::kBfloat16;
-  return AllAre(context, weights, kernels.all_float16) ? Storage::kFloat16 : Storage::kFloat32;
+  if (are_exact_in(Storage::kBfloat16)) return Storage::kBfloat16;
+  return are_exact_in(Storage::kFloat16) ? Storage::kFloat16 : Storage::kFloat32;
 }
 
 }  // namespace ortolan

@@ -28,9 +28,12 @@ constexpr bool MultipliesPairs(Isa isa) { return Has(isa, Isa::kAvx512Bf16); }
 // Fewer weights than this, 32 KiB of float32, stay in the level-1 cache, where widening them would only cost time.
 inline constexpr int64_t kFewestNarrowWeights = 1 << 13;
 
-// The fastest format that loses no more than `precision` allows, for matrices of `columns` whose left-hand sides come
-// in contiguous runs of `run` values.
-Storage ChooseStorage(const Context& context, std::span<const float> weights, int64_t run, int64_t columns,
-                      Precision precision, Isa isa);
+// Whether kFloat16 or kBfloat16 holds all these weights as they are.
+bool AreExactIn(const Context& context, Storage narrow, std::span<const float> weights, Isa isa);
+
+// The fastest format that loses no more than `precision` allows, for `weights` values in matrices of `columns`, whose
+// left-hand sides come in contiguous runs of `run` values.
+Storage ChooseStorage(int64_t weights, int64_t run, int64_t columns, Precision precision, Isa isa,
+                      FunctionRef<bool(Storage narrow)> are_exact_in);
 
 }  // namespace ortolan

@@ -55,7 +55,8 @@ Tensor PackFloatWeights(const Context& context, const Tensor& weights, Precision
         Converted(piece->context, WithoutSubnormals(context, piece->Read(), stack), DataType::kFloat32);
     if (!storage) {
       const std::span values(floats.data<float>(), static_cast<size_t>(floats.size()));
-      storage = ChooseStorage(context, values, stack.dim(1), stack.dim(2), precision, ActiveIsa());
+      storage = ChooseStorage(floats.size(), stack.dim(1), stack.dim(2), precision, ActiveIsa(),
+                              [&](Storage narrow) { return AreExactIn(context, narrow, values, ActiveIsa()); });
     }
     if (!packed) packed = AllocateStack(context, stack, *storage);
     if (PackFloatPiece(*piece++, floats, packed) || !checks) continue;

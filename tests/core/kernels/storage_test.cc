@@ -39,7 +39,8 @@ std::vector<uint16_t> EveryHalf() {
 TEST_CASE("Weights are stored in 16 bits only if every one of them is exact") {
   ForEachSetting([](const Context& context, Isa isa) {
     const auto choose = [&](std::span<const float> values) {
-      return ChooseStorage(context, values, 64, 64, Precision::kFloat32, isa);
+      return ChooseStorage(std::ssize(values), 64, 64, Precision::kFloat32, isa,
+                           [&](Storage narrow) { return AreExactIn(context, narrow, values, isa); });
     };
     for (const Storage storage : {kFloat16, kBfloat16}) {
       std::vector<float> values = Widened(EveryHalf(), TypeOf(storage));

@@ -320,51 +320,54 @@ double ShareOf(int taps, int tap, int point) {
   return share;
 }
 
-void PackPiece(const Context& context, const Filter& filter, const FilterLayout& layout, const Pieces::Piece& piece,
+void PackPiece(const Context& context, const FilterPiece& given, const FilterLayout& layout, const Pieces::Piece& piece,
                const int64_t (&rows)[kPoints], std::byte* to) {
   constexpr int64_t kRows = 64;
   const auto [axis, kernel, stride, shortest] = layout.line;
   const PanelLayout& panels = layout.matrices.panels;
-  const int64_t tap_step = axis == 1 ? filter.taps / kernel : 1, across_step = axis == 1 ? 1 : kernel;
+  const int64_t tap_step = axis == 1 ? layout.taps / kernel : 1, across_step = axis == 1 ? 1 : kernel;
   double shares[kPoints][Transforms::kMostTaps] = {};
   for (int point = 0; point < kPoints; ++point) {
     for (int tap = 0; tap < piece.taps; ++tap) shares[point][tap] = ShareOf(piece.taps, tap, point);
   }
-  ForEachBlock(
-      context, panels, piece.pixels * filter.inputs, kRows, [&](int64_t /*matrix*/, int64_t panel, IndexRange run) {
-        const IndexRange columns = panels.Columns(panel);
-        double taps[Transforms::kMostTaps][kMostPanelColumns] = {};
-        for (int64_t at = run.begin; at < run.end; ++at) {
-          const float* weights = filter.weights + (columns.begin * filter.inputs + at % filter.inputs) * filter.taps +
-                                 piece.across * across_step + (piece.first + at / filter.inputs) * tap_step;
-          for (int64_t column = 0; column < columns.size(); ++column) {
-            for (int tap = 0; tap < piece.taps; ++tap) {
-              taps[tap][column] = weights[column * filter.inputs * filter.taps + tap * stride * tap_step];
-            }
-          }
-          for (int point = 0; point < kPoints; ++point) {
-            if (!Takes(piece.taps, point)) continue;
-            const auto [s0, s1, s2, s3, s4] = shares[point];
-            float values[kMostPanelColumns];
-            for (int i = 0; i < kMostPanelColumns; ++i) {
-              values[i] = static_cast<float>(s0 * taps[0][i] + s1 * taps[1][i] + s2 * taps[2][i] + s3 * taps[3][i] +
-                                             s4 * taps[4][i]);
-            }
-            std::copy_n(values, columns.size(), panels.Row<float>(to, 0, panel, rows[point] + at));
-          }
+  const int64_t inputs = given.inputs.size();
+  ForEachBlock(context, given, panels, piece.pixels * inputs, kRows, [&](const FilterBlock& block, IndexRange run) {
+    const int64_t columns = block.weights.columns;
+    double taps[Transforms::kMostTaps][kMostPanelColumns] = {};
+    for (int64_t at = run.begin; at < run.end; ++at) {
+      const int64_t pixel = at / inputs, input = at % inputs, row = pixel * layout.inputs + given.inputs.begin + input;
+      const float* weights =
+          block.weights.data + input * layout.taps + piece.across * across_step + (piece.first + pixel) * tap_step;
+      for (int64_t column = 0; column < columns; ++column) {
+        for (int tap = 0; tap < piece.taps; ++tap) {
+          taps[tap][column] = weights[column * given.depth() + tap * stride * tap_step];
         }
-      });
+      }
+      for (int point = 0; point < kPoints; ++point) {
+        if (!Takes(piece.taps, point)) continue;
+        const auto [s0, s1, s2, s3, s4] = shares[point];
+        float values[kMostPanelColumns];
+        for (int i = 0; i < kMostPanelColumns; ++i) {
+          values[i] = static_cast<float>(s0 * taps[0][i] + s1 * taps[1][i] + s2 * taps[2][i] + s3 * taps[3][i] +
+                                         s4 * taps[4][i]);
+        }
+        std::copy_n(values, columns, panels.Row<float>(to, 0, block.panel, rows[point] + row) + block.place);
+      }
+    }
+  });
 }
 
 void PackLineWinograd(const Context& context, const Filter& filter, const FilterLayout& layout, std::byte* to) {
   const Pieces pieces(layout);
-  int64_t rows[kPoints];
-  std::copy_n(pieces.starts, kPoints, rows);
-  for (const Pieces::Piece& piece : pieces.all) {
-    PackPiece(context, filter, layout, piece, rows, to);
-    for (int point = 0; point < kPoints; ++point)
-      rows[point] += Takes(piece.taps, point) ? piece.pixels * filter.inputs : 0;
-  }
+  filter.ForEachPiece([&](const FilterPiece& given) {
+    int64_t rows[kPoints];
+    std::copy_n(pieces.starts, kPoints, rows);
+    for (const Pieces::Piece& piece : pieces.all) {
+      PackPiece(context, given, layout, piece, rows, to);
+      for (int point = 0; point < kPoints; ++point)
+        rows[point] += Takes(piece.taps, point) ? piece.pixels * filter.inputs : 0;
+    }
+  });
   PackPadding(layout.matrices, to);
   const WinogradSections sections = LineSections(layout);
   kDirectConvolution.pack(context, filter, sections.direct, to + sections.direct_at);

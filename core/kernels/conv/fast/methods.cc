@@ -10,8 +10,7 @@ std::optional<FilterLayout> ChooseFastLayout(const Filter& filter, const Window&
     return winograd;
   }
   // These need float32, where bfloat16 can make the direct method twice as fast.
-  const int64_t weights = filter.groups * filter.outputs * filter.inputs * filter.taps;
-  const bool rounds = precision.precision == Precision::kBfloat16 && weights >= kFewestNarrowWeights;
+  const bool rounds = precision.precision == Precision::kBfloat16 && filter.size() >= kFewestNarrowWeights;
   const bool doubles = rounds && MultipliesPairs(isa) && !SuitsDepthwise(filter, isa);
   double cycles = 0.9 * plain_cycles / (doubles ? 2 : 1);
   std::optional<FilterLayout> best;

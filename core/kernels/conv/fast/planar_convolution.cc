@@ -176,13 +176,19 @@ class Bands {
   int64_t pitch_, plane_;  // The floats in a row of a plane, and in a plane.
 };
 
+void PackPlanar(const Context& /*context*/, const Filter& filter, const FilterLayout& /*layout*/, std::byte* to) {
+  filter.ForEachPiece([&](const FilterPiece& piece) {
+    for (int64_t output = piece.outputs.begin; output < piece.outputs.end; ++output) {
+      std::copy_n(piece.WeightsOf(output), piece.depth(),
+                  reinterpret_cast<float*>(to) + (output * filter.inputs + piece.inputs.begin) * filter.taps);
+    }
+  });
+}
+
 }  // namespace
 
 constinit const ConvolutionMethod kPlanarConvolution = {
-    [](const FilterLayout& layout) { return layout.size() * kFloatBytes; },
-    [](const Context& /*context*/, const Filter& filter, const FilterLayout& layout, std::byte* to) {
-      std::copy_n(filter.weights, layout.size(), reinterpret_cast<float*>(to));
-    },
+    [](const FilterLayout& layout) { return layout.size() * kFloatBytes; }, PackPlanar,
     [](const Context& context, const PackedFilter& filter, const ConvolutionProblem& problem) {
       Bands(filter, problem, context.threads()).Run(context);
     }};

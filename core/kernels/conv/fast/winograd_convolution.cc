@@ -272,35 +272,32 @@ class Pass {
   int64_t first_input_ = 0, first_output_ = 0;  // The channels at which the group starts.
 };
 
-void PackGroup(const Context& context, const Filter& filter, const FilterLayout& layout, std::byte* to) {
+void PackWinograd(const Context& context, const Filter& filter, const FilterLayout& layout, std::byte* to) {
   constexpr int64_t kInputs = 16, kStride = kMostPanelColumns;
   const WinogradSections sections(layout, 1);
   const PanelLayout &points = layout.matrices.panels, &direct = sections.direct.matrices.panels;
   const WinogradTransforms& transforms = TransformsOf(layout.method, layout.matrices.isa);
   const auto copy = Kernels<FloatKernels>(layout.matrices.isa).copy;
-  const MatrixView matrix = {filter.weights, filter.inputs * kTaps, filter.outputs, 1, filter.inputs * kTaps};
-  ForEachBlock(context, direct, filter.inputs, kInputs, [&](int64_t /*matrix*/, int64_t panel, IndexRange inputs) {
-    const MatrixView block = Block(matrix, {inputs.begin * kTaps, inputs.end * kTaps}, direct.Columns(panel));
-    alignas(kAlignment) float buffer[kInputs][kTaps * kStride];
-    copy(block, buffer[0], kStride);
-    for (int64_t input = inputs.begin; input < inputs.end; ++input) {
-      const float* taps = buffer[input - inputs.begin];
-      transforms.filter(taps, kStride, block.columns, points.Row<float>(to, 0, panel, input),
-                        filter.inputs * filter.outputs);
-      copy({taps, kTaps, block.columns, kStride}, direct.Row<float>(to + sections.direct_at, 0, panel, input),
-           filter.inputs * block.columns);
-    }
+  filter.ForEachPiece([&](const FilterPiece& piece) {
+    ForEachBlock(context, piece, direct, piece.inputs.size(), kInputs, [&](const FilterBlock& block, IndexRange run) {
+      const int64_t columns = block.weights.columns;
+      std::byte* group = to + block.group * sections.end;
+      alignas(kAlignment) float buffer[kInputs][kTaps * kStride];
+      copy(Block(block.weights, {run.begin * kTaps, run.end * kTaps}, {0, columns}), buffer[0], kStride);
+      for (int64_t i = 0, input = piece.inputs.begin + run.begin; i < run.size(); ++i, ++input) {
+        transforms.filter(buffer[i], kStride, columns, points.Row<float>(group, 0, block.panel, input) + block.place,
+                          filter.inputs * filter.outputs);
+        copy({buffer[i], kTaps, columns, kStride},
+             direct.Row<float>(group + sections.direct_at, 0, block.panel, input) + block.place,
+             filter.inputs * direct.Stride(block.panel));
+      }
+    });
   });
-  PackPadding(layout.matrices, to);
-  PackPadding(sections.direct.matrices, to + sections.direct_at);
-  sections.PackGains(filter, to);
-}
-
-void PackWinograd(const Context& context, const Filter& filter, const FilterLayout& layout, std::byte* to) {
-  const int64_t group_bytes = WinogradSections(layout, 1).end;
   for (int64_t group = 0; group < filter.groups; ++group) {
-    PackGroup(context, GroupOf(filter, group), layout, to + group * group_bytes);
+    PackPadding(layout.matrices, to + group * sections.end);
+    PackPadding(sections.direct.matrices, to + group * sections.end + sections.direct_at);
   }
+  sections.PackGains(filter, to);
 }
 
 // By an estimate of the cost for one group of one image.

@@ -8,47 +8,76 @@
 namespace ortolan {
 namespace {
 
-// The largest magnitude of each input channel's weights. As bits, which have the order of the numbers, with NaN last.
-std::vector<float> LargestOfEachInput(const Filter& filter) {
-  const int64_t depth = filter.inputs * filter.taps;
-  std::vector<int32_t> bits(depth);
-  for (int64_t output = 0; output < filter.outputs; ++output) {
-    const float* weights = filter.weights + output * depth;
-    for (int64_t i = 0; i < depth; ++i) bits[i] = std::max(bits[i], std::bit_cast<int32_t>(weights[i]) & INT32_MAX);
+// What screening must know of a filter, gathered from its pieces.
+class FilterSurvey {
+ public:
+  explicit FilterSurvey(const Filter& filter)
+      : filter_(filter),
+        largest_(filter.groups * filter.inputs),
+        used_taps_(filter.groups * filter.outputs * filter.taps),
+        has_long_fraction_(filter.groups) {
+    filter.ForEachPiece([&](const FilterPiece& piece) {
+      for (int64_t group = piece.outputs.begin / filter.outputs; group * filter.outputs < piece.outputs.end; ++group) {
+        const IndexRange outputs = Within({group * filter.outputs, (group + 1) * filter.outputs}, piece.outputs);
+        const FilterPiece own = {piece.WeightsOf(outputs.begin), outputs, piece.inputs, piece.taps};
+        AddMagnitudes(own, group);
+        AddExactness(own, group);
+      }
+    });
   }
-  std::vector<float> largest(filter.inputs);
-  for (int64_t input = 0; input < filter.inputs; ++input) {
-    largest[input] = std::bit_cast<float>(std::ranges::max(std::span(bits).subspan(input * filter.taps, filter.taps)));
-  }
-  return largest;
-}
 
-// Whether the direct method has exact results that a program may rely on: the weights are short binary fractions, as
-// those that count or subtract pixels are, or an output channel ignores some taps, as a causal or shifting one does.
-bool HasExactResults(const Filter& filter) {
-  const int64_t depth = filter.inputs * filter.taps;
-  for (int64_t output = 0; output < filter.outputs; ++output) {
-    const float* weights = filter.weights + output * depth;
-    int64_t used_taps = 0;
-    for (int64_t tap = 0; tap < filter.taps; ++tap) {
-      int64_t at = tap;
-      while (at < depth && weights[at] == 0) at += filter.taps;
-      used_taps += at < depth;
+  // Whether the direct method has exact results that a program may rely on: a group's weights are short binary
+  // fractions, as those that count or subtract pixels are, or an output channel ignores some taps, as a causal or
+  // shifting one does.
+  bool HasExactResults() const {
+    for (auto taps = used_taps_.begin(); taps != used_taps_.end(); taps += filter_.taps) {
+      if (std::count(taps, taps + filter_.taps, 1) % filter_.taps != 0) return true;
     }
-    if (used_taps != 0 && used_taps != filter.taps) return true;
+    return std::ranges::count(has_long_fraction_, 0) > 0;
   }
-  return std::all_of(filter.weights, filter.weights + filter.outputs * depth,
-                     [](float weight) { return std::trunc(weight * 256) == weight * 256; });
-}
 
-// For each input channel, a multiple of its largest weight's magnitude. The factor of 2^24 makes a weighted input
-// overflow, and so be noticed, long before a product of transforms can. The floor of 2^-16 does the same for the
-// transform of a channel whose weights are tiny, and keeps any weighted input but zero from underflowing.
-std::vector<float> GainsOf(const Filter& filter) {
-  std::vector<float> gains = LargestOfEachInput(filter);
-  for (float& gain : gains) gain = std::max(gain, 0x1p-16F) * 0x1p24F;
-  return gains;
-}
+  // For each input channel, a multiple of its largest weight's magnitude. The factor of 2^24 makes a weighted input
+  // overflow, and so be noticed, long before a product of transforms can. The floor of 2^-16 does the same for the
+  // transform of a channel whose weights are tiny, and keeps any weighted input but zero from underflowing.
+  std::vector<float> Gains() const {
+    std::vector<float> gains(largest_.size());
+    std::ranges::transform(largest_, gains.begin(),
+                           [](int32_t bits) { return std::max(std::bit_cast<float>(bits), 0x1p-16F) * 0x1p24F; });
+    return gains;
+  }
+
+ private:
+  void AddMagnitudes(const FilterPiece& piece, int64_t group) {
+    const int64_t depth = piece.depth();
+    std::vector<int32_t> bits(depth);
+    for (int64_t output = piece.outputs.begin; output < piece.outputs.end; ++output) {
+      const float* weights = piece.WeightsOf(output);
+      for (int64_t i = 0; i < depth; ++i) bits[i] = std::max(bits[i], std::bit_cast<int32_t>(weights[i]) & INT32_MAX);
+    }
+    int32_t* largest = &largest_[group * filter_.inputs + piece.inputs.begin];
+    for (int64_t i = 0; i < depth; i += piece.taps, ++largest) {
+      *largest = std::max(*largest, std::ranges::max(std::span(bits).subspan(i, piece.taps)));
+    }
+  }
+
+  void AddExactness(const FilterPiece& piece, int64_t group) {
+    for (int64_t output = piece.outputs.begin; output < piece.outputs.end; ++output) {
+      const float* weights = piece.WeightsOf(output);
+      for (int64_t tap = 0; tap < piece.taps; ++tap) {
+        int64_t at = tap;
+        while (at < piece.depth() && weights[at] == 0) at += piece.taps;
+        if (at < piece.depth()) used_taps_[output * piece.taps + tap] = 1;
+      }
+    }
+    const auto is_long = [](float weight) { return std::trunc(weight * 256) != weight * 256; };
+    if (std::any_of(piece.weights, piece.WeightsOf(piece.outputs.end), is_long)) has_long_fraction_[group] = 1;
+  }
+
+  const Filter& filter_;
+  // The largest magnitude of each input channel's weights. As bits, which have the order of the numbers, with NaN last.
+  std::vector<int32_t> largest_;
+  std::vector<uint8_t> used_taps_, has_long_fraction_;  // For each output and tap, and for each group.
+};
 
 }  // namespace
 
@@ -64,24 +93,20 @@ WinogradSections::WinogradSections(const FilterLayout& layout, int64_t pixels)
       gains_at(direct_at + direct.matrices.bytes()),
       end(gains_at + gains * kFloatBytes) {}
 
-void WinogradSections::PackGains(const Filter& group, std::byte* to) const {
-  const std::vector<float> of_pixel = GainsOf(group);
-  auto* repeated = reinterpret_cast<float*>(to + gains_at);
-  for (int64_t at = 0; at < gains; at += group.inputs) std::ranges::copy(of_pixel, repeated + at);
-}
-
-Filter GroupOf(const Filter& filter, int64_t group) {
-  const int64_t size = filter.outputs * filter.inputs * filter.taps;
-  return {filter.weights + group * size, 1, filter.outputs, filter.inputs, filter.taps};
+void WinogradSections::PackGains(const Filter& filter, std::byte* to) const {
+  const std::vector<float> all = FilterSurvey(filter).Gains();
+  for (int64_t group = 0; group < filter.groups; ++group) {
+    auto* repeated = reinterpret_cast<float*>(to + group * end + gains_at);
+    for (int64_t at = 0; at < gains; at += filter.inputs) {
+      std::copy_n(&all[group * filter.inputs], filter.inputs, repeated + at);
+    }
+  }
 }
 
 bool MayTransform(const Filter& filter) {
-  const auto is_finite = [](float gain) { return std::isfinite(gain); };
-  for (int64_t index = 0; index < filter.groups; ++index) {
-    const Filter group = GroupOf(filter, index);
-    if (HasExactResults(group) || !std::ranges::all_of(GainsOf(group), is_finite)) return false;
-  }
-  return true;
+  const FilterSurvey survey(filter);
+  return !survey.HasExactResults() &&
+         std::ranges::all_of(survey.Gains(), [](float gain) { return std::isfinite(gain); });
 }
 
 }  // namespace ortolan

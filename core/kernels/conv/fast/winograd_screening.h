@@ -13,13 +13,12 @@ struct WinogradSections {
 
   Panels DirectPanels(const std::byte* data) const { return {direct.matrices.panels, data + direct_at}; }
   const float* Gains(const std::byte* data) const { return reinterpret_cast<const float*>(data + gains_at); }
-  void PackGains(const Filter& group, std::byte* to) const;
+  // For every group, each of which takes `end` bytes.
+  void PackGains(const Filter& filter, std::byte* to) const;
 
   FilterLayout direct;
   int64_t gains, direct_at, gains_at, end;
 };
-
-Filter GroupOf(const Filter& filter, int64_t group);
 
 // False for weights that are not finite, or whose exact results a program may rely on.
 bool MayTransform(const Filter& filter);

@@ -5,6 +5,7 @@
 #include "kernels/conv/window_geometry.h"
 #include "kernels/elementwise/vector_math.h"
 #include "ops/common/tensors.h"
+#include "ops/common/weight_pieces.h"
 #include "ops/common/weights.h"
 #include "ops/math/scalar_step.h"
 #include "ops/nn/conv.h"
@@ -28,14 +29,29 @@ Tensor Copied(const Context& context, const Tensor& view) {
   return copy;
 }
 
-// Whether all weights of one channel along an axis count as zero.
-bool IsDead(const Tensor& weights, int64_t axis, int64_t channel, bool (*is_zero)(float)) {
-  const int64_t run = weights.SizeOfAxes(axis + 1, weights.rank());
-  const float* values = weights.data<float>();
-  for (int64_t at = channel * run; at < weights.size(); at += weights.dim(axis) * run) {
-    if (!std::all_of(values + at, values + at + run, is_zero)) return false;
-  }
-  return true;
+// Pieces of whole output channels.
+std::vector<WeightPiece> PiecesByOutputs(const Context& context, const Tensor& weights) {
+  Shape multiples = weights.shape();
+  multiples[0] = 1;
+  return PiecesOf(context, weights, multiples);
+}
+
+// For each channel along an axis, whether all its weights count as zero.
+Tensor DeadChannels(const Context& context, const Tensor& weights, int64_t axis) {
+  return Derived({Format("dead channels on axis {}", axis), nullptr, {weights}}, [&] {
+    Tensor dead = Copied(context, Tensor::Scalar(true).BroadcastTo({weights.dim(axis)}));
+    const int64_t run = weights.SizeOfAxes(axis + 1, weights.rank());
+    for (const WeightPiece& piece : PiecesByOutputs(context, weights)) {
+      const Tensor part = WithoutSubnormals(context, Dense(piece.context, piece.Read()), weights);
+      const float* values = part.data<float>();
+      bool* own = dead.data<bool>() + piece.Along(axis).begin;
+      for (int64_t index = 0; index * run < part.size(); ++index, values += run) {
+        bool& is_dead = own[index % part.dim(axis)];
+        is_dead = is_dead && std::all_of(values, values + run, [](float weight) { return weight == 0; });
+      }
+    }
+    return dead;
+  });
 }
 
 // A size for a large input, by which to compare sizes that are not known. 0 if there is none.
@@ -118,27 +134,35 @@ Tensor TakeChannelOperand(Patch& patch, Wire& x, std::string_view op, int64_t ch
   return {};
 }
 
-// Calls body(index, output, input channel) for the dense weights of [groups, outputs, inputs, taps].
+// Calls body(index, output, input channel) for the dense weights of some outputs, of [groups, outputs, inputs, taps].
 template <class Body>
-void ForEachWeight(const Shape& shape, Body body) {
+void ForEachWeight(const Shape& shape, IndexRange own, Body body) {
   const int64_t outputs = shape[1], inputs = shape[2], taps = shape[3];
-  for (int64_t output = 0, at = 0; output < shape[0] * outputs; ++output) {
+  for (int64_t output = own.begin, at = 0; output < own.end; ++output) {
     for (int64_t channel = output / outputs * inputs, end = channel + inputs; channel < end; ++channel) {
       for (int64_t tap = 0; tap < taps; ++tap) body(at++, output, channel);
     }
   }
 }
 
-// Some slices along an axis.
+// Some slices along the first or the second axis.
 Wire Picked(Patch& patch, const Context& context, const Tensor& all, int64_t axis, const Shape& indices) {
   Shape shape = all.shape();
   shape[axis] = std::ssize(indices);
-  const Tensor picked(all.type(), shape);
-  for (int64_t begin = 0, end = 0; begin < shape[axis]; begin = end) {
-    while (end < shape[axis] && indices[end] == indices[begin] + end - begin) ++end;
-    Copy(context, all.Sliced(axis, indices[begin], end - begin), picked.Sliced(axis, begin, end - begin));
-  }
-  return patch.Constant(picked);
+  const auto pick = [=](const Context& later, int64_t first, int64_t count) {
+    Shape own = shape;
+    own[0] = count;
+    const Tensor picked(all.type(), own, later.memory()), from = axis == 0 ? all : ReadSlices(all, 0, first, count);
+    const int64_t* wanted = indices.data() + (axis == 0 ? first : 0);
+    for (int64_t begin = 0, end = 0; begin < own[axis]; begin = end) {
+      while (end < own[axis] && wanted[end] == wanted[begin] + end - begin) ++end;
+      Copy(later, ReadSlices(from, axis, wanted[begin], end - begin), picked.Sliced(axis, begin, end - begin));
+    }
+    return picked;
+  };
+  const Recipe recipe = {
+      Format("pick on axis {}", axis), nullptr, {all, Tensor::Vector(std::vector(indices.begin(), indices.end()))}};
+  return patch.Constant(RearrangedByRows(context, all.type(), shape, recipe, pick));
 }
 
 // Crops the weights where the image is so small that some taps read nothing but padding.
@@ -146,12 +170,13 @@ bool DropTapsOnPadding(Patch& patch, const Context& context) {
   const Wire weights = patch.In(1);
   const Convolution convolution(patch.attributes());
   if (!HasPlainWeights(patch.root()) || patch.In(0).rank() != weights.rank()) return false;
-  Tensor kept = *weights.constant();
+  const Tensor& all = *weights.constant();
+  Shape kept = all.shape(), starts(kept.size(), 0);
   Dims image = *patch.In(0).info().shape;
   image[0] = 1;
   const std::optional<Shape> known = ToShape(image);
   if (!known || std::ranges::count(*known, 0) > 0) return false;
-  const WindowAxes axes = convolution.AxesFor(*known, kept.shape());
+  const WindowAxes axes = convolution.AxesFor(*known, kept);
   std::vector<int64_t> pads(2 * axes.size());
   for (size_t i = 0; i < axes.size(); ++i) {
     const WindowAxis& axis = axes[i];
@@ -160,16 +185,24 @@ bool DropTapsOnPadding(Patch& patch, const Context& context) {
     const int64_t before = std::min(used.begin, axis.pad_before / axis.dilation);
     const int64_t after = std::min(axis.kernel - used.end, axis.pad_after / axis.dilation);
     if (before + after >= axis.kernel) return false;
-    kept = kept.Sliced(static_cast<int64_t>(i) + 2, before, axis.kernel - before - after);
+    starts[i + 2] = before;
+    kept[i + 2] -= before + after;
     pads[i] = axis.pad_before - before * axis.dilation;
     pads[axes.size() + i] = axis.pad_after - after * axis.dilation;
   }
-  if (kept.size() == weights.constant()->size()) return false;
+  if (kept == all.shape()) return false;
+  const auto crop = [=](const Context& later, int64_t first, int64_t count) {
+    Tensor part = ReadSlices(all, 0, first, count);
+    for (int64_t axis = 2; axis < part.rank(); ++axis) part = part.Sliced(axis, starts[axis], kept[axis]);
+    return Copied(later, part);
+  };
+  const Tensor cropped =
+      RearrangedByRows(context, all.type(), kept, {Format("crop {} {}", starts, kept), nullptr, {all}}, crop);
   Attributes attributes = patch.attributes();
   attributes.Remove("auto_pad");
   attributes.Remove("kernel_shape");
   attributes.Set({"pads", pads});
-  return patch.Upgrade({patch.In(0), patch.Constant(Copied(context, kept)), patch.Optional(2)}, std::move(attributes));
+  return patch.Upgrade({patch.In(0), patch.Constant(cropped), patch.Optional(2)}, std::move(attributes));
 }
 
 // Drops the channels between two convolutions for which both have only zeros, as pruning and weight decay leave them.
@@ -181,27 +214,19 @@ bool DropDeadChannels(Patch& patch, const Context& context) {
   if (patch.In(0).edge()->readers().size() > 1 || activation->In(0)->readers().size() > 1) return false;
   if (first == nullptr || !HasPlainWeights(*first) || !HasPlainWeights(patch.root()) || !patch.In(0).rank())
     return false;
-  const int64_t channels = first->In(1)->constant.dim(0);
-  // Nearly all layers show in the first weight of each channel that they have too few.
+  const Tensor &rows = first->In(1)->constant, &columns = *patch.In(1).constant();
+  const int64_t channels = rows.dim(0);
   constexpr int64_t kFewestDead = 16;
-  const auto is_tiny = [](float weight) { return std::abs(weight) < std::numeric_limits<float>::min(); };
-  const double suspects = Measured({"count dead channels", first, {first->In(1)->constant}}, [&] {
-    double count = 0;
-    for (int64_t channel = 0; channel < channels; ++channel)
-      count += IsDead(first->In(1)->constant, 0, channel, is_tiny) ? 1 : 0;
-    return count;
-  });
-  if (suspects < kFewestDead) return false;
+  const Tensor dead_rows = DeadChannels(context, rows, 0);
+  if (std::ranges::count(dead_rows.values<bool>(), true) < kFewestDead || columns.dim(1) != channels) return false;
 
-  const Tensor rows = WithoutSubnormals(context, first->In(1)->constant),
-               columns = WithoutSubnormals(context, *patch.In(1).constant());
-  const auto is_zero = [](float weight) { return weight == 0; };
+  const Tensor dead_columns = DeadChannels(context, columns, 1);
   Shape live, dead;
   for (int64_t channel = 0; channel < channels; ++channel) {
     // A channel of zeros still has its bias, and zero times what the activation makes of that must be zero.
     float value = first->In(2) != nullptr ? first->In(2)->constant.data<float>()[channel] : 0;
     Kernels<VectorMath>().activate(*ActivationOf(*activation), &value, &value, 1);
-    (std::isfinite(value) && IsDead(rows, 0, channel, is_zero) && IsDead(columns, 1, channel, is_zero) ? dead : live)
+    (std::isfinite(value) && dead_rows.data<bool>()[channel] && dead_columns.data<bool>()[channel] ? dead : live)
         .push_back(channel);
   }
   // Kernels are fastest on whole vectors. One dead channel stays too, to spread a NaN or an infinity as they all did.
@@ -242,24 +267,29 @@ bool AbsorbAffineInput(Patch& patch, const Context& context) {
 
   const int64_t outputs = weights->dim(0);
   const Shape grouped = {groups, outputs / groups, inputs, weights->SizeOfAxes(2, weights->rank())};
-  const auto scale = [=, given = *weights](const Context& later) {
-    Tensor scaled = Dense(later, ReadSlices(given, 0, 0, outputs)).Clone();
-    ForEachWeight(grouped, [weight = scaled.data<float>(), by = factor.data<float>()](
-                               int64_t at, int64_t /*output*/, int64_t channel) { weight[at] *= by[channel]; });
+  const auto scale = [=, given = *weights](const Context& later, int64_t first, int64_t count) {
+    Tensor scaled = Copied(later, ReadSlices(given, 0, first, count));
+    ForEachWeight(grouped, {first, first + count},
+                  [weight = scaled.data<float>(), by = factor.data<float>()](
+                      int64_t at, int64_t /*output*/, int64_t channel) { weight[at] *= by[channel]; });
     return scaled;
   };
   const Tensor sums = Derived({"sum shifted weights", &patch.root(), {*weights, factor, shift}}, [&] {
-    const Tensor scaled = scale(context);
     Tensor result = Copied(context, Tensor::Scalar(0.0).BroadcastTo({outputs}));
-    ForEachWeight(
-        grouped, [sum = result.data<double>(), weight = scaled.data<float>(), by = shift.data<float>()](
-                     int64_t at, int64_t output, int64_t channel) { sum[output] += double{weight[at]} * by[channel]; });
+    for (const WeightPiece& piece : PiecesByOutputs(context, *weights)) {
+      const IndexRange own = piece.Along(0);
+      const Tensor scaled = scale(context, own.begin, own.size());
+      ForEachWeight(
+          grouped, own,
+          [sum = result.data<double>(), weight = scaled.data<float>(), by = shift.data<float>()](
+              int64_t at, int64_t output, int64_t channel) { sum[output] += double{weight[at]} * by[channel]; });
+    }
     return result;
   });
   // A weight has overflowed, which its product with a small input need not.
   if (!std::ranges::all_of(sums.values<double>(), [](double sum) { return std::isfinite(sum); })) return false;
-  const Tensor scaled = Rearranged(context, weights->type(), weights->shape(),
-                                   {"scale inputs", &patch.root(), {*weights, factor}}, scale);
+  const Tensor scaled = RearrangedByRows(context, weights->type(), weights->shape(),
+                                         {"scale inputs", &patch.root(), {*weights, factor}}, scale);
 
   Tensor biases = Copied(context, bias ? *bias.constant() : Tensor::Scalar(0.0F).BroadcastTo({outputs}));
   const bool padded = Sliding(patch.attributes()).same() ||
@@ -298,15 +328,18 @@ bool ConvolveBeforeResizing(Patch& patch, const Context& context) {
         !(*part->info.shape)[1].known())
       return false;
     const int64_t channels = (*part->info.shape)[1].value();
+    if (start + channels > weights.dim(1)) return false;
+    Shape own_channels(channels);
+    std::iota(own_channels.begin(), own_channels.end(), start);
     if (const Node* resize = EnlargementOf(part, weights.dim(0))) {
       // The weights of a Resize add up to 1, so the bias can go through it.
-      const Wire own = patch.Constant(Copied(context, weights.Sliced(1, start, channels)));
+      const Wire own = Picked(patch, context, weights, 1, own_channels);
       const Wire mixed = patch.Op("Conv", {patch.Use(resize->In(0)), own, sum ? Wire() : patch.Optional(2)});
       const Wire enlarged = ResizedLike(patch, *resize, mixed, weights.rank());
       sum = sum ? sum + enlarged : enlarged;
     } else if (channels > 0) {
       others.push_back(patch.Use(part));
-      for (int64_t channel = start; channel < start + channels; ++channel) other_channels.push_back(channel);
+      other_channels.append(own_channels.begin(), own_channels.end());
     }
     start += channels;
   }

@@ -3,6 +3,7 @@
 #include "graph/call.h"
 #include "graph/shapes.h"
 #include "ops/common/tensors.h"
+#include "ops/common/weight_pieces.h"
 #include "ops/common/weights.h"
 #include "ops/linear/matmul.h"
 #include "ops/nn/conv.h"
@@ -83,11 +84,19 @@ bool IsShallow(const Node& conv) {
 Tensor WeightsBesideBias(const Node& conv, const Context& context) {
   const Tensor& weights = conv.In(1)->constant;
   const int64_t channels = weights.dim(0), depth = weights.size() / channels;
-  Tensor matrix(DataType::kFloat32, {channels, depth + 1});
-  Copy(context, weights.ViewAs({channels, depth}), matrix.Sliced(1, 0, depth));
-  Copy(context, conv.In(2) != nullptr ? conv.In(2)->constant.ViewAs({channels, 1}) : Tensor::Scalar(0.0f),
-       matrix.Sliced(1, depth, 1));
-  return WithoutSubnormals(context, matrix);
+  const Tensor bias = conv.In(2) != nullptr ? conv.In(2)->constant : Tensor();
+  return Derived({"append bias", nullptr, {weights, bias}}, [&] {
+    Tensor matrix(DataType::kFloat32, {channels, depth + 1}, Outliving(context).memory());
+    const Tensor rows = weights.ViewAs({channels, depth});
+    for (const WeightPiece& piece : PiecesOf(context, rows, {1, depth})) {
+      const IndexRange own = piece.Along(0);
+      Copy(context, WithoutSubnormals(context, piece.Read(), rows),
+           matrix.Sliced(0, own.begin, own.size()).Sliced(1, 0, depth));
+    }
+    Copy(context, bias ? WithoutSubnormals(context, bias).ViewAs({channels, 1}) : Tensor::Scalar(0.0f),
+         matrix.Sliced(1, depth, 1));
+    return matrix;
+  });
 }
 
 }  // namespace

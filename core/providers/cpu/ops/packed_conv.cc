@@ -5,6 +5,7 @@
 #include "kernels/conv/convolution.h"
 #include "ops/common/conversions.h"
 #include "ops/common/tensors.h"
+#include "ops/common/weight_pieces.h"
 #include "ops/common/weights.h"
 #include "ops/nn/conv.h"
 #include "passes/engine/pattern.h"
@@ -103,6 +104,34 @@ class PackedConv final : public OperationWithEpilogue, public PrefetchesWeights 
   Panels next_;
 };
 
+// Keeps the latest piece, since the choice of a layout seldom needs more than the first, with which packing starts.
+class FilterInPieces final : public FilterReader {
+ public:
+  FilterInPieces(const Context& context, const Tensor& weights) : weights_(weights) {
+    Shape multiples = weights.shape();
+    multiples[0] = 1, multiples[1] = 2;
+    pieces_ = PiecesOf(context, weights, multiples);
+  }
+
+  size_t pieces() const override { return pieces_.size(); }
+
+  FilterPiece Read(size_t index) override {
+    const WeightPiece& piece = pieces_[index];
+    if (!floats_ || index != latest_) {
+      floats_ = {};
+      floats_ = Converted(piece.context, WithoutSubnormals(piece.context, Dense(piece.context, piece.Read()), weights_),
+                          DataType::kFloat32);
+      latest_ = index;
+    }
+    return {floats_.data<float>(), piece.Along(0), piece.Along(1), weights_.SizeOfAxes(2, weights_.rank())};
+  }
+
+ private:
+  Tensor weights_, floats_;
+  std::vector<WeightPiece> pieces_;
+  size_t latest_ = 0;
+};
+
 // The input's shape, with 0 for what is not known.
 Shape ExpectedShape(const ValueInfo& x, int64_t rank) {
   Shape shape(rank, 0);
@@ -127,12 +156,12 @@ bool PackConv(Patch& patch, const Context& context) {
   convolution.OutputShape(x.info().shape.value_or(unknown), ToDims(shape));
   const Shape image = ExpectedShape(x.info(), rank);
   const Wire filter = patch.Constant(Derived({Format("pack for {}", image), &patch.root(), {*weights.constant()}}, [&] {
-    const Tensor floats = Converted(context, WithoutSubnormals(context, *weights.constant()), DataType::kFloat32);
     Window window = convolution.WindowFor(image, shape);
     // Padding alone may give outputs to an axis whose size is not known.
     for (WindowAxis& axis : window.axes) axis.output = axis.input > 0 ? axis.output : 0;
-    const Filter given =
-        FilterOf(floats.data<float>(), shape[0], shape[1] * convolution.groups(), convolution.groups(), window);
+    FilterInPieces stored(context, *weights.constant());
+    Filter given = FilterOf(nullptr, shape[0], shape[1] * convolution.groups(), convolution.groups(), window);
+    given.reader = &stored;
     const FilterPrecision precision = {CpuProvider::PrecisionOf(patch.root()), weights.type() != DataType::kFloat32};
     return PackedTensor(context, given, ChooseLayout(context, given, window, ActiveIsa(), precision));
   }));

@@ -193,11 +193,19 @@ Tensor SubpixelWeights(const Context& context, const Tensor& weights, const Inte
     start -= (choice[i].taps - 1) * strides.back();
   }
   const Recipe recipe = {Format("subpixels {} {} {}", shape, strides, start), nullptr, {weights}};
-  return Rearranged(context, weights.type(), result, recipe, [=](const Context& later) {
-    Tensor moved(weights.type(), shape);
-    Copy(later, weights.Strided(shape, strides, start), moved);
-    return moved.ViewAs(result);
-  });
+  const auto move = [=](const Context& later, int64_t first, int64_t count) {
+    Shape part = shape;
+    part[choice.size() + 2] = count;
+    const Tensor given = count == inputs ? weights : Dense(later, ReadSlices(weights, 0, first, count));
+    Tensor moved(weights.type(), part, later.memory());
+    Copy(later, given.Strided(part, strides, start), moved);
+    return moved;
+  };
+  // Only with a single group is a run of inputs one run of the given weights.
+  const Slicer slicer = interleave.groups == 1 ? Slicer{inputs, DenseStrides(result)[1], move} : Slicer();
+  return Rearranged(
+      context, weights.type(), result, recipe,
+      [=](const Context& later) { return move(later, 0, inputs).ViewAs(result); }, slicer);
 }
 
 // The windows of a ConvTranspose on its result, unless their pads depend on sizes that are not known.
