@@ -2,6 +2,13 @@
 
 #include "kernels/simd/vec.h"
 
+// Spares a loop's checks for overlap. Clang has no such pragma.
+#ifdef __clang__
+#define ORTOLAN_INDEPENDENT
+#else
+#define ORTOLAN_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
 namespace ortolan::ORTOLAN_ISA {
 namespace {
 
@@ -14,7 +21,7 @@ void Transform(const T* x, T* y, int64_t pixels, int64_t channels, const Channel
   }
   const auto [center, scale, shift] = affine;
   for (int64_t pixel = 0; pixel < pixels; ++pixel, x += channels, y += channels) {
-#pragma GCC ivdep
+    ORTOLAN_INDEPENDENT
     for (int64_t i = 0; i < channels; ++i) y[i] = (x[i] - center[i]) * scale[i] + shift[i];
   }
 }
@@ -25,7 +32,7 @@ template <class T, class Term>
                                                 Term term) {
   for (int64_t i = 0; i < channels; ++i) sums[i] = 0;
   for (; pixels >= 4; pixels -= 4, x += 4 * channels) {
-#pragma GCC ivdep
+    ORTOLAN_INDEPENDENT
     for (int64_t i = 0; i < channels; ++i) {
       sums[i] +=
           (term(x[i], i) + term(x[channels + i], i)) + (term(x[2 * channels + i], i) + term(x[3 * channels + i], i));
