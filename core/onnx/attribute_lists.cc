@@ -63,6 +63,11 @@ std::optional<AttributeProto> LeaveEncoded(std::string_view domain, const Fields
                                                        .raw = TensorProto::Raw{attribute.extent(), bytes}})};
 }
 
+Tensor EncodedList(const Attributes& attributes, std::string_view name) {
+  const std::string encoded = std::string(kEncodedPrefix).append(name);
+  return attributes.Has(encoded) ? attributes.TensorNamed(encoded) : Tensor();
+}
+
 Attributes WithListsDecoded(Attributes attributes, std::string_view only) {
   for (size_t i = attributes.all().size(); i-- > 0;) {
     const std::string name = attributes.all()[i].name;
@@ -77,8 +82,8 @@ Attributes WithListsDecoded(Attributes attributes, std::string_view only) {
 }
 
 ListCursor::ListCursor(const Attributes& attributes, std::string_view name) : name_(name) {
-  if (const std::string encoded = std::string(kEncodedPrefix) + name_; attributes.Has(encoded)) {
-    fields_.emplace(stream_.emplace(StreamOf(attributes.TensorNamed(encoded))));
+  if (const Tensor encoded = EncodedList(attributes, name)) {
+    fields_.emplace(stream_.emplace(StreamOf(encoded)));
   } else if (const Attribute* attribute = attributes.Find(name)) {
     items_ = attribute->data;
     if (auto* tensor = std::get_if<Tensor>(&*items_)) *tensor = tensor->ViewAs({tensor->size()});
@@ -88,11 +93,7 @@ ListCursor::ListCursor(const Attributes& attributes, std::string_view name) : na
 void ListCursor::Decode(size_t count) {
   if (!fields_) return;
   size_t ready = 0;
-  VisitList(items_, [&](auto& list) {
-    dropped_ += taken_;
-    list.erase(list.begin(), list.begin() + std::exchange(taken_, 0));
-    ready = list.size();
-  });
+  VisitList(items_, [&](const auto& list) { ready = list.size(); });
   while (ready < count) {
     const bool is_packed = packed_ && packed_->Next();
     if (!is_packed && !fields_->Next()) return;
@@ -114,11 +115,20 @@ std::span<const int64_t> ListCursor::Ahead(size_t count) {
 }
 
 void ListCursor::Take(size_t count, Attributes& attributes) {
+  // The part before is freed first, and this one is moved, since either may be long.
+  if (fields_) attributes.Remove(name_);
   Decode(count);
   const size_t first = taken_;
-  VisitList(items_, [&]<class List>(const List& list) {
-    taken_ += std::min(count, list.size() - first);
-    attributes.Set({name_, Attribute::Data(List(list.begin() + first, list.begin() + taken_))});
+  VisitList(items_, [&]<class List>(List& list) {
+    const size_t end = first + std::min(count, list.size() - first);
+    if (!fields_) {
+      taken_ = end;
+      return attributes.Set({name_, Attribute::Data(List(list.begin() + first, list.begin() + end))});
+    }
+    List part = std::exchange(list, List(list.begin() + end, list.end()));
+    part.resize(end);
+    dropped_ += end;
+    attributes.Set({name_, Attribute::Data(std::move(part))});
   });
   if (const auto* tensor = items_ ? std::get_if<Tensor>(&*items_) : nullptr) {
     taken_ += std::min<size_t>(count, tensor->size() - first);

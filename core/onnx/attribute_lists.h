@@ -18,6 +18,9 @@ void AppendListItems(const Fields& field, std::optional<Attribute::Data>& data);
 // The encoded form of an attribute of a node in this domain, if it is to have that.
 std::optional<AttributeProto> LeaveEncoded(std::string_view domain, const Fields& attribute, TensorReader& tensors);
 
+// The bytes of a list, or no tensor unless it has been left encoded.
+Tensor EncodedList(const Attributes& attributes, std::string_view name);
+
 // The attributes as the model has them. If a name is given, other lists stay encoded.
 Attributes WithListsDecoded(Attributes attributes, std::string_view only = {});
 
@@ -41,7 +44,8 @@ class ListCursor {
   std::optional<Stream> stream_;
   std::optional<Fields> fields_, packed_;
   std::optional<Attribute::Data> items_;
-  size_t dropped_ = 0, taken_ = 0;  // Before items_, and of them.
+  // Before items_, and of them. An encoded list drops what is taken, and any other keeps it.
+  size_t dropped_ = 0, taken_ = 0;
 };
 
 }  // namespace ortolan::onnx

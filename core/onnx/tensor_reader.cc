@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/integer.h"
+#include "onnx/integer_list.h"
 #include "onnx/sparse/sparse.h"
 #include "tensor/convert.h"
 
@@ -47,16 +48,12 @@ void Unpack(Tensor& tensor) {
 }
 
 // Reads in parallel, since most of the time is spent on page faults in the new memory.
-void Fetch(const Context& context, const Extent& extent, std::span<std::byte> destination) {
+void Fetch(const Context& context, const Extent& extent, uint64_t start, std::span<std::byte> destination) {
   constexpr int64_t kPiece = 128 << 10;
   context.ParallelFor(CeilDivide(std::ssize(destination), kPiece), kPiece, [&](Chunk chunk) {
     const size_t begin = chunk.begin * kPiece;
-    const auto part = destination.subspan(begin, std::min<size_t>(chunk.size() * kPiece, destination.size() - begin));
-    if (extent.file != nullptr) {
-      extent.file->Read(extent.offset + begin, part);
-    } else {
-      std::ranges::copy(extent.memory.subspan(begin, part.size()), part.begin());
-    }
+    extent.Read(start + begin,
+                destination.subspan(begin, std::min<size_t>(chunk.size() * kPiece, destination.size() - begin)));
   });
 }
 
@@ -67,11 +64,12 @@ void Normalize(Tensor& tensor, bool packed) {
   for (std::byte& byte : std::span(tensor.raw(), tensor.bytes())) byte = static_cast<std::byte>(byte != std::byte{0});
 }
 
-// A tensor whose elements are a run of bytes.
+// A tensor whose elements are a run of bytes, or a list that stands for those.
 struct StoredTensor {
   Tensor Read(const Context& context) const {
     Tensor tensor(type, shape, context.memory());
-    Fetch(context, extent, {tensor.raw(), static_cast<size_t>(bytes)});
+    const std::span destination(tensor.raw(), static_cast<size_t>(bytes));
+    list ? list->Read(context, extent, start, destination) : Fetch(context, extent, start, destination);
     Normalize(tensor, packed);
     return tensor;
   }
@@ -79,11 +77,11 @@ struct StoredTensor {
   // Some of the elements, as a vector. They are read from the last one that starts a byte.
   Tensor Read(const Context& context, int64_t first, int64_t count) const {
     const int64_t bits = packed ? TraitsOf(type).bits : 8 * static_cast<int64_t>(SizeOf(type));
-    const int64_t skipped = first % (8 / std::gcd(bits, 8)), start = (first - skipped) * bits / 8;
-    StoredTensor part = {
-        type, {skipped + count}, extent, static_cast<uint64_t>(CeilDivide((skipped + count) * bits, 8)), packed};
-    part.extent.offset += start;
-    if (extent.file == nullptr) part.extent.memory = extent.memory.subspan(start);
+    const int64_t skipped = first % (8 / std::gcd(bits, 8));
+    StoredTensor part = *this;
+    part.shape = {skipped + count};
+    part.start = (first - skipped) * bits / 8;
+    part.bytes = CeilDivide((skipped + count) * bits, 8);
     return part.Read(context).Sliced(0, skipped, count);
   }
 
@@ -92,6 +90,8 @@ struct StoredTensor {
   Extent extent;
   uint64_t bytes;
   bool packed;
+  std::shared_ptr<IntegerList> list;
+  uint64_t start = 0;  // Of its bytes, among all that are stored.
 };
 
 [[noreturn]] void FailAsChanged(const File::Stamp& file) {
@@ -137,27 +137,36 @@ Tensor Decode(const Context& context, TensorProto& proto, ExternalData& external
 
   const int bits = TraitsOf(type).bits;
   // Types of under 8 bits are packed, except for 6-bit types in a list of integers.
-  const bool packed = bits < 8 && (bits != 6 || proto.raw || proto.is_external);
+  const bool is_list = proto.raw && proto.raw->is_list && !proto.is_external;
+  const bool packed = bits < 8 && (bits != 6 || (proto.raw && !is_list) || proto.is_external);
   const uint64_t needed = packed ? CeilDivide(count * bits, 8) : count * SizeOf(type);
   const std::span<const std::byte> reals =
       proto.doubles.empty() ? std::as_bytes(std::span(proto.floats)) : std::as_bytes(std::span(proto.doubles));
+  const size_t integer_bytes = std::min<size_t>(SizeOf(type), 8);
   std::optional<Extent> extent;
+  std::shared_ptr<IntegerList> list;
   if (proto.is_external) {
     extent = external.Find(proto.place, needed);
+  } else if (is_list) {
+    Require(needed / integer_bytes <= proto.raw->size, "its size, {}{}, needs {} integers, but it has at most {}", type,
+            shape, needed / integer_bytes, proto.raw->size);
+    extent = proto.raw->extent;
+    list = std::make_shared<IntegerList>(proto.raw->size, needed / integer_bytes, integer_bytes);
   } else {
     if (proto.raw) extent = proto.raw->extent;
     const uint64_t given = proto.raw       ? proto.raw->size
-                           : reals.empty() ? proto.integers.size() * std::min<size_t>(SizeOf(type), 8)
+                           : reals.empty() ? proto.integers.size() * integer_bytes
                                            : reals.size();
     Require(given == needed, "its size, {}{}, needs {} bytes, but it has {}", type, shape, needed, given);
   }
 
-  if (may_map && extent && extent->file != nullptr && needed >= kMappedFrom && !packed && type != DataType::kBool) {
+  if (may_map && extent && extent->file != nullptr && needed >= kMappedFrom && !packed && !list &&
+      type != DataType::kBool) {
     if (const auto mapped = extent->file->Map(extent->offset, needed))
       return Tensor::Borrow(type, shape, mapped.get(), mapped);
   }
   if (extent) {
-    const StoredTensor stored = {type, shape, *extent, needed, packed};
+    const StoredTensor stored = {type, shape, *extent, needed, packed, list};
     const bool defers = loader != nullptr && needed >= WeightLoader::kFewestDeferredBytes;
     return defers ? ReadLater(*loader, proto.name, stored) : stored.Read(context);
   }
@@ -166,8 +175,9 @@ Tensor Decode(const Context& context, TensorProto& proto, ExternalData& external
   if (!reals.empty()) {
     std::ranges::copy(reals, bytes.begin());
   } else {
-    const size_t size = std::min<size_t>(SizeOf(type), 8);
-    for (size_t i = 0; i < proto.integers.size(); ++i) std::memcpy(&bytes[i * size], &proto.integers[i], size);
+    for (size_t i = 0; i < proto.integers.size(); ++i) {
+      std::memcpy(&bytes[i * integer_bytes], &proto.integers[i], integer_bytes);
+    }
   }
   Normalize(tensor, packed);
   return tensor;
@@ -177,37 +187,42 @@ Tensor Decode(const Context& context, TensorProto& proto, ExternalData& external
 
 TensorProto ParseTensor(Fields fields) {
   TensorProto proto;
-  // A long packed list of floats has the bytes that raw data would have, so it is left in the file if it is all there
-  // is.
-  std::optional<Fields> long_list;
-  const auto read_long_list = [&] {
-    if (long_list) std::exchange(long_list, std::nullopt)->AppendFixed(proto.floats);
+  constexpr uint64_t kFloats = 4, kDoubles = 10;
+  const auto append = [&](const Fields& list) {
+    if (list.number() == kFloats) return list.AppendFixed(proto.floats);
+    list.number() == kDoubles ? list.AppendFixed(proto.doubles) : list.AppendInts(proto.integers);
   };
+  // A long packed list is left in the file, as raw data is, if it is all there is.
+  std::optional<Fields> long_list;
+  bool has_list = false;
   while (fields.Next()) {
     switch (fields.number()) {
       case 1: fields.AppendInts(proto.dims); break;
       case 2: proto.type = fields.Int(); break;
-      case 4:
-        read_long_list();
-        if (proto.floats.empty() && fields.length() >= WeightLoader::kFewestDeferredBytes) {
-          long_list = fields;
-        } else {
-          fields.AppendFixed(proto.floats);
-        }
-        break;
+      case kFloats:
+      case kDoubles:
       case 5:
       case 7:
-      case 11: fields.AppendInts(proto.integers); break;
+      case 11:
+        if (long_list) append(*std::exchange(long_list, std::nullopt));
+        if (!std::exchange(has_list, true) && fields.length() >= WeightLoader::kFewestDeferredBytes) {
+          long_list = fields;
+        } else {
+          append(fields);
+        }
+        break;
       case 6: proto.strings.push_back(fields.String()); break;
       case 8: proto.name = fields.String(); break;
       case 9: proto.raw = {fields.Message().extent(), fields.Message().remaining()}; break;
-      case 10: fields.AppendFixed(proto.doubles); break;
       case 13: ParsePlaceEntry(fields.Message(), proto.place); break;
       case 14: proto.is_external = fields.Int() == 1; break;
       default: break;
     }
   }
-  if (long_list && !proto.raw) proto.raw = {long_list->Message().extent(), long_list->length()};
+  if (long_list && !proto.raw) {
+    const bool is_fixed = long_list->number() == kFloats || long_list->number() == kDoubles;
+    proto.raw = {long_list->Message().extent(), long_list->length(), !is_fixed};
+  }
   return proto;
 }
 

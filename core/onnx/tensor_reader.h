@@ -23,6 +23,7 @@ struct TensorProto {
   struct Raw {
     Extent extent;
     uint64_t size = 0;
+    bool is_list = false;  // Whether these are the bytes of an IntegerList.
   };
 
   std::string name;

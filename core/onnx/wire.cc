@@ -19,6 +19,11 @@ constexpr size_t kWindowSize = 16 << 10;
 
 }  // namespace
 
+void Extent::Read(uint64_t start, std::span<std::byte> destination) const {
+  if (file != nullptr) return file->Read(offset + start, destination);
+  std::ranges::copy(memory.subspan(start, destination.size()), destination.begin());
+}
+
 Stream::Stream(const File& file)
     : file_(&file),
       read_([&file](uint64_t offset, std::span<std::byte> destination) { file.Read(offset, destination); }),
@@ -125,7 +130,11 @@ Fields Fields::Unpacked(bool floats) const {
 
 void Fields::AppendInts(std::vector<int64_t>& values) const {
   if (encoding_ == kVarint) return values.push_back(Int());
-  for (Fields packed = Message(); packed.remaining() > 0;) values.push_back(static_cast<int64_t>(packed.Varint()));
+  Message().AppendPackedInts(values);
+}
+
+void Fields::AppendPackedInts(std::vector<int64_t>& values) {
+  while (remaining() > 0) values.push_back(static_cast<int64_t>(Varint()));
 }
 
 }  // namespace ortolan::onnx

@@ -15,6 +15,9 @@ namespace ortolan::onnx {
 
 // A run of bytes in a file or in memory.
 struct Extent {
+  // The caller must keep this within the run.
+  void Read(uint64_t start, std::span<std::byte> destination) const;
+
   const File* file = nullptr;
   uint64_t offset = 0;
   std::span<const std::byte> memory;  // Where there is no file.
@@ -78,6 +81,9 @@ class Fields {
     values.resize(before + count);
     stream_->Read(start_, std::as_writable_bytes(std::span(values).subspan(before)));
   }
+
+  // For a packed list, which is opened with Message().
+  void AppendPackedInts(std::vector<int64_t>& values);
 
   // For a field of raw bytes, which is opened with Message().
   uint64_t remaining() const { return end_ - next_; }

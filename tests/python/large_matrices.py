@@ -1,4 +1,4 @@
-"""Models that are mostly one matrix, in each form that is packed in pieces."""
+"""Models that are mostly one matrix or one filter, in each form that is packed in pieces."""
 
 import ml_dtypes
 import numpy as np
@@ -42,6 +42,45 @@ def cast_and_scaled(depth, columns):
 def integer_product(depth, columns):
     constants = {"w": integers(depth, columns), "zeros": integers(columns)}
     return [make_node("MatMulInteger", ["x", "w", "", "zeros"], ["y"])], constants, {"x": integers(2, depth)}
+
+
+# Without it, a shallow convolution at the end of a model has a form of its own.
+RELU = make_node("Relu", ["z"], ["y"])
+
+
+def convolution(weights, image=(3, 3), op="Conv", **attributes):
+    channels = weights.shape[0] if op == "ConvTranspose" else weights.shape[1] * attributes.get("group", 1)
+    x = randn(1, channels, *image).astype(weights.dtype)
+    return [make_node(op, ["x", "w"], ["z"], **attributes), RELU], {"w": weights}, {"x": x}
+
+
+def last_convolution(depth, columns):
+    constants = {"w": floats(columns * 4, depth // 4, 1, 1), "b": randn(columns * 4)}
+    return [make_node("Conv", ["x", "w", "b"], ["y"])], constants, {"x": randn(1, depth // 4, 2, 2)}
+
+
+def after_affine(depth, columns):
+    """The factors and the shifts go into the filter."""
+    nodes = [make_node("Relu", ["x"], ["a"]), make_node("Mul", ["a", "factors"], ["b"])]
+    nodes += [make_node("Add", ["b", "shifts"], ["c"]), make_node("Conv", ["c", "w"], ["z"]), RELU]
+    constants = {"w": floats(columns, depth, 1, 1), "factors": 1 + randn(depth, 1, 1) ** 2}
+    return nodes, constants | {"shifts": randn(depth, 1, 1) / 4}, {"x": randn(1, depth, 2, 2)}
+
+
+def pruned(depth, columns):
+    """A third of the channels between two filters are dead."""
+    hidden = columns * 3 // 4
+    first, second = floats(hidden, depth, 1, 1), floats(depth, hidden, 1, 1)
+    first[::3] = second[:, ::3] = 0
+    nodes = [make_node("Conv", ["x", "first"], ["a"]), make_node("Relu", ["a"], ["b"])]
+    nodes += [make_node("Conv", ["b", "second"], ["y"])]
+    return nodes, {"first": first, "second": second}, {"x": randn(1, depth, 2, 2)}
+
+
+def before_batch_norm(depth, columns):
+    constants = {name: 1 + randn(columns, seed=seed) ** 2 for seed, name in enumerate(["scale", "bias", "mean", "var"])}
+    nodes = [make_node("Conv", ["x", "w"], ["a"]), make_node("BatchNormalization", ["a", *constants], ["z"]), RELU]
+    return nodes, constants | {"w": floats(columns, depth // 4, 2, 2)}, {"x": randn(1, depth // 4, 2, 2)}
 
 
 def integer_convolution(depth, columns):
@@ -125,6 +164,21 @@ FORMS = {
     "exact in float16": (2, lambda depth, columns: short_floats(depth, columns, 1 + 2**-10)),
     "nearly exact": (4, lambda depth, columns: short_floats(depth, columns, 1 + 2**-10, 2**20)),
     "cast and scaled": (4, cast_and_scaled),
+    "pointwise filter": (4, lambda depth, columns: convolution(floats(columns, depth, 1, 1))),
+    "3 by 3 filter": (4, lambda depth, columns: convolution(floats(columns, depth // 9, 3, 3))),
+    "float16 filter": (2, lambda depth, columns: convolution(floats(columns, depth // 9, 3, 3, dtype=np.float16))),
+    "filter of groups": (4, lambda depth, columns: convolution(floats(columns // 3 * 3, depth, 1, 1), group=3)),
+    "depthwise filter": (4, lambda depth, columns: convolution(floats(columns, 1, depth), [depth], group=columns)),
+    "filter of one output": (4, lambda depth, columns: convolution(floats(1, depth * columns // 9, 3, 3))),
+    "transposed filter": (
+        4,
+        lambda depth, columns: convolution(floats(columns, depth // 16, 4, 4), op="ConvTranspose", strides=[2, 2]),
+    ),
+    "filter on padding": (4, lambda depth, columns: convolution(floats(columns, depth, 3), [1], pads=[1, 1])),
+    "pruned filters": (4, pruned),
+    "last filter": (4, last_convolution),
+    "filter after a factor": (4, after_affine),
+    "filter before a batch norm": (4, before_batch_norm),
     "int8": (1, integer_product),
     "int8 convolution": (1, integer_convolution),
     "8 bits by column": (1, lambda depth, columns: dequantized(integers(depth, columns), [columns])),
@@ -160,6 +214,15 @@ def model_of(form, mebibytes):
     depth = 1088
     nodes, constants, feeds = make(depth, int(mebibytes * 2**20 / size / depth) // 2 * 2)
     return build_model(nodes, [describe(name, value) for name, value in feeds.items()], ["y"], constants, 21), feeds
+
+
+def with_lists(model):
+    """Moves each initializer from raw data to the list for its type."""
+    for tensor in model.graph.initializer:
+        array = onnx.numpy_helper.to_array(tensor)
+        tensor.CopyFrom(onnx.helper.make_tensor(tensor.name, tensor.data_type, array.shape, array))
+        assert not tensor.HasField("raw_data")
+    return model
 
 
 def peak_and_steady_size(model, folder):

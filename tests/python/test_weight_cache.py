@@ -23,6 +23,7 @@ from onnx.helper import make_node
 
 import ortolan
 from cli_support import mistake, report_of
+from large_matrices import model_of
 from processes import environment, output_of
 from support import build_model, describe, randn
 from weight_forms import LAYERS, node_of
@@ -111,6 +112,10 @@ def convolution_of_scaled_channels():
     return build_model(nodes, [describe("x", x)], ["y"], constants), {"x": x}
 
 
+def pruned_filters():
+    return model_of("pruned filters", 8)
+
+
 def bank_of_filters():
     nodes = [make_node("Conv", ["x", f"w{part}"], [part]) for part in "ab"]
     nodes += [make_node("Mul", [part, part], [part * 2]) for part in "ab"] + [make_node("Add", ["aa", "bb"], ["y"])]
@@ -118,7 +123,7 @@ def bank_of_filters():
     return build_model(nodes, [describe("x", x)], ["y"], constants), {"x": x}
 
 
-@pytest.mark.parametrize("form", [*LAYERS, convolution_of_scaled_channels, bank_of_filters])
+@pytest.mark.parametrize("form", [*LAYERS, convolution_of_scaled_channels, bank_of_filters, pruned_filters])
 def test_weights_of_every_form_are_mapped_and_not_read_again(form):
     model, feeds = form() if callable(form) else node_of(form)
     save(model)

@@ -1,12 +1,12 @@
-"""A large matrix is read and packed a piece at a time, which changes nothing but the peak of memory."""
+"""A large matrix or filter is read and packed a piece at a time, which changes nothing but the peak of memory."""
 
 import numpy as np
 import pytest
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 import ortolan
-from large_matrices import FORMS, check_peak, model_of, product, tied
-from support import assert_same, build_model, describe
+from large_matrices import FORMS, check_peak, model_of, product, tied, with_lists
+from support import assert_same, build_model, describe, load
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -37,15 +37,46 @@ def test_subnormals_are_flushed_in_a_piece_that_has_nothing_else():
     assert not ortolan.InferenceSession(model.SerializeToString()).run(None, {"x": x})[0].any()
 
 
-def test_weights_in_a_list_of_floats_are_read_as_raw_data_is():
-    model, feeds = model_of("float32", 2.5)
-    expected = ortolan.InferenceSession(model.SerializeToString()).run(None, feeds)
-    (tensor,) = model.graph.initializer
-    tensor.float_data.extend(numpy_helper.to_array(tensor).ravel().tolist())
-    tensor.ClearField("raw_data")
-    assert_same(ortolan.InferenceSession(model.SerializeToString()).run(None, feeds), expected, 0, 0)
+@pytest.mark.parametrize("form", ["float32", "float16", "int8", "int4 in odd rows"])
+def test_weights_in_a_list_are_read_as_raw_data_is(form):
+    model, feeds = model_of(form, 2.5)
+    expected = load(model).run(None, feeds)
+    assert_same(load(with_lists(model)).run(None, feeds), expected, 0, 0)
 
 
-@pytest.mark.parametrize("form", ["transposed", "int8", "tied in 4 bits"])
+def constant_in_list(array):
+    return with_lists(build_model([helper.make_node("Identity", ["w"], ["y"])], [], ["y"], {"w": array}))
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64, np.float64])
+@pytest.mark.parametrize("from_file", [False, True])
+def test_a_long_list_of_any_type(dtype, from_file, tmp_path):
+    rng = np.random.default_rng(0)
+    # Integers of every length, so that they straddle any boundary.
+    array = (rng.integers(-(2**63), 2**63, 50_001) >> rng.integers(0, 64, 50_001)).astype(dtype)
+    model = constant_in_list(array).SerializeToString()
+    (tmp_path / "model.onnx").write_bytes(model)
+    session = ortolan.InferenceSession(tmp_path / "model.onnx" if from_file else model)
+    np.testing.assert_array_equal(session.run(None, {})[0], array, strict=True)
+
+
+@pytest.mark.parametrize("size", [0, 1, 29_999, 30_001, 10**12])
+def test_a_long_list_of_integers_must_have_the_size_of_its_tensor(size):
+    model = constant_in_list(np.arange(30_000, dtype=np.int32))
+    model.graph.initializer[0].dims[0] = size
+    with pytest.raises(Exception, match=f'tensor "w": its size.* needs {size} integers, but it has'):
+        load(model)
+
+
+@pytest.mark.parametrize("damage", [slice(-1, None), slice(100, 120), slice(100, 40_000)])
+def test_a_long_list_with_an_endless_integer_is_refused(damage):
+    model = constant_in_list(np.full(50_000, 5, np.int32)).SerializeToString()
+    damaged = np.full(50_000, 5, np.uint8)
+    damaged[damage] |= 0x80
+    with pytest.raises(Exception, match='tensor "w": .*integers'):
+        ortolan.InferenceSession(model.replace(b"\5" * 50_000, damaged.tobytes()))
+
+
+@pytest.mark.parametrize("form", ["transposed", "int8", "tied in 4 bits", "3 by 3 filter"])
 def test_a_model_of_one_matrix_peaks_little_above_its_steady_size(form, tmp_path):
     check_peak(model_of(form, 40)[0], tmp_path)

@@ -1,6 +1,7 @@
 """Single nodes with large weights."""
 
 import numpy as np
+from onnx import numpy_helper
 
 from support import Const, randn, single_node
 
@@ -10,7 +11,7 @@ def node_of(op, layer=None):
     inputs, attributes = layer or LAYERS[op]()
     long = {name: value for name, value in attributes.items() if isinstance(value, list) and len(value) > 100}
     starts = {name: value[:1] for name, value in long.items()}
-    outputs, opsets = (2 if op.endswith("Classifier") else 1), {"ai.onnx.ml": 3}
+    outputs, opsets = (2 if op.endswith("Classifier") else 1), {"ai.onnx.ml": 5 if op.endswith("Ensemble") else 3}
     model, feeds = single_node(op, inputs, outputs=outputs, opset=21, opsets=opsets, **attributes | starts)
     for attribute in model.graph.node[0].attribute:
         rest = long.get(attribute.name, [])[1:]
@@ -43,11 +44,37 @@ def forest(votes, trees=110, nodes=2047):
     return {name: values.tolist() for name, values in lists.items()}
 
 
+def indexed_forest(trees=110, splits=1023, sets=False):
+    """Complete trees, in the attributes of TreeEnsemble. With `sets`, every seventh split asks for a member of one."""
+    rng = np.random.default_rng(0)
+    tree, node = np.divmod(np.arange(trees * splits), splits)
+    leaves, is_set = trees * (splits + 1), sets & (np.arange(node.size) % 7 == 3)
+    lists = {
+        "tree_roots": np.arange(trees) * splits,
+        "nodes_featureids": rng.integers(0, 8, node.size),
+        "leaf_targetids": np.zeros(leaves, int),
+    }
+    for side, child in (("true", 2 * node + 1), ("false", 2 * node + 2)):
+        lists[f"nodes_{side}leafs"] = (child >= splits).astype(int)
+        lists[f"nodes_{side}nodeids"] = tree * splits + child + (child >= splits) * (tree - splits)
+    tensors = {
+        "nodes_modes": np.where(is_set, 6, 0).astype(np.uint8),
+        "nodes_splits": rng.normal(size=node.size).astype(np.float32),
+        "leaf_weights": rng.normal(size=leaves).astype(np.float32),
+    }
+    if sets:
+        members = rng.integers(-2, 0, (is_set.sum(), 3)) + np.array([0, 2, np.nan])
+        tensors["membership_values"] = members.astype(np.float32).ravel()
+    attributes = {name: numpy_helper.from_array(values) for name, values in tensors.items()}
+    return {"n_targets": 1} | attributes | {name: values.tolist() for name, values in lists.items()}
+
+
 # A node for each form of weights, which take 8 MiB.
 LAYERS = {
     "Gather": lambda: ([Const(randn(2048, 1024)), np.array([3])], {}),
     "MatMul": lambda: ([randn(1, 2048), Const(randn(2048, 1024))], {}),
     "Conv": lambda: ([randn(1, 2048, 2, 2), Const(randn(1024, 2048, 1, 1))], {}),
+    "ai.onnx:Conv": lambda: ([randn(1, 256, 2, 2), Const(randn(8192, 256, 1, 1))], {}),  # A shallow one.
     "ConvTranspose": lambda: ([randn(1, 1024, 2, 2), Const(randn(1024, 512, 2, 2))], {}),
     "LSTM": lambda: ([randn(2, 1, 512), Const(randn(1, 2048, 512)), Const(randn(1, 2048, 512, seed=1))], {}),
     "GRU": lambda: (
@@ -61,6 +88,7 @@ LAYERS = {
     ),
     "ai.onnx.ml:TreeEnsembleRegressor": lambda: ([randn(40, 8)], {"n_targets": 1, **forest("target")}),
     "ai.onnx.ml:TreeEnsembleClassifier": lambda: ([randn(40, 8)], {"classlabels_int64s": [4, 7], **forest("class")}),
+    "ai.onnx.ml:TreeEnsemble": lambda: ([randn(40, 8)], indexed_forest()),
     "ai.onnx.ml:LinearClassifier": lambda: (
         [randn(2, 1 << 16)],
         {"coefficients": randn(32 << 16).tolist(), "intercepts": [0.0] * 32, "classlabels_ints": list(range(32))},

@@ -1,10 +1,12 @@
-"""A model that is mostly one matrix or one forest loads in little more memory than its session takes."""
+"""A model that is mostly one matrix, filter, list or forest loads in little more memory than its session takes."""
 
+import numpy as np
 import pytest
+from onnx import helper, numpy_helper
 
-from large_matrices import FORMS, check_peak, model_of
-from support import randn
-from weight_forms import forest, node_of
+from large_matrices import FORMS, check_peak, convolution, floats, model_of, with_lists
+from support import build_model, describe, randn
+from weight_forms import forest, indexed_forest, node_of
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -12,10 +14,41 @@ def test_every_form(form, tmp_path):
     check_peak(model_of(form, 40)[0], tmp_path)
 
 
-@pytest.mark.parametrize(("trees", "nodes"), [(520, 2047), (7000, 127)])
+@pytest.mark.parametrize("form", ["float32", "float16", "int8", "int4 in odd rows"])
+def test_weights_in_lists(form, tmp_path):
+    check_peak(with_lists(model_of(form, 40)[0]), tmp_path)
+
+
+def test_a_filter_for_winograds_method(tmp_path):
+    nodes, constants, _ = convolution(floats(480, 480, 3, 3))
+    image = np.broadcast_to(np.float32(0), (1, 480, 128, 128))
+    check_peak(build_model(nodes, [describe("x", image)], ["y"], constants), tmp_path)
+
+
+@pytest.mark.parametrize("targets", [1, 40])
+def test_linear_models(targets, tmp_path):
+    attributes = {"coefficients": floats(10 << 20).tolist(), "intercepts": [0.0] * targets}
+    layer = [randn(1, (10 << 20) // targets)], attributes | {"classlabels_ints": list(range(max(targets, 2)))}
+    check_peak(node_of("ai.onnx.ml:LinearClassifier", layer)[0], tmp_path)
+
+
+@pytest.mark.parametrize("kernel", ["RBF", "POLY"])
+def test_support_vectors(kernel, tmp_path):
+    attributes = {"support_vectors": floats(40960 * 256).tolist(), "coefficients": floats(40960).tolist()}
+    attributes |= {"n_supports": 40960, "rho": [0.5], "kernel_type": kernel}
+    check_peak(node_of("ai.onnx.ml:SVMRegressor", ([randn(1, 256)], attributes))[0], tmp_path)
+
+
+@pytest.mark.parametrize(("trees", "nodes"), [(520, 2047), (7000, 127), (10, 2**17 - 1)])
 def test_forests(trees, nodes, tmp_path):
     attributes = {"n_targets": 1, **forest("target", trees, nodes)}
     check_peak(node_of("ai.onnx.ml:TreeEnsembleRegressor", ([randn(1, 8)], attributes))[0], tmp_path)
+
+
+def test_a_forest_with_too_many_features_to_bin(tmp_path):
+    attributes = {"n_targets": 1, **forest("target", 9000, 127)}
+    attributes["nodes_featureids"] = np.random.default_rng(0).integers(0, 100_000, 9000 * 127).tolist()
+    check_peak(node_of("ai.onnx.ml:TreeEnsembleRegressor", ([randn(1, 100_000)], attributes))[0], tmp_path)
 
 
 def test_a_forest_whose_leaves_vote_for_several_classes(tmp_path):
@@ -24,3 +57,17 @@ def test_a_forest_whose_leaves_vote_for_several_classes(tmp_path):
         attributes[name] = [item for item in attributes[name] for _ in range(3)]
     attributes |= {"class_ids": [0, 1, 2] * len(attributes["class_ids"]), "classlabels_int64s": [0, 1, 2]}
     check_peak(node_of("ai.onnx.ml:TreeEnsembleClassifier", ([randn(1, 8)], attributes))[0], tmp_path)
+
+
+def test_a_forest_whose_last_tree_alone_votes_for_two_targets(tmp_path):
+    attributes = {"n_targets": 2, **forest("target", 400, 2047)}
+    attributes["target_ids"][-1] = 1
+    check_peak(node_of("ai.onnx.ml:TreeEnsembleRegressor", ([randn(1, 8)], attributes))[0], tmp_path)
+
+
+@pytest.mark.parametrize(("trees", "splits", "sets"), [(520, 1023, False), (7000, 63, False), (360, 1023, True)])
+def test_indexed_forests(trees, splits, sets, tmp_path):
+    attributes = indexed_forest(trees, splits, sets)
+    modes = attributes["nodes_modes"]
+    attributes["nodes_modes"] = helper.make_tensor("", modes.data_type, modes.dims, numpy_helper.to_array(modes))
+    check_peak(node_of("ai.onnx.ml:TreeEnsemble", ([randn(1, 8)], attributes))[0], tmp_path)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <utility>
 
 namespace ortolan {
 namespace {
@@ -42,11 +43,12 @@ bool ForestPlanner::Add(const Trees& trees) {
 }
 
 ForestLayout ForestPlanner::Finish(const Trees& trees, Sections& sections) && {
+  const TreeTops::Layout tops = std::exchange(tops_, TopPlanner(isa_)).Finish(paths_.steps(), sections);
   const Paths::Layout paths = std::move(paths_).Finish(sections);
   GrowingArray<double> bases;
   bases.Append(trees.bases);
   return {.paths = paths,
-          .tops = std::move(tops_).Finish(paths, sections),
+          .tops = tops,
           .bases = sections.Add(std::move(bases)),
           .targets = trees.targets,
           .total_bytes = sections.bytes(),

@@ -26,10 +26,10 @@ struct ForestLayout {
 // Makes the arrays of a Forest from groups of its trees, so that only one group need be in memory.
 class ForestPlanner {
  public:
-  explicit ForestPlanner(Isa isa) : isa_(isa), tops_(isa) {}
+  explicit ForestPlanner(Isa isa, bool may_hold_weights = true) : isa_(isa), paths_(may_hold_weights), tops_(isa) {}
 
-  // Returns false if these trees need another layout than the earlier ones, so that all must come as one group. Throws
-  // if the nodes form a cycle.
+  // Returns false if the paths of earlier trees hold their weights and these cannot, so that all must go to a planner
+  // without `may_hold_weights`. Throws if the nodes form a cycle.
   bool Add(const Trees& trees);
   // Adds the arrays to `sections`. Only the targets, the aggregate and the bases of `trees` count.
   ForestLayout Finish(const Trees& trees, Sections& sections) &&;

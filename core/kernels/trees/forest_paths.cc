@@ -1,9 +1,11 @@
 #include "kernels/trees/forest_paths.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "base/error.h"
+#include "base/os/os.h"
 
 namespace ortolan {
 namespace {
@@ -56,7 +58,7 @@ void PathPlanner::LayOutNodes(const Trees& trees, PathPlan& plan) {
     if (plan.places[index].height > 0) children[index] = std::exchange(size, size + kWordsOfSiblings);
   }
   std::vector<uint32_t> narrow(size), vote_ranges;
-  std::vector<uint64_t> wide(size);
+  std::vector<uint64_t> wide(size / kWordsOfSiblings * 2);
 
   const auto key_place = [&](const TreeNode& split) {
     const auto [found, is_new] = key_places_.try_emplace(uint64_t{split.feature} * 2 + split.missing_above,
@@ -68,18 +70,19 @@ void PathPlanner::LayOutNodes(const Trees& trees, PathPlan& plan) {
   const auto put = [&](uint32_t index, uint32_t word) {
     const TreeNode& node = trees.nodes[index];
     plan.places[index].slot = plan.first_slot + word;
-    wide[word + kChildWord] = narrow[word + kChildWord] = plan.first_slot + (node.leaf ? word : children[index]);
+    uint64_t& wide_threshold = wide[word / kWordsOfSiblings * 2 + word % 2];
+    narrow[word + kChildWord] = plan.first_slot + (node.leaf ? word : children[index]);
     if (!node.leaf) {
-      wide[word + kKeyWord] = narrow[word + kKeyWord] = key_place(node);
+      narrow[word + kKeyWord] = key_place(node);
       narrow[word] = ThresholdKey<float>(node);
-      wide[word] = ThresholdKey<double>(node);
+      wide_threshold = ThresholdKey<double>(node);
     } else if (!plan.holds_weights) {
-      wide[word] = narrow[word] = (vote_ranges_.size() + vote_ranges.size()) / 2;
+      wide_threshold = narrow[word] = (vote_ranges_.size() + vote_ranges.size()) / 2;
       vote_ranges.push_back(votes_.size() + node.below);
       vote_ranges.push_back(votes_.size() + node.above);
     } else if (node.above > node.below) {
       narrow[word] = std::bit_cast<uint32_t>(static_cast<float>(trees.votes[node.below].weight));
-      wide[word] = std::bit_cast<uint64_t>(trees.votes[node.below].weight);
+      wide_threshold = std::bit_cast<uint64_t>(trees.votes[node.below].weight);
     }
   };
   for (uint32_t tree = 0; tree < trees.roots.size(); ++tree) {
@@ -91,7 +94,7 @@ void PathPlanner::LayOutNodes(const Trees& trees, PathPlan& plan) {
     put(trees.nodes[index].above, children[index] + 1);
   }
   narrow_words_.Append(narrow);
-  wide_words_.Append(wide);
+  wide_thresholds_.Append(wide);
   vote_ranges_.Append(vote_ranges);
   if (!plan.holds_weights) votes_.Append(trees.votes);
   plan.narrow_words = std::move(narrow);
@@ -108,7 +111,7 @@ std::optional<PathPlan> PathPlanner::Add(const Trees& trees) {
   const bool adds = trees.aggregate == Trees::Aggregate::kSum || trees.aggregate == Trees::Aggregate::kAverage;
   const auto has_one_target = [&](uint32_t root) { return targets[root] != kManyTargets; };
   const bool may_hold_weights = adds && std::ranges::all_of(trees.roots, has_one_target);
-  if (trees_.size() == 0) layout_.holds_weights = may_hold_weights ? 1 : 0;
+  if (trees_.size() == 0 && !may_hold_weights) layout_.holds_weights = 0;
   plan.holds_weights = layout_.holds_weights != 0;
   if (plan.holds_weights && !may_hold_weights) return std::nullopt;
   LayOutNodes(trees, plan);
@@ -120,9 +123,27 @@ std::optional<PathPlan> PathPlanner::Add(const Trees& trees) {
   return plan;
 }
 
+GrowingArray<uint64_t> PathPlanner::MakeWideWords() {
+  // They grow into what reading the trees has freed. For so many nodes, that is worth a walk through the heap.
+  constexpr size_t kManyNodes = 1 << 16;
+  key_places_ = decltype(key_places_)();
+  if (nodes_ >= kManyNodes) os::ReturnFreeMemory();
+  GrowingArray<uint64_t> wide;
+  std::move(wide_thresholds_.bytes).Drain([&](std::span<const std::byte> block) {
+    constexpr size_t kPairBytes = 2 * sizeof(uint64_t);
+    for (size_t at = 0; at < block.size(); at += kPairBytes) {
+      uint64_t words[Paths::kWordsOfSiblings];
+      std::memcpy(words, &block[at], kPairBytes);
+      for (int i = 2; i < Paths::kWordsOfSiblings; ++i) words[i] = narrow_words_[wide.size() + i];
+      wide.Append(words);
+    }
+  });
+  return wide;
+}
+
 Paths::Layout PathPlanner::Finish(Sections& sections) && {
+  layout_.wide_words = sections.Add(MakeWideWords());
   layout_.narrow_words = sections.Add(std::move(narrow_words_));
-  layout_.wide_words = sections.Add(std::move(wide_words_));
   layout_.columns = sections.Add(std::move(columns_));
   layout_.vote_ranges = sections.Add(std::move(vote_ranges_));
   layout_.votes = sections.Add(std::move(votes_));

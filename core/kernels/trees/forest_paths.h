@@ -121,19 +121,25 @@ struct PathPlan {
 // Lays out one group of trees after another.
 class PathPlanner {
  public:
+  explicit PathPlanner(bool may_hold_weights) { layout_.holds_weights = may_hold_weights ? 1 : 0; }
+
   // The first group decides whether the paths hold the weights, and a later one that cannot follow it gives nothing.
   // Throws if the nodes form a cycle.
   std::optional<PathPlan> Add(const Trees& trees);
+  int64_t steps() const { return layout_.steps; }
   Paths::Layout Finish(Sections& sections) &&;
 
  private:
   void LayOutNodes(const Trees& trees, PathPlan& plan);
+  GrowingArray<uint64_t> MakeWideWords();
 
   Paths::Layout layout_;
   size_t nodes_ = 0;
   std::unordered_map<uint64_t, uint32_t> key_places_;
   GrowingArray<uint32_t> narrow_words_, vote_ranges_;
-  GrowingArray<uint64_t> wide_words_;
+  // The first two of each six wide words. The others equal the narrow ones, and wait for Finish, so that the memory
+  // which they will take can first serve to read large trees.
+  GrowingArray<uint64_t> wide_thresholds_;
   GrowingArray<Paths::Tree> trees_;
   GrowingArray<Paths::Column> columns_;
   GrowingArray<Vote> votes_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <unordered_set>
 
 namespace ortolan {
 namespace {
@@ -42,10 +43,13 @@ void TopPlanner::Add(const Trees& trees, const PathPlan& paths) {
   }
 }
 
-TreeTops::Layout TopPlanner::Finish(const Paths::Layout& paths, Sections& sections) && {
+TreeTops::Layout TopPlanner::Finish(int64_t walk_steps, Sections& sections) && {
+  const auto cycles_with = [&](size_t binnings) { return cycles_ + kCostOfBinning * static_cast<double>(binnings); };
+  // Each column needs a binning at least. With very many, those would take more memory than the trees.
+  if (given_up_ || cycles_with(CountColumns()) >= static_cast<double>(walk_steps)) return {};
   PlanBins();
-  cycles_ += kCostOfBinning * static_cast<double>(binnings_.size());
-  if (given_up_ || BinBytes() > UINT32_MAX || cycles_ >= static_cast<double>(paths.steps)) return {};
+  cycles_ = cycles_with(binnings_.size());
+  if (BinBytes() > UINT32_MAX || cycles_ >= static_cast<double>(walk_steps)) return {};
   return {sections.Add(std::move(tops_)),     sections.Add(std::move(transitions_)), sections.Add(std::move(outcomes_)),
           sections.Add(std::move(binnings_)), sections.Add(std::move(cuts_)),        static_cast<int64_t>(cycles_),
           all_give_weights_ ? 1 : 0};
@@ -114,6 +118,12 @@ double TopPlanner::AddTop(const Trees& trees, const PathPlan& paths, uint32_t ro
   tops_.Append(top);
   all_give_weights_ &= top.gives_weights != 0;
   return best_cost;
+}
+
+size_t TopPlanner::CountColumns() {
+  std::unordered_set<uint32_t> columns;
+  for (size_t index = 0; index < transitions_.size(); ++index) columns.insert(transitions_[index].column_start);
+  return columns.size() - columns.count(0);
 }
 
 // A feature with more thresholds than a byte can tell apart gets several columns.

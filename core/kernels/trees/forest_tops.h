@@ -65,11 +65,13 @@ class TopPlanner {
   explicit TopPlanner(Isa isa) : vector_bytes_(Kernels<ForestKernels>(isa).vector_bytes) {}
 
   void Add(const Trees& trees, const PathPlan& paths);
-  TreeTops::Layout Finish(const Paths::Layout& paths, Sections& sections) &&;
+  // `walk_steps` is what a row would cost without the tops.
+  TreeTops::Layout Finish(int64_t walk_steps, Sections& sections) &&;
 
  private:
   int64_t BinBytes() const { return static_cast<int64_t>(binnings_.size() + 1) * ForestKernels::kColumnBytes; }
   double AddTop(const Trees& trees, const PathPlan& paths, uint32_t root);
+  size_t CountColumns();
   void PlanBins();
 
   int vector_bytes_;

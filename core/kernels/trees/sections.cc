@@ -31,14 +31,13 @@ void GrowingBytes::Append(std::span<const std::byte> bytes) {
   }
 }
 
-std::byte* GrowingBytes::MoveTo(std::byte* to) && {
+void GrowingBytes::Drain(FunctionRef<void(std::span<const std::byte>)> visit) && {
   for (auto& block : blocks_) {
     const size_t count = std::min(size_, kBlockBytes);
-    to = std::copy_n(block.get(), count, to);
+    visit({block.get(), count});
     size_ -= count;
     block.reset();
   }
-  return to;
 }
 
 int64_t Sections::Append(GrowingBytes array) {
@@ -49,7 +48,8 @@ int64_t Sections::Append(GrowingBytes array) {
 void Sections::MoveTo(std::byte* to) && {
   for (GrowingBytes& array : arrays_) {
     std::byte* const end = to + PaddedSize(array);
-    std::fill(std::move(array).MoveTo(to), end, std::byte{0});
+    std::move(array).Drain([&](std::span<const std::byte> block) { to = std::copy_n(block.data(), block.size(), to); });
+    std::fill(to, end, std::byte{0});
     to = end;
   }
 }

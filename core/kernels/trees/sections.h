@@ -9,6 +9,8 @@
 #include <type_traits>
 #include <vector>
 
+#include "ortolan/function_ref.h"
+
 namespace ortolan {
 
 // Where one of them is. T must have no padding, so that equal arrays have equal bytes.
@@ -30,8 +32,8 @@ class GrowingBytes {
   size_t size() const { return size_; }
   std::byte* At(size_t offset) { return blocks_[offset / kBlockBytes].get() + offset % kBlockBytes; }
   void Append(std::span<const std::byte> bytes);
-  // Returns the end of the copy.
-  std::byte* MoveTo(std::byte* to) &&;
+  // Shows the blocks in order, and frees each.
+  void Drain(FunctionRef<void(std::span<const std::byte>)> visit) &&;
 
  private:
   struct Unmap {

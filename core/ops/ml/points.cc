@@ -4,6 +4,7 @@
 
 #include "kernels/gemm/distances.h"
 #include "ops/common/tensors.h"
+#include "ops/common/weight_pieces.h"
 
 namespace ortolan {
 
@@ -11,7 +12,10 @@ Tensor Points::Pack(const Context& context, const Tensor& points) {
   const int64_t count = points.dim(0);
   Tensor transposed(points.type(), {points.dim(1), RoundUp(count, DistanceKernels::kColumnMultiple)}, context.memory());
   Zero(context, transposed.Sliced(1, count, transposed.dim(1) - count));
-  Copy(context, points.Permuted(Shape{1, 0}), transposed.Sliced(1, 0, count));
+  for (const WeightPiece& piece : PiecesOf(context, points, {1, points.dim(1)})) {
+    const IndexRange own = piece.Along(0);
+    Copy(context, piece.Read().Permuted(Shape{1, 0}), transposed.Sliced(1, own.begin, own.size()));
+  }
   return transposed;
 }
 

@@ -1,13 +1,67 @@
 #include "ops/ml/tables.h"
 
+#include <algorithm>
 #include <cstring>
+#include <memory>
+#include <optional>
 
 #include "graph/weight_loader.h"
 #include "onnx/attribute_lists.h"
 #include "ops/common/strings.h"
 #include "ops/common/tensors.h"
+#include "ops/common/weight_pieces.h"
 
 namespace ortolan {
+namespace {
+
+// Reads parts of a list of floats, and is quick if they come in order.
+class FloatReader {
+ public:
+  FloatReader(Attributes attributes, std::string_view name) : attributes_(std::move(attributes)), name_(name) {}
+
+  int64_t Count() {
+    cursor_.emplace(attributes_, name_);
+    while (!Next(INT64_MAX).empty()) continue;
+    return place();
+  }
+
+  Tensor Read(const Context& context, int64_t first, int64_t count) {
+    if (!cursor_ || place() > first) cursor_.emplace(attributes_, name_);
+    Tensor floats(DataType::kFloat32, {count}, context.memory());
+    for (int64_t at = place(); at < first + count; at = place()) {
+      const std::vector<float> run = Next((at < first ? first : first + count) - at);
+      Require(!run.empty(), "{} is not a list of floats alone", Quoted{name_});
+      if (at >= first) std::ranges::copy(run, floats.data<float>() + (at - first));
+    }
+    return floats;
+  }
+
+ private:
+  int64_t place() const { return static_cast<int64_t>(cursor_->taken()); }
+
+  std::vector<float> Next(int64_t most) {
+    constexpr int64_t kLongestRun = 4096;
+    Attributes run;
+    cursor_->Take(std::min(most, kLongestRun), run);
+    return run.Floats(name_);
+  }
+
+  Attributes attributes_;
+  std::string name_;
+  std::optional<onnx::ListCursor> cursor_;
+};
+
+// A long list is deferred, so that it can be packed in pieces.
+Tensor FloatsOf(const Context& context, const Attributes& attributes, std::string_view name) {
+  const Tensor encoded = onnx::EncodedList(attributes, name);
+  if (!encoded) return Tensor::Vector(attributes.Floats(name));
+  const auto reader = std::make_shared<FloatReader>(attributes, name);
+  return RearrangedByRows(
+      context, DataType::kFloat32, {reader->Count()}, {"decode", nullptr, {encoded}},
+      [reader](const Context& later, int64_t first, int64_t count) { return reader->Read(later, first, count); });
+}
+
+}  // namespace
 
 void RequireNumbers(const Shapes& io, size_t input) {
   Require(IsNumber(io.Type(input)), "needs numbers, got {}", io.In(input));
@@ -52,8 +106,7 @@ Tensor FirstList(const Attributes& attributes, std::initializer_list<std::string
 Tensor DerivedFromList(const Attributes& attributes, std::string_view name, std::string_view step,
                        FunctionRef<Tensor(const Context&, const Tensor& list)> make) {
   return DerivedFromAttributes(Format("{} {}", step, name), attributes, [&](const Context& context) {
-    const Tensor list = Tensor::Vector(onnx::WithListsDecoded(attributes, name).Floats(name));
-    return make(context, list);
+    return make(context, FloatsOf(context, attributes, name));
   });
 }
 

@@ -31,7 +31,7 @@ Tensor AsTable(const Context& context, const Tensor& x, DataType type = DataType
 Tensor FirstList(const Attributes& attributes, std::initializer_list<std::string_view> names);
 
 // What `make` builds from a list of floats that may be most of a model, as packed weights that sessions share and a
-// cache holds. The list is given as a vector, which is empty if the attribute is missing.
+// cache holds. The list is given as a vector, which may be deferred, and is empty if the attribute is missing.
 Tensor DerivedFromList(const Attributes& attributes, std::string_view name, std::string_view step,
                        FunctionRef<Tensor(const Context&, const Tensor& list)> make);
 

@@ -3,12 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <list>
 #include <numeric>
-#include <optional>
 
 #include "base/error.h"
-#include "onnx/attribute_lists.h"
 #include "ops/ml/tables.h"
 #include "tensor/convert.h"
 
@@ -16,7 +13,7 @@ namespace ortolan {
 namespace {
 
 // Numbered as TreeEnsemble has them.
-enum class Mode : uint8_t { kAtMost, kLess, kAtLeast, kGreater, kEqual, kUnequal, kMember, kLeaf };
+enum class Mode : uint8_t { kAtMost, kLess, kAtLeast, kGreater, kEqual, kUnequal, kMember = kMemberMode, kLeaf };
 
 constexpr size_t kAnySize = SIZE_MAX;
 
@@ -185,74 +182,7 @@ void ReadVotes(const Attributes& attributes, const std::string& prefix, NodeFind
   }
 }
 
-// Lists that have an item for each node, or for each vote.
-class ParallelLists {
- public:
-  ParallelLists(const Attributes& attributes, const std::string& prefix, std::initializer_list<const char*> others)
-      : tree_ids(attributes, prefix + "treeids") {
-    for (const char* name : others) others_.emplace_back(attributes, prefix + name);
-  }
-
-  // How many of the next items belong to the trees up to this one.
-  size_t CountUpTo(int64_t tree) {
-    constexpr size_t kStep = 256;
-    for (size_t count = 0;;) {
-      const std::span ids = tree_ids.Ahead(count + kStep);
-      if (count == ids.size()) return count;
-      for (; count < ids.size(); ++count) {
-        if (ids[count] > tree) return count;
-      }
-    }
-  }
-
-  // Returns whether each list is still in step with the ids of trees, or else empty.
-  bool Take(size_t count, Attributes& group) {
-    tree_ids.Take(count, group);
-    for (onnx::ListCursor& list : others_) {
-      list.Take(count, group);
-      if (list.taken() != tree_ids.taken() && list.taken() != 0) return false;
-    }
-    return true;
-  }
-
-  onnx::ListCursor tree_ids;
-
- private:
-  std::list<onnx::ListCursor> others_;
-};
-
 }  // namespace
-
-bool ForEachGroupOfTrees(const Attributes& attributes, const std::string& vote_prefix,
-                         FunctionRef<bool(const Attributes&)> visit) {
-  // All forms of such a group fit in the second-level cache together.
-  constexpr size_t kFewestNodes = 2048;
-  ParallelLists nodes(attributes, "nodes_",
-                      {"nodeids", "modes", "featureids", "values", "values_as_tensor", "truenodeids", "falsenodeids",
-                       "missing_value_tracks_true"});
-  ParallelLists votes(attributes, vote_prefix, {"nodeids", "ids", "weights", "weights_as_tensor"});
-  Attributes group = attributes;
-  std::optional<int64_t> previous;
-  for (bool ends = false; !ends;) {
-    const std::span first = nodes.tree_ids.Ahead(kFewestNodes);
-    const int64_t last = first.size() < kFewestNodes ? INT64_MAX : first[kFewestNodes - 1];
-    const size_t count = nodes.CountUpTo(last);
-    const std::span ids = nodes.tree_ids.Ahead(count + 1);
-    ends = ids.size() == count;
-    const auto is_late = [&](int64_t tree) { return previous && tree <= *previous; };
-    if ((!ends && count < kFewestNodes) || std::ranges::any_of(ids, is_late)) return false;
-    previous = last;
-    if (!nodes.Take(ends ? kAnySize : count, group) || !votes.Take(ends ? kAnySize : votes.CountUpTo(last), group)) {
-      return false;
-    }
-    try {
-      if (!visit(group)) return false;
-    } catch (const Error&) {
-      return false;  // A node that seems to be missing may be listed elsewhere.
-    }
-  }
-  return true;
-}
 
 Trees ReadTreesWithIds(const Attributes& attributes, const std::string& vote_prefix, int64_t targets) {
   const auto tree_ids = List(attributes, "nodes_treeids");

@@ -7,17 +7,14 @@
 
 #include "graph/attributes.h"
 #include "kernels/trees/trees.h"
-#include "ortolan/function_ref.h"
 
 namespace ortolan {
 
 // Of TreeEnsembleClassifier and TreeEnsembleRegressor, whose votes are in "class_*" and "target_*".
 Trees ReadTreesWithIds(const Attributes& attributes, const std::string& vote_prefix, int64_t targets);
 
-// Gives `visit` the attributes of one group of whole trees after another, for ReadTreesWithIds. Returns false as soon
-// as `visit` does or throws, or the lists turn out not to go tree by tree. They must then be read whole.
-bool ForEachGroupOfTrees(const Attributes& attributes, const std::string& vote_prefix,
-                         FunctionRef<bool(const Attributes&)> visit);
+// In TreeEnsemble's "nodes_modes", a test for the members of a set.
+inline constexpr uint8_t kMemberMode = 6;
 
 // Of TreeEnsemble.
 Trees ReadIndexedTrees(const Attributes& attributes);

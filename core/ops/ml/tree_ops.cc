@@ -7,6 +7,7 @@
 #include "ops/ml/scores.h"
 #include "ops/ml/tables.h"
 #include "ops/ml/tree_attributes.h"
+#include "ops/ml/tree_groups.h"
 
 namespace ortolan {
 namespace {
@@ -31,13 +32,14 @@ void Evaluate(const Context& context, const Forest& forest, const Tensor& featur
 // A forest while its trees are being read.
 struct ForestDraft {
   bool Add(Trees group) {
-    trees = std::move(group);
-    for (const Vote& vote : trees.votes) {
+    for (const Vote& vote : group.votes) {
       lowest_voted = std::min(lowest_voted, vote.target);
       highest_voted = std::max(highest_voted, vote.target);
       no_vote_is_negative &= vote.weight >= 0;
     }
-    return planner.Add(trees);
+    votes_differ = !planner.Add(group);
+    trees = {.targets = group.targets, .aggregate = group.aggregate, .bases = std::move(group.bases)};
+    return !votes_differ;
   }
 
   template <class Layout>
@@ -51,19 +53,31 @@ struct ForestDraft {
   }
 
   ForestPlanner planner{ActiveIsa()};
-  Trees trees;  // The latest group.
+  Trees trees;  // Has only what is common to all groups.
   int64_t lowest_voted = INT64_MAX, highest_voted = -1;
   bool no_vote_is_negative = true;
+  bool votes_differ = false;  // Whether the planner has refused a group.
 };
 
-ForestDraft DraftWithIds(const Attributes& attributes, const std::string& vote_prefix, int64_t targets) {
+ForestDraft DraftOf(const Attributes& attributes, FunctionRef<bool(GroupVisitor)> for_each_group,
+                    FunctionRef<Trees(const Attributes&)> read) {
   ForestDraft draft;
-  const auto add = [&](const Attributes& group) { return draft.Add(ReadTreesWithIds(group, vote_prefix, targets)); };
-  if (ForEachGroupOfTrees(attributes, vote_prefix, add)) return draft;
+  const auto add = [&](const Attributes& group) { return draft.Add(read(group)); };
+  if (for_each_group(add)) return draft;
+  if (draft.votes_differ) {
+    draft = {ForestPlanner(ActiveIsa(), /*may_hold_weights=*/false)};
+    if (for_each_group(add)) return draft;
+  }
   draft = {};
-  Trees all = ReadTreesWithIds(onnx::WithListsDecoded(attributes), vote_prefix, targets);
+  Trees all = read(onnx::WithListsDecoded(attributes));
   draft.Add(std::move(all));
   return draft;
+}
+
+ForestDraft DraftWithIds(const Attributes& attributes, const std::string& vote_prefix, int64_t targets) {
+  return DraftOf(
+      attributes, [&](GroupVisitor visit) { return ForEachGroupWithIds(attributes, vote_prefix, visit); },
+      [&](const Attributes& group) { return ReadTreesWithIds(group, vote_prefix, targets); });
 }
 
 struct TreeRegressor {
@@ -84,10 +98,8 @@ struct TreeRegressor {
 
   static ForestDraft Read(const Attributes& attributes, Form form) {
     if (form == kWithIds) return DraftWithIds(attributes, "target_", attributes.Int("n_targets"));
-    Trees all = ReadIndexedTrees(onnx::WithListsDecoded(attributes));
-    ForestDraft draft;
-    draft.Add(std::move(all));
-    return draft;
+    return DraftOf(
+        attributes, [&](GroupVisitor visit) { return ForEachIndexedGroup(attributes, visit); }, &ReadIndexedTrees);
   }
 
   static PostTransform NumberedTransform(const Attributes& attributes) {

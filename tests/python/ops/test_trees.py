@@ -6,7 +6,7 @@ from onnx import ModelProto, numpy_helper
 import ortolan
 from ml_support import check_ml, run_ml
 from support import assert_same, load, peer, randn, single_node
-from weight_forms import forest, node_of
+from weight_forms import forest, indexed_forest, node_of
 
 MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]
 # Few enough that features often equal thresholds.
@@ -185,6 +185,14 @@ def test_binary_classifier_with_votes_for_both_classes_names_the_better():
     np.testing.assert_array_equal(labels, np.array([5, 7])[scores.argmax(1)])
 
 
+def test_a_class_without_a_vote_in_a_row_scores_zero():
+    trees = {name.replace("target_", "class_"): items for name, items in stump(target_ids=[0, 1]).items()}
+    del trees["n_targets"]
+    expected = [np.int64([5, 7]), np.float32([[10, 0], [0, 20]])]
+    x = np.float32([[-1], [1]])
+    check_ml("TreeEnsembleClassifier", [x], outputs=2, against=expected, classlabels_int64s=[5, 7], **trees)
+
+
 @pytest.mark.parametrize("aggregate", ["SUM", "MIN"])
 def test_a_target_without_votes_has_its_base_value(aggregate):
     trees = stump(n_targets=2, base_values=[1.0, 2.0], aggregate_function=aggregate)
@@ -244,6 +252,68 @@ def test_membership(dtype, copies):
     x = np.array([0, 1, 3, 4, 5, 7, 8, np.nan] * copies, dtype)[:, None]
     expected = np.array([1, 3, 1, 2, 1, 1, 3, 2] * copies, dtype)[:, None]
     check_ml("TreeEnsemble", [x], 5, against=[expected], nodes_missing_value_tracks_true=[0, 1], **trees)
+
+
+def indexed_scores(trees, run=lambda model, feeds: load(model).run(None, feeds)):
+    return run(*node_of("ai.onnx.ml:TreeEnsemble", ([np.round(randn(70, 8))], trees)))[0]
+
+
+def with_leaves_reversed(trees):
+    """The same forest, in an order that cannot be read in groups."""
+    last = len(trees["leaf_targetids"]) - 1
+    changed = {
+        "leaf_targetids": trees["leaf_targetids"][::-1],
+        "leaf_weights": numpy_helper.from_array(numpy_helper.to_array(trees["leaf_weights"])[::-1]),
+    }
+    for side in ("true", "false"):
+        children = np.array(trees[f"nodes_{side}nodeids"])
+        changed[f"nodes_{side}nodeids"] = np.where(trees[f"nodes_{side}leafs"], last - children, children).tolist()
+    return trees | changed
+
+
+@pytest.mark.parametrize("sets", [False, True])
+@pytest.mark.parametrize("second_target", [None, 0, -1])
+def test_groups_of_indexed_trees_give_the_bits_of_the_whole(sets, second_target):
+    trees = indexed_forest(300, 31, sets) | {"n_targets": 2}
+    if second_target is not None:
+        trees["leaf_targetids"][second_target] = 1
+    scores = indexed_scores(trees)
+    np.testing.assert_allclose(scores, indexed_scores(trees, peer), atol=1e-4)
+    np.testing.assert_array_equal(scores, indexed_scores(with_leaves_reversed(trees)))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"tree_roots": lambda roots: roots[::-1]},
+        {"tree_roots": lambda roots: [*roots, 0]},
+        {"tree_roots": lambda roots: roots[100:200]},
+        {"nodes_truenodeids": lambda children: [9000, *children[1:]]},
+        {"nodes_truenodeids": lambda children: [*children[:-1], 3]},
+    ],
+    ids=["roots backwards", "a tree twice", "unused trees", "a shared subtree", "a shared leaf"],
+)
+def test_indexed_trees_need_not_keep_to_themselves(change):
+    trees = indexed_forest(300, 31)
+    trees |= {name: changed(trees[name]) for name, changed in change.items()}
+    np.testing.assert_allclose(indexed_scores(trees), indexed_scores(trees, peer), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("nodes_featureids", lambda items: items[:-1], "has 9299 elements, but needs 9300"),
+        ("nodes_trueleafs", lambda items: items[:2077], "has 2077 elements, but needs 9300"),
+        ("leaf_targetids", lambda items: [*items, 0], "has 9601 elements, but needs 9600"),
+        ("tree_roots", lambda items: [*items, 2**62], "holds 4611686018427387904"),
+        ("nodes_falsenodeids", lambda items: [*items[:-1], -(2**63)], "holds -9223372036854775808"),
+        ("nodes_falsenodeids", lambda items: [*items[:30], 2**63 - 1, *items[31:]], "holds 9223372036854775807"),
+    ],
+)
+def test_malformed_long_lists_of_indexed_trees(name, change, message):
+    trees = indexed_forest(300, 31)
+    with pytest.raises(Exception, match=f'"{name}" {message}'):
+        indexed_scores(trees | {name: change(trees[name])})
 
 
 def test_a_long_chain_of_shared_nodes_is_not_unfolded():
