@@ -1,6 +1,7 @@
 """What the build itself promises, checked on the folder that ORTOLAN_BUILD names."""
 
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -83,3 +84,19 @@ def test_no_function_is_shared_between_instruction_sets():
         isa = path.parts[-4].removeprefix("ortolan_").removesuffix(".dir")
         weak = re.findall(r" W (.*)", run("nm", "--demangle", "--extern-only", "--defined-only", path).stdout)
         assert [name for name in weak if f"{isa}::" not in name] == []
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="reads code for AVX2")
+def test_the_loops_of_matrix_products_keep_their_sums_in_registers():
+    """Which registers gcc chooses can turn on a harmless edit, and with 16 of them a spill slows every model."""
+    (kernels,) = (BUILD / "core/CMakeFiles/ortolan_avx2.dir").rglob("float_kernels.isa.cc.o")
+    loops = []
+    for function in run("objdump", "-dC", "--no-show-raw-insn", kernels).stdout.split("\n\n"):
+        if "MultiplyTiles<" not in function.partition("\n")[0]:
+            continue
+        for jump in re.finditer(r"\tj\w+ +([0-9a-f]+) ", function):
+            body = function[: jump.start()].partition(f" {jump[1]}:\t")[2]
+            if "vfmadd" in body and "\tj" not in body:
+                loops.append(body)
+    assert max(loop.count("vfmadd") for loop in loops) >= 12
+    assert [loop for loop in loops if re.search(r"%ymm\d+,.*\(%r[sb]p\)", loop)] == []

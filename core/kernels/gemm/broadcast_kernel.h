@@ -186,6 +186,10 @@ class BroadcastKernel {
         if (constexpr int kSteps = 4; kUnrolls && prefetcher.KeepsUpWith(kSteps)) {
           for (; k <= -kSteps; k += kSteps) {
             prefetcher.template Advance<kVectors, kSteps>();
+            // With so few registers, gcc would keep a sum on the stack between trips, which costs a Zen 3 6%.
+            if constexpr (kRegisters == 16) {
+              ORTOLAN_UNROLL for (auto& row : sums) { ORTOLAN_UNROLL for (Vec& sum : row) sum = InRegister(sum); }
+            }
             ORTOLAN_UNROLL for (int ahead = 0; ahead < kSteps; ++ahead) {
               step(k + ahead);
               asm volatile("");
