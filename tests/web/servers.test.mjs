@@ -56,6 +56,24 @@ test("memory above 2 GiB works, all 4 run out with an error, and release gives t
   assert.deepEqual(printed, [19, "ORTOLAN_OUT_OF_MEMORY", 1, true, true]);
 });
 
+test("an idle process gets back the memory of a session with threads, whether it has run or not", async (t) => {
+  const body = `import * as ort from "ortolan/web"; import process from "node:process";
+    const create = () => ort.InferenceSession.create(${JSON.stringify(join(MODELS, "hoard.onnx"))}, { intraOpNumThreads: 3 });
+    await (await create()).release();
+    const [session, before] = [await create(), process.memoryUsage.rss()];
+    const isHeld = () => process.memoryUsage.rss() - before > 2 ** 27;
+    await session.run({ count: new ort.Tensor("int64", [4], []) });
+    const held = isHeld();
+    await session.release();
+    for (let tries = 0; isHeld() && tries < 30; ++tries) await new Promise((done) => setTimeout(done, 100));
+    console.log(JSON.stringify([held, isHeld()]));`;
+  const folder = project(t, ["ortolan"]);
+  writeFileSync(join(folder, "package.json"), '{"dependencies": {"ortolan": "*"}}');
+  for (const [name, command] of Object.entries(ENGINES)) {
+    await t.test(name, async () => assert.deepEqual((await evaluate(folder, command, body)).printed, [true, false]));
+  }
+});
+
 test("a model is not held twice", async (t) => {
   const folder = project(t, ["ortolan"]);
   python("tests/web/large_model.py", join(folder, "large.onnx"));

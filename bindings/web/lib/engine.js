@@ -34,6 +34,7 @@ class Engine {
     try {
       if (message.kind === "run") this.#run(message);
       else if (message.kind === "load") await this.#load(message);
+      else if (message.kind === "close") this.#close();
       else await this.#runThread(message);
     } catch (error) {
       this.#post({ kind: "crash", message: String(error) });
@@ -84,6 +85,12 @@ class Engine {
     const run = (/** @type {number} */ request) => this.#exports.run(request, this.#session, this.#stop ? 1 : 0);
     const [reply, buffers] = this.#handles.call(message, run);
     this.#post({ kind: "reply", ...reply }, buffers);
+  }
+
+  #close() {
+    this.#exports.close(this.#session);
+    this.#session = 0;
+    this.#post({ kind: "reply" });
   }
 
   /** @param {ThreadMessage} message */

@@ -7,7 +7,7 @@
 const { newMark, setMark } = require("./stop.js");
 const { startInThisThread, startWorker } = require("./workers.js");
 
-/** @import { LoadMessage, LoadResult, Notice, RunMessage } from "./protocol.js" */
+/** @import { LoadMessage, LoadResult, Notice, Request, RunMessage } from "./protocol.js" */
 /** @import { Link } from "./workers.js" */
 /** @typedef {{result?: any, code?: number, message?: string}} Reply */
 
@@ -123,6 +123,8 @@ class Instance {
   async release() {
     this.#end ??= { message: "the session has been released" };
     await this.#runs;
+    // Deno ends a worker only once it is back in its event loop.
+    if ("Deno" in globalThis && this.#links.length > 0) await this.#send({ kind: "close" }, []);
     await this.terminate(this.#end);
   }
 
@@ -135,7 +137,11 @@ class Instance {
 
   /** @type {(message: LoadMessage | RunMessage, transfer: ArrayBuffer[]) => Promise<Reply>} */
   #ask(message, transfer) {
-    if (this.#end) return Promise.resolve(this.#end);
+    return this.#end ? Promise.resolve(this.#end) : this.#send(message, transfer);
+  }
+
+  /** @type {(message: Request, transfer: ArrayBuffer[]) => Promise<Reply>} */
+  #send(message, transfer) {
     this.#links[0].post(message, transfer);
     this.#links[0].keepAlive(true);
     return new Promise((settle) => this.#waiting.push({ settle }));
@@ -159,9 +165,9 @@ class Instance {
         code: CODES.indexOf(code),
         message: `the session has ended after a failure: ${notice.message}`,
       });
-    } else if (notice.kind === "thread" && this.#links.length > 0) {
+    } else if ((notice.kind === "thread" || notice.kind === "sealed") && this.#links.length > 0) {
       const link = startWorker(this.#workerUrl, (own) => this.#receive(own));
-      link.post(notice);
+      link.post(notice, notice.kind === "sealed" ? [notice.port] : []);
       link.keepAlive(false);
       this.#links.push(link);
     }

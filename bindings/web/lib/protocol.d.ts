@@ -25,6 +25,11 @@ export interface RunMessage {
   stop?: StopMark;
 }
 
+/** Ends the session, so that its threads return. */
+export interface CloseMessage {
+  kind: "close";
+}
+
 export interface ThreadMessage {
   kind: "thread";
   module: WebAssembly.Module;
@@ -33,7 +38,16 @@ export interface ThreadMessage {
   stackTop: number;
 }
 
-export type Request = LoadMessage | RunMessage | ThreadMessage;
+/**
+ * On a server, a ThreadMessage passes the owner unread, waiting in a port. Otherwise the owner would hold the memory
+ * until its next full garbage collection, which an idle process may never have.
+ */
+export interface SealedMessage {
+  kind: "sealed";
+  port: MessagePort;
+}
+
+export type Request = LoadMessage | RunMessage | CloseMessage | ThreadMessage;
 
 export interface LoadResult {
   inputs: Port[];
@@ -42,12 +56,13 @@ export interface LoadResult {
   address: number;
 }
 
-/** Each load and each run gets one reply, in order. A `code` is the core's ErrorCode. */
+/** Each load, run and close gets one reply, in order. A `code` is the core's ErrorCode. */
 export type Notice =
   | { kind: "ready" }
   | { kind: "log"; text: string }
   | { kind: "reply"; result?: unknown; code?: number; message?: string }
   | { kind: "crash"; message: string }
-  | ThreadMessage;
+  | ThreadMessage
+  | SealedMessage;
 
-export type Post<Message> = (message: Message, transfer?: ArrayBuffer[]) => void;
+export type Post<Message> = (message: Message, transfer?: (ArrayBuffer | MessagePort)[]) => void;

@@ -5,11 +5,11 @@
 const { Engine } = require("./engine.js");
 const { builtin, isServer } = require("./platform.js");
 
-/** @import { Notice, Post, Request } from "./protocol.js" */
+/** @import { Notice, Post, Request, SealedMessage } from "./protocol.js" */
 
 /**
  * @typedef {object} Link
- * @property {Post<Request>} post
+ * @property {Post<Request | SealedMessage>} post
  * @property {(busy: boolean) => void} keepAlive Whether the process should wait for it.
  * @property {() => unknown} terminate
  * @property {boolean} [inThisThread]
@@ -22,7 +22,7 @@ function startServerWorker(url, receive) {
   worker.on("message", receive);
   worker.on("error", (error) => receive({ kind: "crash", message: String(error) }));
   return {
-    post: (message, transfer) => worker.postMessage(message, transfer),
+    post: (message, transfer) => worker.postMessage(message, /** @type {any[]} */ (transfer)),
     keepAlive: (busy) => (busy ? worker.ref() : worker.unref()),
     terminate: () => worker.terminate(),
   };
@@ -60,7 +60,7 @@ function startInThisThread(receive) {
   /** @type {Engine | undefined} */
   let engine = new Engine(receive);
   return {
-    post: (message) => void setTimeout(() => engine?.receive(message)),
+    post: (message) => void setTimeout(() => engine?.receive(/** @type {Request} */ (message))),
     keepAlive() {},
     terminate: () => (engine = undefined),
     inThisThread: true,

@@ -70,4 +70,7 @@ ORTOLAN_JS_EXPORT(run) int Run(int handle, const InferenceSession* session, bool
   });
 }
 
+// The last session takes the environment with it, whose threads then return.
+ORTOLAN_JS_EXPORT(close) void Close(const InferenceSession* session) { delete session; }
+
 }  // namespace ortolan::web

@@ -1,5 +1,5 @@
 // What Emscripten's C library expects of its JavaScript for threads. Here a thread is started by the owner of the
-// instance, runs until its worker is terminated, and is never sent a message, so most of that is not needed.
+// instance, has a worker that is never used again, and is never sent a message, so most of that is not needed.
 
 #include <emscripten/stack.h>
 #include <pthread.h>
@@ -33,6 +33,7 @@ ORTOLAN_JS_IMPORT(startThread) void StartThread(const Start* start, uintptr_t st
 void _emscripten_thread_init(pthread_t thread, int is_main, int is_runtime, int can_block, int stack_bytes,
                              int profiles);
 void* _emscripten_tls_init();
+void _emscripten_thread_exit(void* result);
 
 void _emscripten_init_main_thread_js(pthread_t thread) {
   _emscripten_thread_init(thread, /*is_main=*/0, /*is_runtime=*/1, /*can_block=*/1, kStackBytes, /*profiles=*/0);
@@ -65,5 +66,5 @@ ORTOLAN_JS_EXPORT(runThread) void RunThread(const Start* start) {
   emscripten_stack_set_limits(reinterpret_cast<void*>(start->stack_top), reinterpret_cast<void*>(start->stack_end));
   _emscripten_thread_init(start->thread, /*is_main=*/0, /*is_runtime=*/0, /*can_block=*/1, 0, /*profiles=*/0);
   _emscripten_tls_init();
-  start->body(start->argument);
+  _emscripten_thread_exit(start->body(start->argument));
 }
