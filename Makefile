@@ -21,7 +21,8 @@ export ORT_DISABLE_TELEMETRY := 1
 # The tests start hundreds of interpreters. Without cached bytecode, each would compile NumPy, onnx or PyTorch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-CPP_FILES = $(shell find core bindings tests samples benchmarks -name '*.c' -o -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
+CPP_FILES = $(shell find core bindings tests samples benchmarks -name node_modules -prune -o \
+              \( -name '*.c' -o -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh' \) -print)
 PYTEST = $(PYTHON) -m pytest -q
 GRAPH_TESTS := tests/python/test_fusions.py tests/python/test_random_graphs.py tests/python/test_hostile_models.py \
                tests/python/test_blocked_models.py tests/python/test_ort_format.py
