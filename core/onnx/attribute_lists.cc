@@ -29,14 +29,6 @@ Stream StreamOf(const Tensor& encoded) {
           }};
 }
 
-// Does nothing unless the data is a list.
-void VisitList(std::optional<Attribute::Data>& data, const auto& visit) {
-  if (!data) return;
-  if (auto* integers = std::get_if<std::vector<int64_t>>(&*data)) visit(*integers);
-  if (auto* floats = std::get_if<std::vector<float>>(&*data)) visit(*floats);
-  if (auto* strings = std::get_if<std::vector<std::string>>(&*data)) visit(*strings);
-}
-
 }  // namespace
 
 void AppendListItems(const Fields& field, std::optional<Attribute::Data>& data) {
@@ -85,55 +77,60 @@ ListCursor::ListCursor(const Attributes& attributes, std::string_view name) : na
   if (const Tensor encoded = EncodedList(attributes, name)) {
     fields_.emplace(stream_.emplace(StreamOf(encoded)));
   } else if (const Attribute* attribute = attributes.Find(name)) {
-    items_ = attribute->data;
-    if (auto* tensor = std::get_if<Tensor>(&*items_)) *tensor = tensor->ViewAs({tensor->size()});
+    whole_ = attribute->data;
+    if (auto* tensor = std::get_if<Tensor>(&*whole_)) *tensor = tensor->ViewAs({tensor->size()});
   }
 }
 
-void ListCursor::Decode(size_t count) {
-  if (!fields_) return;
-  size_t ready = 0;
-  VisitList(items_, [&](const auto& list) { ready = list.size(); });
-  while (ready < count) {
+std::optional<Attribute::Data> ListCursor::Decode(size_t count) {
+  std::optional<Attribute::Data> items;
+  const size_t end = taken_ + count;
+  const auto append = [&]<class T>(Fields& field, T item) {
+    std::vector<T>& list = ListIn<T>(items);
+    list.push_back(std::move(item));
+    taken_ += 1 + field.AppendFollowing(list, end - taken_ - 1);
+  };
+  while (taken_ < end) {
     const bool is_packed = packed_ && packed_->Next();
-    if (!is_packed && !fields_->Next()) return;
-    const Fields& field = is_packed ? *packed_ : *fields_;
-    if (field.number() < kFloatItems || field.number() > kStringItems) continue;
-    if (field.number() != kStringItems && field.length() > 0) {
+    if (!is_packed && !fields_->Next()) break;
+    Fields& field = is_packed ? *packed_ : *fields_;
+    if (field.number() == kStringItems) {
+      append(field, field.String());
+    } else if (field.number() != kFloatItems && field.number() != kIntItems) {
+      continue;
+    } else if (field.is_delimited()) {
       packed_ = field.Unpacked(field.number() == kFloatItems);
+    } else if (field.number() == kFloatItems) {
+      append(field, field.Float());
     } else {
-      AppendListItems(field, items_);
-      ++ready;
+      append(field, field.Int());
     }
   }
+  return items;
 }
 
-std::span<const int64_t> ListCursor::Ahead(size_t count) {
-  Decode(count);
-  const auto* integers = items_ ? std::get_if<std::vector<int64_t>>(&*items_) : nullptr;
-  return integers != nullptr ? std::span(*integers).subspan(taken_) : std::span<const int64_t>();
-}
-
-void ListCursor::Take(size_t count, Attributes& attributes) {
-  // The part before is freed first, and this one is moved, since either may be long.
-  if (fields_) attributes.Remove(name_);
-  Decode(count);
-  const size_t first = taken_;
-  VisitList(items_, [&]<class List>(List& list) {
-    const size_t end = first + std::min(count, list.size() - first);
-    if (!fields_) {
-      taken_ = end;
-      return attributes.Set({name_, Attribute::Data(List(list.begin() + first, list.begin() + end))});
+std::optional<Attribute::Data> ListCursor::Copy(size_t count) {
+  const auto first = static_cast<int64_t>(taken_);
+  const auto advance = [&](size_t size) {
+    taken_ += std::min(count, size - taken_);
+    return static_cast<int64_t>(taken_) - first;
+  };
+  const auto part_of = [&]<class T>(const T& whole) -> Attribute::Data {
+    if constexpr (std::is_same_v<T, Tensor>) {
+      return ReadSlices(whole, 0, first, advance(whole.size()));
+    } else if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, std::string>) {
+      Refuse("the attribute {} must be a list", Quoted{name_});
+    } else {
+      return T(whole.begin() + first, whole.begin() + first + advance(whole.size()));
     }
-    List part = std::exchange(list, List(list.begin() + end, list.end()));
-    part.resize(end);
-    dropped_ += end;
-    attributes.Set({name_, Attribute::Data(std::move(part))});
-  });
-  if (const auto* tensor = items_ ? std::get_if<Tensor>(&*items_) : nullptr) {
-    taken_ += std::min<size_t>(count, tensor->size() - first);
-    attributes.Set({name_, ReadSlices(*tensor, 0, static_cast<int64_t>(first), static_cast<int64_t>(taken_ - first))});
-  }
+  };
+  return whole_ ? std::optional(std::visit(part_of, *whole_)) : std::nullopt;
+}
+
+Attributes ListCursor::Take(size_t count) {
+  Attributes part;
+  if (std::optional<Attribute::Data> items = fields_ ? Decode(count) : Copy(count)) part.Set({name_, *std::move(items)});
+  return part;
 }
 
 }  // namespace ortolan::onnx

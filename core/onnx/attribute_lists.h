@@ -31,21 +31,19 @@ class ListCursor {
   ListCursor(const ListCursor&) = delete;
   ListCursor& operator=(const ListCursor&) = delete;
 
-  // Integers that come next: at least `count`, unless the list ends or holds something else.
-  std::span<const int64_t> Ahead(size_t count);
-  // Sets the next `count` items in `attributes`, or all that are left.
-  void Take(size_t count, Attributes& attributes);
-  size_t taken() const { return dropped_ + taken_; }
+  // The next `count` items, or all that are left, under the list's name.
+  Attributes Take(size_t count);
+  size_t taken() const { return taken_; }
 
  private:
-  void Decode(size_t count);
+  std::optional<Attribute::Data> Decode(size_t count);
+  std::optional<Attribute::Data> Copy(size_t count);
 
   std::string name_;
   std::optional<Stream> stream_;
   std::optional<Fields> fields_, packed_;
-  std::optional<Attribute::Data> items_;
-  // Before items_, and of them. An encoded list drops what is taken, and any other keeps it.
-  size_t dropped_ = 0, taken_ = 0;
+  std::optional<Attribute::Data> whole_;  // Of a list that is not encoded.
+  size_t taken_ = 0;
 };
 
 }  // namespace ortolan::onnx

@@ -17,6 +17,33 @@ constexpr size_t kWindowSize = 16 << 10;
   Fail(ErrorCode::kInvalidProtobuf, "the data is corrupt, or no ONNX model: {} at byte {}", what, offset);
 }
 
+// Each of these may read kShortItem bytes. It returns how many the item takes, or 0 if that is more.
+constexpr size_t kShortItem = 16;
+
+size_t AppendShort(const std::byte* bytes, std::vector<int64_t>& values) {
+  uint64_t value = 0;
+  for (size_t i = 0; i < 10; ++i) {
+    value |= (std::to_integer<uint64_t>(bytes[i]) & 0x7f) << 7 * i;
+    if (bytes[i] < std::byte{0x80}) {
+      values.push_back(static_cast<int64_t>(value));
+      return i + 1;
+    }
+  }
+  return 0;
+}
+
+size_t AppendShort(const std::byte* bytes, std::vector<float>& values) {
+  std::memcpy(&values.emplace_back(), bytes, sizeof(float));
+  return sizeof(float);
+}
+
+size_t AppendShort(const std::byte* bytes, std::vector<std::string>& values) {
+  const auto length = std::to_integer<size_t>(bytes[0]);
+  if (length >= kShortItem) return 0;
+  values.emplace_back(reinterpret_cast<const char*>(bytes + 1), length);
+  return 1 + length;
+}
+
 }  // namespace
 
 void Extent::Read(uint64_t start, std::span<std::byte> destination) const {
@@ -132,6 +159,27 @@ void Fields::AppendInts(std::vector<int64_t>& values) const {
   if (encoding_ == kVarint) return values.push_back(Int());
   Message().AppendPackedInts(values);
 }
+
+template <class T>
+size_t Fields::AppendFollowing(std::vector<T>& values, size_t most) {
+  const uint64_t tag = number_ << 3 | encoding_;
+  const size_t tag_bytes = implied_tag_ != 0 ? 0 : 1;
+  const std::span<const std::byte> bytes = stream_->AtHand(next_);
+  const size_t size = tag < 0x80 ? std::min<uint64_t>(bytes.size(), remaining()) : 0;
+  size_t at = 0, count = 0;
+  for (; count < most && at + kShortItem < size; ++count) {
+    const bool follows = tag_bytes == 0 || std::to_integer<uint64_t>(bytes[at]) == tag;
+    const size_t length = follows ? AppendShort(&bytes[at + tag_bytes], values) : 0;
+    if (length == 0) break;
+    at += tag_bytes + length;
+  }
+  next_ += at;
+  return count;
+}
+
+template size_t Fields::AppendFollowing(std::vector<int64_t>&, size_t);
+template size_t Fields::AppendFollowing(std::vector<float>&, size_t);
+template size_t Fields::AppendFollowing(std::vector<std::string>&, size_t);
 
 void Fields::AppendPackedInts(std::vector<int64_t>& values) {
   while (remaining() > 0) values.push_back(static_cast<int64_t>(Varint()));

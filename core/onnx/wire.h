@@ -2,6 +2,7 @@
 
 // Protocol Buffers' wire format, read from memory or through a small window onto a file.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -40,6 +41,10 @@ class Stream {
     return static_cast<uint8_t>(window_[offset - window_start_]);
   }
   void Read(uint64_t offset, std::span<std::byte> destination);
+  // The bytes from here on that are in memory now. There may be none.
+  std::span<const std::byte> AtHand(uint64_t offset) const {
+    return window_.subspan(std::min<uint64_t>(offset - window_start_, window_.size()));
+  }
   Extent From(uint64_t offset) const {
     return file_ != nullptr ? Extent{file_, offset} : Extent{.memory = window_.subspan(offset)};
   }
@@ -63,6 +68,7 @@ class Fields {
   // Moves to the next field, and says whether there is one.
   bool Next();
   uint64_t number() const { return number_; }
+  bool is_delimited() const { return encoding_ == kDelimited; }
   // In bytes, if the field is text, a message or a packed list. Otherwise 0.
   uint64_t length() const { return encoding_ == kDelimited ? next_ - start_ : 0; }
 
@@ -81,6 +87,11 @@ class Fields {
     values.resize(before + count);
     stream_->Read(start_, std::as_writable_bytes(std::span(values).subspan(before)));
   }
+
+  // A shortcut through a long list, whose current item is a T: int64_t, float or std::string. It takes at most `most` of
+  // the items that follow, and returns how many. It may stop anywhere, and leaves the rest to Next().
+  template <class T>
+  size_t AppendFollowing(std::vector<T>& values, size_t most);
 
   // For a packed list, which is opened with Message().
   void AppendPackedInts(std::vector<int64_t>& values);

@@ -233,6 +233,8 @@ def peak_and_steady_size(model, folder):
 import ortolan
 mib = lambda field: int(open("/proc/self/status").read().partition(field + ":")[2].split()[0]) / 1024
 small = ortolan.InferenceSession("small.onnx")
+with open("/proc/self/clear_refs", "w") as file:
+    file.write("5")  # Forgets the peak so far.
 start = mib("VmRSS")
 session = ortolan.InferenceSession("model.onnx")
 print(mib("VmHWM") - start, mib("VmRSS") - start)

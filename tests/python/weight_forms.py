@@ -44,6 +44,11 @@ def forest(votes, trees=110, nodes=2047):
     return {name: values.tolist() for name, values in lists.items()}
 
 
+def reordered(trees, prefix, key):
+    order = np.argsort(key, kind="stable")
+    return trees | {name: np.array(items)[order].tolist() for name, items in trees.items() if name.startswith(prefix)}
+
+
 def indexed_forest(trees=110, splits=1023, sets=False):
     """Complete trees, in the attributes of TreeEnsemble. With `sets`, every seventh split asks for a member of one."""
     rng = np.random.default_rng(0)

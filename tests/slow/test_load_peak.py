@@ -6,7 +6,7 @@ from onnx import helper, numpy_helper
 
 from large_matrices import FORMS, check_peak, convolution, floats, model_of, with_lists
 from support import build_model, describe, randn
-from weight_forms import forest, indexed_forest, node_of
+from weight_forms import forest, indexed_forest, node_of, reordered
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -39,10 +39,18 @@ def test_support_vectors(kernel, tmp_path):
     check_peak(node_of("ai.onnx.ml:SVMRegressor", ([randn(1, 256)], attributes))[0], tmp_path)
 
 
-@pytest.mark.parametrize(("trees", "nodes"), [(520, 2047), (7000, 127), (10, 2**17 - 1)])
+@pytest.mark.parametrize(("trees", "nodes"), [(520, 2047), (7000, 127), (1, 2**20 - 1), (160_000, 3)])
 def test_forests(trees, nodes, tmp_path):
     attributes = {"n_targets": 1, **forest("target", trees, nodes)}
     check_peak(node_of("ai.onnx.ml:TreeEnsembleRegressor", ([randn(1, 8)], attributes))[0], tmp_path)
+
+
+def test_a_forest_whose_lists_are_shuffled(tmp_path):
+    attributes = forest("target", 4, 2**18 - 1)
+    for prefix in ("nodes_", "target_"):
+        keys = np.random.default_rng(0).random(len(attributes[f"{prefix}nodeids"]))
+        attributes = reordered(attributes, prefix, keys * np.array(attributes[f"{prefix}nodeids"], bool))
+    check_peak(node_of("ai.onnx.ml:TreeEnsembleRegressor", ([randn(1, 8)], {"n_targets": 1, **attributes}))[0], tmp_path)
 
 
 def test_a_forest_with_too_many_features_to_bin(tmp_path):
@@ -65,7 +73,7 @@ def test_a_forest_whose_last_tree_alone_votes_for_two_targets(tmp_path):
     check_peak(node_of("ai.onnx.ml:TreeEnsembleRegressor", ([randn(1, 8)], attributes))[0], tmp_path)
 
 
-@pytest.mark.parametrize(("trees", "splits", "sets"), [(520, 1023, False), (7000, 63, False), (360, 1023, True)])
+@pytest.mark.parametrize(("trees", "splits", "sets"), [(520, 1023, False), (1, 2**19 - 1, False), (360, 1023, True)])
 def test_indexed_forests(trees, splits, sets, tmp_path):
     attributes = indexed_forest(trees, splits, sets)
     modes = attributes["nodes_modes"]

@@ -5,6 +5,9 @@
 #include <limits>
 #include <utility>
 
+#include "kernels/trees/path_planner.h"
+#include "kernels/trees/top_planner.h"
+
 namespace ortolan {
 namespace {
 
@@ -36,24 +39,16 @@ struct Forest::Block {
   int64_t stride;
 };
 
-bool ForestPlanner::Add(const Trees& trees) {
-  const std::optional<PathPlan> paths = paths_.Add(trees);
-  if (paths) tops_.Add(trees, *paths);
-  return paths.has_value();
-}
-
-ForestLayout ForestPlanner::Finish(const Trees& trees, Sections& sections) && {
-  const TreeTops::Layout tops = std::exchange(tops_, TopPlanner(isa_)).Finish(paths_.steps(), sections);
-  const Paths::Layout paths = std::move(paths_).Finish(sections);
+ForestLayout PlanForest(Trees trees, Isa isa, Sections& sections) {
   GrowingArray<double> bases;
   bases.Append(trees.bases);
-  return {.paths = paths,
-          .tops = tops,
-          .bases = sections.Add(std::move(bases)),
-          .targets = trees.targets,
-          .total_bytes = sections.bytes(),
-          .aggregate = trees.aggregate,
-          .isa = isa_};
+  ForestLayout layout = {
+      .bases = sections.Add(std::move(bases)), .targets = trees.targets, .aggregate = trees.aggregate, .isa = isa};
+  PathPlanner paths(std::move(trees));
+  layout.tops = PlanTops(paths, isa, sections);
+  layout.paths = std::move(paths).Finish(sections);
+  layout.total_bytes = sections.bytes();
+  return layout;
 }
 
 Forest::Forest(const Packed<ForestLayout>& packed)

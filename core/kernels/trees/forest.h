@@ -23,22 +23,9 @@ struct ForestLayout {
   Isa isa;
 };
 
-// Makes the arrays of a Forest from groups of its trees, so that only one group need be in memory.
-class ForestPlanner {
- public:
-  explicit ForestPlanner(Isa isa, bool may_hold_weights = true) : isa_(isa), paths_(may_hold_weights), tops_(isa) {}
-
-  // Returns false if the paths of earlier trees hold their weights and these cannot, so that all must go to a planner
-  // without `may_hold_weights`. Throws if the nodes form a cycle.
-  bool Add(const Trees& trees);
-  // Adds the arrays to `sections`. Only the targets, the aggregate and the bases of `trees` count.
-  ForestLayout Finish(const Trees& trees, Sections& sections) &&;
-
- private:
-  Isa isa_;
-  PathPlanner paths_;
-  TopPlanner tops_;
-};
+// Adds the arrays of a Forest to `sections`. It frees each part of the trees once that has served, so that the two
+// together never take much more memory than the finished forest. Throws if the nodes form a cycle.
+ForestLayout PlanForest(Trees trees, Isa isa, Sections& sections);
 
 // An ensemble of decision trees, laid out so that no branch depends on the data.
 //

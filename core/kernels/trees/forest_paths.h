@@ -1,10 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <span>
-#include <unordered_map>
-#include <vector>
 
 #include "kernels/trees/sections.h"
 #include "kernels/trees/trees.h"
@@ -46,7 +43,7 @@ class Paths {
     Section<uint64_t> wide_words;
     Section<Tree> trees;
     Section<Column> columns;
-    Section<uint32_t> vote_ranges;
+    Section<uint32_t> vote_starts;  // Of each leaf, and then the end.
     Section<Vote> votes;
     int64_t features = 0, steps = 0, holds_weights = 0;
   };
@@ -61,7 +58,7 @@ class Paths {
   // leaf's number, for VotesOf.
   bool holds_weights() const { return layout_.holds_weights != 0; }
   std::span<const Vote> VotesOf(uint32_t leaf) const {
-    const uint32_t* range = &layout_.vote_ranges.In(data_)[size_t{2} * leaf];
+    const uint32_t* range = &layout_.vote_starts.In(data_)[leaf];
     return {layout_.votes.In(data_).data() + range[0], range[1] - range[0]};
   }
 
@@ -102,47 +99,6 @@ class Paths {
  private:
   Layout layout_;
   const std::byte* data_;
-};
-
-// What TreeTops must know to lead into the Paths of a group of trees.
-struct PathPlan {
-  // A node's slot, and the most steps from it to a leaf.
-  struct Place {
-    uint32_t slot = 0;
-    uint32_t height = 0;
-  };
-
-  std::vector<Place> places;
-  std::vector<uint32_t> narrow_words;  // From first_slot on.
-  uint32_t first_slot = 0;
-  bool holds_weights = false;
-};
-
-// Lays out one group of trees after another.
-class PathPlanner {
- public:
-  explicit PathPlanner(bool may_hold_weights) { layout_.holds_weights = may_hold_weights ? 1 : 0; }
-
-  // The first group decides whether the paths hold the weights, and a later one that cannot follow it gives nothing.
-  // Throws if the nodes form a cycle.
-  std::optional<PathPlan> Add(const Trees& trees);
-  int64_t steps() const { return layout_.steps; }
-  Paths::Layout Finish(Sections& sections) &&;
-
- private:
-  void LayOutNodes(const Trees& trees, PathPlan& plan);
-  GrowingArray<uint64_t> MakeWideWords();
-
-  Paths::Layout layout_;
-  size_t nodes_ = 0;
-  std::unordered_map<uint64_t, uint32_t> key_places_;
-  GrowingArray<uint32_t> narrow_words_, vote_ranges_;
-  // The first two of each six wide words. The others equal the narrow ones, and wait for Finish, so that the memory
-  // which they will take can first serve to read large trees.
-  GrowingArray<uint64_t> wide_thresholds_;
-  GrowingArray<Paths::Tree> trees_;
-  GrowingArray<Paths::Column> columns_;
-  GrowingArray<Vote> votes_;
 };
 
 }  // namespace ortolan

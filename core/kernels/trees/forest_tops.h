@@ -1,12 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
 #include "base/cpu/cpu.h"
 #include "kernels/trees/forest_kernels.h"
-#include "kernels/trees/forest_paths.h"
-#include "kernels/trees/trees.h"
+#include "kernels/trees/sections.h"
 
 namespace ortolan {
 
@@ -57,32 +55,6 @@ class TreeTops {
   const ForestKernels* kernels_;
   Layout layout_;
   const std::byte* data_;
-};
-
-// Makes the tops of one group of trees after another.
-class TopPlanner {
- public:
-  explicit TopPlanner(Isa isa) : vector_bytes_(Kernels<ForestKernels>(isa).vector_bytes) {}
-
-  void Add(const Trees& trees, const PathPlan& paths);
-  // `walk_steps` is what a row would cost without the tops.
-  TreeTops::Layout Finish(int64_t walk_steps, Sections& sections) &&;
-
- private:
-  int64_t BinBytes() const { return static_cast<int64_t>(binnings_.size() + 1) * ForestKernels::kColumnBytes; }
-  double AddTop(const Trees& trees, const PathPlan& paths, uint32_t root);
-  size_t CountColumns();
-  void PlanBins();
-
-  int vector_bytes_;
-  size_t nodes_ = 0;
-  double cycles_ = 0;
-  bool given_up_ = false, all_give_weights_ = true;
-  std::vector<int16_t> state_at_;  // For each node of the group.
-  GrowingArray<TreeTops::TreeTop> tops_;
-  GrowingArray<Transition> transitions_;
-  GrowingArray<uint32_t> outcomes_, cuts_;
-  GrowingArray<Binning> binnings_;
 };
 
 }  // namespace ortolan

@@ -5,8 +5,6 @@
 
 #include "base/integer.h"
 #include "base/memory/allocator.h"
-#include "base/memory/memory_guard.h"
-#include "base/os/os.h"
 
 namespace ortolan {
 namespace {
@@ -14,31 +12,6 @@ namespace {
 int64_t PaddedSize(const GrowingBytes& array) { return RoundUp(static_cast<int64_t>(array.size()), kAlignment); }
 
 }  // namespace
-
-void GrowingBytes::Unmap::operator()(std::byte* block) const { os::UnmapPages(block, kBlockBytes); }
-
-void GrowingBytes::Append(std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    if (size_ == blocks_.size() * kBlockBytes) {
-      ClaimMemory(kBlockBytes);
-      blocks_.emplace_back().reset(static_cast<std::byte*>(os::MapPages(kBlockBytes)));
-      if (blocks_.back() == nullptr) RefuseBlock(kBlockBytes);
-    }
-    const size_t count = std::min(bytes.size(), kBlockBytes - size_ % kBlockBytes);
-    std::copy_n(bytes.data(), count, At(size_));
-    size_ += count;
-    bytes = bytes.subspan(count);
-  }
-}
-
-void GrowingBytes::Drain(FunctionRef<void(std::span<const std::byte>)> visit) && {
-  for (auto& block : blocks_) {
-    const size_t count = std::min(size_, kBlockBytes);
-    visit({block.get(), count});
-    size_ -= count;
-    block.reset();
-  }
-}
 
 int64_t Sections::Append(GrowingBytes array) {
   arrays_.push_back(std::move(array));

@@ -7,32 +7,37 @@
 #include <type_traits>
 #include <vector>
 
+#include "kernels/trees/growing_array.h"
+
 namespace ortolan {
 
-// A split or a leaf. Several splits may share a child.
-struct TreeNode {
+struct Split {
   double threshold = 0;  // Never NaN.
   uint32_t feature = 0;
-  uint32_t below = 0, above = 0;  // A split's children, or the range of a leaf's votes.
-  bool leaf = false;
-  bool inclusive = false;      // The threshold itself counts as above.
-  bool missing_above = false;  // NaN counts as above.
+  uint32_t below = 0, above = 0;  // Nodes. Several splits may share a child.
+  bool inclusive = false;         // The threshold itself counts as above.
+  bool missing_above = false;     // NaN counts as above.
 };
 
 struct Vote {
-  int64_t target;
+  uint32_t leaf, target;
   double weight;
 };
 
-// Every index is in range.
+// Nodes are numbered through all trees, first the leaves and then the splits. Every index is in range.
 struct Trees {
   enum class Aggregate : uint32_t { kAverage, kSum, kMin, kMax };
 
   static constexpr int64_t kMaxNodes = 1 << 28;
 
-  std::vector<TreeNode> nodes;
+  size_t nodes() const { return leaves + splits.size(); }
+  bool IsLeaf(uint32_t node) const { return node < leaves; }
+  const Split& SplitAt(uint32_t node) const { return splits[node - leaves]; }
+
+  uint32_t leaves = 0;
+  GrowingArray<Split> splits;
+  GrowingArray<Vote> votes;  // Any number for each leaf, in any order.
   std::vector<uint32_t> roots;
-  std::vector<Vote> votes;
   int64_t targets = 1;
   Aggregate aggregate = Aggregate::kSum;
   std::vector<double> bases;  // Added to the final scores of the first targets.
@@ -53,7 +58,7 @@ OrderKey<Real> KeyOf(Real value) {
 
 // The highest key that goes to the lower child.
 template <class Real>
-OrderKey<Real> ThresholdKey(const TreeNode& split) {
+OrderKey<Real> ThresholdKey(const Split& split) {
   const auto nearest = static_cast<Real>(split.threshold);
   if (nearest > split.threshold || (nearest == split.threshold && split.inclusive)) return KeyOf(nearest) - 1;
   return KeyOf(nearest);

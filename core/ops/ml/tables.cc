@@ -41,9 +41,7 @@ class FloatReader {
 
   std::vector<float> Next(int64_t most) {
     constexpr int64_t kLongestRun = 4096;
-    Attributes run;
-    cursor_->Take(std::min(most, kLongestRun), run);
-    return run.Floats(name_);
+    return cursor_->Take(std::min(most, kLongestRun)).Floats(name_);
   }
 
   Attributes attributes_;

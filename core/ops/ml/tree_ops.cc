@@ -1,13 +1,11 @@
 #include <algorithm>
 
 #include "kernels/trees/forest.h"
-#include "onnx/attribute_lists.h"
 #include "ops/common/family.h"
 #include "ops/common/weights.h"
 #include "ops/ml/scores.h"
 #include "ops/ml/tables.h"
 #include "ops/ml/tree_attributes.h"
-#include "ops/ml/tree_groups.h"
 
 namespace ortolan {
 namespace {
@@ -29,55 +27,13 @@ void Evaluate(const Context& context, const Forest& forest, const Tensor& featur
   if (y.type() != type) ConvertInto(context, scores, y);
 }
 
-// A forest while its trees are being read.
-struct ForestDraft {
-  bool Add(Trees group) {
-    for (const Vote& vote : group.votes) {
-      lowest_voted = std::min(lowest_voted, vote.target);
-      highest_voted = std::max(highest_voted, vote.target);
-      no_vote_is_negative &= vote.weight >= 0;
-    }
-    votes_differ = !planner.Add(group);
-    trees = {.targets = group.targets, .aggregate = group.aggregate, .bases = std::move(group.bases)};
-    return !votes_differ;
-  }
-
-  template <class Layout>
-  Tensor Pack(const Context& context, Layout layout) && {
-    Sections sections;
-    static_cast<ForestLayout&>(layout) = std::move(planner).Finish(trees, sections);
-    *this = {};
-    Tensor packed = AllocatePacked(context, layout);
-    std::move(sections).MoveTo(PackedData<Layout>(packed));
-    return packed;
-  }
-
-  ForestPlanner planner{ActiveIsa()};
-  Trees trees;  // Has only what is common to all groups.
-  int64_t lowest_voted = INT64_MAX, highest_voted = -1;
-  bool no_vote_is_negative = true;
-  bool votes_differ = false;  // Whether the planner has refused a group.
-};
-
-ForestDraft DraftOf(const Attributes& attributes, FunctionRef<bool(GroupVisitor)> for_each_group,
-                    FunctionRef<Trees(const Attributes&)> read) {
-  ForestDraft draft;
-  const auto add = [&](const Attributes& group) { return draft.Add(read(group)); };
-  if (for_each_group(add)) return draft;
-  if (draft.votes_differ) {
-    draft = {ForestPlanner(ActiveIsa(), /*may_hold_weights=*/false)};
-    if (for_each_group(add)) return draft;
-  }
-  draft = {};
-  Trees all = read(onnx::WithListsDecoded(attributes));
-  draft.Add(std::move(all));
-  return draft;
-}
-
-ForestDraft DraftWithIds(const Attributes& attributes, const std::string& vote_prefix, int64_t targets) {
-  return DraftOf(
-      attributes, [&](GroupVisitor visit) { return ForEachGroupWithIds(attributes, vote_prefix, visit); },
-      [&](const Attributes& group) { return ReadTreesWithIds(group, vote_prefix, targets); });
+template <class Layout>
+Tensor PackTrees(const Context& context, Trees trees, Layout layout) {
+  Sections sections;
+  static_cast<ForestLayout&>(layout) = PlanForest(std::move(trees), ActiveIsa(), sections);
+  Tensor packed = AllocatePacked(context, layout);
+  std::move(sections).MoveTo(PackedData<Layout>(packed));
+  return packed;
 }
 
 struct TreeRegressor {
@@ -92,14 +48,13 @@ struct TreeRegressor {
       : form(form),
         packed(DerivedFromAttributes(
             "pack regression trees", attributes,
-            [&](const Context& context) { return Read(attributes, form).Pack(context, ForestLayout()); })),
+            [&](const Context& context) { return PackTrees(context, Read(attributes, form), ForestLayout()); })),
         forest(AsPacked<ForestLayout>(packed)),
         transform(form == kIndexed ? NumberedTransform(attributes) : ReadPostTransform(attributes)) {}
 
-  static ForestDraft Read(const Attributes& attributes, Form form) {
-    if (form == kWithIds) return DraftWithIds(attributes, "target_", attributes.Int("n_targets"));
-    return DraftOf(
-        attributes, [&](GroupVisitor visit) { return ForEachIndexedGroup(attributes, visit); }, &ReadIndexedTrees);
+  static Trees Read(const Attributes& attributes, Form form) {
+    return form == kIndexed ? ReadIndexedTrees(attributes)
+                            : ReadTreesWithIds(attributes, "target_", attributes.Int("n_targets"));
   }
 
   static PostTransform NumberedTransform(const Attributes& attributes) {
@@ -129,20 +84,24 @@ struct ClassifierLayout : ForestLayout {
 // Exporters write a binary classifier with votes for only one class, usually the first, though the score is that of
 // the second. Unless the transform says otherwise, the votes are probabilities if none is negative, and else margins.
 Tensor PackClassifier(const Context& context, const Attributes& attributes, int64_t classes) {
-  ForestDraft draft = DraftWithIds(attributes, "class_", classes);
+  Trees trees = ReadTreesWithIds(attributes, "class_", classes);
+  const uint32_t voted = trees.votes.size() > 0 ? trees.votes[0].target : 0;
+  bool has_one_score = classes == 2 && trees.votes.size() > 0, no_vote_is_negative = true;
+  for (size_t i = 0; has_one_score && i < trees.votes.size(); ++i) {
+    has_one_score = trees.votes[i].target == voted;
+    no_vote_is_negative &= trees.votes[i].weight >= 0;
+  }
   ClassifierLayout layout = {};
-  if (classes == 2 && draft.lowest_voted == draft.highest_voted) {
-    Trees& trees = draft.trees;
-    const int64_t voted = draft.lowest_voted;
+  if (has_one_score) {
     layout.only_second_voted = static_cast<int32_t>(voted);
-    layout.votes_are_probabilities = draft.no_vote_is_negative ? 1 : 0;
+    layout.votes_are_probabilities = no_vote_is_negative ? 1 : 0;
     if (voted == 0 && trees.bases.size() < 2) {
       trees.targets = 1;
     } else if (!trees.bases.empty()) {
       trees.bases[1 - voted] = 0;
     }
   }
-  return std::move(draft).Pack(context, layout);
+  return PackTrees(context, std::move(trees), layout);
 }
 
 class TreeClassifier {

@@ -8,7 +8,7 @@
 namespace ortolan::testing {
 namespace {
 
-constexpr int64_t kFeatures = 3;
+constexpr int64_t kFeatures = 3, kMostVotes = 3;
 
 // On a grid, so that features often equal thresholds, and yet finer than one byte can count.
 float GridValue(Random& random) {
@@ -16,56 +16,75 @@ float GridValue(Random& random) {
   return static_cast<float>(random.Between(-400, 400)) / 8;
 }
 
-// Now and then a split takes a node that is already some other's child.
-uint32_t Grow(Trees& trees, Random& random, int64_t depth, uint32_t first_of_tree, bool one_target) {
-  const auto size = static_cast<uint32_t>(trees.nodes.size());
-  if (size > first_of_tree && random.OneIn(12)) return random.Between(first_of_tree, size - 1);
-  if (depth == 0 || random.OneIn(10)) {
-    const auto first = static_cast<uint32_t>(trees.votes.size());
-    for (int64_t left = one_target ? 1 : random.Between(0, 2); left > 0; --left) {
-      const int64_t target = one_target ? first_of_tree % trees.targets : random.Between(0, trees.targets - 1);
-      trees.votes.push_back({static_cast<uint32_t>(target), random.Floats(1)[0]});
+// Trees in arrays that can be copied, with the votes of each leaf.
+struct PlainTrees {
+  // More than any forest here has, so that splits can be numbered while leaves are still added.
+  static constexpr uint32_t kLeaves = 1 << 15;
+
+  // The leaves take turns to vote, so that no leaf's votes are together.
+  Trees Converted() const {
+    Trees trees = {.leaves = kLeaves, .roots = roots, .targets = targets};
+    trees.splits.Append(splits);
+    for (size_t turn = 0; turn < kMostVotes; ++turn) {
+      for (const std::vector<Vote>& own : votes) {
+        if (turn < own.size()) trees.votes.Append(own[turn]);
+      }
     }
-    trees.nodes.push_back({.below = first, .above = static_cast<uint32_t>(trees.votes.size()), .leaf = true});
-  } else {
-    const uint32_t below = Grow(trees, random, depth - 1, first_of_tree, one_target);
-    const uint32_t above = Grow(trees, random, depth - 1, first_of_tree, one_target);
-    const double threshold = GridValue(random) + random.Pick({0.0, 0.0, 1e-12, -1e-12});
-    trees.nodes.push_back({threshold, static_cast<uint32_t>(random.Between(0, kFeatures - 1)), below, above, false,
-                           random.OneIn(2), random.OneIn(2)});
+    return trees;
   }
-  return trees.nodes.size() - 1;
+
+  int64_t targets;
+  std::vector<Split> splits;
+  std::vector<std::vector<Vote>> votes;
+  std::vector<uint32_t> roots;
+};
+
+// Now and then a split takes one of the tree's `nodes` that is already some other's child.
+uint32_t Grow(PlainTrees& trees, Random& random, int64_t depth, std::vector<uint32_t>& nodes, bool one_target) {
+  if (!nodes.empty() && random.OneIn(12)) return nodes[random.Between(0, std::ssize(nodes) - 1)];
+  if (depth == 0 || random.OneIn(10)) {
+    const auto leaf = static_cast<uint32_t>(trees.votes.size());
+    REQUIRE(leaf < PlainTrees::kLeaves);
+    std::vector<Vote>& votes = trees.votes.emplace_back();
+    for (int64_t left = one_target ? 1 : random.Between(0, kMostVotes); left > 0; --left) {
+      const int64_t target = one_target ? std::ssize(trees.roots) % trees.targets : random.Between(0, trees.targets - 1);
+      votes.push_back({leaf, static_cast<uint32_t>(target), random.Floats(1)[0]});
+    }
+    return nodes.emplace_back(leaf);
+  }
+  const uint32_t below = Grow(trees, random, depth - 1, nodes, one_target);
+  const uint32_t above = Grow(trees, random, depth - 1, nodes, one_target);
+  const double threshold = GridValue(random) + random.Pick({0.0, 0.0, 1e-12, -1e-12});
+  trees.splits.push_back({threshold, static_cast<uint32_t>(random.Between(0, kFeatures - 1)), below, above,
+                          random.OneIn(2), random.OneIn(2)});
+  return nodes.emplace_back(PlainTrees::kLeaves + trees.splits.size() - 1);
 }
 
 template <class Real>
-std::vector<Real> PlainSums(const Trees& trees, const std::vector<Real>& x) {
+std::vector<Real> PlainSums(const PlainTrees& trees, const std::vector<Real>& x) {
   std::vector<Real> sums(x.size() / kFeatures * trees.targets);
   for (size_t row = 0; row < x.size() / kFeatures; ++row) {
-    for (const uint32_t root : trees.roots) {
-      const TreeNode* node = &trees.nodes[root];
-      while (!node->leaf) {
-        const double value = x[row * kFeatures + node->feature];
-        const bool above = std::isnan(value) ? node->missing_above
-                                             : value > node->threshold || (node->inclusive && value == node->threshold);
-        node = &trees.nodes[above ? node->above : node->below];
+    for (uint32_t node : trees.roots) {
+      while (node >= PlainTrees::kLeaves) {
+        const Split& split = trees.splits[node - PlainTrees::kLeaves];
+        const double value = x[row * kFeatures + split.feature];
+        const bool above = std::isnan(value) ? split.missing_above
+                                             : value > split.threshold || (split.inclusive && value == split.threshold);
+        node = above ? split.above : split.below;
       }
-      for (uint32_t vote = node->below; vote < node->above; ++vote) {
-        sums[row * trees.targets + trees.votes[vote].target] += static_cast<Real>(trees.votes[vote].weight);
-      }
+      for (const Vote& vote : trees.votes[node]) sums[row * trees.targets + vote.target] += static_cast<Real>(vote.weight);
     }
   }
   return sums;
 }
 
 template <class Real>
-void CheckForest(const Trees& trees, const std::vector<Real>& x) {
+void CheckForest(const PlainTrees& trees, const std::vector<Real>& x) {
   const std::vector<Real> expected = PlainSums(trees, x);
   for (const Isa isa : SupportedIsas()) {
     std::vector<Real> y(expected.size());
-    ForestPlanner planner(isa);
-    REQUIRE(planner.Add(trees));
     Sections sections;
-    const ForestLayout layout = std::move(planner).Finish(trees, sections);
+    const ForestLayout layout = PlanForest(trees.Converted(), isa, sections);
     const Scratch<std::byte> packed(Context(), layout.bytes());
     std::move(sections).MoveTo(packed.data());
     Forest({layout, packed.data()}).Evaluate(Context(), x.data(), std::ssize(x) / kFeatures, kFeatures, y.data());
@@ -77,11 +96,12 @@ TEST_CASE("a forest gives the very sums of a plain walk") {
   for (int seed = 0; seed < 60; ++seed) {
     CAPTURE(seed);
     Random random(seed);
-    Trees trees = {.targets = random.Between(1, 3)};
+    PlainTrees trees = {.targets = random.Between(1, 3)};
     const bool one_target = !random.OneIn(3);
     const int64_t depth = random.Pick({1, 3, 5, 6, 8, 10});
     for (int64_t left = random.Between(1, 50); left > 0; --left) {
-      trees.roots.push_back(Grow(trees, random, random.Between(depth / 2, depth), trees.nodes.size(), one_target));
+      std::vector<uint32_t> nodes;
+      trees.roots.push_back(Grow(trees, random, random.Between(depth / 2, depth), nodes, one_target));
     }
     std::vector<float> x(kFeatures * random.Pick({1, 7, 20, 33, 100, 530}));
     for (float& value : x) value = random.OneIn(10) ? NAN : GridValue(random);

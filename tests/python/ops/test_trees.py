@@ -6,7 +6,7 @@ from onnx import ModelProto, numpy_helper
 import ortolan
 from ml_support import check_ml, run_ml
 from support import assert_same, load, peer, randn, single_node
-from weight_forms import forest, indexed_forest, node_of
+from weight_forms import forest, indexed_forest, node_of, reordered
 
 MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]
 # Few enough that features often equal thresholds.
@@ -71,18 +71,13 @@ def test_lists_so_long_that_they_are_parsed_late():
 
 
 def scores_of(trees, encode=ModelProto.SerializeToString):
-    """Of a forest that is read in several groups."""
+    """Of a forest whose lists are read in several runs."""
     model, feeds = node_of("ai.onnx.ml:TreeEnsembleRegressor", ([randn(70, 8)], {"n_targets": 2, **trees}))
     return ortolan.InferenceSession(encode(model)).run(None, feeds)[0]
 
 
-def reordered(trees, prefix, key):
-    order = np.argsort(key, kind="stable")
-    return trees | {name: np.array(items)[order].tolist() for name, items in trees.items() if name.startswith(prefix)}
-
-
 @pytest.mark.parametrize("second_vote", [None, 0, -1])
-def test_groups_of_trees_give_the_bits_of_any_other_order(second_vote):
+def test_lists_in_any_order_give_the_same_bits(second_vote):
     trees = forest("target", 150, 63)
     if second_vote is not None:
         trees["target_ids"][second_vote] = 1
@@ -117,7 +112,7 @@ def test_long_lists_may_be_packed_or_tensors():
     np.testing.assert_array_equal(scores_of(trees), expected)
 
 
-@pytest.mark.parametrize("size", [33 * 63, 9449, 9451])
+@pytest.mark.parametrize("size", [2048, 33 * 63, 9449, 9451, 20_000])
 @pytest.mark.parametrize("name", ["nodes_modes", "nodes_values", "nodes_missing_value_tracks_true", "target_nodeids"])
 def test_long_lists_of_the_wrong_length(name, size):
     trees = forest("target", 150, 63)
@@ -127,13 +122,13 @@ def test_long_lists_of_the_wrong_length(name, size):
 
 @pytest.mark.parametrize("changed", [{"class_ids": 1}, {"class_weights": -0.001}])
 @pytest.mark.parametrize("place", [0, -1])
-def test_every_group_of_trees_counts_in_a_binary_classifier(changed, place):
+def test_every_vote_counts_in_a_binary_classifier(changed, place):
     trees = forest("class", 150, 63) | {"classlabels_int64s": [0, 1]}
     trees["class_weights"] = (np.abs(trees["class_weights"]) / 300).tolist()
     for name, value in changed.items():
         trees[name][place] = value
-    read_whole = reordered(trees, "nodes_", -np.array(trees["nodes_treeids"]))
-    models = [node_of("ai.onnx.ml:TreeEnsembleClassifier", ([randn(9, 8)], each)) for each in (trees, read_whole)]
+    backwards = reordered(trees, "nodes_", -np.array(trees["nodes_treeids"]))
+    models = [node_of("ai.onnx.ml:TreeEnsembleClassifier", ([randn(9, 8)], each)) for each in (trees, backwards)]
     assert_same(*(load(model).run(None, feeds) for model, feeds in models), 0, 0)
 
 
@@ -226,6 +221,27 @@ def test_ids_may_be_any_numbers_in_any_order():
     assert run_ml("TreeEnsembleRegressor", [np.float32([-1])], **stump(**ids))[0].tolist() == [[20]]
 
 
+def test_nodes_that_no_root_leads_to_need_no_features():
+    unused = {"nodes_treeids": 0, "nodes_nodeids": 3, "nodes_modes": "BRANCH_LT", "nodes_featureids": 9}
+    unused |= {"nodes_values": 0.0, "nodes_truenodeids": 3, "nodes_falsenodeids": 1}
+    trees = stump(**{name: [*stump()[name], item] for name, item in unused.items()})
+    assert run_ml("TreeEnsembleRegressor", [np.float32([-1])], **trees)[0].tolist() == [[10]]
+
+
+def test_long_lists_have_items_of_every_length():
+    trees = forest("target", 150, 63)
+    expected = scores_of(trees)
+    ids = np.random.default_rng(0).integers(-(2**63), 2**63, 63) >> np.arange(63)
+    ids[-7:] = range(1000, 1007)
+    for name in ("nodes_nodeids", "nodes_truenodeids", "nodes_falsenodeids", "target_nodeids"):
+        trees[name] = ids[trees[name]].tolist()
+    np.testing.assert_array_equal(scores_of(trees), expected)
+    for length in (15, 16, 200):
+        trees["nodes_modes"][5000] = b"x" * length
+        with pytest.raises(Exception, match=f'mode is "x{{{min(length, 16)}}}'):
+            scores_of(trees)
+
+
 def indexed(modes, splits, yes, no, weights, dtype=np.float32, **more):
     """Attributes of TreeEnsemble for one feature. A child below 0 is leaf ~child."""
     return {
@@ -259,7 +275,6 @@ def indexed_scores(trees, run=lambda model, feeds: load(model).run(None, feeds))
 
 
 def with_leaves_reversed(trees):
-    """The same forest, in an order that cannot be read in groups."""
     last = len(trees["leaf_targetids"]) - 1
     changed = {
         "leaf_targetids": trees["leaf_targetids"][::-1],
@@ -273,7 +288,7 @@ def with_leaves_reversed(trees):
 
 @pytest.mark.parametrize("sets", [False, True])
 @pytest.mark.parametrize("second_target", [None, 0, -1])
-def test_groups_of_indexed_trees_give_the_bits_of_the_whole(sets, second_target):
+def test_indexed_leaves_in_any_order_give_the_same_bits(sets, second_target):
     trees = indexed_forest(300, 31, sets) | {"n_targets": 2}
     if second_target is not None:
         trees["leaf_targetids"][second_target] = 1
@@ -329,6 +344,8 @@ def test_a_long_chain_of_shared_nodes_is_not_unfolded():
         ({"nodes_truenodeids": [0, 0, 0]}, "form a cycle"),
         ({"nodes_truenodeids": [7, 0, 0]}, "tree 0 has no node 7"),
         ({"nodes_nodeids": [0, 1, 1]}, "tree 0 has node 1 twice"),
+        ({"target_nodeids": [1, 3]}, "tree 0 has no node 3"),
+        ({"target_treeids": [0, 5]}, "tree 5 has no node 2"),
         ({"nodes_values": [0.0]}, '"nodes_values" has 1 elements, but needs 3'),
         ({"nodes_featureids": [-1, 0, 0]}, '"nodes_featureids" holds -1'),
         ({"nodes_featureids": [2, 0, 0]}, "needs at least 3 features"),
