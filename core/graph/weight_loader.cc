@@ -16,6 +16,16 @@ constexpr size_t kFewestKeptBytes = 4096;
 // Making a tensor recurses into its inputs, so a longer chain of deferred tensors is cut by making one at once.
 constexpr int kLongestDeferredChain = 8;
 
+// A slice reads an input anew for each use, as in x * x. A tensor whose slices would together make this many times its
+// largest source has none, and is made from its whole inputs.
+constexpr uint64_t kMostRepeatedWork = 64;
+
+// What it takes to make a deferred tensor, with all that it is made from.
+struct Effort {
+  int chain = 0;
+  uint64_t largest_bytes = 0, total_bytes = 0;
+};
+
 constinit thread_local WeightLoader* current_loader = nullptr;
 
 // An operation has taken what it needs of such attributes, and they would otherwise count as still in use.
@@ -35,8 +45,8 @@ void DropDeferredAttributes(Graph& graph) {
 
 class WeightLoader::Elements final : public Deferred, public std::enable_shared_from_this<Elements> {
  public:
-  Elements(WeightLoader& loader, const Digest& key, int chain, Maker make, Slicer slicer)
-      : loader(&loader), key(key), chain(chain), slicer(std::move(slicer)), make_(std::move(make)) {}
+  Elements(WeightLoader& loader, const Digest& key, Effort effort, Maker make, Slicer slicer)
+      : loader(&loader), key(key), effort(effort), slicer(std::move(slicer)), make_(std::move(make)) {}
 
   static Elements* Of(const Tensor& tensor) {
     return IsDeferred(tensor) ? static_cast<Elements*>(tensor.buffer().deferred()) : nullptr;
@@ -76,7 +86,7 @@ class WeightLoader::Elements final : public Deferred, public std::enable_shared_
 
   WeightLoader* loader;
   const Digest key;
-  const int chain;
+  const Effort effort;
   Slicer slicer;
   std::atomic<bool> made = false;
   Tensor kept;
@@ -129,14 +139,34 @@ const Slicer* WeightLoader::SlicerOf(const Tensor& tensor) {
   return elements != nullptr && !elements->made && elements->slicer.make ? &elements->slicer : nullptr;
 }
 
-Tensor WeightLoader::Defer(DataType type, Shape shape, const Recipe& recipe, Maker make, Slicer slicer) {
-  int chain = 0;
-  for (const Tensor& input : recipe.inputs) {
-    if (const Elements* source = Elements::Of(input)) chain = std::max(chain, source->chain + 1);
+uint64_t WeightLoader::LargestSource(std::span<const Tensor> tensors) {
+  uint64_t bytes = 0;
+  for (const Tensor& tensor : tensors) {
+    if (const Elements* elements = Elements::Of(tensor)) bytes = std::max(bytes, elements->effort.largest_bytes);
   }
-  const auto elements = std::make_shared<Elements>(*this, keeper_.KeyOf(recipe), chain % kLongestDeferredChain,
-                                                   std::move(make), std::move(slicer));
-  if (chain == kLongestDeferredChain) elements->Get();
+  return bytes;
+}
+
+Tensor WeightLoader::Defer(DataType type, Shape shape, const Recipe& recipe, Maker make, Slicer slicer) {
+  const auto bytes = static_cast<uint64_t>(ElementCount(shape)) * SizeOf(type);
+  Effort effort = {0, std::max(bytes, LargestSource(recipe.inputs)), bytes};
+  for (const Tensor& input : recipe.inputs) {
+    const Elements* source = Elements::Of(input);
+    if (source == nullptr) continue;
+    effort.chain = std::max(effort.chain, source->effort.chain + 1);
+    if (SlicerOf(input) != nullptr) effort.total_bytes += source->effort.total_bytes;
+  }
+  if (effort.total_bytes > kMostRepeatedWork * effort.largest_bytes) {
+    slicer = {};
+    make = [inputs = recipe.inputs, make](const Context& context) {
+      for (const Tensor& input : inputs) Resolved(input);
+      return make(context);
+    };
+  }
+  const bool ends_chain = effort.chain == kLongestDeferredChain;
+  if (ends_chain) effort = {0, bytes, bytes};
+  const auto elements = std::make_shared<Elements>(*this, keeper_.KeyOf(recipe), effort, std::move(make), std::move(slicer));
+  if (ends_chain) elements->Get();
   deferred_.push_back(elements);
   return Tensor::Defer(type, std::move(shape), elements);
 }

@@ -74,6 +74,8 @@ class WeightLoader {
   static Digest KeyOf(const Tensor& deferred);
   // Null unless it is a deferred tensor that has a slicer, and whose elements have not been made.
   static const Slicer* SlicerOf(const Tensor& tensor);
+  // The size of the largest of the deferred tensors among these, and of all that they are made from.
+  static uint64_t LargestSource(std::span<const Tensor> tensors);
 
   Tensor Defer(DataType type, Shape shape, const Recipe& recipe, Maker make, Slicer slicer = {});
   Tensor Derive(const Recipe& recipe, FunctionRef<Tensor()> make);

@@ -115,13 +115,114 @@ def bitsandbytes(depth, columns):
     )
 
 
-def experts(depth, columns):
-    count, inner = 16, max(1, columns // 1024) * 32
-    constants = {"up": integers(count, inner, depth // 2), "up_scales": floats(count, inner, depth // 32)}
-    constants |= {"down": integers(count, depth, inner // 2), "down_scales": floats(count, depth, inner // 32)}
+def experts(depth, columns, count=16, block=32, zeros=False):
+    inner = max(1, columns // (64 * count)) * 32
+    constants = {}
+    for name, (outputs, inputs) in {"up": (inner, depth), "down": (depth, inner)}.items():
+        constants[name] = integers(count, outputs, inputs // 2, low=len(constants))
+        constants[f"{name}_scales"] = floats(count, outputs, *([inputs // block] if block else []))
+        if zeros:
+            *rows, last = constants[f"{name}_scales"].shape
+            constants[f"{name}_zeros"] = integers(*rows, (last + 1) // 2)
     inputs = ["x", "logits", "up", "up_scales", "", "down", "down_scales"]
-    node = make_node("QMoE", inputs, ["y"], domain=MICROSOFT, k=count, block_size=32)
+    inputs += ["", "", "", "", "up_zeros", "down_zeros"] if zeros else []
+    node = make_node("QMoE", inputs, ["y"], domain=MICROSOFT, k=count, **({"block_size": block} if block else {}))
     return [node], constants, {"x": randn(2, depth), "logits": randn(2, count)}
+
+
+def float_experts(depth, columns):
+    constants = {"up": floats(2, columns // 4, depth), "down": floats(2, depth, columns // 4) / 2}
+    node = make_node("MoE", ["x", "logits", "up", "", "down"], ["y"], domain=MICROSOFT, k=2)
+    return [node], constants, {"x": randn(2, depth), "logits": randn(2, 2)}
+
+
+def through(layer, *nodes, **constants):
+    """Nodes that make the layer's "w" from constants. The layer's own weights are "given"."""
+    own_nodes, own, feeds = layer
+    return [*nodes, *own_nodes], {"given": own.pop("w"), **own, **constants}, feeds
+
+
+def look_up(table):
+    return [make_node("Gather", ["w", "ids"], ["y"])], {"w": table}, {"ids": np.array([1, 1000, -1])}
+
+
+def fake_quantized(depth, columns):
+    nodes = [make_node("QuantizeLinear", ["given", "scales", "zeros"], ["levels"], axis=0)]
+    nodes += [make_node("DequantizeLinear", ["levels", "scales", "zeros"], ["w"], axis=0)]
+    layer = product(floats(columns, depth), "Gemm", transB=1)
+    return through(layer, *nodes, scales=(1 + floats(columns) ** 2) / 64, zeros=integers(columns, low=100, high=150))
+
+
+def dequantized_filter(depth, columns, **attributes):
+    nodes, _, feeds = convolution(floats(1, depth, 1, 1))
+    block = attributes.get("block_size")
+    scales = floats(columns, depth // block, 1, 1) if block else floats([columns, depth][attributes["axis"]])
+    layer = nodes, {"w": integers(columns, depth, 1, 1, dtype=np.int8)}, feeds
+    return through(layer, make_node("DequantizeLinear", ["given", "scales"], ["w"], **attributes), scales=scales)
+
+
+def weight_norm(depth, columns):
+    nodes = [make_node("ReduceL2", ["given", "axes"], ["norms"]), make_node("Div", ["given", "norms"], ["w"])]
+    return through(convolution(floats(columns, depth, 1, 1)), *nodes, axes=np.array([1, 2, 3]))
+
+
+def with_adapter(depth, columns):
+    """Its sums are exact, in whatever order they are taken."""
+    nodes = [make_node("MatMul", ["a", "b"], ["change"]), make_node("Add", ["given", "change"], ["w"])]
+    factors = {"a": integers(depth, 8, dtype=np.float32) / 256, "b": integers(8, columns, dtype=np.float32) / 256}
+    return through(product(floats(depth, columns)), *nodes, **factors)
+
+
+def split(depth, columns, axis):
+    nodes = [make_node("Split", ["w"], ["a", "b"], axis=axis, num_outputs=2), make_node("Relu", ["x"], ["other"])]
+    nodes += [make_node("MatMul", ["x", "a"], ["p"]), make_node("MatMul", ["other", "b"], ["q"])]
+    return [*nodes, make_node("Mul", ["p", "q"], ["y"])], {"w": floats(depth, columns)}, {"x": randn(2, depth // (2 - axis))}
+
+
+def sliced(depth, columns):
+    node = make_node("Slice", ["given", "starts", "ends"], ["w"])
+    nodes, constants, _ = product(floats(depth + 70, columns + 8))
+    layer = nodes, constants, {"x": randn(2, depth)}
+    return through(layer, node, starts=np.array([67, 3]), ends=np.array([-3, -5]))
+
+
+def joined(depth, columns, axis):
+    more = floats(*([depth // 3, columns] if axis == 0 else [depth, columns // 3])) / 2
+    nodes, _, feeds = product(floats(depth, 1))
+    given = floats(*np.subtract([depth, columns], np.eye(2, dtype=int)[axis] * more.shape[axis]))
+    return through((nodes, {"w": given}, feeds), make_node("Concat", ["more", "given"], ["w"], axis=axis), more=more)
+
+
+def filter_banks(depth, columns):
+    nodes = [make_node("Conv", ["x", "a"], ["p"]), make_node("Conv", ["x", "b"], ["q"])]
+    constants = {"a": floats(columns // 3, 1, depth), "b": floats(columns // 3 * 2, 1, depth) / 2}
+    return [*nodes, make_node("Concat", ["p", "q"], ["y"], axis=1)], constants, {"x": randn(1, 1, depth + 3)}
+
+
+def squared_product(depth, columns):
+    """It is examined for a Fourier transform."""
+    nodes = [make_node("MatMul", ["x", "w"], ["z"]), make_node("Mul", ["z", "z"], ["y"])]
+    return nodes, {"w": floats(depth, columns)}, {"x": randn(2, depth)}
+
+
+def full_range_product(depth, columns):
+    """Without VNNI, many of its weights go into a list of outliers."""
+    constants = {"w": integers(depth, columns), "scale": np.float32(0.1), "zero": np.uint8(3), "wide": np.float32(1e4)}
+    node = make_node("QLinearMatMul", ["x", "scale", "zero", "w", "scale", "zero", "wide", "zero"], ["y"])
+    return [node], constants, {"x": integers(2, depth)}
+
+
+def quantized_recurrent(depth, columns):
+    inputs = depth * columns // 512
+    constants = {"w": integers(2, inputs, 256, low=100, high=156), "r": integers(2, 64, 256)}
+    constants |= {"scale": np.float32([1e-3, 2e-3]), "zero": np.uint8([128, 127])}
+    names = ["x", "w", "r", *[""] * 5, "scale", "zero", "scale", "zero"]
+    node = make_node("DynamicQuantizeLSTM", names, ["y"], domain=MICROSOFT, hidden_size=64, direction="bidirectional")
+    return [node], constants, {"x": randn(2, 1, inputs)}
+
+
+def transposed_convolution(shape, **attributes):
+    return convolution(floats(*shape), op="ConvTranspose", strides=[2, 2], **attributes)
 
 
 def tied(depth, columns, copied=False, change=0):
@@ -170,16 +271,22 @@ FORMS = {
     "filter of groups": (4, lambda depth, columns: convolution(floats(columns // 3 * 3, depth, 1, 1), group=3)),
     "depthwise filter": (4, lambda depth, columns: convolution(floats(columns, 1, depth), [depth], group=columns)),
     "filter of one output": (4, lambda depth, columns: convolution(floats(1, depth * columns // 9, 3, 3))),
-    "transposed filter": (
-        4,
-        lambda depth, columns: convolution(floats(columns, depth // 16, 4, 4), op="ConvTranspose", strides=[2, 2]),
-    ),
+    "transposed filter": (4, lambda depth, columns: transposed_convolution([columns, depth // 16, 4, 4])),
+    "transposed 3 by 3 filter": (4, lambda depth, columns: transposed_convolution([columns, depth // 9, 3, 3])),
+    "transposed filter of groups": (4, lambda depth, columns: transposed_convolution([columns, depth // 16, 4, 4], group=2)),
+    "transposed filter of small groups": (4, lambda depth, columns: transposed_convolution([columns, depth // 16, 4, 4], group=columns // 2)),
+    "filter banks": (4, filter_banks),
+    "filter with a weight norm": (4, weight_norm),
+    "filter dequantized by outputs": (4, lambda depth, columns: dequantized_filter(depth, columns, axis=0)),
+    "filter dequantized by inputs": (4, lambda depth, columns: dequantized_filter(depth, columns, axis=1)),
+    "filter dequantized in blocks": (4, lambda depth, columns: dequantized_filter(depth, columns, axis=1, block_size=32)),
     "filter on padding": (4, lambda depth, columns: convolution(floats(columns, depth, 3), [1], pads=[1, 1])),
     "pruned filters": (4, pruned),
     "last filter": (4, last_convolution),
     "filter after a factor": (4, after_affine),
     "filter before a batch norm": (4, before_batch_norm),
     "int8": (1, integer_product),
+    "int8 of the full range": (1, full_range_product),
     "int8 convolution": (1, integer_convolution),
     "8 bits by column": (1, lambda depth, columns: dequantized(integers(depth, columns), [columns])),
     "8 bits transposed": (1, lambda depth, columns: dequantized(integers(columns, depth), [columns], True, axis=0)),
@@ -198,7 +305,11 @@ FORMS = {
             integers(columns + 1, depth - 1, low=-8, high=8, dtype=ml_dtypes.int4), [columns + 1], True, axis=0
         ),
     ),
+    "fake quantized": (1, fake_quantized),
     "experts": (0.625, experts),
+    "one expert": (0.75, lambda depth, columns: experts(depth, columns, 1, zeros=True)),
+    "two experts without blocks": (0.5, lambda depth, columns: experts(depth, columns, 2, block=0, zeros=True)),
+    "two float experts": (4, float_experts),
     "MatMulNBits": (0.75, four_bits),
     "MatMulBnb4": (0.5, bitsandbytes),
     "tied": (4, tied),
@@ -206,6 +317,16 @@ FORMS = {
     "nearly tied": (8, lambda depth, columns: tied(depth, columns, copied=True, change=1)),
     "tied in 4 bits": (0.75, tied_four_bits),
     "LSTM": (4, recurrent),
+    "quantized LSTM": (1, quantized_recurrent),
+    "squared product": (4, squared_product),
+    "with an adapter": (4, with_adapter),
+    "split by rows": (4, lambda depth, columns: split(depth, columns, 0)),
+    "split by columns": (4, lambda depth, columns: split(depth, columns, 1)),
+    "sliced": (4, sliced),
+    "joined by rows": (4, lambda depth, columns: joined(depth, columns, 0)),
+    "joined by columns": (4, lambda depth, columns: joined(depth, columns, 1)),
+    "cast table": (4, lambda depth, columns: through(look_up(floats(depth, columns, dtype=np.float16)), make_node("Cast", ["given"], ["w"], to=1))),
+    "transposed table": (4, lambda depth, columns: through(look_up(floats(columns, depth)), make_node("Transpose", ["given"], ["w"]))),
 }
 
 
@@ -242,7 +363,7 @@ print(mib("VmHWM") - start, mib("VmRSS") - start)
     return map(float, output_of(code, cwd=folder, ASAN_OPTIONS="quarantine_size_mb=0:detect_leaks=0").split())
 
 
-def check_peak(model, folder):
+def check_peak(model, folder, sizes=(32, 56)):
     peak, steady = peak_and_steady_size(model, folder)
-    assert 32 < steady < 56
+    assert sizes[0] < steady < sizes[1]
     assert peak < 1.15 * steady

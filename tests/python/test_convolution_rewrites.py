@@ -117,6 +117,20 @@ def test_table_that_is_not_quite_sines_is_applied_as_it_is():
         assert "cpu:Spectrum" not in steps_of(model)
 
 
+@pytest.mark.parametrize("form", ["one node", "two nodes", "interleaved", "products"])
+@pytest.mark.parametrize("damage", [None, "last element", "signs of a last half"])
+def test_table_of_sines_is_examined_in_all_its_pieces(form, damage):
+    rows = fourier_rows(1024)
+    if damage == "last element":
+        rows[0][-1, -2] += 1e-4
+    if damage == "signs of a last half":
+        rows[1][300, 512:] *= -1
+    graph = Formula()
+    model = graph.model(power(graph.input(randn(2, 1, 3100) / 32), rows, form))
+    assert_same(load(model).run(None, graph.feeds), peer(model, graph.feeds), atol=1e-4)
+    assert ("cpu:Spectrum" in steps_of(model)) == (damage is None)
+
+
 def test_phase_of_a_constant_signal_is_not_left_to_a_fourier_transform():
     graph = Formula()
     x = graph.input(np.full((1, 1, 500), 0.3, np.float32))

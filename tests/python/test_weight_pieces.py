@@ -6,7 +6,7 @@ from onnx import helper, numpy_helper
 
 import ortolan
 from large_matrices import FORMS, check_peak, model_of, product, tied, with_lists
-from support import assert_same, build_model, describe, load
+from support import assert_same, build_model, describe, load, randn
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -19,6 +19,54 @@ def test_pieces_give_the_bits_of_the_whole(form):
         lent.append(ortolan.OrtValue.ortvalue_from_numpy(numpy_helper.to_array(tensor)))
         options.add_initializer(tensor.name, lent[-1])
     assert_same(in_pieces, ortolan.InferenceSession(model.SerializeToString(), options).run(None, feeds), 0, 0)
+
+
+def random_node(rng, shape):
+    """A node on constants, as its operator, its other inputs (None for the weights again) and its attributes."""
+    axis = int(rng.integers(2))
+    along = np.where(np.arange(2) == axis, shape, 1)
+    start, end = sorted(rng.integers(0, shape[axis] // 8, 2) + [0, shape[axis] * 7 // 8])
+    ends = [end, start, axis, -1] if rng.random() < 0.3 else [start, end, axis, rng.choice([1, 1, 2])]
+    choices = [
+        ("Transpose", [], {}),
+        ("Neg", [], {}),
+        ("Add", [None], {}),
+        ("Sub", [randn(*along)], {}),
+        ("Mul", [randn(shape[1])], {}),
+        ("Clip", [np.float32(-2), np.float32(3)], {}),
+        ("Slice", [np.array([number]) for number in ends], {}),
+        ("Concat", [randn(*np.where(along == 1, shape, rng.choice([0, 1, 70])))], {"axis": axis - 2}),
+        ("Concat", [None], {"axis": axis}),
+        ("Reshape", [np.array(shape[::-1])], {}),
+        ("CumSum", [np.array(axis)], {}),
+    ]
+    return choices[rng.integers(len(choices))]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_chain_of_nodes_on_weights_gives_the_bits_of_a_run(seed):
+    rng = np.random.default_rng(seed)
+    nodes, constants, value = [], {"v0": randn(700, 900)}, randn(700, 900)
+    for step in range(rng.integers(1, 5)):
+        op, others, attributes = random_node(rng, value.shape)
+        names = [f"v{step}" if other is None else f"c{step}_{i}" for i, other in enumerate(others)]
+        constants |= {name: other for name, other in zip(names, others, strict=True) if other is not None}
+        nodes.append(helper.make_node(op, [f"v{step}", *names], [f"v{step + 1}"], **attributes))
+        feeds = {"v0": constants["v0"]}
+        rest = {name: array for name, array in constants.items() if name != "v0"}
+        [value] = load(build_model(nodes, [describe("v0", feeds["v0"])], [f"v{step + 1}"], rest)).run(None, feeds)
+    folded = build_model(nodes, [], [f"v{step + 1}"], constants)
+    np.testing.assert_array_equal(ortolan.InferenceSession(folded.SerializeToString()).run(None, {})[0], value)
+
+
+def test_weights_that_are_used_again_and_again_are_not_read_for_each_use():
+    nodes = []
+    for step in range(0, 8, 2):
+        nodes.append(helper.make_node("Concat", [f"v{step}"] * 250, [f"v{step + 1}"], axis=1))
+        nodes.append(helper.make_node("MatMul", [f"v{step + 1}", "mean"], [f"v{step + 2}"]))
+    constants = {"v0": np.ones((4096, 1), np.float32), "mean": np.eye(250, 1, dtype=np.float32)}
+    model = build_model(nodes, [], ["v8"], constants)
+    np.testing.assert_array_equal(ortolan.InferenceSession(model.SerializeToString()).run(None, {})[0], constants["v0"])
 
 
 def test_a_table_that_differs_from_the_matrix_in_its_last_element_is_not_tied():

@@ -11,7 +11,7 @@ from weight_forms import forest, indexed_forest, node_of, reordered
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form(form, tmp_path):
-    check_peak(model_of(form, 40)[0], tmp_path)
+    check_peak(model_of(form, 40)[0], tmp_path, (32, 100 if form == "int8 of the full range" else 56))
 
 
 @pytest.mark.parametrize("form", ["float32", "float16", "int8", "int4 in odd rows"])

@@ -90,10 +90,11 @@ OutlierList TakeOutliers(const Int8Layout& layout, int64_t panel, uint32_t* word
   return {words, lanes, layout.panels.Stride(panel) / lanes, layout.runs, layout.run_depth()};
 }
 
+double CyclesOfPanel(const PanelLayout& layout) { return 2.0 * static_cast<double>(layout.depth * layout.width * layout.group_bytes); }
+
 // Calls body(matrix, panel, thread) for each, in parallel.
 void ForEachPanel(const Context& context, const PanelLayout& layout, FunctionRef<void(int64_t, int64_t, int)> body) {
-  const double cycles = 2.0 * static_cast<double>(layout.depth * layout.width * layout.group_bytes);
-  context.ParallelFor(layout.matrices * layout.panels, cycles, [&](Chunk chunk) {
+  context.ParallelFor(layout.matrices * layout.panels, CyclesOfPanel(layout), [&](Chunk chunk) {
     for (int64_t item = chunk.begin; item < chunk.end; ++item) {
       body(item / layout.panels, item % layout.panels, chunk.thread);
     }
@@ -112,17 +113,32 @@ int64_t CountOutlierEntries(const Context& context, const Int8Weights& weights, 
   return count;
 }
 
-// Joins the lists of all panels.
-void WriteOutliers(std::span<const OutlierList> lists, const Int8Layout::Sections& sections, std::byte* to) {
+// Moves the outliers of all panels into one list. They can be as large as the panels, so it takes a few at a time.
+void MoveOutliers(const Context& context, const Int8Layout& layout, std::byte* to) {
+  constexpr int64_t kMostBatches = 64, kFewestBatchBytes = 512 << 10;
+  const PanelLayout& panels = layout.panels;
+  const Int8Layout::Sections sections = layout.sections();
   auto* starts = reinterpret_cast<int64_t*>(to + sections.outlier_starts);
   auto* entries = reinterpret_cast<Int8Outlier*>(to + sections.outlier_entries);
   auto* values = reinterpret_cast<int8_t*>(to + sections.outlier_values);
+  const int64_t all = panels.matrices * panels.panels;
+  const int64_t batches = std::clamp<int64_t>((sections.end - sections.outlier_entries) / kFewestBatchBytes, 1, kMostBatches);
   int64_t count = 0;
-  for (const OutlierList& list : lists) {
-    for (const int64_t start : list.starts) *starts++ = count + start;
-    entries = std::ranges::copy(list.entries, entries).out;
-    values = std::ranges::copy(list.values, values).out;
-    count += std::ssize(list.entries);
+  for (int64_t batch = 0; batch < batches; ++batch) {
+    const IndexRange own = PartOf(all, batches, batch);
+    std::vector<OutlierList> lists(own.size());
+    context.ParallelFor(own.size(), CyclesOfPanel(panels), [&](Chunk chunk) {
+      for (int64_t i = chunk.begin; i < chunk.end; ++i) {
+        const int64_t matrix = (own.begin + i) / panels.panels, panel = (own.begin + i) % panels.panels;
+        lists[i] = TakeOutliers(layout, panel, panels.Row<uint32_t>(to, matrix, panel, 0));
+      }
+    });
+    for (const OutlierList& list : lists) {
+      for (const int64_t start : list.starts) *starts++ = count + start;
+      entries = std::ranges::copy(list.entries, entries).out;
+      values = std::ranges::copy(list.values, values).out;
+      count += std::ssize(list.entries);
+    }
   }
   *starts = count;
 }
@@ -238,14 +254,7 @@ void FinishPacking(const Context& context, const Int8Weights& weights, const Int
     totals[output] -= zero * depth;
     if (has_zeros) zeros[output] = zero;
   }
-  if (layout.method == Int8Layout::kWithOutliers) {
-    std::vector<OutlierList> outliers(panels.matrices * panels.panels);
-    ForEachPanel(context, panels, [&](int64_t matrix, int64_t panel, int /*thread*/) {
-      outliers[matrix * panels.panels + panel] =
-          TakeOutliers(layout, panel, panels.Row<uint32_t>(to, matrix, panel, 0));
-    });
-    WriteOutliers(outliers, sections, to);
-  }
+  if (layout.method == Int8Layout::kWithOutliers) MoveOutliers(context, layout, to);
   if (layout.method == Int8Layout::kChecked) {
     FindSafeNorms(context, {panels, to}, reinterpret_cast<int32_t*>(to + sections.safe_norms));
   }

@@ -8,6 +8,7 @@
 //                     +--> read --> fold --> PackBlock ----------->  | rows of piece 0             |
 //                                                                    | rows of piece 1 ...         |
 
+#include <optional>
 #include <vector>
 
 #include "graph/weight_loader.h"
@@ -17,7 +18,7 @@ namespace ortolan {
 
 struct WeightPiece {
   // The indices that it has on any axis of the weights.
-  IndexRange Along(int64_t other) const { return other == axis ? range : IndexRange{0, weights.dim(other)}; }
+  IndexRange Along(int64_t other) const;
   // Its elements, which are dense in some order of the axes.
   Tensor Read() const;
 
@@ -25,14 +26,17 @@ struct WeightPiece {
   Tensor weights;
   int64_t axis;
   IndexRange range;
+  std::optional<int64_t> matrix;  // Its one index on axis 0, if it is a part of a matrix in a stack.
 };
+
+// How many of `size` slices a piece has, if all of them are made from tensors of at most so many bytes.
+int64_t PieceLength(int64_t size, uint64_t bytes);
 
 // There is only one piece if the weights are small, or cannot be read in parts. Each piece starts at a multiple of the
 // entry of `multiples` for its axis.
 std::vector<WeightPiece> PiecesOf(const Context& context, const Tensor& weights, const Shape& multiples);
 
-// As Rearranged, for weights of which `make` gives any run of entries on the first axis, so that they can have pieces.
-Tensor RearrangedByRows(const Context& context, DataType type, const Shape& shape, const Recipe& recipe,
-                        const decltype(Slicer::make)& make);
+// The same for [matrices, rows, columns]. Where the matrices are few and large, each has several pieces.
+std::vector<WeightPiece> PiecesOfStack(const Context& context, const Tensor& stack, const Shape& multiples);
 
 }  // namespace ortolan

@@ -110,21 +110,34 @@ Dims ExpertCodes::Sizes(const Shapes& io) const {
   return {experts, depth, columns};
 }
 
-ExpertCodes::Decoded ExpertCodes::Decode(const Context& context, const Stored& stored, int64_t first_expert,
-                                         int64_t experts) const {
-  const auto part = [&](const Tensor& whole) { return Dense(context, ReadSlices(whole, 0, first_expert, experts)); };
-  Decoded decoded = {.scales = Converted(context, part(stored.scales), DataType::kFloat32)};
+ExpertCodes::Decoded ExpertCodes::Decode(const Context& context, const Stored& stored, IndexRange experts,
+                                         IndexRange columns) const {
+  // For a tensor with `rows` rows for each expert, of which it takes those in `own`.
+  const auto part = [&](const Tensor& whole, int64_t rows, IndexRange own) {
+    const int64_t all_rows = whole.dim(0) * rows, length = whole.size() / all_rows;
+    const Tensor slices =
+        own.size() == rows ? ReadSlices(whole, 0, experts.begin, experts.size())
+                           : ReadSlices(whole.ViewAs({all_rows, length}), 0, experts.begin * rows + own.begin, own.size());
+    return Dense(context, slices).ViewAs({experts.size(), own.size(), length});
+  };
+  const int64_t all_columns = stored.scales.dim(1);
+  Decoded decoded = {.scales = Converted(context, part(stored.scales, all_columns, columns), DataType::kFloat32)};
   if (stored.codes) {
-    decoded.codes = part(stored.codes);
+    decoded.codes = part(stored.codes, all_columns, columns);
     if (bits == 3) decoded.codes = ThreeBitsAsFour(context, decoded.codes);
-    if (interleaved) decoded.codes = Deinterleaved(context, decoded.codes, bits, experts * stored.scales.dim(1));
+    if (interleaved) decoded.codes = Deinterleaved(context, decoded.codes, bits, experts.size() * columns.size());
   }
-  if (stored.zeros) decoded.zeros = UnpackedZeros(context, part(stored.zeros), bits, decoded.scales.shape());
+  if (stored.zeros && block > 0) {
+    decoded.zeros = UnpackedZeros(context, part(stored.zeros, all_columns, columns), bits, decoded.scales.shape());
+  } else if (stored.zeros) {
+    const Tensor bytes = part(stored.zeros, stored.zeros.dim(1), {columns.begin * bits / 8, CeilDivide(columns.end * bits, 8)});
+    decoded.zeros = UnpackedZeros(context, bytes.ViewAs({experts.size(), bytes.dim(1)}), bits, {experts.size(), columns.size()});
+  }
   if (stored.factors) {
-    const Shape shape = {experts, decoded.scales.SizeOfAxes(1, decoded.scales.rank())};
+    const Shape shape = {experts.size(), decoded.scales.SizeOfAxes(1, 3)};
     Tensor scaled(DataType::kFloat32, shape, context.memory());
-    CombineInto(context, ScalarOp::kMultiply, decoded.scales.ViewAs(shape), part(stored.factors).ViewAs({experts, 1}),
-                scaled);
+    CombineInto(context, ScalarOp::kMultiply, decoded.scales.ViewAs(shape),
+                part(stored.factors, 1, {0, 1}).ViewAs({experts.size(), 1}), scaled);
     decoded.scales = scaled.ViewAs(decoded.scales.shape());
   }
   return decoded;

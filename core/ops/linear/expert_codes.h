@@ -6,6 +6,7 @@
 #include "base/threads/context.h"
 #include "graph/attributes.h"
 #include "graph/shapes.h"
+#include "kernels/index_range.h"
 #include "tensor/tensor.h"
 
 namespace ortolan {
@@ -49,7 +50,8 @@ struct ExpertCodes {
   // Checks those inputs against each other. Gives the number of experts, the depth and the columns.
   Dims Sizes(const Shapes& io) const;
 
-  Decoded Decode(const Context& context, const Stored& stored, int64_t first_expert, int64_t experts) const;
+  // Takes all columns of some experts, or a run of one's columns that begins and ends on a multiple of 8 or at its end.
+  Decoded Decode(const Context& context, const Stored& stored, IndexRange experts, IndexRange columns) const;
 };
 
 }  // namespace ortolan

@@ -9,12 +9,11 @@
 namespace ortolan {
 namespace {
 
+// Some formats pack two rows together.
+constexpr int64_t kRowMultiple = 2;
+
 Tensor WithMatrixAxis(const Tensor& weights) {
   return weights.rank() == 3 ? weights : weights.ViewAs({1, weights.dim(0), weights.dim(1)});
-}
-
-std::vector<WeightPiece> PiecesOfStack(const Context& context, const Tensor& stack) {
-  return PiecesOf(context, stack, {1, 2, 1});
 }
 
 Tensor AllocateStack(const Context& context, const Tensor& stack, Storage storage) {
@@ -49,7 +48,7 @@ Tensor PackFloatWeights(const Context& context, const Tensor& weights, Precision
   if (keeps_type) storage = stack.type() == DataType::kFloat16 ? Storage::kFloat16 : Storage::kBfloat16;
 
   Tensor packed;
-  const std::vector<WeightPiece> pieces = PiecesOfStack(context, stack);
+  const std::vector<WeightPiece> pieces = PiecesOfStack(context, stack, {1, kRowMultiple, 1});
   for (auto piece = pieces.begin(); piece != pieces.end();) {
     const Tensor floats =
         Converted(piece->context, WithoutSubnormals(context, piece->Read(), stack), DataType::kFloat32);
@@ -70,7 +69,7 @@ Tensor PackFloatWeights(const Context& context, const Tensor& weights, Precision
 Tensor PackFloat32(const Context& context, const Tensor& weights) {
   const Tensor stack = WithMatrixAxis(weights);
   Tensor packed = AllocateStack(context, stack, Storage::kFloat32);
-  for (const WeightPiece& piece : PiecesOfStack(context, stack)) PackFloatPiece(piece, piece.Read(), packed);
+  for (const WeightPiece& piece : PiecesOfStack(context, stack, {1, kRowMultiple, 1})) PackFloatPiece(piece, piece.Read(), packed);
   return packed;
 }
 

@@ -9,7 +9,7 @@
 #include "onnx/attribute_lists.h"
 #include "ops/common/strings.h"
 #include "ops/common/tensors.h"
-#include "ops/common/weight_pieces.h"
+#include "ops/common/sliced_weights.h"
 
 namespace ortolan {
 namespace {
@@ -54,8 +54,8 @@ Tensor FloatsOf(const Context& context, const Attributes& attributes, std::strin
   const Tensor encoded = onnx::EncodedList(attributes, name);
   if (!encoded) return Tensor::Vector(attributes.Floats(name));
   const auto reader = std::make_shared<FloatReader>(attributes, name);
-  return RearrangedByRows(
-      context, DataType::kFloat32, {reader->Count()}, {"decode", nullptr, {encoded}},
+  return RearrangedInSlices(
+      context, DataType::kFloat32, {reader->Count()}, 0, {"decode", nullptr, {encoded}},
       [reader](const Context& later, int64_t first, int64_t count) { return reader->Read(later, first, count); });
 }
 

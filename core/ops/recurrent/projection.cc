@@ -7,9 +7,10 @@
 #include "kernels/operations.h"
 #include "kernels/recurrent/step_product.h"
 #include "ops/common/tensors.h"
-#include "ops/common/weight_pieces.h"
+#include "ops/common/sliced_weights.h"
 #include "ops/common/weights.h"
 #include "ops/linear/float_weights.h"
+#include "ops/quantize/int8_weights.h"
 #include "tensor/deferred.h"
 
 namespace ortolan {
@@ -33,13 +34,7 @@ WeightMatrix::WeightMatrix(const Tensor& values, Tensor scales, Tensor zeros)
 
 WeightMatrix WeightMatrix::Outputs(int64_t first, int64_t count) const {
   const auto part = [&](const Tensor& all) { return all ? all.Sliced(0, first, count) : Tensor(); };
-  if (!IsDeferred(values)) return {part(values), part(scales), part(zeros)};
-  // A view that starts at a later row would read all the weights, even for a load that finds them in the cache.
-  const auto rows = [all = values, first](const Context& /*context*/, int64_t begin, int64_t size) {
-    return ReadSlices(all, 0, first + begin, size);
-  };
-  const Recipe recipe = {Format("{} rows from {}", count, first), nullptr, {values}};
-  return {RearrangedByRows(Context(), values.type(), {count, values.dim(1)}, recipe, rows), part(scales), part(zeros)};
+  return {IsDeferred(values) ? Cropped(Context(), values, {first, 0}, {count, values.dim(1)}) : part(values), part(scales), part(zeros)};
 }
 
 Projection::Projection(const Context& context, const WeightMatrix& weights, const Tensor& bias)
@@ -50,15 +45,7 @@ Projection::Projection(const Context& context, const WeightMatrix& weights, cons
   const Tensor& values = weights.values;
   if (kQuantizes && quantized()) {
     matrix_ = Derived({"pack projection", nullptr, {values, weights.zeros}}, [&] {
-      const Int8Weights view = {.data = reinterpret_cast<const uint8_t*>(values.raw()),
-                                .is_signed = IsSigned(values.type()),
-                                .groups = 1,
-                                .outputs = outputs_,
-                                .inputs = inputs_,
-                                .output_stride = inputs_,
-                                .input_stride = 1,
-                                .zeros = weights.zeros.data<int32_t>()};
-      return PackedTensor(context, view, ChooseLayout(context, view, Window()));
+      return PackInt8Weights(context, {.weights = values.Permuted(Shape{1, 0}), .zeros = weights.zeros});
     });
   } else if (values.type() == DataType::kFloat32) {
     matrix_ = Derived({"pack projection", nullptr, {values}},

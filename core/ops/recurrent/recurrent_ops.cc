@@ -6,7 +6,7 @@
 #include "kernels/operations.h"
 #include "ops/common/conversions.h"
 #include "ops/common/family.h"
-#include "ops/common/weight_pieces.h"
+#include "ops/common/sliced_weights.h"
 #include "ops/common/weights.h"
 #include "ops/nn/images.h"
 #include "ops/recurrent/cell.h"
@@ -35,8 +35,17 @@ WeightMatrix QuantizedMatrix(const Context& context, const Tensor& codes, const 
     const Tensor rows = Reshaped(context, Converted(context, given, type), {directions, given.size() / directions});
     return Dense(context, rows.BroadcastTo({directions, outputs})).ViewAs({directions * outputs});
   };
-  const auto transpose = [codes](const Context& later) { return Dense(later, codes.Permuted(Shape{0, 2, 1})); };
-  return {Rearranged(context, codes.type(), {directions, outputs, codes.dim(1)}, {"transpose", nullptr, {codes}},
+  const int64_t inputs = codes.dim(1);
+  const Tensor rows = Reshaped(context, codes, {directions * inputs, outputs});
+  const auto transpose = [=](const Context& later, int64_t first, int64_t count) {
+    const Tensor part(rows.type(), {directions * outputs, count}, later.memory());
+    for (int64_t direction = 0; direction < directions; ++direction) {
+      Copy(later, ReadSlices(rows, 0, direction * inputs + first, count).Permuted(Shape{1, 0}),
+           part.Sliced(0, direction * outputs, outputs));
+    }
+    return part;
+  };
+  return {RearrangedInSlices(context, codes.type(), {directions * outputs, inputs}, 1, {"transpose", nullptr, {codes}},
                      transpose),
           by_output(scales, DataType::kFloat32), by_output(zeros, DataType::kInt32)};
 }
@@ -256,7 +265,7 @@ bool PackRecurrentWeights(Patch& patch, const Context& context) {
     const auto widen = [=](const Context& later, int64_t first, int64_t count) {
       return Converted(later, WithoutSubnormals(later, ReadSlices(rows, 0, first, count), rows), wide);
     };
-    return RearrangedByRows(context, wide, rows.shape(), {"widen", &patch.root(), {rows}}, widen).ViewAs(dense.shape());
+    return RearrangedInSlices(context, wide, rows.shape(), 0, {"widen", &patch.root(), {rows}}, widen).ViewAs(dense.shape());
   });
   Wires inputs = patch.Inputs();
   inputs.resize(kFirstMatrix);

@@ -6,6 +6,7 @@
 #include "kernels/elementwise/vector_math.h"
 #include "ops/common/tensors.h"
 #include "ops/common/weight_pieces.h"
+#include "ops/common/sliced_weights.h"
 #include "ops/common/weights.h"
 #include "ops/math/scalar_step.h"
 #include "ops/nn/conv.h"
@@ -162,7 +163,7 @@ Wire Picked(Patch& patch, const Context& context, const Tensor& all, int64_t axi
   };
   const Recipe recipe = {
       Format("pick on axis {}", axis), nullptr, {all, Tensor::Vector(std::vector(indices.begin(), indices.end()))}};
-  return patch.Constant(RearrangedByRows(context, all.type(), shape, recipe, pick));
+  return patch.Constant(RearrangedInSlices(context, all.type(), shape, 0, recipe, pick));
 }
 
 // Crops the weights where the image is so small that some taps read nothing but padding.
@@ -191,13 +192,7 @@ bool DropTapsOnPadding(Patch& patch, const Context& context) {
     pads[axes.size() + i] = axis.pad_after - after * axis.dilation;
   }
   if (kept == all.shape()) return false;
-  const auto crop = [=](const Context& later, int64_t first, int64_t count) {
-    Tensor part = ReadSlices(all, 0, first, count);
-    for (int64_t axis = 2; axis < part.rank(); ++axis) part = part.Sliced(axis, starts[axis], kept[axis]);
-    return Copied(later, part);
-  };
-  const Tensor cropped =
-      RearrangedByRows(context, all.type(), kept, {Format("crop {} {}", starts, kept), nullptr, {all}}, crop);
+  const Tensor cropped = Cropped(context, all, starts, kept);
   Attributes attributes = patch.attributes();
   attributes.Remove("auto_pad");
   attributes.Remove("kernel_shape");
@@ -288,7 +283,7 @@ bool AbsorbAffineInput(Patch& patch, const Context& context) {
   });
   // A weight has overflowed, which its product with a small input need not.
   if (!std::ranges::all_of(sums.values<double>(), [](double sum) { return std::isfinite(sum); })) return false;
-  const Tensor scaled = RearrangedByRows(context, weights->type(), weights->shape(),
+  const Tensor scaled = RearrangedInSlices(context, weights->type(), weights->shape(), 0,
                                          {"scale inputs", &patch.root(), {*weights, factor}}, scale);
 
   Tensor biases = Copied(context, bias ? *bias.constant() : Tensor::Scalar(0.0F).BroadcastTo({outputs}));

@@ -1,8 +1,7 @@
 #include <algorithm>
-#include <numeric>
 #include <unordered_map>
 
-#include "graph/weight_loader.h"
+#include "ops/common/sliced_weights.h"
 #include "ops/common/tensors.h"
 #include "ops/math/scalar_step.h"
 #include "passes/engine/fusion_log.h"
@@ -53,22 +52,9 @@ bool ReadsFrames(const Node& conv) {
   return FiltersOf(conv).rank() == 3 && all_at_most("dilations", 1) && all_at_most("pads", FiltersOf(conv).dim(2));
 }
 
-// Joins one tensor of each node along the first axis. No tensor stands for zeros.
-Tensor Stacked(const Context& context, const Bank& bank, const Shape& widths, Shape shape,
-               Tensor (*part)(const Node&)) {
-  shape[0] = std::accumulate(widths.begin(), widths.end(), int64_t{0});
-  Recipe recipe = {Format("stack {}", widths), bank.front()};
-  for (const Node* node : bank) recipe.inputs.push_back(part(*node));
-  return Rearranged(context, DataType::kFloat32, shape, recipe,
-                    [shape, widths, parts = recipe.inputs](const Context& later) {
-                      Tensor stack(DataType::kFloat32, shape);
-                      int64_t start = 0;
-                      for (size_t i = 0; i < parts.size(); start += widths[i++]) {
-                        const Tensor to = stack.Sliced(0, start, widths[i]);
-                        parts[i] ? Copy(later, parts[i], to) : Zero(later, to);
-                      }
-                      return stack;
-                    });
+Tensor BiasesOf(const Context& context, const Node& node) {
+  const int64_t count = FiltersOf(node).dim(0);
+  return Dense(context, node.In(2) != nullptr ? node.In(2)->constant : Tensor::Scalar(0.0F).BroadcastTo({count})).ViewAs({count});
 }
 
 void JoinBank(Graph& graph, const Bank& bank, const Context& context, FusionLog* log) {
@@ -78,16 +64,17 @@ void JoinBank(Graph& graph, const Bank& bank, const Context& context, FusionLog*
   if (!merges && !may_transform) return;
 
   Shape widths;
-  for (const Node* node : bank) widths.push_back(FiltersOf(*node).dim(0));
-  const Tensor weights = Stacked(context, bank, widths, FiltersOf(first).shape(), FiltersOf);
-  const Tensor biases = Stacked(context, bank, widths, {0}, [](const Node& node) {
-    return node.In(2) != nullptr ? node.In(2)->constant : Tensor();
-  });
+  std::vector<Tensor> own_filters, own_biases;
+  for (const Node* node : bank) {
+    widths.push_back(own_filters.emplace_back(FiltersOf(*node)).dim(0));
+    own_biases.push_back(BiasesOf(context, *node));
+  }
+  const Tensor weights = Concatenated(context, own_filters, 0), biases = Concatenated(context, own_biases, 0);
   const bool biased = std::ranges::any_of(biases.values<float>(), [](float bias) { return bias != 0; });
 
   Patch patch(*bank.front(), kJoinsFilterBanks.makes);
   Wire joined = may_transform && !biased
-                    ? TransformIfFourier(patch, weights.ViewAs({weights.dim(0), weights.size() / weights.dim(0)}))
+                    ? TransformIfFourier(patch, context, weights.ViewAs({weights.dim(0), weights.size() / weights.dim(0)}))
                     : Wire();
   FusionLog::Entry entry = {joined ? "Fourier transform" : "merged convolutions", first.label,
                             std::vector(bank.size(), first.op)};

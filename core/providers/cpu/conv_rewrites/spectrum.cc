@@ -1,12 +1,13 @@
 #include "providers/cpu/conv_rewrites/spectrum.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numbers>
 
 #include "graph/call.h"
 #include "graph/shapes.h"
-#include "graph/weight_loader.h"
+#include "ops/common/weight_pieces.h"
 #include "kernels/operations.h"
 #include "ops/common/tensors.h"
 #include "ops/linear/matmul.h"
@@ -78,34 +79,70 @@ bool IsOnlySquared(const Edge& edge, int& budget) {
   });
 }
 
-// Whether each row is the window, which is the first real row, times a sinusoid. A table that was computed in float32
-// is much further off, and the model's results depend on its errors.
-bool IsFourierTable(const Tensor& weights, const Bins& bins, int64_t length) {
-  constexpr double kTolerance = 0x1p-21;
-  const int64_t samples = weights.dim(1);
-  const float* window = weights.data<float>() + bins.real * samples;
-  if (!std::all_of(window, window + samples, [](float x) { return std::isfinite(x); })) return false;
+float ElementOf(const Tensor& matrix, const Shape& index) {
+  const int64_t axis = SlicedAxis(matrix).value_or(0);
+  return *ReadSlices(matrix, axis, index[axis], 1).Sliced(1 - axis, index[1 - axis], 1).data<float>();
+}
+
+Tensor RowOf(const Context& context, const Tensor& matrix, int64_t row) {
+  Tensor values(matrix.type(), {1, matrix.dim(1)});
+  for (const WeightPiece& piece : PiecesOf(context, matrix, {1, 1})) {
+    const IndexRange rows = piece.Along(0), columns = piece.Along(1);
+    if (row < rows.begin || row >= rows.end) continue;
+    Copy(context, piece.Read().Sliced(0, row - rows.begin, 1), values.Sliced(1, columns.begin, columns.size()));
+  }
+  return values.ViewAs({matrix.dim(1)});
+}
+
+// A table that was computed in float32 is much further off, and the model's results depend on its errors.
+constexpr double kTolerance = 0x1p-21;
+
+// Whether each real or each imaginary row is the window times its sinusoid, or that negated.
+bool AreSinusoids(const Context& context, const Tensor& weights, const Bins& bins, int64_t length, const float* window,
+                  bool imaginary) {
   std::vector<double> sinusoid(length);
-  for (const bool imaginary : {true, false}) {
-    // Most weights that are something else show it here, before any sine is computed.
-    const float* first = weights.data<float>() + (imaginary ? bins.imaginary : bins.real) * samples;
-    if (imaginary && !(std::abs(first[samples / 2]) <= kTolerance * std::abs(window[samples / 2]))) return false;
-    for (int64_t i = 0; i < length; ++i) {
-      const double angle = 2 * std::numbers::pi * static_cast<double>(i) / static_cast<double>(length);
-      sinusoid[i] = imaginary ? std::sin(angle) : std::cos(angle);
-    }
+  for (int64_t i = 0; i < length; ++i) {
+    const double angle = 2 * std::numbers::pi * static_cast<double>(i) / static_cast<double>(length);
+    sinusoid[i] = imaginary ? std::sin(angle) : std::cos(angle);
+  }
+  std::vector<std::array<bool, 2>> may_have_sign(bins.count, {true, true});
+  for (const WeightPiece& piece : PiecesOf(context, weights, {1, 1})) {
+    const IndexRange rows = piece.Along(0), samples = piece.Along(1);
+    Tensor values;
     for (int64_t bin = 0; bin < bins.count; ++bin) {
+      const int64_t row = (imaginary ? bins.imaginary : bins.real) + bin * bins.step;
+      if (row < rows.begin || row >= rows.end) continue;
+      if (!values) values = Dense(piece.context, piece.Read());
       const auto matches = [&](double sign) {
-        const float* row = first + bin * bins.step * samples;
-        for (int64_t i = 0, turn = 0; i < samples; ++i, turn += turn + bin < length ? bin : bin - length) {
-          if (!(std::abs(row[i] - sign * window[i] * sinusoid[turn]) <= kTolerance * std::abs(window[i]))) return false;
+        const float* value = values.data<float>() + (row - rows.begin) * samples.size();
+        int64_t turn = bin * samples.begin % length;
+        for (int64_t i = samples.begin; i < samples.end; ++i, turn += turn + bin < length ? bin : bin - length) {
+          if (!(std::abs(*value++ - sign * window[i] * sinusoid[turn]) <= kTolerance * std::abs(window[i]))) return false;
         }
         return true;
       };
-      if (!matches(1) && !matches(-1)) return false;
+      auto& [plus, minus] = may_have_sign[bin];
+      plus = plus && matches(1);
+      minus = minus && matches(-1);
+      if (!plus && !minus) return false;
     }
   }
   return true;
+}
+
+// The first real row of a Fourier table. It is empty if the weights are something else, so that a cache can hold that
+// answer too.
+Tensor WindowOf(const Context& context, const Tensor& weights, const Bins& bins, int64_t length) {
+  Tensor none(DataType::kFloat32, {0});
+  // Most other weights show it here, before much is read.
+  const auto middle = [&](int64_t row) { return std::abs(ElementOf(weights, {row, weights.dim(1) / 2})); };
+  if (!(middle(bins.imaginary) <= kTolerance * middle(bins.real))) return none;
+  const Tensor window = RowOf(context, weights, bins.real);
+  const auto holds = [&](bool imaginary) {
+    return AreSinusoids(context, weights, bins, length, window.data<float>(), imaginary);
+  };
+  const bool is_finite = std::ranges::all_of(window.values<float>(), [](float x) { return std::isfinite(x); });
+  return is_finite && holds(true) && holds(false) ? window : none;
 }
 
 }  // namespace
@@ -115,7 +152,7 @@ bool AreOnlySquared(std::span<Node* const> nodes) {
   return std::ranges::all_of(nodes, [&](const Node* node) { return IsOnlySquared(*node->outputs.front(), budget); });
 }
 
-Wire TransformIfFourier(Patch& patch, const Tensor& weights) {
+Wire TransformIfFourier(Patch& patch, const Context& context, const Tensor& weights) {
   constexpr int64_t kShortest = 64;  // A smaller table is as quick.
   const int64_t count = weights.dim(0) / 2, samples = weights.dim(1);
   if (weights.dim(0) % 2 != 0 || samples < kShortest) return {};
@@ -125,13 +162,9 @@ Wire TransformIfFourier(Patch& patch, const Tensor& weights) {
   for (const int64_t length : {2 * count - 2, 2 * count - 1, 2 * count, count}) {
     for (const Bins bins : {Bins{count, 0, count, 1}, {count, count, 0, 1}, {count, 0, 1, 2}}) {
       if (length < samples) continue;
-      // It is empty if the table is something else, so that a cache can hold that answer too.
       const Recipe recipe = {
           Format("window of {} at {}, {}", length, bins.real, bins.imaginary), &patch.root(), {weights}};
-      const Tensor window = Derived(recipe, [&] {
-        if (!IsFourierTable(weights, bins, length)) return Tensor(DataType::kFloat32, {0});
-        return weights.Sliced(0, bins.real, 1).ViewAs({samples}).Clone();
-      });
+      const Tensor window = Derived(recipe, [&] { return WindowOf(context, weights, bins, length); });
       if (window.size() == 0) continue;
       return patch.Op(kSpectrumRecord, Share(new OperationOf(Spectrum{convolution, bins, length, window})),
                       {patch.In(0)});

@@ -15,6 +15,6 @@ bool AreOnlySquared(std::span<Node* const> nodes);
 // The root is an ortolan:Linear, or a Conv of one channel and one axis without dilation. If `weights`, with a dense row
 // for each output, are a window times the rows of a Fourier transform, this gives what the root would with them, but
 // for the signs. Otherwise it gives a null wire.
-Wire TransformIfFourier(Patch& patch, const Tensor& weights);
+Wire TransformIfFourier(Patch& patch, const Context& context, const Tensor& weights);
 
 }  // namespace ortolan

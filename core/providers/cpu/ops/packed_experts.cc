@@ -1,5 +1,7 @@
 #include "providers/cpu/ops/packed_experts.h"
 
+#include <numeric>
+
 #include "kernels/gemm/gemm.h"
 #include "kernels/gemm/low_bit_matrix.h"
 #include "ops/common/conversions.h"
@@ -82,28 +84,29 @@ bool PackLowBitExperts(Patch& patch, const Context& context) {
                             .block = format.block > 0 ? format.block : depth,
                             .table = format.fp4 ? ExpertCodes::kFp4Levels.data() : nullptr,
                             .matrices = experts};
-  const auto for_each_piece = [&](const ExpertCodes::Stored& wanted,
-                                  FunctionRef<void(const BlockCodes&, int64_t)> visit) {
-    for (const WeightPiece& piece : PiecesOf(context, stored.codes, {1, stored.codes.dim(1), stored.codes.dim(2)})) {
-      const IndexRange own = piece.Along(0);
-      const ExpertCodes::Decoded decoded = format.Decode(piece.context, wanted, own.begin, own.size());
+  const Tensor stack = stored.codes.ViewAs({experts, columns, stored.codes.size() / experts / columns});
+  const auto for_each_piece = [&](const ExpertCodes::Stored& wanted, int64_t column_multiple,
+                                  FunctionRef<void(const BlockCodes&, const BlockOrigin&)> visit) {
+    for (const WeightPiece& piece : PiecesOfStack(context, stack, {1, std::lcm(column_multiple, 8), stack.dim(2)})) {
+      const ExpertCodes::Decoded decoded = format.Decode(piece.context, wanted, piece.Along(0), piece.Along(1));
       BlockCodes part = sizes;
       part.codes = decoded.codes ? decoded.codes.data<uint8_t>() : nullptr;
       part.scales = decoded.scales.data<float>();
       part.zeros = decoded.zeros ? decoded.zeros.data<float>() : nullptr;
-      part.matrices = own.size();
-      visit(part, own.begin);
+      part.matrices = piece.Along(0).size();
+      part.columns = piece.Along(1).size();
+      visit(part, {.matrix = piece.Along(0).begin, .column = piece.Along(1).begin});
     }
   };
   const auto pack = [&] {
     ParameterBits bits;
-    for_each_piece({{}, stored.scales, stored.zeros, stored.factors},
-                   [&](const BlockCodes& part, int64_t /*first*/) { bits.Add(part); });
+    for_each_piece({{}, stored.scales, stored.zeros, stored.factors}, 1,
+                   [&](const BlockCodes& part, const BlockOrigin& /*origin*/) { bits.Add(part); });
     const auto inputs = patch.attributes().Flag("rounds_inputs") ? LowBitLayout::kInt8 : LowBitLayout::kFloats;
     const LowBitLayout layout = ChooseLayout(sizes, inputs, ActiveIsa(), bits);
     Tensor packed = AllocatePacked(context, layout);
-    for_each_piece(stored, [&](const BlockCodes& part, int64_t first) {
-      PackBlock(context, part, {.matrix = first}, layout, PackedData<LowBitLayout>(packed));
+    for_each_piece(stored, layout.panels.width, [&](const BlockCodes& part, const BlockOrigin& origin) {
+      PackBlock(context, part, origin, layout, PackedData<LowBitLayout>(packed));
     });
     return packed;
   };

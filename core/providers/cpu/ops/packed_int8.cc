@@ -5,7 +5,7 @@
 
 #include "kernels/operations.h"
 #include "ops/common/tensors.h"
-#include "ops/common/weight_pieces.h"
+#include "ops/quantize/int8_weights.h"
 #include "ops/common/weights.h"
 #include "ops/linear/matmul.h"
 #include "ops/quantize/integer_product.h"
@@ -68,45 +68,9 @@ Tensor PackedInt8::Pack(const Context& context, const Int8Layer& layer, const Te
   const std::optional<Convolution>& convolution = layer.convolution;
   int64_t groups = convolution ? convolution->groups() : 1;
   const Tensor weights = groups > 1 ? JoinNarrowGroups(context, given, zeros, groups) : given;
-  const Shape& shape = weights.shape();
-  const int64_t output_axis = convolution ? 0 : 1, input_axis = 1 - output_axis;
-  const Int8Weights all = {.is_signed = IsSigned(weights.type()),
-                           .groups = groups,
-                           .outputs = shape[output_axis] / groups,
-                           .inputs = shape[input_axis],
-                           .zeros = zeros.data<int32_t>(),
-                           .small_inputs = small_inputs};
-  const Window window = convolution ? convolution->WindowFor(Shape(shape.size(), 0), shape) : Window();
-  Int8Layout layout = ChooseLayout(context, all, window);
-
-  Shape multiples = shape;
-  if (groups == 1) multiples[output_axis] = layout.panels.width;
-  if (!convolution) multiples[input_axis] = Int8Outlier::kInputs;
-  const auto for_each_piece = [&](FunctionRef<void(const Int8Weights&, const BlockOrigin&)> body) {
-    for (const WeightPiece& piece : PiecesOf(context, weights, multiples)) {
-      const Tensor values = convolution ? Dense(piece.context, piece.Read()) : piece.Read();
-      const BlockOrigin origin = {.row = piece.Along(input_axis).begin, .column = piece.Along(output_axis).begin};
-      Int8Weights part = all;
-      part.data = BytesOf(values);
-      part.outputs = values.dim(output_axis) / groups;
-      part.inputs = values.dim(input_axis);
-      part.output_stride = values.stride(output_axis);
-      part.input_stride = values.stride(input_axis);
-      part.zeros += origin.column;
-      body(part, origin);
-    }
-  };
-  if (layout.method == Int8Layout::kWithOutliers) {
-    for_each_piece([&](const Int8Weights& part, const BlockOrigin& /*origin*/) {
-      layout.outlier_entries += ChooseLayout(context, part, window).outlier_entries;
-    });
-  }
-  Tensor packed = AllocatePacked(context, layout);
-  std::byte* to = PackedData<Int8Layout>(packed);
-  for_each_piece(
-      [&](const Int8Weights& part, const BlockOrigin& origin) { PackBlock(context, part, origin, layout, to); });
-  FinishPacking(context, all, layout, to);
-  return packed;
+  std::optional<Window> window;
+  if (convolution) window = convolution->WindowFor(Shape(weights.rank(), 0), weights.shape());
+  return PackInt8Weights(context, {weights, zeros, window, groups, small_inputs});
 }
 
 Wire PackedInt8::Add(Patch& patch, Int8Layer layer, const Wires& inputs) {

@@ -5,7 +5,7 @@
 
 #include "graph/call.h"
 #include "graph/shapes.h"
-#include "graph/weight_loader.h"
+#include "ops/common/sliced_weights.h"
 #include "kernels/conv/window_geometry.h"
 #include "ops/common/conversions.h"
 #include "ops/common/tensors.h"
@@ -173,39 +173,51 @@ Tensor WithoutGaps(const Context& context, const Tensor& weights, const Tensor& 
 Tensor SubpixelWeights(const Context& context, const Tensor& weights, const Interleave& interleave,
                        const Interleave::Choice& choice) {
   const int64_t inputs = weights.dim(0) / interleave.groups;
-  Shape shape = {interleave.groups}, strides = {inputs * weights.stride(0)};
+  const Shape steps = DenseStrides(weights.shape());
+  Shape shape = {interleave.groups}, strides = {inputs * steps[0]};
   Shape result = {interleave.groups * interleave.outputs, inputs};
   int64_t start = 0;
   for (size_t i = 0; i < choice.size(); ++i) {
     shape.push_back(choice[i].range.size());
-    strides.push_back(weights.strides()[i + 2]);
+    strides.push_back(steps[i + 2]);
     result[0] *= shape.back();
     start += choice[i].range.begin * strides.back();
   }
   for (const int64_t axis : {1, 0}) {
     shape.push_back(axis == 1 ? interleave.outputs : inputs);
-    strides.push_back(weights.stride(axis));
+    strides.push_back(steps[axis]);
   }
   for (size_t i = 0; i < choice.size(); ++i) {
     result.push_back(choice[i].taps);
     shape.push_back(choice[i].taps);
-    strides.push_back(-interleave.axes[i].stride * weights.strides()[i + 2]);
+    strides.push_back(-interleave.axes[i].stride * steps[i + 2]);
     start -= (choice[i].taps - 1) * strides.back();
   }
   const Recipe recipe = {Format("subpixels {} {} {}", shape, strides, start), nullptr, {weights}};
-  const auto move = [=](const Context& later, int64_t first, int64_t count) {
-    Shape part = shape;
-    part[choice.size() + 2] = count;
-    const Tensor given = count == inputs ? weights : Dense(later, ReadSlices(weights, 0, first, count));
-    Tensor moved(weights.type(), part, later.memory());
-    Copy(later, given.Strided(part, strides, start), moved);
-    return moved;
+  const size_t input_axis = choice.size() + 2;
+  const auto move = [=](const Context& later, IndexRange groups, IndexRange own_inputs) {
+    Shape part = shape, own = result;
+    part[0] = groups.size();
+    part[input_axis] = own[1] = own_inputs.size();
+    own[0] = result[0] / shape[0] * groups.size();
+    const Tensor moved(weights.type(), part, later.memory());
+    // With all their inputs, several groups are one run of the given weights.
+    part[0] = own_inputs.size() == inputs ? groups.size() : 1;
+    for (int64_t group = 0; group < groups.size(); group += part[0]) {
+      const int64_t first = (groups.begin + group) * inputs + own_inputs.begin;
+      const Tensor given = Dense(later, ReadSlices(weights, 0, first, part[0] * own_inputs.size()));
+      Copy(later, given.Strided(part, strides, start), moved.Sliced(0, group, part[0]));
+    }
+    return moved.ViewAs(own);
   };
-  // Only with a single group is a run of inputs one run of the given weights.
-  const Slicer slicer = interleave.groups == 1 ? Slicer{inputs, DenseStrides(result)[1], move} : Slicer();
-  return Rearranged(
-      context, weights.type(), result, recipe,
-      [=](const Context& later) { return move(later, 0, inputs).ViewAs(result); }, slicer);
+  const auto by_inputs = [=](const Context& later, int64_t first, int64_t count) {
+    return move(later, {0, shape[0]}, {first, first + count});
+  };
+  const auto by_outputs = [=, rows = result[0] / shape[0]](const Context& later, int64_t first, int64_t count) {
+    return move(later, {first / rows, CeilDivide(first + count, rows)}, {0, inputs}).Sliced(0, first % rows, count);
+  };
+  return inputs >= interleave.groups ? RearrangedInSlices(context, weights.type(), result, 1, recipe, by_inputs)
+                                     : RearrangedInSlices(context, weights.type(), result, 0, recipe, by_outputs);
 }
 
 // The windows of a ConvTranspose on its result, unless their pads depend on sizes that are not known.

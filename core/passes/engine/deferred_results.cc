@@ -1,0 +1,160 @@
+#include "passes/engine/deferred_results.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "base/error.h"
+#include "ops/common/sliced_weights.h"
+#include "ops/common/tensors.h"
+#include "ops/math/scalar_step.h"
+
+namespace ortolan {
+namespace {
+
+constexpr int64_t kWholeInput = -1;
+
+bool Reduces(const Node& node) { return node.op.starts_with("Reduce"); }
+
+// As an adapter's is. A deeper one would be too costly to make again for each of its readers.
+bool IsLowRankProduct(const Node& node) {
+  constexpr int64_t kHighestRank = 256;
+  return node.op == "MatMul" && node.In(0)->constant.rank() == 2 && node.In(1)->constant.rank() == 2 &&
+         node.In(1)->constant.dim(0) <= kHighestRank;
+}
+
+// The axis of an input whose slices make those of the result on `axis`, or kWholeInput if each of those needs all of the
+// input. Nothing if the node cannot work in such slices.
+std::optional<int64_t> AxisOfInput(const Node& node, size_t input, int64_t axis, int64_t rank) {
+  const Tensor& given = node.In(input)->constant;
+  if (node.op == "Transpose") {
+    const std::vector<int64_t> order = node.attributes.Ints("perm");
+    return order.empty() ? rank - 1 - axis : NormalizeAxis(order[axis], rank);
+  }
+  if (IsListed(node.op, "DequantizeLinear QuantizeLinear")) {
+    if (input == 0) return axis;
+    if (given.size() == 1) return kWholeInput;
+    const bool along = rank == 1 || axis == NormalizeAxis(node.attributes.Int("axis", 1), rank);
+    if (node.attributes.Int("block_size", 0) == 0) return along ? 0 : kWholeInput;
+    return along ? std::nullopt : std::optional(axis);
+  }
+  if (IsLowRankProduct(node)) return std::cmp_equal(input, axis) ? axis : kWholeInput;
+  if (node.op != "Cast" && !ScalarStepOf(node)) return std::nullopt;
+  const int64_t own = axis + given.rank() - rank;
+  return own >= 0 && given.dim(own) > 1 ? own : kWholeInput;
+}
+
+// How the slices of a result are made from those of the inputs.
+struct Slicing {
+  int64_t axis;
+  Shape input_axes;
+  size_t spared_bytes = 0;  // Of the inputs that are then never in memory whole.
+};
+
+std::optional<Slicing> SlicingAlong(const Node& node, int64_t axis, int64_t rank) {
+  Slicing slicing = {axis};
+  for (size_t input = 0; input < node.inputs.size(); ++input) {
+    const std::optional<int64_t> own = node.In(input) != nullptr ? AxisOfInput(node, input, axis, rank) : kWholeInput;
+    if (!own) return std::nullopt;
+    slicing.input_axes.push_back(*own);
+    if (*own != kWholeInput && SlicedAxis(node.In(input)->constant) == own) {
+      slicing.spared_bytes += node.In(input)->constant.bytes();
+    }
+  }
+  return slicing;
+}
+
+// Of equally good axes it takes the outermost.
+std::optional<Slicing> BestSlicing(const Node& node, const Shape& shape) {
+  std::optional<Slicing> best;
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    std::optional<Slicing> slicing = shape[axis] > 1 ? SlicingAlong(node, axis, std::ssize(shape)) : std::nullopt;
+    if (slicing && (!best || slicing->spared_bytes > best->spared_bytes)) best = std::move(slicing);
+  }
+  return best;
+}
+
+// Where the result of a Slice or a Split begins in its input, unless it skips or reverses anything. The node is asked,
+// with a stand-in that holds each element's index on one axis.
+std::optional<Shape> StartsOfPart(const Context& context, Evaluation evaluation, size_t output) {
+  const Shape whole = evaluation.constants[0].shape();
+  Shape starts;
+  for (size_t axis = 0; axis < whole.size(); ++axis) {
+    Tensor indices(DataType::kInt64, {whole[axis]});
+    std::iota(indices.data<int64_t>(), indices.data<int64_t>() + indices.size(), 0);
+    Shape strides(whole.size(), 0);
+    strides[axis] = 1;
+    evaluation.constants[0] = indices.Strided(whole, strides);
+    const Tensor part = evaluation.Result(context, output);
+    const int64_t *start = part.data<int64_t>(), steps = part.shape()[axis] - 1;
+    if (start[steps * part.strides()[axis]] != *start + steps) return std::nullopt;
+    starts.push_back(*start);
+  }
+  return starts;
+}
+
+// Whether each of the parts of some weights had better read its own slices, of which it may use only a share.
+bool IsWorthCropping(const Tensor& weights, const Shape& shape) {
+  constexpr int64_t kMostReadsOfEach = 8, kLongestAxis = 1 << 18;
+  const std::optional<int64_t> axis = SlicedAxis(weights);
+  return axis && weights.size() / weights.dim(*axis) * shape[*axis] <= kMostReadsOfEach * ElementCount(shape) &&
+         std::ranges::max(weights.shape()) <= kLongestAxis;
+}
+
+}  // namespace
+
+// Its shape rule has passed, which leaves what is wrong with integers or text: an index out of range, a divisor of 0.
+bool MayDeferResults(const Node& node) {
+  const auto is_safe = [&](const Edge* edge) {
+    if (edge == nullptr || IsFloat(edge->info.type) || node.record->traits.view) return true;
+    if (Reduces(node) && edge != node.In(0)) return true;
+    return SizeOf(edge->info.type) == 1 && node.op != "Div" && node.op != "Mod";
+  };
+  const auto is_known = [](const Edge* edge) {
+    if (edge == nullptr || edge->readers().empty()) return true;
+    return IsNumber(edge->info.type) && edge->info.shape && ToShape(*edge->info.shape);
+  };
+  return node.fallback == nullptr && std::ranges::all_of(node.inputs, is_safe) &&
+         std::ranges::all_of(node.outputs, is_known);
+}
+
+Tensor DeferredResult(const Context& context, const Node& node, const Evaluation& evaluation, size_t output) {
+  const DataType type = node.outputs[output]->info.type;
+  const Shape shape = *ToShape(*node.outputs[output]->info.shape);
+  const Tensor& first = evaluation.constants.front();
+  if (IsListed(node.op, "Flatten Identity Reshape Squeeze Unsqueeze")) return first.ViewAs(shape);
+  if (ElementCount(shape) == 0) return {type, shape};
+  if (node.op == "Concat") {
+    std::vector<Tensor> parts = evaluation.constants;
+    std::erase_if(parts, [](const Tensor& part) { return part.size() == 0; });
+    return Concatenated(context, parts, NormalizeAxis(node.attributes.Int("axis"), std::ssize(shape)));
+  }
+  if (IsListed(node.op, "Slice Split") && IsWorthCropping(first, shape)) {
+    if (const auto starts = StartsOfPart(context, evaluation, output)) return Cropped(context, first, *starts, shape);
+  }
+
+  const Recipe recipe = {Format("fold {} {}{}", output, type, shape), &node, evaluation.constants};
+  if (const std::optional<Slicing> slicing = BestSlicing(node, shape)) {
+    const auto make = [=, axes = slicing->input_axes](const Context& later, int64_t begin, int64_t count) {
+      Evaluation part = evaluation;
+      for (size_t input = 0; input < axes.size(); ++input) {
+        if (axes[input] != kWholeInput) part.constants[input] = ReadSlices(part.constants[input], axes[input], begin, count);
+      }
+      return part.Result(later, output);
+    };
+    return RearrangedInSlices(context, type, shape, slicing->axis, recipe, make);
+  }
+  const auto make = [=, reduces = Reduces(node)](const Context& later) {
+    Evaluation all = evaluation;
+    // The weights that a norm or a range is taken of are packed later, and should not stay in memory until then.
+    Tensor& weights = all.constants.front();
+    if (const auto axis = reduces ? SlicedAxis(weights) : std::nullopt) weights = ReadSlices(weights, *axis, 0, weights.dim(*axis));
+    const Tensor result = Dense(later, all.Result(later, output));
+    Require(result.type() == type && result.shape() == shape, "{} gives {}, but {}{} was inferred", all.label, result, type, shape);
+    // A slice should not keep the rest of its source in memory.
+    return result.bytes() == result.buffer().capacity() ? result : result.Clone();
+  };
+  return Rearranged(context, type, shape, recipe, make);
+}
+
+}  // namespace ortolan
