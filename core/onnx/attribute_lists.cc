@@ -11,9 +11,9 @@ namespace {
 enum AttributeField : uint8_t { kAttributeName = 1, kFloatItems = 7, kIntItems = 8, kStringItems = 9 };
 
 constexpr std::string_view kEncodedPrefix = "encoded:";
-// How the names of weights begin. Other lists, such as labels, are needed in every load.
-constexpr std::string_view kWeightLists[] = {"class_", "coefficients",    "leaf_",  "membership_values",
-                                             "nodes_", "support_vectors", "target_"};
+// How the names of weights and of dictionaries begin.
+constexpr std::string_view kLongLists[] = {"cats_", "class_", "coefficients", "int64_vocabulary", "keys_", "leaf_", "membership_values",
+  "ngram_indexes", "nodes_", "pool_", "string_vocabulary", "support_vectors", "target_", "values_", "weights"};
 
 template <class T>
 std::vector<T>& ListIn(std::optional<Attribute::Data>& data) {
@@ -37,15 +37,16 @@ void AppendListItems(const Fields& field, std::optional<Attribute::Data>& data) 
   if (field.number() == kStringItems) ListIn<std::string>(data).push_back(field.String());
 }
 
-std::optional<AttributeProto> LeaveEncoded(std::string_view domain, const Fields& attribute, TensorReader& tensors) {
+std::optional<AttributeProto> LeaveEncoded(const NodeProto& node, const Fields& attribute, TensorReader& tensors) {
   const uint64_t bytes = attribute.remaining();
-  if (domain != "ai.onnx.ml" || !tensors.defers() || bytes < WeightLoader::kFewestDeferredBytes) return std::nullopt;
+  const bool is_classical = node.domain == "ai.onnx.ml" || (node.domain.empty() && node.op_type == "TfIdfVectorizer");
+  if (!is_classical || !tensors.defers() || bytes < WeightLoader::kFewestDeferredBytes) return std::nullopt;
   // Writers put fields in the order of their numbers, so the first two show what it is.
   Fields field = attribute;
   if (!field.Next() || field.number() != kAttributeName) return std::nullopt;
   const std::string name = field.String();
   if (!field.Next() || field.number() < kFloatItems || field.number() > kStringItems ||
-      std::ranges::none_of(kWeightLists, [&](std::string_view start) { return name.starts_with(start); })) {
+      std::ranges::none_of(kLongLists, [&](std::string_view start) { return name.starts_with(start); })) {
     return std::nullopt;
   }
   return AttributeProto{.name = std::string(kEncodedPrefix) + name,

@@ -1,8 +1,9 @@
 #pragma once
 
-// Attributes that are lists. The operators of ai.onnx.ml keep their weights in those, and parsing them would be most of
-// a load. So a long one is deferred as a weight is, still encoded, and a load that finds the operator's tables in a
-// cache never reads it. The list "nodes_values" is then the attribute "encoded:nodes_values", a tensor of bytes.
+// Attributes that are lists. The operators of classical machine learning keep their weights and dictionaries in those,
+// and parsing them would be most of a load. So a long one is deferred as a weight is, still encoded. It is then decoded
+// straight into the operator's tables, or never if a cache has those. The list "nodes_values" becomes the attribute
+// "encoded:nodes_values", a tensor of bytes.
 
 #include <optional>
 #include <string_view>
@@ -15,8 +16,8 @@ namespace ortolan::onnx {
 // If the field of an attribute holds items of a list, this appends them to `data`.
 void AppendListItems(const Fields& field, std::optional<Attribute::Data>& data);
 
-// The encoded form of an attribute of a node in this domain, if it is to have that.
-std::optional<AttributeProto> LeaveEncoded(std::string_view domain, const Fields& attribute, TensorReader& tensors);
+// The encoded form of an attribute of this node, if it is to have that.
+std::optional<AttributeProto> LeaveEncoded(const NodeProto& node, const Fields& attribute, TensorReader& tensors);
 
 // The bytes of a list, or no tensor unless it has been left encoded.
 Tensor EncodedList(const Attributes& attributes, std::string_view name);

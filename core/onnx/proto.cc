@@ -134,7 +134,7 @@ class Parser {
       Require(attributes.size() <= kMaxAttributes, "a node exceeds the limit of {} attributes", kMaxAttributes);
     }
     for (const Fields& attribute : attributes) {
-      std::optional<AttributeProto> encoded = LeaveEncoded(node.domain, attribute, tensors_);
+      std::optional<AttributeProto> encoded = LeaveEncoded(node, attribute, tensors_);
       node.attributes.push_back(encoded ? *std::move(encoded) : Attribute(attribute, depth));
     }
     AppendImplicitInputs(node);

@@ -130,9 +130,9 @@ Tensor Decode(const Context& context, TensorProto& proto, ExternalData& external
   const Shape shape(proto.dims.begin(), proto.dims.end());
   if (type == DataType::kString) {
     Require(std::ssize(proto.strings) == count, "its size is {}, but it has {} strings", count, proto.strings.size());
-    Tensor tensor(type, shape);
-    std::ranges::move(proto.strings, tensor.data<std::string>());
-    return tensor;
+    if (count == 0) return {type, shape};
+    const auto strings = std::make_shared<std::vector<std::string>>(std::move(proto.strings));
+    return Tensor::Borrow(type, shape, strings->data(), strings);
   }
 
   const int bits = TraitsOf(type).bits;
@@ -183,6 +183,13 @@ Tensor Decode(const Context& context, TensorProto& proto, ExternalData& external
   return tensor;
 }
 
+// How many more have the number of this one.
+size_t LaterFields(Fields fields) {
+  size_t count = 0;
+  for (const uint64_t number = fields.number(); fields.Next();) count += fields.number() == number ? 1 : 0;
+  return count;
+}
+
 }  // namespace
 
 TensorProto ParseTensor(Fields fields) {
@@ -211,7 +218,10 @@ TensorProto ParseTensor(Fields fields) {
           append(fields);
         }
         break;
-      case 6: proto.strings.push_back(fields.String()); break;
+      case 6:
+        if (proto.strings.empty()) proto.strings.reserve(1 + LaterFields(fields));
+        proto.strings.push_back(fields.String());
+        break;
       case 8: proto.name = fields.String(); break;
       case 9: proto.raw = {fields.Message().extent(), fields.Message().remaining()}; break;
       case 13: ParsePlaceEntry(fields.Message(), proto.place); break;
@@ -252,11 +262,11 @@ NamedTensor TensorReader::ReadSparse(Fields fields) {
   return Densify(values, indices, dims);
 }
 
-NamedTensor Densify(const NamedTensor& values, Tensor indices, std::span<const int64_t> dims) {
+NamedTensor TensorReader::Densify(const NamedTensor& values, Tensor indices, std::span<const int64_t> dims) {
   try {
     Require(values.tensor && (indices || values.tensor.size() == 0), "it lacks its values or its indices");
     if (!indices) indices = Tensor(DataType::kInt64, {0});
-    return {values.name, Scatter(values.tensor, indices, Shape(dims.begin(), dims.end()))};
+    return {values.name, Scatter(values.tensor, indices, Shape(dims.begin(), dims.end()), loader_)};
   } catch (...) {
     RethrowWithContext(Format("sparse tensor {}", Quoted{values.name}));
   }

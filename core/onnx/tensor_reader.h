@@ -40,9 +40,6 @@ struct TensorProto {
 
 TensorProto ParseTensor(Fields fields);
 
-// The dense tensor that a sparse one stands for. `indices` may be no tensor if there are no values.
-NamedTensor Densify(const NamedTensor& values, Tensor indices, std::span<const int64_t> dims);
-
 // Checks the sizes of tensors against their data, and reads the elements.
 class TensorReader {
  public:
@@ -58,6 +55,8 @@ class TensorReader {
   NamedTensor ReadInitializer(TensorProto proto) { return Read(std::move(proto), true); }
   // Reads a SparseTensorProto as a dense tensor.
   NamedTensor ReadSparse(Fields fields);
+// The dense tensor that a sparse one stands for. `indices` may be no tensor if there are no values.
+NamedTensor Densify(const NamedTensor& values, Tensor indices, std::span<const int64_t> dims);
 
  private:
   NamedTensor Read(TensorProto proto, bool is_initializer);

@@ -346,6 +346,32 @@ def with_lists(model):
     return model
 
 
+def with_sparse_weights(model, order=slice(None), by_axis=False):
+    """Keeps every seventh element of the first initializer, as a sparse one. Also returns what that stands for."""
+    tensor = model.graph.initializer.pop(0)
+    dense = onnx.numpy_helper.to_array(tensor).copy()
+    dense.flat[np.arange(dense.size) % 7 != 0] = 0
+    places = np.arange(0, dense.size, 7)[order]
+    values = onnx.numpy_helper.from_array(dense.flat[places], tensor.name)
+    indices = onnx.numpy_helper.from_array(np.stack(np.unravel_index(places, dense.shape), 1) if by_axis else places)
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, dense.shape))
+    return model, dense
+
+
+def dictionaries(size):
+    """Nodes of which each looks strings up in a long list, as their inputs and attributes."""
+    words, places = [f"word {i}" for i in range(size)], list(range(size - 1, -1, -1))
+    x = np.array([words[0], "unknown", words[-1], words[size // 2], words[size // 2 + 1]], object)
+    counts = {"mode": "TFIDF", "min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 0, "ngram_counts": [0, size // 2]}
+    counts |= {"ngram_indexes": places[size // 4 :], "weights": floats(size - size // 4).tolist()}
+    return {
+        "ai.onnx.ml:LabelEncoder": ([x], {"keys_strings": words, "values_int64s": places}),
+        "ai.onnx.ml:CategoryMapper": ([x], {"cats_strings": words, "cats_int64s": places}),
+        "ai.onnx.ml:OneHotEncoder": ([x], {"cats_strings": words}),
+        "TfIdfVectorizer": ([x], {"pool_strings": words, **counts}),
+    }
+
+
 def peak_and_steady_size(model, folder):
     """In MiB, beyond what a process takes once it has loaded a small model."""
     onnx.save(model, folder / "model.onnx")

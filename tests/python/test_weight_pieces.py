@@ -5,8 +5,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import ortolan
-from large_matrices import FORMS, check_peak, model_of, product, tied, with_lists
-from support import assert_same, build_model, describe, load, randn
+from large_matrices import FORMS, check_peak, dictionaries, model_of, product, tied, with_lists, with_sparse_weights
+from support import assert_same, build_model, check_node, describe, load, peer, randn, run_node
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -90,6 +90,39 @@ def test_weights_in_a_list_are_read_as_raw_data_is(form):
     model, feeds = model_of(form, 2.5)
     expected = load(model).run(None, feeds)
     assert_same(load(with_lists(model)).run(None, feeds), expected, 0, 0)
+
+
+@pytest.mark.parametrize("by_axis", [False, True])
+@pytest.mark.parametrize("order", [slice(None), slice(None, None, -1), np.random.default_rng(0).permutation(1024 * 128)])
+def test_sparse_weights_give_the_bits_of_dense_ones(order, by_axis):
+    def model_with(weights):
+        nodes, constants, feeds = product(weights)
+        return build_model(nodes, [describe("x", feeds["x"])], ["y"], constants), feeds
+
+    model, feeds = model_with(randn(1024, 7 * 128))
+    model, dense = with_sparse_weights(model, order, by_axis)
+    assert_same(load(model).run(None, feeds), load(model_with(dense)[0]).run(None, feeds), 0, 0)
+
+
+def test_the_last_index_of_sparse_weights_is_checked_at_load():
+    model, _ = with_sparse_weights(build_model([helper.make_node("Neg", ["w"], ["y"])], [], ["y"], {"w": randn(70_001)}))
+    model.graph.sparse_initializer[0].dims[0] -= 1
+    with pytest.raises(Exception, match='sparse tensor "w": its index 70000 is outside'):
+        load(model)
+
+
+@pytest.mark.parametrize("op", dictionaries(4))
+def test_long_dictionaries(op):
+    inputs, attributes = dictionaries(10_000)[op]
+    check_node(op, inputs, against=peer, opset=21, opsets={"ai.onnx.ml": 3}, **attributes)
+
+
+@pytest.mark.parametrize("keys", [np.arange(10_000), np.arange(10_000) * 1000, np.arange(10_000).astype(bytes)])
+def test_an_old_label_encoder_takes_the_first_of_equal_keys_in_a_long_list(keys):
+    name = "keys_int64s" if keys.dtype == np.int64 else "keys_strings"
+    x = keys[:2] if keys.dtype == np.int64 else keys[:2].astype(str).astype(object)
+    attributes = {name: [*keys.tolist(), keys[1].item()], "values_int64s": range(10_001)}
+    assert run_node("ai.onnx.ml:LabelEncoder", [x], opsets={"ai.onnx.ml": 2}, **attributes)[0].tolist() == [0, 1]
 
 
 def constant_in_list(array):

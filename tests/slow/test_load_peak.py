@@ -4,8 +4,18 @@ import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
-from large_matrices import FORMS, check_peak, convolution, floats, model_of, with_lists
-from support import build_model, describe, randn
+from large_matrices import (
+    FORMS,
+    check_peak,
+    convolution,
+    dictionaries,
+    floats,
+    look_up,
+    model_of,
+    with_lists,
+    with_sparse_weights,
+)
+from support import build_model, describe, randn, single_node
 from weight_forms import forest, indexed_forest, node_of, reordered
 
 
@@ -17,6 +27,21 @@ def test_every_form(form, tmp_path):
 @pytest.mark.parametrize("form", ["float32", "float16", "int8", "int4 in odd rows"])
 def test_weights_in_lists(form, tmp_path):
     check_peak(with_lists(model_of(form, 40)[0]), tmp_path)
+
+
+def test_sparse_weights(tmp_path):
+    check_peak(with_sparse_weights(model_of("float32", 40)[0])[0], tmp_path)
+
+
+def test_a_table_of_strings(tmp_path):
+    nodes, constants, feeds = look_up(np.arange(1300_000).astype(str).astype(object))
+    check_peak(build_model(nodes, [describe("ids", feeds["ids"])], ["y"], constants), tmp_path)
+
+
+@pytest.mark.parametrize("op", dictionaries(4))
+def test_dictionaries(op, tmp_path):
+    inputs, attributes = dictionaries(400_000)[op]
+    check_peak(single_node(op, inputs, opsets={"ai.onnx.ml": 3}, **attributes)[0], tmp_path, (32, 64))
 
 
 def test_a_filter_for_winograds_method(tmp_path):

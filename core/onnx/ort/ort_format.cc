@@ -229,7 +229,7 @@ class OrtParser {
     const TensorProto values = Describe(RequiredChild(tensor, kValues, "the values of a sparse tensor"));
     const Tensor indices =
         tensors_.ReadAttribute(Describe(RequiredChild(tensor, kIndices, "a sparse tensor's indices")));
-    return Densify({values.name, tensors_.ReadAttribute(values)}, indices, tensor.Numbers<int64_t>(kDims));
+    return tensors_.Densify({values.name, tensors_.ReadAttribute(values)}, indices, tensor.Numbers<int64_t>(kDims));
   }
 
   Flatbuffer buffer_;

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <vector>
 
+#include "onnx/attribute_lists.h"
 #include "ops/common/family.h"
 #include "ops/ml/dictionary.h"
 #include "ops/ml/tables.h"
@@ -46,9 +47,18 @@ class Translation {
   Tensor values_;
 };
 
+Tensor KeysOf(const Attributes& attributes) { return FirstList(attributes, {"keys_tensor", "keys_strings", "keys_int64s", "keys_floats"}); }
+
+// Empty if it is missing.
+Tensor ListOf(const Attributes& attributes, std::string_view name, DataType type) {
+  const Tensor list = FirstList(attributes, {name});
+  Require(!list || list.type() == type, "the attribute {} must be a list of {}", Quoted{name}, type);
+  return list ? list : Tensor(type, {0});
+}
+
 struct LabelEncoder : Translation {
   explicit LabelEncoder(const Attributes& attributes)
-      : Translation(attributes, FirstList(attributes, {"keys_tensor", "keys_strings", "keys_int64s", "keys_floats"}),
+      : Translation(attributes, KeysOf(attributes),
                     FirstList(attributes, {"values_tensor", "values_strings", "values_int64s", "values_floats"})) {}
 
   static constexpr std::string_view kMakes = "ai.onnx.ml:CategoryMapper";
@@ -58,8 +68,10 @@ struct LabelEncoder : Translation {
 
   // Of equal keys the last counts since opset 4. Before that the standard is silent, and onnxruntime takes the first.
   static bool ReverseLists(Patch& patch) {
+    if (!Dictionary(KeysOf(patch.attributes())).HasEqualKeys()) return patch.Upgrade(patch.Inputs(), patch.attributes());
+    const Attributes given = onnx::WithListsDecoded(patch.attributes());
     Attributes attributes;
-    for (Attribute attribute : patch.attributes().all()) {
+    for (Attribute attribute : given.all()) {
       const auto reverse = []<class Data>(Data& data) {
         if constexpr (std::ranges::range<Data> && !std::is_same_v<Data, std::string>) std::ranges::reverse(data);
       };
@@ -86,8 +98,8 @@ struct CategoryMapper {
   Translation from_strings, to_strings;
 
   explicit CategoryMapper(const Attributes& attributes)
-      : CategoryMapper(attributes, Tensor::Vector(attributes.Strings("cats_strings")),
-                       Tensor::Vector(attributes.Ints("cats_int64s"))) {}
+      : CategoryMapper(attributes, ListOf(attributes, "cats_strings", DataType::kString),
+                       ListOf(attributes, "cats_int64s", DataType::kInt64)) {}
   CategoryMapper(const Attributes& attributes, const Tensor& strings, const Tensor& integers)
       : from_strings(attributes, strings, integers), to_strings(attributes, integers, strings) {}
 

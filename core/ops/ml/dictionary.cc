@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include "base/error.h"
 #include "ops/common/tensors.h"
@@ -27,6 +28,11 @@ Dictionary::Dictionary(Tensor keys) : keys_(std::move(keys)) {
   }
   numbers_.reserve(size());
   for (int64_t i = 0; i < size(); ++i) numbers_[codes.data<int64_t>()[i]] = i;
+}
+
+bool Dictionary::HasEqualKeys() const {
+  const size_t placed = places_.size() - std::ranges::count(places_, size());
+  return std::cmp_less(strings_.size() + numbers_.size() + placed, size());
 }
 
 void Dictionary::RequireComparable(DataType type) const {

@@ -19,6 +19,8 @@ class Dictionary {
   const Tensor& keys() const { return keys_; }
   int64_t size() const { return keys_.size(); }
 
+  bool HasEqualKeys() const;
+
   // Throws unless both are strings or both are numbers, which are then converted to the kind of the keys.
   void RequireComparable(DataType type) const;
 

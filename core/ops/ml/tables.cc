@@ -14,6 +14,8 @@
 namespace ortolan {
 namespace {
 
+constexpr int64_t kLongestRun = 4096;
+
 // Reads parts of a list of floats, and is quick if they come in order.
 class FloatReader {
  public:
@@ -40,7 +42,6 @@ class FloatReader {
   int64_t place() const { return static_cast<int64_t>(cursor_->taken()); }
 
   std::vector<float> Next(int64_t most) {
-    constexpr int64_t kLongestRun = 4096;
     return cursor_->Take(std::min(most, kLongestRun)).Floats(name_);
   }
 
@@ -57,6 +58,31 @@ Tensor FloatsOf(const Context& context, const Attributes& attributes, std::strin
   return RearrangedInSlices(
       context, DataType::kFloat32, {reader->Count()}, 0, {"decode", nullptr, {encoded}},
       [reader](const Context& later, int64_t first, int64_t count) { return reader->Read(later, first, count); });
+}
+
+// No tensor if it is missing.
+Tensor PlainList(const Attributes& attributes, std::string_view name) {
+  const Attribute* attribute = attributes.Find(name);
+  if (attribute == nullptr) return {};
+  if (const auto* tensor = std::get_if<Tensor>(&attribute->data)) return Reshaped(Context(), *tensor, {tensor->size()});
+  if (const auto* integers = std::get_if<std::vector<int64_t>>(&attribute->data)) return Tensor::Vector(*integers);
+  if (const auto* floats = std::get_if<std::vector<float>>(&attribute->data)) return Tensor::Vector(*floats);
+  return Tensor::Vector(attributes.Strings(name));
+}
+
+// It is counted first, so that it is never in memory twice.
+Tensor DecodedList(const Attributes& attributes, std::string_view name) {
+  onnx::ListCursor counter(attributes, name), cursor(attributes, name);
+  while (counter.Take(kLongestRun).Has(name)) continue;
+  const auto size = static_cast<int64_t>(counter.taken());
+  Tensor list;
+  for (int64_t first = 0; first < size; first += kLongestRun) {
+    const Tensor run = PlainList(cursor.Take(kLongestRun), name);
+    if (!list) list = Tensor(run.type(), {size});
+    Require(run.type() == list.type() && run.size() == std::min(kLongestRun, size - first), "{} mixes items of several types", Quoted{name});
+    Copy(Context(), run, list.Sliced(0, first, run.size()));
+  }
+  return list;
 }
 
 }  // namespace
@@ -84,18 +110,7 @@ Tensor AsTable(const Context& context, const Tensor& x, DataType type) {
 
 Tensor FirstList(const Attributes& attributes, std::initializer_list<std::string_view> names) {
   for (const std::string_view name : names) {
-    const Attribute* attribute = attributes.Find(name);
-    if (attribute == nullptr) continue;
-    Tensor list;
-    if (const auto* tensor = std::get_if<Tensor>(&attribute->data)) {
-      list = Reshaped(Context(), *tensor, {tensor->size()});
-    } else if (const auto* integers = std::get_if<std::vector<int64_t>>(&attribute->data)) {
-      list = Tensor::Vector(*integers);
-    } else if (const auto* floats = std::get_if<std::vector<float>>(&attribute->data)) {
-      list = Tensor::Vector(*floats);
-    } else {
-      list = Tensor::Vector(attributes.Strings(name));
-    }
+    Tensor list = onnx::EncodedList(attributes, name) ? DecodedList(attributes, name) : PlainList(attributes, name);
     if (list.size() > 0) return list;
   }
   return {};

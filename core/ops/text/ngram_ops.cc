@@ -5,6 +5,7 @@
 #include "base/threads/pacer.h"
 #include "ops/common/family.h"
 #include "ops/ml/dictionary.h"
+#include "ops/ml/list_reader.h"
 #include "ops/ml/tables.h"
 
 namespace ortolan {
@@ -24,26 +25,31 @@ class TfIdfVectorizer {
     Require(shortest_ > 0 && shortest_ <= longest_, "cannot count n-grams of lengths {} to {}", shortest_, longest_);
     Require(most_skipped_ >= 0, "\"max_skip_count\" is {}, but cannot be negative", most_skipped_);
     Require(pool_.size() < INT32_MAX, "its pool is too large");
-    const std::vector<int64_t> columns = attributes.Ints("ngram_indexes");
-    for (const int64_t column : columns) {
+    size_t count = 0;
+    for (ListReader<int64_t> columns(attributes, "ngram_indexes"); !columns.done(); ++count) {
+      const int64_t column = columns.Next();
       Require(column >= 0 && column < kMaxElements, "\"ngram_indexes\" holds {}", column);
       width_ = std::max(width_, column + 1);
     }
-    const std::vector<float> weights = mode_ == Mode::kCounts ? std::vector<float>() : attributes.Floats("weights");
-    Require(weights.empty() || weights.size() == columns.size(), "has {} weights for {} n-grams", weights.size(),
-            columns.size());
+    const size_t weighted = mode_ == Mode::kCounts ? 0 : ListReader<double>(attributes, "weights").SkipAll();
+    Require(weighted == 0 || weighted == count, "has {} weights for {} n-grams", weighted, count);
+    ListReader<int64_t> columns(attributes, "ngram_indexes");
+    ListReader<double> weights(attributes, "weights");
 
     const Tensor tokens = pool_.Find(Context(), pool_.keys());
     std::vector<int64_t> starts = attributes.Ints("ngram_counts");
     starts.push_back(pool_.size());
-    for (int64_t length = 1, ngram = 0; length < std::ssize(starts); ++length) {
+    for (int64_t length = 1; length < std::ssize(starts); ++length) {
       const int64_t begin = starts[length - 1], end = starts[length];
       Require(begin >= 0 && begin <= end && end <= pool_.size() && (end - begin) % length == 0,
               "\"ngram_counts\" does not mark off whole {}-grams in a pool of {}", length, pool_.size());
-      for (int64_t first = begin; first < end; first += length, ++ngram) {
-        if (length < shortest_ || length > longest_) continue;
-        Require(ngram < std::ssize(columns), "\"ngram_indexes\" has only {} elements", columns.size());
-        Add(tokens.values<int64_t>().subspan(first, length), columns[ngram], weights.empty() ? 1 : weights[ngram]);
+      for (int64_t first = begin; first < end; first += length) {
+        const bool is_counted = length >= shortest_ && length <= longest_;
+        Require(!is_counted || !columns.done(), "\"ngram_indexes\" has only {} elements", count);
+        if (columns.done()) continue;
+        const int64_t column = columns.Next();
+        const auto weight = static_cast<float>(weighted == 0 ? 1 : weights.Next());
+        if (is_counted) Add(tokens.values<int64_t>().subspan(first, length), column, weight);
       }
     }
   }
