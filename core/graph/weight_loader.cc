@@ -163,6 +163,7 @@ Tensor WeightLoader::Defer(DataType type, Shape shape, const Recipe& recipe, Mak
       return make(context);
     };
   }
+  if (effort.chain == 0) stored_bytes_ += bytes;
   const bool ends_chain = effort.chain == kLongestDeferredChain;
   if (ends_chain) effort = {0, bytes, bytes};
   const auto elements = std::make_shared<Elements>(*this, keeper_.KeyOf(recipe), effort, std::move(make), std::move(slicer));

@@ -67,6 +67,8 @@ class WeightLoader {
 
   const Context& context() const { return context_; }
   const Context& temporary() const { return temporary_; }
+  // Of the deferred tensors that are made from no others, which are the model's weights as it stores them.
+  uint64_t stored_bytes() const { return stored_bytes_; }
 
   // The loader of any deferred tensor among these. Null if there is none, or it has finished.
   static WeightLoader* Of(std::span<const Tensor> tensors);
@@ -98,6 +100,7 @@ class WeightLoader {
   std::thread::id thread_ = std::this_thread::get_id();
   std::vector<std::weak_ptr<Elements>> deferred_;
   std::vector<std::shared_ptr<const File>> files_;
+  uint64_t stored_bytes_ = 0;
   bool measuring_ = false;
   std::vector<std::shared_ptr<Elements>> measured_;  // Those that were made only to be measured.
 };

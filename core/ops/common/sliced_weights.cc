@@ -12,7 +12,7 @@ Tensor RearrangedInSlices(const Context& context, DataType type, const Shape& sh
                           const decltype(Slicer::make)& make) {
   const WeightLoader* loader = WeightLoader::Of(recipe.inputs);
   const uint64_t bytes = std::max(WeightLoader::LargestSource(recipe.inputs), static_cast<uint64_t>(ElementCount(shape)) * SizeOf(type));
-  const int64_t size = shape[axis], length = loader != nullptr ? PieceLength(size, bytes) : size;
+  const int64_t size = shape[axis], length = loader != nullptr ? PieceLength(*loader, size, bytes) : size;
   const auto make_all = [=](const Context& later) {
     if (length >= size) {
       const Tensor all = Dense(later, make(later, 0, size));

@@ -8,9 +8,10 @@ namespace ortolan {
 namespace {
 
 // A piece may be in memory in several forms at once, which together must stay under a tenth of the packed weights.
-constexpr int64_t kMostPieces = 64;
-// This much is worth dividing among threads, and is still in their caches when it is packed.
-constexpr size_t kFewestPieceBytes = size_t{1} << 20;
+constexpr uint64_t kMostPieces = 64;
+// A piece of the larger size is worth dividing among threads, and is still in their caches when it is packed. Only a
+// small model needs smaller ones.
+constexpr uint64_t kSmallPieceBytes = 128 << 10, kLargePieceBytes = 1 << 20;
 // Pieces that start at a multiple of this cut no panel.
 constexpr int64_t kPreferredMultiple = 64;
 
@@ -28,7 +29,9 @@ void AppendPieces(const Tensor& weights, int64_t axis, int64_t length, std::opti
 }
 
 int64_t LengthFor(const Tensor& weights, int64_t size) {
-  return PieceLength(size, WeightLoader::LargestSource({&weights, 1}));
+  // Weights in 16 bits are packed by way of float32.
+  const uint64_t widened = IsHalfFloat(weights.type()) ? uint64_t{2} * weights.bytes() : 0;
+  return PieceLength(*WeightLoader::Of({&weights, 1}), size, std::max(widened, WeightLoader::LargestSource({&weights, 1})));
 }
 
 }  // namespace
@@ -47,9 +50,10 @@ Tensor WeightPiece::Read() const {
   return values.DenseOrder() ? values : Dense(context, values);
 }
 
-int64_t PieceLength(int64_t size, uint64_t bytes) {
-  const int64_t length = CeilDivide(size, std::clamp<int64_t>(bytes / kFewestPieceBytes, 1, kMostPieces));
-  return length > kPreferredMultiple ? RoundUp(length, kPreferredMultiple) : length;
+int64_t PieceLength(const WeightLoader& loader, int64_t size, uint64_t bytes) {
+  const uint64_t each = std::clamp(2 * loader.stored_bytes() / kMostPieces, kSmallPieceBytes, kLargePieceBytes);
+  const int64_t length = CeilDivide(size, static_cast<int64_t>(std::clamp<uint64_t>(bytes / each, 1, kMostPieces)));
+  return length > kPreferredMultiple && length < size ? length / kPreferredMultiple * kPreferredMultiple : length;
 }
 
 std::vector<WeightPiece> PiecesOf(const Context& context, const Tensor& weights, const Shape& multiples) {
@@ -61,9 +65,10 @@ std::vector<WeightPiece> PiecesOf(const Context& context, const Tensor& weights,
 }
 
 std::vector<WeightPiece> PiecesOfStack(const Context& context, const Tensor& stack, const Shape& multiples) {
+  if (SlicedAxis(stack) != 0) return PiecesOf(context, stack, multiples);
   const int64_t axis = stack.stride(1) > stack.stride(2) ? 1 : 2, rows = stack.dim(axis);
   const int64_t length = RoundUp(LengthFor(stack, stack.dim(0) * rows), multiples[axis]);
-  if (SlicedAxis(stack) != 0 || length >= rows || SlicedAxis(RowsOfStack(stack, axis)) != 0) return PiecesOf(context, stack, multiples);
+  if (length >= rows || SlicedAxis(RowsOfStack(stack, axis)) != 0) return PiecesOf(context, stack, multiples);
   std::vector<WeightPiece> pieces;
   for (int64_t matrix = 0; matrix < stack.dim(0); ++matrix) AppendPieces(stack, axis, length, matrix, pieces);
   return pieces;

@@ -29,8 +29,8 @@ struct WeightPiece {
   std::optional<int64_t> matrix;  // Its one index on axis 0, if it is a part of a matrix in a stack.
 };
 
-// How many of `size` slices a piece has, if all of them are made from tensors of at most so many bytes.
-int64_t PieceLength(int64_t size, uint64_t bytes);
+// How many of `size` slices a piece has, if none of their forms on the way from the file takes more than `bytes`.
+int64_t PieceLength(const WeightLoader& loader, int64_t size, uint64_t bytes);
 
 // There is only one piece if the weights are small, or cannot be read in parts. Each piece starts at a multiple of the
 // entry of `multiples` for its axis.
