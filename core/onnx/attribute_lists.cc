@@ -12,8 +12,8 @@ enum AttributeField : uint8_t { kAttributeName = 1, kFloatItems = 7, kIntItems =
 
 constexpr std::string_view kEncodedPrefix = "encoded:";
 // How the names of weights and of dictionaries begin.
-constexpr std::string_view kLongLists[] = {"cats_", "class_", "coefficients", "int64_vocabulary", "keys_", "leaf_", "membership_values",
-  "ngram_indexes", "nodes_", "pool_", "string_vocabulary", "support_vectors", "target_", "values_", "weights"};
+constexpr std::string_view kLongLists[] = {"cats_", "class_", "coefficients", "imputed_value_", "int64_vocabulary", "keys_", "leaf_", "membership_values",
+  "ngram_indexes", "nodes_", "offset", "pool_", "scale", "string_vocabulary", "support_vectors", "target_", "values_", "weights"};
 
 template <class T>
 std::vector<T>& ListIn(std::optional<Attribute::Data>& data) {

@@ -125,6 +125,12 @@ def test_an_old_label_encoder_takes_the_first_of_equal_keys_in_a_long_list(keys)
     assert run_node("ai.onnx.ml:LabelEncoder", [x], opsets={"ai.onnx.ml": 2}, **attributes)[0].tolist() == [0, 1]
 
 
+def test_long_lists_with_a_number_for_each_feature():
+    x, options = randn(3, 5000), {"against": peer, "opset": 21, "opsets": {"ai.onnx.ml": 3}}
+    check_node("ai.onnx.ml:Scaler", [x], offset=x[0].tolist(), scale=x[1].tolist(), **options)
+    check_node("ai.onnx.ml:Imputer", [np.round(x)], imputed_value_floats=x[0].tolist(), **options)
+
+
 def constant_in_list(array):
     return with_lists(build_model([helper.make_node("Identity", ["w"], ["y"])], [], ["y"], {"w": array}))
 

@@ -44,6 +44,13 @@ def test_dictionaries(op, tmp_path):
     check_peak(single_node(op, inputs, opsets={"ai.onnx.ml": 3}, **attributes)[0], tmp_path, (32, 64))
 
 
+@pytest.mark.parametrize("lists", [["offset", "scale"], ["imputed_value_floats"]])
+def test_a_number_for_each_feature(lists, tmp_path):
+    x = floats(1, (10 << 20) // len(lists))
+    attributes = {name: (x[0] + place).tolist() for place, name in enumerate(lists)}
+    check_peak(node_of(f"ai.onnx.ml:{'Scaler' if 'scale' in lists else 'Imputer'}", ([x], attributes))[0], tmp_path)
+
+
 def test_a_filter_for_winograds_method(tmp_path):
     nodes, constants, _ = convolution(floats(480, 480, 3, 3))
     image = np.broadcast_to(np.float32(0), (1, 480, 128, 128))

@@ -49,13 +49,6 @@ class Translation {
 
 Tensor KeysOf(const Attributes& attributes) { return FirstList(attributes, {"keys_tensor", "keys_strings", "keys_int64s", "keys_floats"}); }
 
-// Empty if it is missing.
-Tensor ListOf(const Attributes& attributes, std::string_view name, DataType type) {
-  const Tensor list = FirstList(attributes, {name});
-  Require(!list || list.type() == type, "the attribute {} must be a list of {}", Quoted{name}, type);
-  return list ? list : Tensor(type, {0});
-}
-
 struct LabelEncoder : Translation {
   explicit LabelEncoder(const Attributes& attributes)
       : Translation(attributes, KeysOf(attributes),

@@ -4,95 +4,12 @@
 
 #include "ops/common/family.h"
 #include "ops/math/elementwise.h"
+#include "ops/ml/feature_lists.h"
 #include "ops/ml/points.h"
 #include "ops/ml/tables.h"
 
 namespace ortolan {
 namespace {
-
-// Calls body(first) for each run of `period` elements.
-template <class Body>
-void ForEachRun(const Context& context, int64_t size, int64_t period, const Body& body) {
-  context.ParallelFor(size / period, 0.5 * static_cast<double>(period), [&](Chunk chunk) {
-    for (int64_t run = chunk.begin; run < chunk.end; ++run) body(run * period);
-  });
-}
-
-struct Scaler {
-  std::vector<float> offsets, scales;
-
-  explicit Scaler(const Attributes& attributes)
-      : offsets(attributes.Floats("offset")), scales(attributes.Floats("scale")) {
-    const size_t size = std::max({offsets.size(), scales.size(), size_t{1}});
-    if (offsets.size() <= 1) offsets.assign(size, offsets.empty() ? 0 : float{offsets[0]});
-    if (scales.size() <= 1) scales.assign(size, scales.empty() ? 1 : float{scales[0]});
-    Require(offsets.size() == scales.size(), "has {} offsets but {} scales", offsets.size(), scales.size());
-  }
-
-  void Infer(Shapes& io) const {
-    io.Out(0) = {DataType::kFloat32, io.In(0).shape};
-    RequireNumbers(io);
-    Require(scales.size() == 1 || (io.Rank(0) > 0 && MayEqual(io.Shape(0).back(), std::ssize(scales))),
-            "needs {} features in each row, got {}", scales.size(), io.In(0));
-  }
-
-  void Run(Call& call) const {
-    const Tensor& given = call.In(0);
-    const Tensor input =
-        given.type() == DataType::kFloat64 ? given : Converted(call.context(), given, DataType::kFloat32);
-    Tensor output = call.Out(0);
-    const int64_t period = std::ssize(scales);
-    Dispatch<float, double>(input.type(), [&]<class T> {
-      ForEachRun(call.context(), input.size(), period,
-                 [period, x = input.data<T>(), y = output.data<float>(), offset = offsets.data(),
-                  scale = scales.data()](int64_t first) {
-                   for (int64_t i = 0; i < period; ++i)
-                     y[first + i] = static_cast<float>((x[first + i] - offset[i]) * scale[i]);
-                 });
-    });
-  }
-};
-
-struct Imputer {
-  Tensor floats, integers;
-  float missing_float;
-  int64_t missing_integer;
-
-  explicit Imputer(const Attributes& attributes)
-      : floats(FirstList(attributes, {"imputed_value_floats"})),
-        integers(FirstList(attributes, {"imputed_value_int64s"})),
-        missing_float(attributes.Float("replaced_value_float", 0)),
-        missing_integer(attributes.Int("replaced_value_int64", 0)) {}
-
-  void Infer(Shapes& io) const {
-    io.Out(0) = io.In(0);
-    RequireNumbers(io);
-    const bool real = IsFloat(io.Type(0));
-    Require(IsNumber((real ? floats : integers).type()), "needs \"imputed_value_{}\" for {}",
-            real ? "floats" : "int64s", io.In(0));
-  }
-
-  // As in onnxruntime, the values repeat through all elements if there are as many as the second axis is long, whatever
-  // axes follow that. Otherwise the first value serves every element.
-  void Run(Call& call) const {
-    const Tensor& input = call.In(0);
-    const Tensor values = Converted(call.context(), IsFloat(input.type()) ? floats : integers, input.type());
-    Tensor output = call.Out(0);
-    const int64_t features = input.rank() < 2 ? input.size() : input.dim(1);
-    const int64_t period = values.size() == features ? values.size() : 1;
-    Dispatch<float, double, int32_t, int64_t>(input.type(), [&]<class T> {
-      const auto missing = std::is_integral_v<T> ? static_cast<T>(missing_integer) : static_cast<T>(missing_float);
-      ForEachRun(
-          call.context(), input.size(), period,
-          [period, missing, x = input.data<T>(), y = output.data<T>(), imputed = values.data<T>()](int64_t first) {
-            for (int64_t i = 0; i < period; ++i) {
-              const T value = x[first + i], substitute = imputed[i];
-              y[first + i] = (value == missing) | ((value != value) & (missing != missing)) ? substitute : value;
-            }
-          });
-    });
-  }
-};
 
 struct Binarizer {
   float threshold;

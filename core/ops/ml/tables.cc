@@ -116,6 +116,12 @@ Tensor FirstList(const Attributes& attributes, std::initializer_list<std::string
   return {};
 }
 
+Tensor ListOf(const Attributes& attributes, std::string_view name, DataType type) {
+  const Tensor list = FirstList(attributes, {name});
+  Require(!list || list.type() == type, "the attribute {} must be a list of {}", Quoted{name}, type);
+  return list ? list : Tensor(type, {0});
+}
+
 Tensor DerivedFromList(const Attributes& attributes, std::string_view name, std::string_view step,
                        FunctionRef<Tensor(const Context&, const Tensor& list)> make) {
   return DerivedFromAttributes(Format("{} {}", step, name), attributes, [&](const Context& context) {

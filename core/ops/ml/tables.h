@@ -27,8 +27,19 @@ Dim RowsOfTable(const Shapes& io, int64_t features);
 // Dense [rows, features].
 Tensor AsTable(const Context& context, const Tensor& x, DataType type = DataType::kFloat32);
 
+// Calls body(first) for each run of `period` elements.
+template <class Body>
+void ForEachRun(const Context& context, int64_t size, int64_t period, const Body& body) {
+  context.ParallelFor(size / period, 0.5 * static_cast<double>(period), [&](Chunk chunk) {
+    for (int64_t run = chunk.begin; run < chunk.end; ++run) body(run * period);
+  });
+}
+
 // The first of these attributes that has elements, whether a list or a tensor, as a vector. Else no tensor.
 Tensor FirstList(const Attributes& attributes, std::initializer_list<std::string_view> names);
+
+// A list of this type, as a vector. It is empty if the attribute is missing.
+Tensor ListOf(const Attributes& attributes, std::string_view name, DataType type);
 
 // What `make` builds from a list of floats that may be most of a model, as packed weights that sessions share and a
 // cache holds. The list is given as a vector, which may be deferred, and is empty if the attribute is missing.

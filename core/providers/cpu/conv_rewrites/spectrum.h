@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "base/threads/context.h"
 #include "graph/patch.h"
 
 namespace ortolan {

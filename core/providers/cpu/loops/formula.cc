@@ -5,12 +5,11 @@
 #include <unordered_map>
 
 #include "ops/math/scalar_step.h"
+#include "ops/ml/feature_lists.h"
 #include "tensor/convert.h"
 
 namespace ortolan {
 namespace {
-
-constexpr std::string_view kScaler = "ai.onnx.ml:Scaler", kImputer = "ai.onnx.ml:Imputer";
 
 bool IsFloatOrBoolean(const Edge* edge) {
   return edge == nullptr || edge->info.type == DataType::kFloat32 || edge->info.type == DataType::kBool;
@@ -35,9 +34,7 @@ bool IsFixedBatchNorm(const Node& node) {
 }
 
 // A value for each feature, or a single one for all.
-Tensor ByFeature(const std::vector<float>& values, float otherwise) {
-  return values.size() > 1 ? Tensor::Vector(values) : Tensor::Scalar(values.empty() ? otherwise : values[0]);
-}
+Tensor ByFeature(const Tensor& values) { return values.size() > 1 ? values : values.ViewAs({}); }
 
 // The mean, the factor and the bias of a batch norm, each as [channels, 1, ...].
 std::array<Tensor, 3> BatchNormConstants(const Node& node) {
@@ -64,10 +61,10 @@ bool IsPlainNodeOf(const Provider& cpu, const Node& node) {
 bool IsElementwise(const Node& node) {
   if (IsCastOfNumbers(node)) return true;
   if (!std::ranges::all_of(node.inputs, IsFloatOrBoolean) || !IsFloatOrBoolean(node.outputs[0])) return false;
-  if (node.op == kScaler) return KnowsAxis(node, -1);
-  if (node.op == kImputer) {
+  if (node.As<Scaler>() != nullptr) return KnowsAxis(node, -1);
+  if (const auto* imputer = node.As<Imputer>()) {
     // Only in a matrix do several values go with the last axis.
-    const size_t values = node.attributes.Floats("imputed_value_floats").size();
+    const int64_t values = imputer->floats.type() == DataType::kFloat32 ? imputer->floats.size() : 0;
     return KnowsAxis(node, -1) && (values == 1 || (values > 1 && node.In(0)->info.shape->size() == 2));
   }
   return IsFixedBatchNorm(node) || ScalarStepOf(node);
@@ -83,18 +80,17 @@ Term Spell(const Node& node, ExpressionBuilder& builder, FunctionRef<Term(Edge*)
   }
   const Term x = value(node.In(0));
   if (IsCastOfNumbers(node)) return builder.Apply({kIdentity}, x);
-  const Attributes& attributes = node.attributes;
   const auto with = [&](ScalarOp op, Term a, const Tensor& b) { return builder.Apply({op}, a, constant(b)); };
-  if (node.op == kScaler) {
-    const Term centered = with(kSubtract, x, ByFeature(attributes.Floats("offset"), 0));
-    return with(kMultiply, centered, ByFeature(attributes.Floats("scale"), 1));
+  if (const auto* scaler = node.As<Scaler>()) {
+    const Term centered = with(kSubtract, x, ByFeature(scaler->offsets));
+    return with(kMultiply, centered, ByFeature(scaler->scales));
   }
-  if (node.op == kImputer) {
-    std::vector<float> substitutes = attributes.Floats("imputed_value_floats");
-    if (node.In(0)->info.shape->back() != std::ssize(substitutes)) substitutes.resize(1);
-    const float mark = attributes.Float("replaced_value_float", 0);
+  if (const auto* imputer = node.As<Imputer>()) {
+    const Tensor& given = imputer->floats;
+    const Tensor substitutes = node.In(0)->info.shape->back() == given.size() ? given : given.Sliced(0, 0, 1);
+    const float mark = imputer->missing_float;
     const Term missing = std::isnan(mark) ? builder.Apply({kNotEqual}, x, x) : with(kEqual, x, Tensor::Scalar(mark));
-    return builder.Apply({kSelect}, constant(ByFeature(substitutes, 0)), x, missing);
+    return builder.Apply({kSelect}, constant(ByFeature(substitutes)), x, missing);
   }
   const auto [mean, factor, bias] = BatchNormConstants(node);
   return with(kAdd, with(kMultiply, with(kSubtract, x, mean), factor), bias);
