@@ -166,7 +166,8 @@ Tensor WeightLoader::Defer(DataType type, Shape shape, const Recipe& recipe, Mak
   if (effort.chain == 0) stored_bytes_ += bytes;
   const bool ends_chain = effort.chain == kLongestDeferredChain;
   if (ends_chain) effort = {0, bytes, bytes};
-  const auto elements = std::make_shared<Elements>(*this, keeper_.KeyOf(recipe), effort, std::move(make), std::move(slicer));
+  const auto elements =
+      std::make_shared<Elements>(*this, keeper_.KeyOf(recipe), effort, std::move(make), std::move(slicer));
   if (ends_chain) elements->Get();
   deferred_.push_back(elements);
   return Tensor::Defer(type, std::move(shape), elements);

@@ -12,8 +12,24 @@ enum AttributeField : uint8_t { kAttributeName = 1, kFloatItems = 7, kIntItems =
 
 constexpr std::string_view kEncodedPrefix = "encoded:";
 // How the names of weights and of dictionaries begin.
-constexpr std::string_view kLongLists[] = {"cats_", "class_", "coefficients", "imputed_value_", "int64_vocabulary", "keys_", "leaf_", "membership_values",
-  "ngram_indexes", "nodes_", "offset", "pool_", "scale", "string_vocabulary", "support_vectors", "target_", "values_", "weights"};
+constexpr std::string_view kLongLists[] = {"cats_",
+                                           "class_",
+                                           "coefficients",
+                                           "imputed_value_",
+                                           "int64_vocabulary",
+                                           "keys_",
+                                           "leaf_",
+                                           "membership_values",
+                                           "ngram_indexes",
+                                           "nodes_",
+                                           "offset",
+                                           "pool_",
+                                           "scale",
+                                           "string_vocabulary",
+                                           "support_vectors",
+                                           "target_",
+                                           "values_",
+                                           "weights"};
 
 template <class T>
 std::vector<T>& ListIn(std::optional<Attribute::Data>& data) {
@@ -130,7 +146,8 @@ std::optional<Attribute::Data> ListCursor::Copy(size_t count) {
 
 Attributes ListCursor::Take(size_t count) {
   Attributes part;
-  if (std::optional<Attribute::Data> items = fields_ ? Decode(count) : Copy(count)) part.Set({name_, *std::move(items)});
+  if (std::optional<Attribute::Data> items = fields_ ? Decode(count) : Copy(count))
+    part.Set({name_, *std::move(items)});
   return part;
 }
 

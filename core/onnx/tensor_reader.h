@@ -55,8 +55,8 @@ class TensorReader {
   NamedTensor ReadInitializer(TensorProto proto) { return Read(std::move(proto), true); }
   // Reads a SparseTensorProto as a dense tensor.
   NamedTensor ReadSparse(Fields fields);
-// The dense tensor that a sparse one stands for. `indices` may be no tensor if there are no values.
-NamedTensor Densify(const NamedTensor& values, Tensor indices, std::span<const int64_t> dims);
+  // The dense tensor that a sparse one stands for. `indices` may be no tensor if there are no values.
+  NamedTensor Densify(const NamedTensor& values, Tensor indices, std::span<const int64_t> dims);
 
  private:
   NamedTensor Read(TensorProto proto, bool is_initializer);

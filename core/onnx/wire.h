@@ -88,8 +88,8 @@ class Fields {
     stream_->Read(start_, std::as_writable_bytes(std::span(values).subspan(before)));
   }
 
-  // A shortcut through a long list, whose current item is a T: int64_t, float or std::string. It takes at most `most` of
-  // the items that follow, and returns how many. It may stop anywhere, and leaves the rest to Next().
+  // A shortcut through a long list, whose current item is a T: int64_t, float or std::string. It takes at most `most`
+  // of the items that follow, and returns how many. It may stop anywhere, and leaves the rest to Next().
   template <class T>
   size_t AppendFollowing(std::vector<T>& values, size_t most);
 

@@ -161,6 +161,12 @@ def dequantized_filter(depth, columns, **attributes):
     return through(layer, make_node("DequantizeLinear", ["given", "scales"], ["w"], **attributes), scales=scales)
 
 
+def filter_of_tensorflow(depth, columns):
+    nodes, _, feeds = convolution(floats(1, depth // 9, 3, 3))
+    layer = nodes, {"w": floats(3, 3, depth // 9, columns)}, feeds
+    return through(layer, make_node("Transpose", ["given"], ["w"], perm=[3, 2, 0, 1]))
+
+
 def weight_norm(depth, columns):
     nodes = [make_node("ReduceL2", ["given", "axes"], ["norms"]), make_node("Div", ["given", "norms"], ["w"])]
     return through(convolution(floats(columns, depth, 1, 1)), *nodes, axes=np.array([1, 2, 3]))
@@ -176,7 +182,11 @@ def with_adapter(depth, columns):
 def split(depth, columns, axis):
     nodes = [make_node("Split", ["w"], ["a", "b"], axis=axis, num_outputs=2), make_node("Relu", ["x"], ["other"])]
     nodes += [make_node("MatMul", ["x", "a"], ["p"]), make_node("MatMul", ["other", "b"], ["q"])]
-    return [*nodes, make_node("Mul", ["p", "q"], ["y"])], {"w": floats(depth, columns)}, {"x": randn(2, depth // (2 - axis))}
+    return (
+        [*nodes, make_node("Mul", ["p", "q"], ["y"])],
+        {"w": floats(depth, columns)},
+        {"x": randn(2, depth // (2 - axis))},
+    )
 
 
 def sliced(depth, columns):
@@ -184,6 +194,13 @@ def sliced(depth, columns):
     nodes, constants, _ = product(floats(depth + 70, columns + 8))
     layer = nodes, constants, {"x": randn(2, depth)}
     return through(layer, node, starts=np.array([67, 3]), ends=np.array([-3, -5]))
+
+
+def stacked(depth, columns):
+    constants = {"w": floats(2, depth, columns // 2), "first": np.array(0), "last": np.array(-1)}
+    nodes = [make_node("Gather", ["w", "first"], ["a"]), make_node("Gather", ["w", "last"], ["b"])]
+    nodes += [make_node("MatMul", ["x", "a"], ["p"]), make_node("Gemm", ["p", "b"], ["y"], transB=1)]
+    return nodes, constants, {"x": randn(2, depth)}
 
 
 def joined(depth, columns, axis):
@@ -250,9 +267,13 @@ def tied_four_bits(depth, columns):
     )
 
 
-def recurrent(depth, columns):
-    constants = {"w": floats(1, 64, depth * columns // 64) / 64, "r": floats(1, 64, 16)}
-    return [make_node("LSTM", ["x", "w", "r"], ["y"])], constants, {"x": randn(2, 1, depth * columns // 64)}
+def recurrent(depth, columns, dtype=np.float32):
+    constants = {"w": floats(1, 64, depth * columns // 64, dtype=dtype) / 64, "r": floats(1, 64, 16, dtype=dtype)}
+    return (
+        [make_node("LSTM", ["x", "w", "r"], ["y"])],
+        constants,
+        {"x": randn(2, 1, depth * columns // 64).astype(dtype)},
+    )
 
 
 # With the bytes that a weight takes once it is packed.
@@ -273,13 +294,23 @@ FORMS = {
     "filter of one output": (4, lambda depth, columns: convolution(floats(1, depth * columns // 9, 3, 3))),
     "transposed filter": (4, lambda depth, columns: transposed_convolution([columns, depth // 16, 4, 4])),
     "transposed 3 by 3 filter": (4, lambda depth, columns: transposed_convolution([columns, depth // 9, 3, 3])),
-    "transposed filter of groups": (4, lambda depth, columns: transposed_convolution([columns, depth // 16, 4, 4], group=2)),
-    "transposed filter of small groups": (4, lambda depth, columns: transposed_convolution([columns, depth // 16, 4, 4], group=columns // 2)),
+    "transposed filter of groups": (
+        4,
+        lambda depth, columns: transposed_convolution([columns, depth // 16, 4, 4], group=2),
+    ),
+    "transposed filter of small groups": (
+        4,
+        lambda depth, columns: transposed_convolution([columns, depth // 16, 4, 4], group=columns // 2),
+    ),
+    "filter with its outputs last": (4, filter_of_tensorflow),
     "filter banks": (4, filter_banks),
     "filter with a weight norm": (4, weight_norm),
     "filter dequantized by outputs": (4, lambda depth, columns: dequantized_filter(depth, columns, axis=0)),
     "filter dequantized by inputs": (4, lambda depth, columns: dequantized_filter(depth, columns, axis=1)),
-    "filter dequantized in blocks": (4, lambda depth, columns: dequantized_filter(depth, columns, axis=1, block_size=32)),
+    "filter dequantized in blocks": (
+        4,
+        lambda depth, columns: dequantized_filter(depth, columns, axis=1, block_size=32),
+    ),
     "filter on padding": (4, lambda depth, columns: convolution(floats(columns, depth, 3), [1], pads=[1, 1])),
     "pruned filters": (4, pruned),
     "last filter": (4, last_convolution),
@@ -317,16 +348,49 @@ FORMS = {
     "nearly tied": (8, lambda depth, columns: tied(depth, columns, copied=True, change=1)),
     "tied in 4 bits": (0.75, tied_four_bits),
     "LSTM": (4, recurrent),
+    "float64 LSTM": (8, lambda depth, columns: recurrent(depth, columns, np.float64)),
     "quantized LSTM": (1, quantized_recurrent),
     "squared product": (4, squared_product),
     "with an adapter": (4, with_adapter),
     "split by rows": (4, lambda depth, columns: split(depth, columns, 0)),
     "split by columns": (4, lambda depth, columns: split(depth, columns, 1)),
     "sliced": (4, sliced),
+    "stacked": (4, stacked),
+    "two long columns": (4, lambda depth, columns: product(floats(2, depth * columns // 2), "Gemm", transB=1)),
+    "six long rows": (4, lambda depth, columns: product(floats(6, depth * columns // 6))),
+    "int8 in long rows": (1, lambda depth, columns: integer_product(48, depth * columns // 48)),
+    "int4 in long rows of blocks": (
+        0.75,
+        lambda depth, columns: dequantized(
+            integers(96, depth * columns // 96, low=-8, high=8, dtype=ml_dtypes.int4),
+            [3, depth * columns // 96],
+            axis=0,
+            block_size=32,
+        ),
+    ),
+    "8 bits in long columns of blocks": (
+        1.25,
+        lambda depth, columns: dequantized(
+            integers(64, depth * columns // 2048 * 32), [64, depth * columns // 2048], True, axis=1, block_size=32
+        ),
+    ),
+    "filter of two outputs": (4, lambda depth, columns: convolution(floats(2, depth * columns // 18, 3, 3))),
+    "filter of three groups of one output": (
+        4,
+        lambda depth, columns: convolution(floats(3, depth * columns // 27, 3, 3), group=3),
+    ),
     "joined by rows": (4, lambda depth, columns: joined(depth, columns, 0)),
     "joined by columns": (4, lambda depth, columns: joined(depth, columns, 1)),
-    "cast table": (4, lambda depth, columns: through(look_up(floats(depth, columns, dtype=np.float16)), make_node("Cast", ["given"], ["w"], to=1))),
-    "transposed table": (4, lambda depth, columns: through(look_up(floats(columns, depth)), make_node("Transpose", ["given"], ["w"]))),
+    "cast table": (
+        4,
+        lambda depth, columns: through(
+            look_up(floats(depth, columns, dtype=np.float16)), make_node("Cast", ["given"], ["w"], to=1)
+        ),
+    ),
+    "transposed table": (
+        4,
+        lambda depth, columns: through(look_up(floats(columns, depth)), make_node("Transpose", ["given"], ["w"])),
+    ),
 }
 
 
@@ -362,7 +426,13 @@ def dictionaries(size):
     """Nodes of which each looks strings up in a long list, as their inputs and attributes."""
     words, places = [f"word {i}" for i in range(size)], list(range(size - 1, -1, -1))
     x = np.array([words[0], "unknown", words[-1], words[size // 2], words[size // 2 + 1]], object)
-    counts = {"mode": "TFIDF", "min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 0, "ngram_counts": [0, size // 2]}
+    counts = {
+        "mode": "TFIDF",
+        "min_gram_length": 1,
+        "max_gram_length": 2,
+        "max_skip_count": 0,
+        "ngram_counts": [0, size // 2],
+    }
     counts |= {"ngram_indexes": places[size // 4 :], "weights": floats(size - size // 4).tolist()}
     return {
         "ai.onnx.ml:LabelEncoder": ([x], {"keys_strings": words, "values_int64s": places}),

@@ -25,7 +25,7 @@ def random_node(rng, shape):
     """A node on constants, as its operator, its other inputs (None for the weights again) and its attributes."""
     axis = int(rng.integers(2))
     along = np.where(np.arange(2) == axis, shape, 1)
-    start, end = sorted(rng.integers(0, shape[axis] // 8, 2) + [0, shape[axis] * 7 // 8])
+    start, end = sorted(rng.integers(0, shape[axis] // 8 + 1, 2) + np.array([0, shape[axis] * 7 // 8 + 1]))
     ends = [end, start, axis, -1] if rng.random() < 0.3 else [start, end, axis, rng.choice([1, 1, 2])]
     choices = [
         ("Transpose", [], {}),
@@ -35,18 +35,20 @@ def random_node(rng, shape):
         ("Mul", [randn(shape[1])], {}),
         ("Clip", [np.float32(-2), np.float32(3)], {}),
         ("Slice", [np.array([number]) for number in ends], {}),
-        ("Concat", [randn(*np.where(along == 1, shape, rng.choice([0, 1, 70])))], {"axis": axis - 2}),
+        ("Concat", [randn(*np.where(along == 1, shape, rng.choice([0, 1, 7])))], {"axis": axis - 2}),
         ("Concat", [None], {"axis": axis}),
+        ("Gather", [np.array([rng.integers(-shape[axis], shape[axis])])], {"axis": axis}),
         ("Reshape", [np.array(shape[::-1])], {}),
         ("CumSum", [np.array(axis)], {}),
     ]
     return choices[rng.integers(len(choices))]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(90))
 def test_any_chain_of_nodes_on_weights_gives_the_bits_of_a_run(seed):
     rng = np.random.default_rng(seed)
-    nodes, constants, value = [], {"v0": randn(700, 900)}, randn(700, 900)
+    value = randn(*[(700, 900), (3, 200_001), (200_001, 3)][seed % 3])
+    nodes, constants = [], {"v0": value}
     for step in range(rng.integers(1, 5)):
         op, others, attributes = random_node(rng, value.shape)
         names = [f"v{step}" if other is None else f"c{step}_{i}" for i, other in enumerate(others)]
@@ -55,6 +57,8 @@ def test_any_chain_of_nodes_on_weights_gives_the_bits_of_a_run(seed):
         feeds = {"v0": constants["v0"]}
         rest = {name: array for name, array in constants.items() if name != "v0"}
         [value] = load(build_model(nodes, [describe("v0", feeds["v0"])], [f"v{step + 1}"], rest)).run(None, feeds)
+        if value.size == 0:
+            break
     folded = build_model(nodes, [], [f"v{step + 1}"], constants)
     np.testing.assert_array_equal(ortolan.InferenceSession(folded.SerializeToString()).run(None, {})[0], value)
 
@@ -93,7 +97,9 @@ def test_weights_in_a_list_are_read_as_raw_data_is(form):
 
 
 @pytest.mark.parametrize("by_axis", [False, True])
-@pytest.mark.parametrize("order", [slice(None), slice(None, None, -1), np.random.default_rng(0).permutation(1024 * 128)])
+@pytest.mark.parametrize(
+    "order", [slice(None), slice(None, None, -1), np.random.default_rng(0).permutation(1024 * 128)]
+)
 def test_sparse_weights_give_the_bits_of_dense_ones(order, by_axis):
     def model_with(weights):
         nodes, constants, feeds = product(weights)
@@ -105,7 +111,9 @@ def test_sparse_weights_give_the_bits_of_dense_ones(order, by_axis):
 
 
 def test_the_last_index_of_sparse_weights_is_checked_at_load():
-    model, _ = with_sparse_weights(build_model([helper.make_node("Neg", ["w"], ["y"])], [], ["y"], {"w": randn(70_001)}))
+    model, _ = with_sparse_weights(
+        build_model([helper.make_node("Neg", ["w"], ["y"])], [], ["y"], {"w": randn(70_001)})
+    )
     model.graph.sparse_initializer[0].dims[0] -= 1
     with pytest.raises(Exception, match='sparse tensor "w": its index 70000 is outside'):
         load(model)

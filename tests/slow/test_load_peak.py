@@ -57,7 +57,7 @@ def test_a_filter_for_winograds_method(tmp_path):
     check_peak(build_model(nodes, [describe("x", image)], ["y"], constants), tmp_path)
 
 
-@pytest.mark.parametrize("targets", [1, 40])
+@pytest.mark.parametrize("targets", [1, 2, 40])
 def test_linear_models(targets, tmp_path):
     attributes = {"coefficients": floats(10 << 20).tolist(), "intercepts": [0.0] * targets}
     layer = [randn(1, (10 << 20) // targets)], attributes | {"classlabels_ints": list(range(max(targets, 2)))}
@@ -82,7 +82,9 @@ def test_a_forest_whose_lists_are_shuffled(tmp_path):
     for prefix in ("nodes_", "target_"):
         keys = np.random.default_rng(0).random(len(attributes[f"{prefix}nodeids"]))
         attributes = reordered(attributes, prefix, keys * np.array(attributes[f"{prefix}nodeids"], bool))
-    check_peak(node_of("ai.onnx.ml:TreeEnsembleRegressor", ([randn(1, 8)], {"n_targets": 1, **attributes}))[0], tmp_path)
+    check_peak(
+        node_of("ai.onnx.ml:TreeEnsembleRegressor", ([randn(1, 8)], {"n_targets": 1, **attributes}))[0], tmp_path
+    )
 
 
 def test_a_forest_with_too_many_features_to_bin(tmp_path):

@@ -90,7 +90,9 @@ OutlierList TakeOutliers(const Int8Layout& layout, int64_t panel, uint32_t* word
   return {words, lanes, layout.panels.Stride(panel) / lanes, layout.runs, layout.run_depth()};
 }
 
-double CyclesOfPanel(const PanelLayout& layout) { return 2.0 * static_cast<double>(layout.depth * layout.width * layout.group_bytes); }
+double CyclesOfPanel(const PanelLayout& layout) {
+  return 2.0 * static_cast<double>(layout.depth * layout.width * layout.group_bytes);
+}
 
 // Calls body(matrix, panel, thread) for each, in parallel.
 void ForEachPanel(const Context& context, const PanelLayout& layout, FunctionRef<void(int64_t, int64_t, int)> body) {
@@ -122,7 +124,8 @@ void MoveOutliers(const Context& context, const Int8Layout& layout, std::byte* t
   auto* entries = reinterpret_cast<Int8Outlier*>(to + sections.outlier_entries);
   auto* values = reinterpret_cast<int8_t*>(to + sections.outlier_values);
   const int64_t all = panels.matrices * panels.panels;
-  const int64_t batches = std::clamp<int64_t>((sections.end - sections.outlier_entries) / kFewestBatchBytes, 1, kMostBatches);
+  const int64_t batches =
+      std::clamp<int64_t>((sections.end - sections.outlier_entries) / kFewestBatchBytes, 1, kMostBatches);
   int64_t count = 0;
   for (int64_t batch = 0; batch < batches; ++batch) {
     const IndexRange own = PartOf(all, batches, batch);

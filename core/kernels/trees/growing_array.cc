@@ -6,7 +6,9 @@
 
 namespace ortolan {
 
-void GrowingBytes::Unmap::operator()(std::byte* block) const { PageAllocator<std::byte>::deallocate(block, kBlockBytes); }
+void GrowingBytes::Unmap::operator()(std::byte* block) const {
+  PageAllocator<std::byte>::deallocate(block, kBlockBytes);
+}
 
 void GrowingBytes::AddBlock() {
   std::unique_ptr<std::byte, Unmap> block(PageAllocator<std::byte>::allocate(kBlockBytes));

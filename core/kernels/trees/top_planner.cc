@@ -135,7 +135,7 @@ double TopPlanner::AddTop(Place root) {
 
   const TreeTops::TreeTop top = {
       uint32_t(transitions_.size()), uint32_t(best_end), uint32_t(outcomes_.size()),
-      uint32_t(best_places.size()),   best_height,        best_height == 0 && paths_.holds_weights()};
+      uint32_t(best_places.size()),  best_height,        best_height == 0 && paths_.holds_weights()};
   std::vector<uint32_t> outcomes(std::max(std::bit_ceil(top.states), ForestKernels::kLeastTable));
   std::ranges::transform(best_places, outcomes.begin(), [&](Place place) {
     return top.gives_weights != 0 ? paths_.ThresholdWord<float>(place.node) : place.slot;

@@ -11,6 +11,8 @@ constexpr AbsentPart kSparseTensors{"sparse tensors", "ORTOLAN_SPARSE_TENSORS"};
 
 void RequireSparseTensors() { kSparseTensors.Refuse(); }
 
-Tensor Scatter(const Tensor& /*values*/, const Tensor& /*indices*/, const Shape& /*shape*/, WeightLoader* /*loader*/) { kSparseTensors.Refuse(); }
+Tensor Scatter(const Tensor& /*values*/, const Tensor& /*indices*/, const Shape& /*shape*/, WeightLoader* /*loader*/) {
+  kSparseTensors.Refuse();
+}
 
 }  // namespace ortolan::onnx

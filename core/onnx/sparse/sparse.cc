@@ -86,13 +86,16 @@ Tensor Scatter(const Tensor& values, const Tensor& indices, const Shape& shape, 
   const int64_t count = ElementCount(shape);
   const uint64_t bytes = count * SizeOf(values.type());
   Require(bytes <= kMaxSparseBytes, "as a dense tensor it exceeds the limit of {}", ByteCount{kMaxSparseBytes});
-  Require(indices.rank() == 1 ? indices.size() == values.size() : indices.shape() == Shape{values.size(), std::ssize(shape)},
+  Require(indices.rank() == 1 ? indices.size() == values.size()
+                              : indices.shape() == Shape{values.size(), std::ssize(shape)},
           "its indices {} do not fit its values {}", indices, values);
   const auto entries = std::make_shared<const Entries>(values, indices, shape);
   if (loader == nullptr || bytes < WeightLoader::kFewestDeferredBytes || values.type() == DataType::kString) {
     return entries->Scatter(Heap(), 0, count).ViewAs(shape);
   }
-  const auto run = [entries](const Context& context, int64_t first, int64_t size) { return entries->Scatter(context.memory(), first, size); };
+  const auto run = [entries](const Context& context, int64_t first, int64_t size) {
+    return entries->Scatter(context.memory(), first, size);
+  };
   return loader->Defer(values.type(), shape, {Format("scatter into {}", shape), nullptr, {values, indices}},
                        [=](const Context& context) { return run(context, 0, count).ViewAs(shape); }, {count, 1, run});
 }

@@ -1,6 +1,7 @@
 #include "ops/common/sliced_weights.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "ops/common/tensors.h"
@@ -11,7 +12,8 @@ namespace ortolan {
 Tensor RearrangedInSlices(const Context& context, DataType type, const Shape& shape, int64_t axis, const Recipe& recipe,
                           const decltype(Slicer::make)& make) {
   const WeightLoader* loader = WeightLoader::Of(recipe.inputs);
-  const uint64_t bytes = std::max(WeightLoader::LargestSource(recipe.inputs), static_cast<uint64_t>(ElementCount(shape)) * SizeOf(type));
+  const uint64_t bytes =
+      std::max(WeightLoader::LargestSource(recipe.inputs), static_cast<uint64_t>(ElementCount(shape)) * SizeOf(type));
   const int64_t size = shape[axis], length = loader != nullptr ? PieceLength(*loader, size, bytes) : size;
   const auto make_all = [=](const Context& later) {
     if (length >= size) {
@@ -32,11 +34,15 @@ Tensor RearrangedInSlices(const Context& context, DataType type, const Shape& sh
 
 Tensor Cropped(const Context& context, const Tensor& weights, const Shape& starts, const Shape& shape) {
   if (shape == weights.shape()) return weights;
-  const int64_t sliced = SlicedAxis(weights).value_or(0);
+  const int64_t outer = SlicedAxis(weights).value_or(0);
+  // One layer of a stack has slices on the next axis.
+  const int64_t sliced = shape[outer] == 1 ? InnerAxis(weights, outer).value_or(outer) : outer;
   const auto crop = [=](const Context& later, int64_t first, int64_t count) {
-    Tensor part = ReadSlices(weights, sliced, starts[sliced] + first, count);
+    WeightPiece piece = {later, weights, {sliced, {starts[sliced] + first, starts[sliced] + first + count}}};
+    if (sliced != outer) piece.inner = std::exchange(piece.outer, {outer, {starts[outer], starts[outer] + 1}});
+    Tensor part = piece.ReadFrom(weights);
     for (int64_t axis = 0; axis < part.rank(); ++axis) {
-      if (axis != sliced) part = part.Sliced(axis, starts[axis], shape[axis]);
+      if (axis != sliced && axis != outer) part = part.Sliced(axis, starts[axis], shape[axis]);
     }
     return Dense(later, part);
   };
@@ -66,7 +72,8 @@ Tensor Concatenated(const Context& context, const std::vector<Tensor>& parts, in
     }
     return joined;
   };
-  return RearrangedInSlices(context, largest.type(), shape, sliced, {Format("join on axis {}", axis), nullptr, parts}, join);
+  return RearrangedInSlices(context, largest.type(), shape, sliced, {Format("join on axis {}", axis), nullptr, parts},
+                            join);
 }
 
 }  // namespace ortolan

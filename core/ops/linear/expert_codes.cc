@@ -115,9 +115,9 @@ ExpertCodes::Decoded ExpertCodes::Decode(const Context& context, const Stored& s
   // For a tensor with `rows` rows for each expert, of which it takes those in `own`.
   const auto part = [&](const Tensor& whole, int64_t rows, IndexRange own) {
     const int64_t all_rows = whole.dim(0) * rows, length = whole.size() / all_rows;
-    const Tensor slices =
-        own.size() == rows ? ReadSlices(whole, 0, experts.begin, experts.size())
-                           : ReadSlices(whole.ViewAs({all_rows, length}), 0, experts.begin * rows + own.begin, own.size());
+    const Tensor slices = own.size() == rows ? ReadSlices(whole, 0, experts.begin, experts.size())
+                                             : ReadSlices(whole.ViewAs({all_rows, length}), 0,
+                                                          experts.begin * rows + own.begin, own.size());
     return Dense(context, slices).ViewAs({experts.size(), own.size(), length});
   };
   const int64_t all_columns = stored.scales.dim(1);
@@ -130,8 +130,10 @@ ExpertCodes::Decoded ExpertCodes::Decode(const Context& context, const Stored& s
   if (stored.zeros && block > 0) {
     decoded.zeros = UnpackedZeros(context, part(stored.zeros, all_columns, columns), bits, decoded.scales.shape());
   } else if (stored.zeros) {
-    const Tensor bytes = part(stored.zeros, stored.zeros.dim(1), {columns.begin * bits / 8, CeilDivide(columns.end * bits, 8)});
-    decoded.zeros = UnpackedZeros(context, bytes.ViewAs({experts.size(), bytes.dim(1)}), bits, {experts.size(), columns.size()});
+    const Tensor bytes =
+        part(stored.zeros, stored.zeros.dim(1), {columns.begin * bits / 8, CeilDivide(columns.end * bits, 8)});
+    decoded.zeros =
+        UnpackedZeros(context, bytes.ViewAs({experts.size(), bytes.dim(1)}), bits, {experts.size(), columns.size()});
   }
   if (stored.factors) {
     const Shape shape = {experts.size(), decoded.scales.SizeOfAxes(1, 3)};

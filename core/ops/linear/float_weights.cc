@@ -48,7 +48,7 @@ Tensor PackFloatWeights(const Context& context, const Tensor& weights, Precision
   if (keeps_type) storage = stack.type() == DataType::kFloat16 ? Storage::kFloat16 : Storage::kBfloat16;
 
   Tensor packed;
-  const std::vector<WeightPiece> pieces = PiecesOfStack(context, stack, {1, kRowMultiple, 1});
+  const std::vector<WeightPiece> pieces = PiecesOf(context, stack, {1, kRowMultiple, 1});
   for (auto piece = pieces.begin(); piece != pieces.end();) {
     const Tensor floats =
         Converted(piece->context, WithoutSubnormals(context, piece->Read(), stack), DataType::kFloat32);
@@ -69,7 +69,8 @@ Tensor PackFloatWeights(const Context& context, const Tensor& weights, Precision
 Tensor PackFloat32(const Context& context, const Tensor& weights) {
   const Tensor stack = WithMatrixAxis(weights);
   Tensor packed = AllocateStack(context, stack, Storage::kFloat32);
-  for (const WeightPiece& piece : PiecesOfStack(context, stack, {1, kRowMultiple, 1})) PackFloatPiece(piece, piece.Read(), packed);
+  for (const WeightPiece& piece : PiecesOf(context, stack, {1, kRowMultiple, 1}))
+    PackFloatPiece(piece, piece.Read(), packed);
   return packed;
 }
 

@@ -69,7 +69,8 @@ struct LowBitExpertMatMul {
     const Context& context = call.context();
     const auto optional = [&](size_t input) { return call.Has(input) ? call.In(input) : Tensor(); };
     const ExpertCodes::Decoded own =
-        format.Decode(context, {call.In(kWeights), call.In(kScales), optional(kZeros), optional(kFactors)}, {expert, expert + 1}, {0, call.In(kScales).dim(1)});
+        format.Decode(context, {call.In(kWeights), call.In(kScales), optional(kZeros), optional(kFactors)},
+                      {expert, expert + 1}, {0, call.In(kScales).dim(1)});
     const int64_t depth = call.In(kRows).dim(-1), block = format.block > 0 ? format.block : depth;
     const int64_t bits = format.decoded_bits();
     Tensor weights = call.Temporary(DataType::kFloat32, {own.scales.dim(1), depth});

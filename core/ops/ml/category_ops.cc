@@ -47,7 +47,9 @@ class Translation {
   Tensor values_;
 };
 
-Tensor KeysOf(const Attributes& attributes) { return FirstList(attributes, {"keys_tensor", "keys_strings", "keys_int64s", "keys_floats"}); }
+Tensor KeysOf(const Attributes& attributes) {
+  return FirstList(attributes, {"keys_tensor", "keys_strings", "keys_int64s", "keys_floats"});
+}
 
 struct LabelEncoder : Translation {
   explicit LabelEncoder(const Attributes& attributes)
@@ -61,7 +63,8 @@ struct LabelEncoder : Translation {
 
   // Of equal keys the last counts since opset 4. Before that the standard is silent, and onnxruntime takes the first.
   static bool ReverseLists(Patch& patch) {
-    if (!Dictionary(KeysOf(patch.attributes())).HasEqualKeys()) return patch.Upgrade(patch.Inputs(), patch.attributes());
+    if (!Dictionary(KeysOf(patch.attributes())).HasEqualKeys())
+      return patch.Upgrade(patch.Inputs(), patch.attributes());
     const Attributes given = onnx::WithListsDecoded(patch.attributes());
     Attributes attributes;
     for (Attribute attribute : given.all()) {

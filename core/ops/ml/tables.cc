@@ -7,9 +7,9 @@
 
 #include "graph/weight_loader.h"
 #include "onnx/attribute_lists.h"
+#include "ops/common/sliced_weights.h"
 #include "ops/common/strings.h"
 #include "ops/common/tensors.h"
-#include "ops/common/sliced_weights.h"
 
 namespace ortolan {
 namespace {
@@ -41,9 +41,7 @@ class FloatReader {
  private:
   int64_t place() const { return static_cast<int64_t>(cursor_->taken()); }
 
-  std::vector<float> Next(int64_t most) {
-    return cursor_->Take(std::min(most, kLongestRun)).Floats(name_);
-  }
+  std::vector<float> Next(int64_t most) { return cursor_->Take(std::min(most, kLongestRun)).Floats(name_); }
 
   Attributes attributes_;
   std::string name_;
@@ -79,7 +77,8 @@ Tensor DecodedList(const Attributes& attributes, std::string_view name) {
   for (int64_t first = 0; first < size; first += kLongestRun) {
     const Tensor run = PlainList(cursor.Take(kLongestRun), name);
     if (!list) list = Tensor(run.type(), {size});
-    Require(run.type() == list.type() && run.size() == std::min(kLongestRun, size - first), "{} mixes items of several types", Quoted{name});
+    Require(run.type() == list.type() && run.size() == std::min(kLongestRun, size - first),
+            "{} mixes items of several types", Quoted{name});
     Copy(Context(), run, list.Sliced(0, first, run.size()));
   }
   return list;

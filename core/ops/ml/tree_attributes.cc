@@ -63,11 +63,11 @@ class Branches {
     if (mode < Mode::kEqual && !values.empty()) {
       const bool yes_above = mode == Mode::kAtLeast || mode == Mode::kGreater;
       split = {.threshold = values[0],
-                       .feature = feature,
-                       .below = yes_above ? no : yes,
-                       .above = yes_above ? yes : no,
-                       .inclusive = mode == Mode::kLess || mode == Mode::kAtLeast,
-                       .missing_above = missing_is_true == yes_above};
+               .feature = feature,
+               .below = yes_above ? no : yes,
+               .above = yes_above ? yes : no,
+               .inclusive = mode == Mode::kLess || mode == Mode::kAtLeast,
+               .missing_above = missing_is_true == yes_above};
       return;
     }
     const uint32_t missing = missing_is_true ? yes : no;
@@ -76,8 +76,11 @@ class Branches {
     if (missing == no && !values.empty()) {
       split = FirstStep(feature, values, yes, no);
     } else {
-      split = {.threshold = -std::numeric_limits<double>::infinity(), .feature = feature, .below = missing,
-               .above = Search(feature, values, yes, no), .inclusive = true};
+      split = {.threshold = -std::numeric_limits<double>::infinity(),
+               .feature = feature,
+               .below = missing,
+               .above = Search(feature, values, yes, no),
+               .inclusive = true};
     }
   }
 

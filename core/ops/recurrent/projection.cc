@@ -6,8 +6,9 @@
 #include "kernels/gemm/gemm.h"
 #include "kernels/operations.h"
 #include "kernels/recurrent/step_product.h"
-#include "ops/common/tensors.h"
 #include "ops/common/sliced_weights.h"
+#include "ops/common/tensors.h"
+#include "ops/common/weight_pieces.h"
 #include "ops/common/weights.h"
 #include "ops/linear/float_weights.h"
 #include "ops/quantize/int8_weights.h"
@@ -34,7 +35,8 @@ WeightMatrix::WeightMatrix(const Tensor& values, Tensor scales, Tensor zeros)
 
 WeightMatrix WeightMatrix::Outputs(int64_t first, int64_t count) const {
   const auto part = [&](const Tensor& all) { return all ? all.Sliced(0, first, count) : Tensor(); };
-  return {IsDeferred(values) ? Cropped(Context(), values, {first, 0}, {count, values.dim(1)}) : part(values), part(scales), part(zeros)};
+  return {IsDeferred(values) ? Cropped(Context(), values, {first, 0}, {count, values.dim(1)}) : part(values),
+          part(scales), part(zeros)};
 }
 
 Projection::Projection(const Context& context, const WeightMatrix& weights, const Tensor& bias)
@@ -51,7 +53,10 @@ Projection::Projection(const Context& context, const WeightMatrix& weights, cons
     matrix_ = Derived({"pack projection", nullptr, {values}},
                       [&] { return PackFloat32(context, values.Permuted(Shape{1, 0})); });
   } else {
-    matrix_ = OwnCopy(context, values.Permuted(Shape{1, 0}));
+    matrix_ = Tensor(values.type(), {inputs_, outputs_});
+    for (const WeightPiece& piece : PiecesOf(context, values, {1, inputs_})) {
+      Copy(context, piece.Read().Permuted(Shape{1, 0}), matrix_.Sliced(1, piece.Along(0).begin, piece.Along(0).size()));
+    }
   }
 }
 

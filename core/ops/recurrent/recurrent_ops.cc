@@ -46,7 +46,7 @@ WeightMatrix QuantizedMatrix(const Context& context, const Tensor& codes, const 
     return part;
   };
   return {RearrangedInSlices(context, codes.type(), {directions * outputs, inputs}, 1, {"transpose", nullptr, {codes}},
-                     transpose),
+                             transpose),
           by_output(scales, DataType::kFloat32), by_output(zeros, DataType::kInt32)};
 }
 
@@ -265,7 +265,8 @@ bool PackRecurrentWeights(Patch& patch, const Context& context) {
     const auto widen = [=](const Context& later, int64_t first, int64_t count) {
       return Converted(later, WithoutSubnormals(later, ReadSlices(rows, 0, first, count), rows), wide);
     };
-    return RearrangedInSlices(context, wide, rows.shape(), 0, {"widen", &patch.root(), {rows}}, widen).ViewAs(dense.shape());
+    return RearrangedInSlices(context, wide, rows.shape(), 0, {"widen", &patch.root(), {rows}}, widen)
+        .ViewAs(dense.shape());
   });
   Wires inputs = patch.Inputs();
   inputs.resize(kFirstMatrix);

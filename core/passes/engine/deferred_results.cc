@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <numeric>
+#include <tuple>
 #include <utility>
 
 #include "base/error.h"
 #include "ops/common/sliced_weights.h"
 #include "ops/common/tensors.h"
+#include "ops/common/weight_pieces.h"
 #include "ops/math/scalar_step.h"
 
 namespace ortolan {
@@ -23,8 +25,8 @@ bool IsLowRankProduct(const Node& node) {
          node.In(1)->constant.dim(0) <= kHighestRank;
 }
 
-// The axis of an input whose slices make those of the result on `axis`, or kWholeInput if each of those needs all of the
-// input. Nothing if the node cannot work in such slices.
+// The axis of an input whose slices make those of the result on `axis`, or kWholeInput if each of those needs all of
+// the input. Nothing if the node cannot work in such slices.
 std::optional<int64_t> AxisOfInput(const Node& node, size_t input, int64_t axis, int64_t rank) {
   const Tensor& given = node.In(input)->constant;
   if (node.op == "Transpose") {
@@ -38,7 +40,8 @@ std::optional<int64_t> AxisOfInput(const Node& node, size_t input, int64_t axis,
     if (node.attributes.Int("block_size", 0) == 0) return along ? 0 : kWholeInput;
     return along ? std::nullopt : std::optional(axis);
   }
-  if (IsLowRankProduct(node)) return std::cmp_equal(input, axis) ? axis : kWholeInput;
+  // Its factors are small, so it takes the axis of the stored weights that it will be added to.
+  if (IsLowRankProduct(node)) return axis == 0 ? std::optional(input == 0 ? 0 : kWholeInput) : std::nullopt;
   if (node.op != "Cast" && !ScalarStepOf(node)) return std::nullopt;
   const int64_t own = axis + given.rank() - rank;
   return own >= 0 && given.dim(own) > 1 ? own : kWholeInput;
@@ -49,6 +52,7 @@ struct Slicing {
   int64_t axis;
   Shape input_axes;
   size_t spared_bytes = 0;  // Of the inputs that are then never in memory whole.
+  int64_t stride = 0;       // The longest that any of those has on its axis.
 };
 
 std::optional<Slicing> SlicingAlong(const Node& node, int64_t axis, int64_t rank) {
@@ -57,19 +61,24 @@ std::optional<Slicing> SlicingAlong(const Node& node, int64_t axis, int64_t rank
     const std::optional<int64_t> own = node.In(input) != nullptr ? AxisOfInput(node, input, axis, rank) : kWholeInput;
     if (!own) return std::nullopt;
     slicing.input_axes.push_back(*own);
-    if (*own != kWholeInput && SlicedAxis(node.In(input)->constant) == own) {
+    if (*own != kWholeInput && HasSlicesAlong(node.In(input)->constant, *own)) {
       slicing.spared_bytes += node.In(input)->constant.bytes();
+      slicing.stride = std::max(slicing.stride, node.In(input)->constant.stride(*own));
     }
   }
   return slicing;
 }
 
-// Of equally good axes it takes the outermost.
+// Of axes that spare as much and have enough slices, it takes the one that is stored outermost.
 std::optional<Slicing> BestSlicing(const Node& node, const Shape& shape) {
+  constexpr int64_t kEnoughSlices = 16;
+  const auto merit = [&](const Slicing& each) {
+    return std::tuple(each.spared_bytes, std::min(shape[each.axis], kEnoughSlices), each.stride);
+  };
   std::optional<Slicing> best;
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
     std::optional<Slicing> slicing = shape[axis] > 1 ? SlicingAlong(node, axis, std::ssize(shape)) : std::nullopt;
-    if (slicing && (!best || slicing->spared_bytes > best->spared_bytes)) best = std::move(slicing);
+    if (slicing && (!best || merit(*slicing) > merit(*best))) best = std::move(slicing);
   }
   return best;
 }
@@ -101,13 +110,23 @@ bool IsWorthCropping(const Tensor& weights, const Shape& shape) {
          std::ranges::max(weights.shape()) <= kLongestAxis;
 }
 
+// The layer that a Gather picks from a stack of weights by a single index, if it is there.
+std::optional<int64_t> PickedLayer(const Node& node) {
+  if (node.op != "Gather" || node.attributes.Int("axis", 0) != 0 || node.In(1)->constant.size() != 1)
+    return std::nullopt;
+  const Tensor& stack = node.In(0)->constant;
+  const int64_t index = ToInteger(node.In(1)->constant);
+  if (SlicedAxis(stack) != 0 || index < -stack.dim(0) || index >= stack.dim(0)) return std::nullopt;
+  return index < 0 ? index + stack.dim(0) : index;
+}
+
 }  // namespace
 
 // Its shape rule has passed, which leaves what is wrong with integers or text: an index out of range, a divisor of 0.
 bool MayDeferResults(const Node& node) {
   const auto is_safe = [&](const Edge* edge) {
     if (edge == nullptr || IsFloat(edge->info.type) || node.record->traits.view) return true;
-    if (Reduces(node) && edge != node.In(0)) return true;
+    if ((Reduces(node) || PickedLayer(node)) && edge != node.In(0)) return true;
     return SizeOf(edge->info.type) == 1 && node.op != "Div" && node.op != "Mod";
   };
   const auto is_known = [](const Edge* edge) {
@@ -129,6 +148,12 @@ Tensor DeferredResult(const Context& context, const Node& node, const Evaluation
     std::erase_if(parts, [](const Tensor& part) { return part.size() == 0; });
     return Concatenated(context, parts, NormalizeAxis(node.attributes.Int("axis"), std::ssize(shape)));
   }
+  if (const std::optional<int64_t> layer = PickedLayer(node); layer && first.type() == type) {
+    Shape starts(first.rank(), 0), one = first.shape();
+    starts[0] = *layer;
+    one[0] = 1;
+    return Cropped(context, first, starts, one).ViewAs(shape);
+  }
   if (IsListed(node.op, "Slice Split") && IsWorthCropping(first, shape)) {
     if (const auto starts = StartsOfPart(context, evaluation, output)) return Cropped(context, first, *starts, shape);
   }
@@ -138,7 +163,8 @@ Tensor DeferredResult(const Context& context, const Node& node, const Evaluation
     const auto make = [=, axes = slicing->input_axes](const Context& later, int64_t begin, int64_t count) {
       Evaluation part = evaluation;
       for (size_t input = 0; input < axes.size(); ++input) {
-        if (axes[input] != kWholeInput) part.constants[input] = ReadSlices(part.constants[input], axes[input], begin, count);
+        if (axes[input] != kWholeInput)
+          part.constants[input] = ReadAlong(later, part.constants[input], axes[input], begin, count);
       }
       return part.Result(later, output);
     };
@@ -148,9 +174,11 @@ Tensor DeferredResult(const Context& context, const Node& node, const Evaluation
     Evaluation all = evaluation;
     // The weights that a norm or a range is taken of are packed later, and should not stay in memory until then.
     Tensor& weights = all.constants.front();
-    if (const auto axis = reduces ? SlicedAxis(weights) : std::nullopt) weights = ReadSlices(weights, *axis, 0, weights.dim(*axis));
+    if (const auto axis = reduces ? SlicedAxis(weights) : std::nullopt)
+      weights = ReadSlices(weights, *axis, 0, weights.dim(*axis));
     const Tensor result = Dense(later, all.Result(later, output));
-    Require(result.type() == type && result.shape() == shape, "{} gives {}, but {}{} was inferred", all.label, result, type, shape);
+    Require(result.type() == type && result.shape() == shape, "{} gives {}, but {}{} was inferred", all.label, result,
+            type, shape);
     // A slice should not keep the rest of its source in memory.
     return result.bytes() == result.buffer().capacity() ? result : result.Clone();
   };

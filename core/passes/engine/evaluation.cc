@@ -21,19 +21,18 @@ Evaluation::Evaluation(const Node& node) : label(node.label), traits(node.record
 }
 
 std::optional<std::vector<Value>> Evaluation::Run(const Context& context) const {
-    std::vector<Value> arguments(constants.size()), results(wanted.size());
-    std::vector<Call::Input> inputs(arguments.size());
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (constants[i]) inputs[i].value = &(arguments[i] = Resolved(constants[i]));
-    }
-    std::vector<Call::Output> outputs;
-    for (size_t i = 0; i < results.size(); ++i)
-      outputs.push_back({wanted[i] ? &results[i] : nullptr, &context.memory()});
-    const std::vector<ValueInfo> no_promises(outputs.size());
-    ConstantSite site;
-    if (!Invoker(traits, *operation, no_promises).Invoke(context, inputs, outputs, site)) return std::nullopt;
-    return results;
+  std::vector<Value> arguments(constants.size()), results(wanted.size());
+  std::vector<Call::Input> inputs(arguments.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (constants[i]) inputs[i].value = &(arguments[i] = Resolved(constants[i]));
   }
+  std::vector<Call::Output> outputs;
+  for (size_t i = 0; i < results.size(); ++i) outputs.push_back({wanted[i] ? &results[i] : nullptr, &context.memory()});
+  const std::vector<ValueInfo> no_promises(outputs.size());
+  ConstantSite site;
+  if (!Invoker(traits, *operation, no_promises).Invoke(context, inputs, outputs, site)) return std::nullopt;
+  return results;
+}
 
 Tensor Evaluation::Result(const Context& context, size_t output) const {
   try {

@@ -65,7 +65,8 @@ bool Folder::Fold(Patch& patch) {
 
   const Evaluation evaluation(node);
   const bool defers = WeightLoader::Of(evaluation.constants) != nullptr && MayDeferResults(node);
-  std::optional<Wires> constants = defers ? FoldLater(patch, evaluation, context_) : FoldNow(patch, evaluation, context_);
+  std::optional<Wires> constants =
+      defers ? FoldLater(patch, evaluation, context_) : FoldNow(patch, evaluation, context_);
   if (!constants) return false;
   spare_bytes_ -= bytes - freed_bytes;
   return patch.Replace(*std::move(constants));

@@ -47,7 +47,8 @@ uint32_t Grow(PlainTrees& trees, Random& random, int64_t depth, std::vector<uint
     REQUIRE(leaf < PlainTrees::kLeaves);
     std::vector<Vote>& votes = trees.votes.emplace_back();
     for (int64_t left = one_target ? 1 : random.Between(0, kMostVotes); left > 0; --left) {
-      const int64_t target = one_target ? std::ssize(trees.roots) % trees.targets : random.Between(0, trees.targets - 1);
+      const int64_t target =
+          one_target ? std::ssize(trees.roots) % trees.targets : random.Between(0, trees.targets - 1);
       votes.push_back({leaf, static_cast<uint32_t>(target), random.Floats(1)[0]});
     }
     return nodes.emplace_back(leaf);
@@ -72,7 +73,8 @@ std::vector<Real> PlainSums(const PlainTrees& trees, const std::vector<Real>& x)
                                              : value > split.threshold || (split.inclusive && value == split.threshold);
         node = above ? split.above : split.below;
       }
-      for (const Vote& vote : trees.votes[node]) sums[row * trees.targets + vote.target] += static_cast<Real>(vote.weight);
+      for (const Vote& vote : trees.votes[node])
+        sums[row * trees.targets + vote.target] += static_cast<Real>(vote.weight);
     }
   }
   return sums;

@@ -4,9 +4,9 @@
 
 #include "kernels/conv/window_geometry.h"
 #include "kernels/elementwise/vector_math.h"
+#include "ops/common/sliced_weights.h"
 #include "ops/common/tensors.h"
 #include "ops/common/weight_pieces.h"
-#include "ops/common/sliced_weights.h"
 #include "ops/common/weights.h"
 #include "ops/math/scalar_step.h"
 #include "ops/nn/conv.h"
@@ -284,7 +284,7 @@ bool AbsorbAffineInput(Patch& patch, const Context& context) {
   // A weight has overflowed, which its product with a small input need not.
   if (!std::ranges::all_of(sums.values<double>(), [](double sum) { return std::isfinite(sum); })) return false;
   const Tensor scaled = RearrangedInSlices(context, weights->type(), weights->shape(), 0,
-                                         {"scale inputs", &patch.root(), {*weights, factor}}, scale);
+                                           {"scale inputs", &patch.root(), {*weights, factor}}, scale);
 
   Tensor biases = Copied(context, bias ? *bias.constant() : Tensor::Scalar(0.0F).BroadcastTo({outputs}));
   const bool padded = Sliding(patch.attributes()).same() ||

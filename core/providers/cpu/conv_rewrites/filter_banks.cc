@@ -54,7 +54,8 @@ bool ReadsFrames(const Node& conv) {
 
 Tensor BiasesOf(const Context& context, const Node& node) {
   const int64_t count = FiltersOf(node).dim(0);
-  return Dense(context, node.In(2) != nullptr ? node.In(2)->constant : Tensor::Scalar(0.0F).BroadcastTo({count})).ViewAs({count});
+  return Dense(context, node.In(2) != nullptr ? node.In(2)->constant : Tensor::Scalar(0.0F).BroadcastTo({count}))
+      .ViewAs({count});
 }
 
 void JoinBank(Graph& graph, const Bank& bank, const Context& context, FusionLog* log) {
@@ -73,9 +74,10 @@ void JoinBank(Graph& graph, const Bank& bank, const Context& context, FusionLog*
   const bool biased = std::ranges::any_of(biases.values<float>(), [](float bias) { return bias != 0; });
 
   Patch patch(*bank.front(), kJoinsFilterBanks.makes);
-  Wire joined = may_transform && !biased
-                    ? TransformIfFourier(patch, context, weights.ViewAs({weights.dim(0), weights.size() / weights.dim(0)}))
-                    : Wire();
+  Wire joined =
+      may_transform && !biased
+          ? TransformIfFourier(patch, context, weights.ViewAs({weights.dim(0), weights.size() / weights.dim(0)}))
+          : Wire();
   FusionLog::Entry entry = {joined ? "Fourier transform" : "merged convolutions", first.label,
                             std::vector(bank.size(), first.op)};
   if (!joined && !merges) return;

@@ -7,9 +7,9 @@
 
 #include "graph/call.h"
 #include "graph/shapes.h"
-#include "ops/common/weight_pieces.h"
 #include "kernels/operations.h"
 #include "ops/common/tensors.h"
+#include "ops/common/weight_pieces.h"
 #include "ops/linear/matmul.h"
 #include "ops/nn/conv.h"
 #include "ops/signal/fourier.h"
@@ -117,7 +117,8 @@ bool AreSinusoids(const Context& context, const Tensor& weights, const Bins& bin
         const float* value = values.data<float>() + (row - rows.begin) * samples.size();
         int64_t turn = bin * samples.begin % length;
         for (int64_t i = samples.begin; i < samples.end; ++i, turn += turn + bin < length ? bin : bin - length) {
-          if (!(std::abs(*value++ - sign * window[i] * sinusoid[turn]) <= kTolerance * std::abs(window[i]))) return false;
+          if (!(std::abs(*value++ - sign * window[i] * sinusoid[turn]) <= kTolerance * std::abs(window[i])))
+            return false;
         }
         return true;
       };

@@ -87,7 +87,7 @@ bool PackLowBitExperts(Patch& patch, const Context& context) {
   const Tensor stack = stored.codes.ViewAs({experts, columns, stored.codes.size() / experts / columns});
   const auto for_each_piece = [&](const ExpertCodes::Stored& wanted, int64_t column_multiple,
                                   FunctionRef<void(const BlockCodes&, const BlockOrigin&)> visit) {
-    for (const WeightPiece& piece : PiecesOfStack(context, stack, {1, std::lcm(column_multiple, 8), stack.dim(2)})) {
+    for (const WeightPiece& piece : PiecesOf(context, stack, {1, std::lcm(column_multiple, 8), stack.dim(2)})) {
       const ExpertCodes::Decoded decoded = format.Decode(piece.context, wanted, piece.Along(0), piece.Along(1));
       BlockCodes part = sizes;
       part.codes = decoded.codes ? decoded.codes.data<uint8_t>() : nullptr;

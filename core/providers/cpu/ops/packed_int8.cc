@@ -5,9 +5,9 @@
 
 #include "kernels/operations.h"
 #include "ops/common/tensors.h"
-#include "ops/quantize/int8_weights.h"
 #include "ops/common/weights.h"
 #include "ops/linear/matmul.h"
+#include "ops/quantize/int8_weights.h"
 #include "ops/quantize/integer_product.h"
 
 namespace ortolan {

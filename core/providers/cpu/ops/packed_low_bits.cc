@@ -194,13 +194,16 @@ bool PackDequantizedLinear(Patch& patch, const Context& context) {
 
   const auto by_block = [&](const WeightPiece& piece, const Edge* parameter) {
     const IndexRange own = piece.Along(0), rows = piece.Along(1);
-    const IndexRange blocks = {rows.begin / block, CeilDivide(rows.end, block)},
-                     wanted = piece.axis == 0 ? own : blocks;
+    const IndexRange blocks = {rows.begin / block, CeilDivide(rows.end, block)};
     if (!blocked || parameter == nullptr || parameter->constant.size() == 1) {
       const Tensor all = BroadcastConstant(piece.context, parameter, DataType::kFloat32, columns);
       return Dense(piece.context, all.Strided({own.size(), blocks.size()}, {1, 0}, own.begin));
     }
-    const Tensor given = ReadSlices(parameter->constant.Permuted(order), piece.axis, wanted.begin, wanted.size());
+    WeightPiece of_blocks = piece;
+    for (WeightPiece::Cut* cut : {&of_blocks.outer, of_blocks.inner ? &*of_blocks.inner : nullptr}) {
+      if (cut != nullptr && cut->axis == 1) cut->range = blocks;
+    }
+    const Tensor given = Dense(piece.context, of_blocks.ReadFrom(parameter->constant.Permuted(order)));
     return Dense(piece.context, Converted(piece.context, given, DataType::kFloat32));
   };
   const int bits = TraitsOf(integers.type()).bits, lowest = IsSigned(integers.type()) ? -(1 << (bits - 1)) : 0;

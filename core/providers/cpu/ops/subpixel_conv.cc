@@ -5,9 +5,9 @@
 
 #include "graph/call.h"
 #include "graph/shapes.h"
-#include "ops/common/sliced_weights.h"
 #include "kernels/conv/window_geometry.h"
 #include "ops/common/conversions.h"
+#include "ops/common/sliced_weights.h"
 #include "ops/common/tensors.h"
 #include "ops/math/scalar_step.h"
 #include "ops/nn/conv.h"

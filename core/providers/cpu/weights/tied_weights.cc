@@ -80,7 +80,7 @@ bool AreEquivalent(const Context& context, const Edge* a, const Edge* b) {
   return Compare(first, second, "is equivalent", [&] {
     return std::ranges::all_of(PiecesOf(context, first, Shape(first.rank(), 1)), [&](const WeightPiece& piece) {
       const Tensor own = Dense(piece.context, piece.Read());
-      const Tensor other = Dense(piece.context, ReadSlices(second, piece.axis, piece.range.begin, piece.range.size()));
+      const Tensor other = Dense(piece.context, piece.ReadFrom(second));
       return Identical(widened ? Converted(piece.context, own, other.type()) : own, other);
     });
   });
