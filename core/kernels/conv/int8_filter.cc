@@ -73,7 +73,8 @@ void PackPanel(const Int8Weights& weights, const BlockOrigin& origin, const Int8
     uint32_t sum = 0;
     for (int64_t tap = 0; tap < layout.runs * layout.run_taps; ++tap) {
       auto* run = reinterpret_cast<int8_t*>(to) + tap / layout.run_taps * run_bytes + place * layout.panels.group_bytes;
-      for (int64_t input = done, at = tap % layout.run_taps * inputs + done; input < inputs; ++input, ++at) {
+      int64_t at = tap % layout.run_taps * layout.group_inputs + done;
+      for (int64_t input = done; input < inputs; ++input, ++at) {
         const auto weight = static_cast<int8_t>(from[input * input_stride + tap] ^ shift);
         run[(at & -group) * width + (at & (group - 1))] = weight;
         sum += weight;
@@ -94,25 +95,25 @@ double CyclesOfPanel(const PanelLayout& layout) {
   return 2.0 * static_cast<double>(layout.depth * layout.width * layout.group_bytes);
 }
 
-// Calls body(matrix, panel, thread) for each, in parallel.
-void ForEachPanel(const Context& context, const PanelLayout& layout, FunctionRef<void(int64_t, int64_t, int)> body) {
-  context.ParallelFor(layout.matrices * layout.panels, CyclesOfPanel(layout), [&](Chunk chunk) {
-    for (int64_t item = chunk.begin; item < chunk.end; ++item) {
+// Calls body(matrix, panel, thread) for each panel of a piece, in parallel.
+void ForEachPanel(const Context& context, const Int8Weights& piece, const BlockOrigin& origin,
+                  const PanelLayout& layout, FunctionRef<void(int64_t, int64_t, int)> body) {
+  const auto panels_before = [&](int64_t output) {
+    return output / layout.columns * layout.panels + CeilDivide(output % layout.columns, layout.width);
+  };
+  const IndexRange own = {panels_before(origin.column), panels_before(origin.column + piece.groups * piece.outputs)};
+  context.ParallelFor(own.size(), CyclesOfPanel(layout), [&](Chunk chunk) {
+    for (int64_t item = own.begin + chunk.begin; item < own.begin + chunk.end; ++item) {
       body(item / layout.panels, item % layout.panels, chunk.thread);
     }
   });
 }
 
-int64_t CountOutlierEntries(const Context& context, const Int8Weights& weights, const Int8Layout& layout) {
-  const Scratch<uint32_t> words(Context(), CheckedMultiply(layout.panels.depth, layout.panels.width),
-                                context.threads());
-  std::atomic<int64_t> count = 0;
-  ForEachPanel(context, layout.panels, [&](int64_t matrix, int64_t panel, int thread) {
-    uint32_t sums[kMostPanelColumns];
-    PackPanel(weights, {}, layout, matrix, panel, words.data(thread), sums);
-    count += std::ssize(TakeOutliers(layout, panel, words.data(thread)).entries);
-  });
-  return count;
+// The rows of the layout's panels, which follow from its runs and its method.
+int64_t DepthOf(const Int8Layout& layout) {
+  const MicroKernel& kernel = layout.kernel();
+  const int64_t groups = CeilDivide(std::max<int64_t>(1, layout.run_inputs()), kernel.depth_group);
+  return layout.runs * RoundUp(groups, kernel.depth_step);
 }
 
 // Moves the outliers of all panels into one list. They can be as large as the panels, so it takes a few at a time.
@@ -148,10 +149,7 @@ void MoveOutliers(const Context& context, const Int8Layout& layout, std::byte* t
 
 // Completes a layout whose runs and method are chosen.
 void LayOutMatrices(const Int8Weights& weights, Int8Layout& layout) {
-  const MicroKernel& kernel = layout.kernel();
-  const int64_t groups = CeilDivide(std::max<int64_t>(1, layout.run_inputs()), kernel.depth_group);
-  layout.panels = {kernel, weights.groups, layout.runs * RoundUp(groups, kernel.depth_step), weights.outputs,
-                   PanelLayout::kPadded};
+  layout.panels = {layout.kernel(), weights.groups, DepthOf(layout), weights.outputs, PanelLayout::kPadded};
   const int64_t outputs = layout.outputs();
   layout.has_weight_zeros = std::count(weights.zeros, weights.zeros + outputs, SignShift(weights)) != outputs ? 1 : 0;
 }
@@ -185,6 +183,16 @@ bool Int8Layout::ReadsBeyondRuns() const {
   return run_inputs() != run_depth() * kernel().depth_group;
 }
 
+int64_t Int8Layout::OutputMultiple() const {
+  return panels.matrices == 1 || panels.columns % panels.width == 0 ? panels.width : panels.columns;
+}
+
+// Outliers are listed by blocks of a run's inputs, which must not straddle two pieces.
+int64_t Int8Layout::InputMultiple() const {
+  const bool straddles = method == kWithOutliers && run_taps > 1 && group_inputs % Int8Outlier::kInputs != 0;
+  return straddles ? group_inputs : Int8Outlier::kInputs;
+}
+
 Int8Layout ChooseLayout(const Context& context, const Int8Weights& weights, const Window& window, Isa isa) {
   using enum Int8Layout::Method;
   const int64_t outputs = weights.groups * weights.outputs;
@@ -205,7 +213,7 @@ Int8Layout ChooseLayout(const Context& context, const Int8Weights& weights, cons
   }
   LayOutMatrices(weights, layout);
   if (layout.method == kWithOutliers && weights.data != nullptr) {
-    layout.outlier_entries = CountOutlierEntries(context, weights, layout);
+    layout.outlier_entries = CountOutlierEntries(context, weights, {}, layout);
   }
   return layout;
 }
@@ -226,14 +234,26 @@ void Pack(const Context& context, const Int8Weights& weights, const Int8Layout& 
   FinishPacking(context, weights, layout, to);
 }
 
+int64_t CountOutlierEntries(const Context& context, const Int8Weights& piece, const BlockOrigin& origin,
+                            Int8Layout layout) {
+  layout.group_inputs = piece.inputs;
+  layout.panels.depth = DepthOf(layout);
+  const Scratch<uint32_t> words(Context(), CheckedMultiply(layout.panels.depth, layout.panels.width),
+                                context.threads());
+  std::atomic<int64_t> count = 0;
+  ForEachPanel(context, piece, origin, layout.panels, [&](int64_t matrix, int64_t panel, int thread) {
+    uint32_t sums[kMostPanelColumns];
+    PackPanel(piece, {.column = origin.column}, layout, matrix, panel, words.data(thread), sums);
+    count += std::ssize(TakeOutliers(layout, panel, words.data(thread)).entries);
+  });
+  return count;
+}
+
 void PackBlock(const Context& context, const Int8Weights& piece, const BlockOrigin& origin, const Int8Layout& layout,
                std::byte* to) {
   const PanelLayout& panels = layout.panels;
   auto* totals = reinterpret_cast<uint32_t*>(to + layout.sections().totals);
-  PanelLayout own = panels;
-  if (piece.groups == 1) own.panels = CeilDivide(piece.outputs, panels.width);
-  ForEachPanel(context, own, [&](int64_t matrix, int64_t index, int /*thread*/) {
-    const int64_t panel = origin.column / panels.width + index;
+  ForEachPanel(context, piece, origin, panels, [&](int64_t matrix, int64_t panel, int /*thread*/) {
     PackPanel(piece, origin, layout, matrix, panel, panels.Row<uint32_t>(to, matrix, panel, 0),
               totals + matrix * panels.columns + panels.Columns(panel).begin);
   });

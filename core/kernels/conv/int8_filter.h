@@ -52,6 +52,9 @@ struct Int8Layout {
   int64_t run_depth() const { return panels.depth / runs; }
   // Whether the kernel reads beyond the end of a run, by up to kAlignment bytes.
   bool ReadsBeyondRuns() const;
+  // Pieces of the weights start and end at multiples of these, or at the end.
+  int64_t OutputMultiple() const;
+  int64_t InputMultiple() const;
 
   PanelLayout panels;
   int64_t groups, group_inputs;
@@ -65,16 +68,17 @@ struct Int8Layout {
 using Int8Filter = Packed<Int8Layout>;
 
 // Reads the zero points, and the weights if there may be outliers. Of the window, only the kernel and dilations count.
-// Weights without data get no `outlier_entries`: those of their pieces' layouts are then to be added.
+// Weights without data get no `outlier_entries`: those of their pieces are then to be added.
 Int8Layout ChooseLayout(const Context& context, const Int8Weights& weights, const Window& window,
                         Isa isa = ActiveIsa());
 // For matrices that are multiplied only once, so that a search for outliers would not pay. These may have no inputs.
 Int8Layout LayoutForOneUse(const Int8Weights& weights, Isa isa);
 void Pack(const Context& context, const Int8Weights& weights, const Int8Layout& layout, std::byte* to);
 
-// Packs a piece of weights with one group, which starts at a panel. It has all inputs or, if there is one tap, starts
-// at a multiple of Int8Outlier::kInputs. The pieces must come in their order, and FinishPacking, which needs no data,
-// last.
+// A piece may cross groups: the origin's column counts the outputs of all groups, and its row the inputs of one. The
+// pieces must be packed in their order, and FinishPacking, which needs no data, comes last.
+int64_t CountOutlierEntries(const Context& context, const Int8Weights& piece, const BlockOrigin& origin,
+                            Int8Layout layout);
 void PackBlock(const Context& context, const Int8Weights& piece, const BlockOrigin& origin, const Int8Layout& layout,
                std::byte* to);
 void FinishPacking(const Context& context, const Int8Weights& weights, const Int8Layout& layout, std::byte* to);

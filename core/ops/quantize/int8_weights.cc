@@ -17,19 +17,19 @@ Tensor PackInt8Weights(const Context& context, const StoredInt8Weights& stored) 
                            .inputs = shape[input_axis],
                            .zeros = stored.zeros.data<int32_t>(),
                            .small_inputs = stored.small_inputs};
-  const Window window = stored.window.value_or(Window());
-  Int8Layout layout = ChooseLayout(context, all, window);
+  Int8Layout layout = ChooseLayout(context, all, stored.window.value_or(Window()));
 
   Shape multiples = shape;
-  if (groups == 1) multiples[output_axis] = layout.panels.width;
-  if (!convolves) multiples[input_axis] = Int8Outlier::kInputs;
+  multiples[output_axis] = layout.OutputMultiple();
+  multiples[input_axis] = layout.InputMultiple();
   const auto for_each_piece = [&](FunctionRef<void(const Int8Weights&, const BlockOrigin&)> body) {
     for (const WeightPiece& piece : PiecesOf(context, weights, multiples)) {
       const Tensor values = convolves ? Dense(piece.context, piece.Read()) : piece.Read();
       const BlockOrigin origin = {.row = piece.Along(input_axis).begin, .column = piece.Along(output_axis).begin};
       Int8Weights part = all;
       part.data = reinterpret_cast<const uint8_t*>(values.raw());
-      part.outputs = values.dim(output_axis) / groups;
+      part.groups = 1;
+      part.outputs = values.dim(output_axis);
       part.inputs = values.dim(input_axis);
       part.output_stride = values.stride(output_axis);
       part.input_stride = values.stride(input_axis);
@@ -38,8 +38,8 @@ Tensor PackInt8Weights(const Context& context, const StoredInt8Weights& stored) 
     }
   };
   if (layout.method == Int8Layout::kWithOutliers) {
-    for_each_piece([&](const Int8Weights& part, const BlockOrigin& /*origin*/) {
-      layout.outlier_entries += ChooseLayout(context, part, window).outlier_entries;
+    for_each_piece([&](const Int8Weights& part, const BlockOrigin& origin) {
+      layout.outlier_entries += CountOutlierEntries(context, part, origin, layout);
     });
   }
   Tensor packed = AllocatePacked(context, layout);

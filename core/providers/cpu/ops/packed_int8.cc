@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "kernels/operations.h"
+#include "ops/common/sliced_weights.h"
 #include "ops/common/tensors.h"
 #include "ops/common/weights.h"
 #include "ops/linear/matmul.h"
@@ -52,13 +53,21 @@ Tensor JoinNarrowGroups(const Context& context, const Tensor& weights, const Ten
   groups /= joined;
   Shape shape = weights.shape();
   shape[1] *= joined;
-  const Tensor filter(weights.type(), shape);
-  const int64_t block = weights.size() / weights.dim(0), row = joined * block;
-  Copy(context, Converted(context, zeros, weights.type()).ViewAs({shape[0], 1}), filter.ViewAs({shape[0], row}));
-  const Shape blocks = {groups, joined, outputs, block};
-  Copy(context, weights.ViewAs(blocks),
-       filter.Strided(blocks, {joined * outputs * row, outputs * row + block, row, 1}));
-  return filter;
+  const int64_t rows = joined * outputs, block = weights.size() / weights.dim(0), row = joined * block;
+  const auto join = [=](const Context& later, int64_t first, int64_t count) {
+    const int64_t start = first / rows * rows;
+    Shape own = shape;
+    own[0] = RoundUp(first + count, rows) - start;
+    const Tensor filter(weights.type(), own, later.memory());
+    Copy(later, Converted(later, zeros.Sliced(0, start, own[0]), weights.type()).ViewAs({own[0], 1}),
+         filter.ViewAs({own[0], row}));
+    const Shape blocks = {own[0] / rows, joined, outputs, block};
+    Copy(later, Dense(later, ReadSlices(weights, 0, start, own[0])).ViewAs(blocks),
+         filter.Strided(blocks, {rows * row, outputs * row + block, row, 1}));
+    return filter.Sliced(0, first - start, count);
+  };
+  return RearrangedInSlices(context, weights.type(), shape, 0,
+                            {Format("join groups {}", shape), nullptr, {weights, zeros}}, join);
 }
 
 }  // namespace
