@@ -124,6 +124,10 @@ WeightLoader::WeightLoader(const Context& context, const Context& temporary, Wei
 
 WeightLoader::~WeightLoader() { current_loader = outer_; }
 
+WeightLoader* WeightLoader::Current() {
+  return current_loader != nullptr && !current_loader->finished_ ? current_loader : nullptr;
+}
+
 WeightLoader* WeightLoader::Of(std::span<const Tensor> tensors) {
   const auto deferred = std::ranges::find_if(tensors, IsDeferred);
   return deferred != tensors.end() ? Elements::Of(*deferred)->loader : nullptr;
@@ -196,6 +200,7 @@ void WeightLoader::Hold(const std::shared_ptr<const File>& file) {
 }
 
 void WeightLoader::Finish(Graph& graph) {
+  finished_ = true;
   DropDeferredAttributes(graph);
   // From the last to the first, since a tensor that has been made no longer holds its inputs.
   for (const std::weak_ptr<Elements>& each : std::views::reverse(deferred_)) {

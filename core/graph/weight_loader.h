@@ -70,6 +70,8 @@ class WeightLoader {
   // Of the deferred tensors that are made from no others, which are the model's weights as it stores them.
   uint64_t stored_bytes() const { return stored_bytes_; }
 
+  // The loader that is at work on this thread. Null if there is none, or it has finished.
+  static WeightLoader* Current();
   // The loader of any deferred tensor among these. Null if there is none, or it has finished.
   static WeightLoader* Of(std::span<const Tensor> tensors);
   // The key of a deferred tensor's recipe, with its place among the elements. It does not make them.
@@ -101,7 +103,7 @@ class WeightLoader {
   std::vector<std::weak_ptr<Elements>> deferred_;
   std::vector<std::shared_ptr<const File>> files_;
   uint64_t stored_bytes_ = 0;
-  bool measuring_ = false;
+  bool measuring_ = false, finished_ = false;
   std::vector<std::shared_ptr<Elements>> measured_;  // Those that were made only to be measured.
 };
 

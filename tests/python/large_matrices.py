@@ -83,9 +83,25 @@ def before_batch_norm(depth, columns):
     return nodes, constants | {"w": floats(columns, depth // 4, 2, 2)}, {"x": randn(1, depth // 4, 2, 2)}
 
 
-def integer_convolution(depth, columns):
-    constants, x = {"w": integers(columns, depth // 2, 2, dtype=np.int8)}, integers(1, depth // 2, 3)
-    return [make_node("ConvInteger", ["x", "w"], ["y"])], constants, {"x": x}
+def integer_convolution(outputs, inputs, taps, group=1):
+    constants = {"w": integers(outputs, inputs, taps, low=-30, high=40, dtype=np.int8)}
+    constants["w"].flat[::1001] = 127  # Without VNNI, these become outliers.
+    x = integers(1, inputs * group, taps + 1)
+    return [make_node("ConvInteger", ["x", "w"], ["y"], group=group)], constants, {"x": x}
+
+
+def transposed_integer_convolution(depth, columns):
+    nodes = [make_node("DequantizeLinear", [name, "scale", "zero"], [f"real_{name}"]) for name in "xw"]
+    nodes += [make_node("ConvTranspose", ["real_x", "real_w"], ["z"], strides=[2, 2])]
+    nodes += [make_node("QuantizeLinear", ["z", "wide", "zero"], ["y"])]
+    weights = integers(depth, columns // 16, 4, 4, low=-30, high=31, dtype=np.int8)
+    constants = {"w": weights, "scale": np.float32(0.1), "zero": np.int8(0), "wide": np.float32(20)}
+    return nodes, constants, {"x": integers(1, len(weights), 2, 2, dtype=np.int8, low=-128, high=128)}
+
+
+def filled(depth, columns):
+    fill = make_node("ConstantOfShape", ["shape"], ["w"], value=onnx.numpy_helper.from_array(np.float32([0.02])))
+    return [fill, make_node("MatMul", ["x", "w"], ["y"])], {"shape": np.array([depth, columns])}, {"x": randn(2, depth)}
 
 
 def dequantized(weights, scales, transposed=False, **attributes):
@@ -318,7 +334,19 @@ FORMS = {
     "filter before a batch norm": (4, before_batch_norm),
     "int8": (1, integer_product),
     "int8 of the full range": (1, full_range_product),
-    "int8 convolution": (1, integer_convolution),
+    "int8 convolution": (1, lambda depth, columns: integer_convolution(columns, depth // 2, 2)),
+    "int8 filter of few outputs": (1, lambda depth, columns: integer_convolution(64, columns // 192 * depth, 3)),
+    "int8 filter of three groups": (1, lambda depth, columns: integer_convolution(270, columns * 2 + 1, 2, 3)),
+    "int8 filter of many groups": (
+        1,
+        lambda depth, columns: integer_convolution(columns // 128 * 128, depth // 2, 2, columns // 128),
+    ),
+    "int8 filter of narrow groups": (
+        1,
+        lambda depth, columns: integer_convolution(columns // 16 * 16, depth // 2, 2, columns // 16 * 4),
+    ),
+    "int8 depthwise filter": (4, lambda depth, columns: integer_convolution(columns, 1, depth, columns)),
+    "int8 transposed filter": (1, transposed_integer_convolution),
     "8 bits by column": (1, lambda depth, columns: dequantized(integers(depth, columns), [columns])),
     "8 bits transposed": (1, lambda depth, columns: dequantized(integers(columns, depth), [columns], True, axis=0)),
     "int4 in blocks": (
@@ -351,6 +379,7 @@ FORMS = {
     "float64 LSTM": (8, lambda depth, columns: recurrent(depth, columns, np.float64)),
     "quantized LSTM": (1, quantized_recurrent),
     "squared product": (4, squared_product),
+    "filled": (4, filled),
     "with an adapter": (4, with_adapter),
     "split by rows": (4, lambda depth, columns: split(depth, columns, 0)),
     "split by columns": (4, lambda depth, columns: split(depth, columns, 1)),

@@ -175,3 +175,13 @@ def test_a_long_list_with_an_endless_integer_is_refused(damage):
 @pytest.mark.parametrize("form", ["transposed", "int8", "tied in 4 bits", "3 by 3 filter"])
 def test_a_model_of_one_matrix_peaks_little_above_its_steady_size(form, tmp_path):
     check_peak(model_of(form, 40)[0], tmp_path)
+
+
+@pytest.mark.parametrize("value", [np.bool_(True), np.int8(-3), np.float16(0.5), np.float32(-0.0), np.int64(2**40)])
+def test_a_large_fill_is_the_same_whole_and_in_pieces(value):
+    fill = helper.make_node("ConstantOfShape", ["shape"], ["whole"], value=numpy_helper.from_array(value[None]))
+    nodes = [fill, helper.make_node("Transpose", ["whole"], ["turned"])]
+    model = build_model(nodes, [], ["whole", "turned"], {"shape": np.array([700, 900])})
+    whole, turned = ortolan.InferenceSession(model.SerializeToString()).run(None, {})
+    assert (whole.shape, turned.shape) == ((700, 900), (900, 700))
+    assert whole.tobytes() == turned.tobytes() == value.tobytes() * (700 * 900)

@@ -18,10 +18,13 @@ from large_matrices import (
 from support import build_model, describe, randn, single_node
 from weight_forms import forest, indexed_forest, node_of, reordered
 
+# How much these grow when they are packed depends on the processor.
+LARGEST_SIZES = {"int8 of the full range": 100, "int8 filter of narrow groups": 170}
+
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form(form, tmp_path):
-    check_peak(model_of(form, 40)[0], tmp_path, (32, 100 if form == "int8 of the full range" else 56))
+    check_peak(model_of(form, 40)[0], tmp_path, (32, LARGEST_SIZES.get(form, 56)))
 
 
 @pytest.mark.parametrize("form", ["float32", "float16", "int8", "int4 in odd rows"])

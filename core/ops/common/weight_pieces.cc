@@ -109,15 +109,14 @@ std::vector<WeightPiece> PiecesOf(const Context& context, const Tensor& weights,
   const int64_t size = weights.dim(*axis), fewest = std::min(size, multiples[*axis]);
   const int64_t length = RoundUp(PieceLength(loader, size, bytes), fewest);
   const bool is_much = bytes / size * length > loader.stored_bytes() / kFewestPieces;
-  const std::optional<int64_t> inner = is_much ? InnerAxis(weights, *axis) : std::nullopt;
-  const int64_t rows = inner ? weights.dim(*inner) : 1;
-  const int64_t step =
-      inner ? RoundUp(CeilDivide(PieceLength(loader, size * rows, bytes), fewest), multiples[*inner]) : rows;
+  const int64_t inner = is_much ? InnerAxis(weights, *axis).value_or(*axis) : *axis;
+  const int64_t rows = inner != *axis ? weights.dim(inner) : 1;
+  const int64_t step = RoundUp(CeilDivide(PieceLength(loader, size * rows, bytes), fewest), multiples[inner]);
   std::vector<WeightPiece> pieces;
   for (const IndexRange slices : RangesOf(size, step < rows ? fewest : length)) {
     for (const IndexRange part : RangesOf(rows, step)) {
       WeightPiece& piece = pieces.emplace_back(WeightPiece{loader.temporary(), weights, {*axis, slices}});
-      if (step < rows) piece.inner = {*inner, part};
+      if (step < rows) piece.inner = {inner, part};
     }
   }
   return pieces;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "graph/weight_loader.h"
 #include "ops/common/sliced_weights.h"
 #include "ops/common/tensors.h"
 #include "ops/common/weight_pieces.h"
@@ -120,10 +121,31 @@ std::optional<int64_t> PickedLayer(const Node& node) {
   return index < 0 ? index + stack.dim(0) : index;
 }
 
+// Models that are published without their weights have these in their place.
+bool IsLargeFill(const Node& node) {
+  if (node.op != "ConstantOfShape" || !node.Wants(0) || WeightLoader::Current() == nullptr) return false;
+  const ValueInfo& info = node.outputs[0]->info;
+  const std::optional<Shape> shape = info.shape ? ToShape(*info.shape) : std::nullopt;
+  return shape && IsNumber(info.type) && ElementCount(*shape) * SizeOf(info.type) >= WeightLoader::kFewestDeferredBytes;
+}
+
+// It has slices as stored weights do, which are any runs of elements.
+Tensor DeferredFill(DataType type, const Shape& shape, const Recipe& recipe, const Evaluation& evaluation) {
+  const auto fill = [=](const Context& later, int64_t /*first*/, int64_t count) {
+    Evaluation part = evaluation;
+    part.constants[0] = Tensor::Scalar(count).ViewAs({1});
+    return part.Result(later, 0);
+  };
+  const auto fill_all = [=](const Context& later) { return evaluation.Result(later, 0); };
+  return WeightLoader::Current()->Defer(type, shape, recipe, fill_all, {ElementCount(shape), 1, fill});
+}
+
 }  // namespace
 
 // Its shape rule has passed, which leaves what is wrong with integers or text: an index out of range, a divisor of 0.
-bool MayDeferResults(const Node& node) {
+bool MayDeferResults(const Node& node, const Evaluation& evaluation) {
+  if (IsLargeFill(node)) return true;
+  if (WeightLoader::Of(evaluation.constants) == nullptr) return false;
   const auto is_safe = [&](const Edge* edge) {
     if (edge == nullptr || IsFloat(edge->info.type) || node.record->traits.view) return true;
     if ((Reduces(node) || PickedLayer(node)) && edge != node.In(0)) return true;
@@ -159,6 +181,7 @@ Tensor DeferredResult(const Context& context, const Node& node, const Evaluation
   }
 
   const Recipe recipe = {Format("fold {} {}{}", output, type, shape), &node, evaluation.constants};
+  if (IsLargeFill(node)) return DeferredFill(type, shape, recipe, evaluation);
   if (const std::optional<Slicing> slicing = BestSlicing(node, shape)) {
     const auto make = [=, axes = slicing->input_axes](const Context& later, int64_t begin, int64_t count) {
       Evaluation part = evaluation;

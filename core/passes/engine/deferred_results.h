@@ -7,8 +7,9 @@
 
 namespace ortolan {
 
-// Whether a node's results are known but for their elements, and making those cannot fail.
-bool MayDeferResults(const Node& node);
+// Whether a node works on deferred weights or stands for some, its results are known but for their elements, and making
+// those cannot fail.
+bool MayDeferResults(const Node& node, const Evaluation& evaluation);
 
 Tensor DeferredResult(const Context& context, const Node& node, const Evaluation& evaluation, size_t output);
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "graph/weight_loader.h"
 #include "ops/common/tensors.h"
 #include "passes/engine/deferred_results.h"
 
@@ -64,9 +63,8 @@ bool Folder::Fold(Patch& patch) {
   if (bytes > std::max(kMaxResultBytes, kMaxGrowth * input_bytes) || bytes - freed_bytes > spare_bytes_) return false;
 
   const Evaluation evaluation(node);
-  const bool defers = WeightLoader::Of(evaluation.constants) != nullptr && MayDeferResults(node);
   std::optional<Wires> constants =
-      defers ? FoldLater(patch, evaluation, context_) : FoldNow(patch, evaluation, context_);
+      MayDeferResults(node, evaluation) ? FoldLater(patch, evaluation, context_) : FoldNow(patch, evaluation, context_);
   if (!constants) return false;
   spare_bytes_ -= bytes - freed_bytes;
   return patch.Replace(*std::move(constants));
