@@ -16,6 +16,9 @@ constexpr size_t kFewestKeptBytes = 4096;
 // Making a tensor recurses into its inputs, so a longer chain of deferred tensors is cut by making one at once.
 constexpr int kLongestDeferredChain = 8;
 
+// A tensor of less than the model divided by this adds too little to the peak to be compared before it is made.
+constexpr uint64_t kMostComparedTensors = 32;
+
 // A slice reads an input anew for each use, as in x * x. A tensor whose slices would together make this many times its
 // largest source has none, and is made from its whole inputs.
 constexpr uint64_t kMostRepeatedWork = 64;
@@ -45,8 +48,17 @@ void DropDeferredAttributes(Graph& graph) {
 
 class WeightLoader::Elements final : public Deferred, public std::enable_shared_from_this<Elements> {
  public:
-  Elements(WeightLoader& loader, const Digest& key, Effort effort, Maker make, Slicer slicer)
-      : loader(&loader), key(key), effort(effort), slicer(std::move(slicer)), make_(std::move(make)) {}
+  Elements(WeightLoader& loader, DataType type, Shape shape, const Digest& key, Effort effort, Maker make,
+           Slicer slicer)
+      : loader(&loader),
+        key(key),
+        effort(effort),
+        slicer(std::move(slicer)),
+        type_(type),
+        shape_(std::move(shape)),
+        make_(std::move(make)) {}
+
+  Tensor AsTensor() { return Tensor::Defer(type_, shape_, shared_from_this()); }
 
   static Elements* Of(const Tensor& tensor) {
     return IsDeferred(tensor) ? static_cast<Elements*>(tensor.buffer().deferred()) : nullptr;
@@ -77,7 +89,8 @@ class WeightLoader::Elements final : public Deferred, public std::enable_shared_
   // Elements that were made before now stay where they are, since an operation may point into them.
   void Finish() {
     const bool unseen = !made;
-    if (unseen) Make(loader->context_);
+    if (unseen) TakeEqual();
+    if (!made) Make(loader->context_);
     ReleaseInputs();
     kept = found_ ? elements_ : loader->keeper_.Keep(key, elements_);
     if (unseen) elements_ = kept;
@@ -99,11 +112,23 @@ class WeightLoader::Elements final : public Deferred, public std::enable_shared_
     made = true;
   }
 
+  // The comparison itself makes the elements if their slices cannot be viewed in their shape.
+  void TakeEqual() {
+    const Tensor deferred = AsTensor();
+    if (deferred.bytes() < loader->stored_bytes_ / kMostComparedTensors) return;
+    if (Tensor equal = loader->keeper_.FindEqual(deferred)) {
+      elements_ = std::move(equal);
+      made = true;
+    }
+  }
+
   void ReleaseInputs() {
     make_ = nullptr;
     slicer = {};
   }
 
+  DataType type_;
+  Shape shape_;
   std::mutex mutex_;
   Maker make_;
   Tensor elements_;
@@ -170,11 +195,11 @@ Tensor WeightLoader::Defer(DataType type, Shape shape, const Recipe& recipe, Mak
   if (effort.chain == 0) stored_bytes_ += bytes;
   const bool ends_chain = effort.chain == kLongestDeferredChain;
   if (ends_chain) effort = {0, bytes, bytes};
-  const auto elements =
-      std::make_shared<Elements>(*this, keeper_.KeyOf(recipe), effort, std::move(make), std::move(slicer));
+  const auto elements = std::make_shared<Elements>(*this, type, std::move(shape), keeper_.KeyOf(recipe), effort,
+                                                   std::move(make), std::move(slicer));
   if (ends_chain) elements->Get();
   deferred_.push_back(elements);
-  return Tensor::Defer(type, std::move(shape), elements);
+  return elements->AsTensor();
 }
 
 Tensor WeightLoader::Derive(const Recipe& recipe, FunctionRef<Tensor()> make) {

@@ -39,6 +39,8 @@ class WeightKeeper {
   virtual Digest KeyOf(const Recipe& /*recipe*/) { return {}; }
   // What an earlier load has made under a key, or no tensor.
   virtual Tensor Find(const Digest& /*key*/) const { return {}; }
+  // Weights that are held already and equal a deferred tensor, or no tensor. It does not make the whole of that one.
+  virtual Tensor FindEqual(const Tensor& /*deferred*/) const { return {}; }
   // Takes a dense tensor that will never be written again, and gives an equal one to use in its place.
   virtual Tensor Keep(const Digest& key, const Tensor& made) = 0;
 };

@@ -471,24 +471,24 @@ def dictionaries(size):
     }
 
 
-def peak_and_steady_size(model, folder):
+def peak_and_steady_size(model, folder, sessions=1):
     """In MiB, beyond what a process takes once it has loaded a small model."""
     onnx.save(model, folder / "model.onnx")
     onnx.save(model_of("float32", 0.5)[0], folder / "small.onnx")
-    code = """
+    code = f"""
 import ortolan
 mib = lambda field: int(open("/proc/self/status").read().partition(field + ":")[2].split()[0]) / 1024
 small = ortolan.InferenceSession("small.onnx")
 with open("/proc/self/clear_refs", "w") as file:
     file.write("5")  # Forgets the peak so far.
 start = mib("VmRSS")
-session = ortolan.InferenceSession("model.onnx")
+sessions = [ortolan.InferenceSession("model.onnx") for _ in range({sessions})]
 print(mib("VmHWM") - start, mib("VmRSS") - start)
 """
     return map(float, output_of(code, cwd=folder, ASAN_OPTIONS="quarantine_size_mb=0:detect_leaks=0").split())
 
 
-def check_peak(model, folder, sizes=(32, 56)):
-    peak, steady = peak_and_steady_size(model, folder)
+def check_peak(model, folder, sizes=(32, 56), sessions=1):
+    peak, steady = peak_and_steady_size(model, folder, sessions)
     assert sizes[0] < steady < sizes[1]
     assert peak < 1.15 * steady

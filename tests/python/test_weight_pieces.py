@@ -5,7 +5,19 @@ import pytest
 from onnx import helper, numpy_helper
 
 import ortolan
-from large_matrices import FORMS, check_peak, dictionaries, model_of, product, tied, with_lists, with_sparse_weights
+from large_matrices import (
+    FORMS,
+    check_peak,
+    dictionaries,
+    floats,
+    look_up,
+    model_of,
+    product,
+    through,
+    tied,
+    with_lists,
+    with_sparse_weights,
+)
 from support import assert_same, build_model, check_node, describe, load, peer, randn, run_node
 
 
@@ -175,6 +187,32 @@ def test_a_long_list_with_an_endless_integer_is_refused(damage):
 @pytest.mark.parametrize("form", ["transposed", "int8", "tied in 4 bits", "3 by 3 filter"])
 def test_a_model_of_one_matrix_peaks_little_above_its_steady_size(form, tmp_path):
     check_peak(model_of(form, 40)[0], tmp_path)
+
+
+@pytest.mark.parametrize("form", ["cast table", "transposed table"])
+def test_a_second_session_does_not_read_a_whole_table(form, tmp_path):
+    check_peak(model_of(form, 40)[0], tmp_path, sessions=2)
+
+
+def test_a_table_that_is_stored_twice_is_never_held_twice(tmp_path):
+    nodes = [helper.make_node("Gather", [name, f"{name}_ids"], [f"{name}_rows"]) for name in "ab"]
+    inputs = [describe(f"{name}_ids", np.array([0])) for name in "ab"]
+    check_peak(build_model(nodes, inputs, ["a_rows", "b_rows"], dict.fromkeys("ab", floats(3200, 3200))), tmp_path)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2), (2, 1, 0), (0, 2, 1)])
+@pytest.mark.parametrize("shape", [(40, 30, 500), (2, 3, 100_000)])
+def test_tables_that_differ_in_one_bit_are_not_confused(shape, order):
+    sessions = []
+    for place in [None, 0, 299_999, -1, None, -1]:
+        table = floats(*shape)
+        if place is not None:
+            table.view(np.uint32).flat[place] ^= 1
+        nodes, constants, _ = through(look_up(table), helper.make_node("Transpose", ["given"], ["w"], perm=order))
+        feeds = {"ids": np.arange(shape[order[0]])}
+        model = build_model(nodes, [describe("ids", feeds["ids"])], ["y"], constants)
+        sessions.append(ortolan.InferenceSession(model.SerializeToString()))
+        assert sessions[-1].run(None, feeds)[0].tobytes() == table.transpose(order).tobytes()
 
 
 @pytest.mark.parametrize("value", [np.bool_(True), np.int8(-3), np.float16(0.5), np.float32(-0.0), np.int64(2**40)])

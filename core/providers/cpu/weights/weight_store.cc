@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdint>
 #include <cstring>
 #include <mutex>
 #include <string_view>
-#include <vector>
 
 #include "base/os/os.h"
+#include "ops/common/tensors.h"
+#include "ops/common/weight_pieces.h"
 
 namespace ortolan {
 namespace {
@@ -16,10 +18,10 @@ namespace {
 // shared.
 constexpr size_t kMostCandidates = 16;
 
-// Of the size, and of up to 64 evenly spaced cache lines.
+// Of up to 64 evenly spaced cache lines.
 size_t HashOfSample(const Tensor& weights) {
   const std::string_view bytes(reinterpret_cast<const char*>(weights.raw()), weights.bytes());
-  size_t hash = bytes.size();
+  size_t hash = 0;
   for (size_t at = 0; at < bytes.size(); at += std::max(kAlignment, bytes.size() / 64)) {
     hash = 31 * hash + std::hash<std::string_view>()(bytes.substr(at, kAlignment));
   }
@@ -38,11 +40,17 @@ bool HaveSameBytes(const Context& context, const Tensor& a, const Tensor& b) {
 
 }  // namespace
 
+void WeightStore::Collect(Key first, Key last, Candidates& candidates) const {
+  const auto end = entries_.upper_bound(last);
+  for (auto entry = entries_.lower_bound(first); entry != end && candidates.size() < kMostCandidates; ++entry) {
+    if (auto candidate = entry->second.lock()) candidates.push_back(std::move(candidate));
+  }
+}
+
 Tensor WeightStore::Intern(const Context& context, const Tensor& weights) {
-  const size_t hash = HashOfSample(weights);
+  const Key key = {weights.bytes(), HashOfSample(weights)};
   auto held = std::make_shared<const Tensor>(weights);
-  // Declared outside the lock, which freeing one of them would take too. So push_back must not throw.
-  std::vector<std::shared_ptr<const Tensor>> candidates;
+  Candidates candidates;
   candidates.reserve(kMostCandidates);
   {
     const std::scoped_lock lock(os::ProcessMutex());
@@ -50,16 +58,35 @@ Tensor WeightStore::Intern(const Context& context, const Tensor& weights) {
       std::erase_if(entries_, [](const auto& entry) { return entry.second.expired(); });
       size_after_pruning_ = entries_.size();
     }
-    for (auto [entry, end] = entries_.equal_range(hash); entry != end && candidates.size() < kMostCandidates; ++entry) {
-      if (auto candidate = entry->second.lock()) candidates.push_back(std::move(candidate));
-    }
+    Collect(key, key, candidates);
     // Entered before it is compared, so that of two concurrent loads the later finds the earlier.
-    if (candidates.size() < kMostCandidates) entries_.emplace(hash, held);
+    if (candidates.size() < kMostCandidates) entries_.emplace(key, held);
   }
   const auto equal = std::ranges::find_if(
       candidates, [&](const auto& candidate) { return HaveSameBytes(context, *candidate, weights); });
   if (equal != candidates.end()) held = *equal;
   return Tensor::Borrow(weights.type(), weights.shape(), held->raw(), held);
+}
+
+Tensor WeightStore::FindEqual(const Context& context, const Tensor& deferred) const {
+  if (!SlicedAxis(deferred)) return {};
+  Candidates candidates;
+  candidates.reserve(kMostCandidates);
+  {
+    const std::scoped_lock lock(os::ProcessMutex());
+    Collect({deferred.bytes(), 0}, {deferred.bytes(), SIZE_MAX}, candidates);
+  }
+  std::vector<Tensor> equal;
+  for (const auto& held : candidates)
+    equal.push_back(Tensor::Borrow(deferred.type(), deferred.shape(), held->raw(), held));
+  for (const WeightPiece& piece : PiecesOf(context, deferred, Shape(deferred.rank(), 1))) {
+    if (equal.empty()) break;
+    const Tensor own = Dense(piece.context, piece.Read());
+    std::erase_if(equal, [&](const Tensor& other) {
+      return !HaveSameBytes(context, own, Dense(piece.context, piece.ReadFrom(other)));
+    });
+  }
+  return equal.empty() ? Tensor() : equal.front();
 }
 
 }  // namespace ortolan

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <map>
 #include <memory>
+#include <utility>
+#include <vector>
 
 #include "base/threads/context.h"
 #include "graph/weight_loader.h"
@@ -21,10 +23,18 @@ class WeightStore {
   // Gives a read-only tensor equal to `weights`, in the memory of earlier equal ones if those are still in use.
   // `weights` is dense, holds no strings, and must never be written again.
   Tensor Intern(const Context& context, const Tensor& weights);
+  // Gives weights in the store that equal a deferred tensor, which it reads a piece at a time; or no tensor.
+  Tensor FindEqual(const Context& context, const Tensor& deferred) const;
 
  private:
-  // os::ProcessMutex() guards these. Entries with one hash are in the order of their arrival.
-  std::multimap<size_t, std::weak_ptr<const Tensor>> entries_;
+  using Key = std::pair<size_t, size_t>;  // The size in bytes, and the hash of the sample.
+  using Candidates = std::vector<std::shared_ptr<const Tensor>>;
+
+  // Needs the lock. Freeing a candidate would take it too, so they are declared outside it, with room for all.
+  void Collect(Key first, Key last, Candidates& candidates) const;
+
+  // os::ProcessMutex() guards these. Entries with one key are in the order of their arrival.
+  std::multimap<Key, std::weak_ptr<const Tensor>> entries_;
   size_t size_after_pruning_ = 0;
 };
 
@@ -33,6 +43,7 @@ class SharingKeeper : public WeightKeeper {
  public:
   SharingKeeper(WeightStore& store, const Context& context) : store_(store), context_(context) {}
 
+  Tensor FindEqual(const Tensor& deferred) const override { return store_.FindEqual(context_, deferred); }
   Tensor Keep(const Digest& /*key*/, const Tensor& made) override { return store_.Intern(context_, made); }
 
  private:
