@@ -37,6 +37,7 @@ class Digester {
   Digester& Add(std::string_view text) { return Add(std::ssize(text)).Append(text.data(), text.size()); }
   Digester& Add(std::span<const int64_t> list) { return Add(std::ssize(list)).Append(list.data(), list.size_bytes()); }
 
+  const std::string& bytes() const { return bytes_; }
   Digest Finish() const { return DigestOf(std::as_bytes(std::span(bytes_))); }
 
  private:

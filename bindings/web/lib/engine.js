@@ -57,6 +57,9 @@ class Engine {
         ...this.#files.imports(memory),
         cores: () => threads,
         mostMemory: () => memory.mostBytes,
+        // By way of a copy, since shared memory cannot be filled directly.
+        /** @type {(address: number, length: number) => void} */
+        random: (address, length) => memory.bytes(address, length).set(crypto.getRandomValues(new Uint8Array(length))),
         /** @type {(address: number, length: number) => void} */
         log: (address, length) => this.#post({ kind: "log", text: memory.text(address, length).trimEnd() }),
       },

@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <ctime>
 #include <mutex>
+#include <span>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -23,6 +24,9 @@ std::FILE* OpenNewFile(const std::string& path);
 
 int64_t ProcessId();
 std::tm LocalTime(std::time_t time);
+
+// Fills the bytes with random numbers that nobody can predict, and returns whether it could.
+bool FillRandom(std::span<std::byte> bytes);
 
 // A steady clock that is cheap to read and good to a few milliseconds.
 int64_t CoarseMilliseconds();

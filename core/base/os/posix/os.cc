@@ -2,8 +2,10 @@
 
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
@@ -68,6 +70,14 @@ std::tm LocalTime(std::time_t time) {
   std::tm local{};
   localtime_r(&time, &local);
   return local;
+}
+
+bool FillRandom(std::span<std::byte> bytes) {
+  constexpr size_t kMostAtOnce = 256;
+  for (size_t at = 0; at < bytes.size(); at += kMostAtOnce) {
+    if (getentropy(bytes.data() + at, std::min(kMostAtOnce, bytes.size() - at)) != 0) return false;
+  }
+  return true;
 }
 
 int64_t ThreadNanoseconds() {

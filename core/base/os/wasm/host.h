@@ -11,6 +11,8 @@ namespace ortolan::os::host {
 ORTOLAN_IMPORT(cores) int Cores();
 ORTOLAN_IMPORT(mostMemory) double MostMemory();
 ORTOLAN_IMPORT(log) void Log(const char* text, size_t length);
+// Fills up to 64 KiB.
+ORTOLAN_IMPORT(random) void Random(void* destination, size_t bytes);
 
 // Only the thread that loads a model can reach its files.
 // Writes the path that ResolvePath gives, and returns its length, or 0 if there is none or it does not fit.

@@ -16,6 +16,11 @@ std::string Variable(const char* /*name*/) { return {}; }
 
 void WriteToStandardError(std::string_view text) { host::Log(text.data(), text.size()); }
 
+bool FillRandom(std::span<std::byte> bytes) {
+  host::Random(bytes.data(), bytes.size());
+  return true;
+}
+
 int64_t CoarseMilliseconds() { return static_cast<int64_t>(emscripten_get_now()); }
 
 int UsableCores() { return host::Cores(); }

@@ -4,6 +4,9 @@
 #include <io.h>
 #include <sys/stat.h>
 
+#include <algorithm>
+#include <cstring>
+#include <random>
 #include <vector>
 
 #include "base/os/windows/system.h"
@@ -42,6 +45,15 @@ std::tm LocalTime(std::time_t time) {
   std::tm local{};
   localtime_s(&local, &time);
   return local;
+}
+
+bool FillRandom(std::span<std::byte> bytes) {
+  std::random_device random;
+  for (size_t at = 0; at < bytes.size(); at += sizeof(unsigned)) {
+    const unsigned number = random();
+    std::memcpy(bytes.data() + at, &number, std::min(sizeof number, bytes.size() - at));
+  }
+  return true;
 }
 
 int64_t CoarseMilliseconds() { return static_cast<int64_t>(GetTickCount64()); }
