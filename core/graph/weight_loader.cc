@@ -16,8 +16,9 @@ constexpr size_t kFewestKeptBytes = 4096;
 // Making a tensor recurses into its inputs, so a longer chain of deferred tensors is cut by making one at once.
 constexpr int kLongestDeferredChain = 8;
 
-// A tensor of less than the model divided by this adds too little to the peak to be compared before it is made.
-constexpr uint64_t kMostComparedTensors = 32;
+// Less than the model divided by the first, or than the second, adds too little to the peak to be compared with other
+// weights before it is made.
+constexpr uint64_t kMostComparedTensors = 16, kFewestComparedBytes = 256 << 10;
 
 // A slice reads an input anew for each use, as in x * x. A tensor whose slices would together make this many times its
 // largest source has none, and is made from its whole inputs.
@@ -30,6 +31,7 @@ struct Effort {
 };
 
 constinit thread_local WeightLoader* current_loader = nullptr;
+constinit thread_local const SliceWatcher* current_watcher = nullptr;
 
 // An operation has taken what it needs of such attributes, and they would otherwise count as still in use.
 void DropDeferredAttributes(Graph& graph) {
@@ -115,7 +117,7 @@ class WeightLoader::Elements final : public Deferred, public std::enable_shared_
   // The comparison itself makes the elements if their slices cannot be viewed in their shape.
   void TakeEqual() {
     const Tensor deferred = AsTensor();
-    if (deferred.bytes() < loader->stored_bytes_ / kMostComparedTensors) return;
+    if (!loader->IsWorthComparing(deferred.bytes())) return;
     if (Tensor equal = loader->keeper_.FindEqual(deferred)) {
       elements_ = std::move(equal);
       made = true;
@@ -209,6 +211,25 @@ Tensor WeightLoader::Derive(const Recipe& recipe, FunctionRef<Tensor()> make) {
   return made ? keeper_.Keep(key, made) : made;
 }
 
+Tensor WeightLoader::MakeOnce(const Recipe& recipe, FunctionRef<Tensor()> make, uint64_t bytes) {
+  uint64_t sources = 0;
+  const auto count = [&](const Tensor& tensor) {
+    if (tensor) sources += std::max<uint64_t>(tensor.bytes(), LargestSource({&tensor, 1}));
+  };
+  std::ranges::for_each(recipe.inputs, count);
+  if (recipe.node != nullptr) {
+    for (const Attribute& attribute : recipe.node->attributes.all()) {
+      if (const auto* tensor = std::get_if<Tensor>(&attribute.data)) count(*tensor);
+    }
+  }
+  if (!IsWorthComparing(std::max(bytes, sources))) return make();
+  return keeper_.FindOrMake(temporary_, recipe, [&] { return Resolved(make()); });
+}
+
+bool WeightLoader::IsWorthComparing(uint64_t bytes) const {
+  return bytes >= std::max(kFewestComparedBytes, stored_bytes_ / kMostComparedTensors);
+}
+
 double WeightLoader::Measure(const Recipe& recipe, FunctionRef<double()> measure) {
   const bool outermost = !std::exchange(measuring_, true);
   const Tensor number = Derive(recipe, [&] { return Tensor::Scalar(measure()); });
@@ -262,6 +283,11 @@ void WeightLoader::KeepConstants(const Graph& graph) {
 
 Tensor Derived(const Recipe& recipe, FunctionRef<Tensor()> make) {
   WeightLoader* loader = WeightLoader::Of(recipe.inputs);
+  // Weights that are mapped, lent or computed already are not deferred.
+  const auto is_large = [](const Tensor& input) {
+    return input && input.bytes() >= WeightLoader::kFewestDeferredBytes;
+  };
+  if (loader == nullptr && std::ranges::any_of(recipe.inputs, is_large)) loader = WeightLoader::Current();
   return loader != nullptr ? loader->Derive(recipe, make) : make();
 }
 
@@ -269,7 +295,8 @@ Tensor DerivedFromAttributes(std::string step, const Attributes& attributes, Fun
   WeightLoader* loader = current_loader;
   if (loader == nullptr) return make(Context());
   const Node node = {.attributes = attributes};
-  return loader->Derive({std::move(step), &node}, [&] { return make(loader->context()); });
+  const Recipe recipe = {std::move(step), &node};
+  return loader->Derive(recipe, [&] { return MadeOnce(recipe, [&] { return make(loader->context()); }); });
 }
 
 double Measured(const Recipe& recipe, FunctionRef<double()> measure) {
@@ -282,6 +309,11 @@ Tensor Rearranged(const Context& context, DataType type, Shape shape, const Reci
   WeightLoader* loader = WeightLoader::Of(recipe.inputs);
   return loader != nullptr ? loader->Defer(type, std::move(shape), recipe, std::move(make), std::move(slicer))
                            : make(context);
+}
+
+Tensor MadeOnce(const Recipe& recipe, FunctionRef<Tensor()> make, uint64_t bytes) {
+  WeightLoader* loader = WeightLoader::Current();
+  return loader != nullptr ? loader->MakeOnce(recipe, make, bytes) : make();
 }
 
 // The view must have each element once, so that it is the deferred tensor reshaped and transposed.
@@ -306,9 +338,18 @@ Tensor ReadSlices(const Tensor& tensor, int64_t axis, int64_t first, int64_t cou
     const Slicer& slicer = *WeightLoader::SlicerOf(tensor);
     const int64_t each = tensor.stride(axis) / slicer.stride;
     const Tensor elements = slicer.make(WeightLoader::Of({&tensor, 1})->temporary(), first * each, count * each);
+    if (current_watcher != nullptr) (*current_watcher)(tensor, first* each, count* each, elements);
     if (const Tensor part = elements.ViewAs(stored)) return part.Reinterpreted(tensor.type()).Permuted(back);
   }
   return Resolved(tensor).Sliced(axis, first, count);
+}
+
+Tensor WatchSlices(FunctionRef<Tensor()> make, SliceWatcher watch) {
+  struct Restore {
+    const SliceWatcher* outer;
+    ~Restore() { current_watcher = outer; }
+  } const restore = {std::exchange(current_watcher, &watch)};
+  return make();
 }
 
 }  // namespace ortolan

@@ -21,15 +21,9 @@
 #include "base/digest.h"
 #include "base/threads/context.h"
 #include "graph/graph.h"
+#include "graph/recipe.h"
 
 namespace ortolan {
-
-// Names a tensor by how it is made. Together with the model and the options, that must decide its elements.
-struct Recipe {
-  std::string step;
-  const Node* node = nullptr;  // The one that it is made for, whose operator, label and attributes count.
-  std::vector<Tensor> inputs;  // Any may be no tensor.
-};
 
 // Where the weights that a run reads are held. Find may be called from any thread.
 class WeightKeeper {
@@ -41,6 +35,9 @@ class WeightKeeper {
   virtual Tensor Find(const Digest& /*key*/) const { return {}; }
   // Weights that are held already and equal a deferred tensor, or no tensor. It does not make the whole of that one.
   virtual Tensor FindEqual(const Tensor& /*deferred*/) const { return {}; }
+  // Weights that are held already and were made by an equal recipe, or else those of `make`: see MadeOnce. The
+  // recipe's tensors are read a piece at a time, into `temporary`.
+  virtual Tensor FindOrMake(const Context& temporary, const Recipe& recipe, FunctionRef<Tensor()> make) = 0;
   // Takes a dense tensor that will never be written again, and gives an equal one to use in its place.
   virtual Tensor Keep(const Digest& key, const Tensor& made) = 0;
 };
@@ -85,6 +82,7 @@ class WeightLoader {
 
   Tensor Defer(DataType type, Shape shape, const Recipe& recipe, Maker make, Slicer slicer = {});
   Tensor Derive(const Recipe& recipe, FunctionRef<Tensor()> make);
+  Tensor MakeOnce(const Recipe& recipe, FunctionRef<Tensor()> make, uint64_t bytes);
   double Measure(const Recipe& recipe, FunctionRef<double()> measure);
 
   // Keeps a file that deferred tensors read open until the load ends, unless many are open already.
@@ -96,6 +94,7 @@ class WeightLoader {
  private:
   class Elements;
 
+  bool IsWorthComparing(uint64_t bytes) const;
   void KeepConstants(const Graph& graph);
 
   Context context_, temporary_;
@@ -109,12 +108,12 @@ class WeightLoader {
   std::vector<std::shared_ptr<Elements>> measured_;  // Those that were made only to be measured.
 };
 
-// Gives what `make` does, which is a dense tensor of numbers or none. A cache may have it, in which case `make` is not
-// called. So all that reads large weights belongs in `make`, and it must have no other effect.
+// Gives what `make` does, which is a dense tensor of numbers or none, and no view of an input. A cache may have it, in
+// which case `make` is not called. So all that reads large weights belongs in `make`, and it must have no other effect.
 Tensor Derived(const Recipe& recipe, FunctionRef<Tensor()> make);
 
 // The same for the tables that an operator's constructor builds from its attributes. `make` is given the context of the
-// load that is in progress on this thread.
+// load that is in progress on this thread. As for MadeOnce, the step and the attributes must alone decide the result.
 Tensor DerivedFromAttributes(std::string step, const Attributes& attributes, FunctionRef<Tensor(const Context&)> make);
 
 // The same for a number that a pass wants to know of weights which are packed only later. They do not stay in memory.
@@ -125,11 +124,20 @@ double Measured(const Recipe& recipe, FunctionRef<double()> measure);
 Tensor Rearranged(const Context& context, DataType type, Shape shape, const Recipe& recipe, WeightLoader::Maker make,
                   Slicer slicer = {});
 
+// Gives what `make` does, which is a dense tensor of numbers. During a load, large weights that are in use are given
+// without calling it, if they came from an equal recipe in any model. So this recipe must alone decide the result,
+// whatever the options. `bytes` is the size of the result, if that may be more than the inputs take.
+Tensor MadeOnce(const Recipe& recipe, FunctionRef<Tensor()> make, uint64_t bytes = 0);
+
 // The axis along which ReadSlices can make a part of a tensor without the rest, if there is one.
 std::optional<int64_t> SlicedAxis(const Tensor& tensor);
 
 // The elements of tensor.Sliced(axis, first, count), with any strides. Along the SlicedAxis, only those are read or
 // computed, and nothing but the result holds them.
 Tensor ReadSlices(const Tensor& tensor, int64_t axis, int64_t first, int64_t count);
+
+// Gives what `make` does. Meanwhile it shows `watch` each part that ReadSlices gets from a slicer on this thread.
+using SliceWatcher = FunctionRef<void(const Tensor& tensor, int64_t first, int64_t count, const Tensor& elements)>;
+Tensor WatchSlices(FunctionRef<Tensor()> make, SliceWatcher watch);
 
 }  // namespace ortolan

@@ -219,6 +219,12 @@ def stacked(depth, columns):
     return nodes, constants, {"x": randn(2, depth)}
 
 
+def first_positions(depth, columns):
+    constants = {"table": floats(columns + 10, depth), "positions": np.arange(columns)[None]}
+    nodes = [make_node("Gather", ["table", "positions"], ["rows"]), make_node("Add", ["x", "rows"], ["y"])]
+    return nodes, constants, {"x": randn(1, 1, depth)}
+
+
 def joined(depth, columns, axis):
     more = floats(*([depth // 3, columns] if axis == 0 else [depth, columns // 3])) / 2
     nodes, _, feeds = product(floats(depth, 1))
@@ -385,6 +391,7 @@ FORMS = {
     "split by columns": (4, lambda depth, columns: split(depth, columns, 1)),
     "sliced": (4, sliced),
     "stacked": (4, stacked),
+    "first positions": (4, first_positions),
     "two long columns": (4, lambda depth, columns: product(floats(2, depth * columns // 2), "Gemm", transB=1)),
     "six long rows": (4, lambda depth, columns: product(floats(6, depth * columns // 6))),
     "int8 in long rows": (1, lambda depth, columns: integer_product(48, depth * columns // 48)),
@@ -471,24 +478,37 @@ def dictionaries(size):
     }
 
 
-def peak_and_steady_size(model, folder, sessions=1):
-    """In MiB, beyond what a process takes once it has loaded a small model."""
-    onnx.save(model, folder / "model.onnx")
+def peaks_and_steady_sizes(models, folder):
+    """After each of the loads, in MiB beyond what a process takes once it has loaded a small model."""
+    for place, model in enumerate(models):
+        onnx.save(model, folder / f"{place}.onnx")
     onnx.save(model_of("float32", 0.5)[0], folder / "small.onnx")
     code = f"""
 import ortolan
 mib = lambda field: int(open("/proc/self/status").read().partition(field + ":")[2].split()[0]) / 1024
-small = ortolan.InferenceSession("small.onnx")
+sessions = [ortolan.InferenceSession("small.onnx")]
 with open("/proc/self/clear_refs", "w") as file:
     file.write("5")  # Forgets the peak so far.
 start = mib("VmRSS")
-sessions = [ortolan.InferenceSession("model.onnx") for _ in range({sessions})]
-print(mib("VmHWM") - start, mib("VmRSS") - start)
+for place in range({len(models)}):
+    sessions.append(ortolan.InferenceSession(f"{{place}}.onnx"))
+    print(mib("VmHWM") - start, mib("VmRSS") - start)
 """
-    return map(float, output_of(code, cwd=folder, ASAN_OPTIONS="quarantine_size_mb=0:detect_leaks=0").split())
+    output = output_of(code, cwd=folder, ASAN_OPTIONS="quarantine_size_mb=0:detect_leaks=0")
+    return [tuple(map(float, line.split())) for line in output.splitlines()]
 
 
-def check_peak(model, folder, sizes=(32, 56), sessions=1):
-    peak, steady = peak_and_steady_size(model, folder, sessions)
-    assert sizes[0] < steady < sizes[1]
-    assert peak < 1.15 * steady
+def relative_of(model):
+    """Has the same weights under other names, and one more, as a decoder with a past has."""
+    relative = onnx.compose.add_prefix(model, "other_")
+    relative.graph.initializer.insert(0, onnx.numpy_helper.from_array(randn(10_000), "extra"))
+    relative.graph.node.append(make_node("Identity", ["extra"], ["more"]))
+    relative.graph.output.add(name="more")
+    return relative
+
+
+def check_peak(model, folder, sizes=(32, 56), shared=True):
+    """Loads the model and, if its weights are of a kind that is shared, then a relative that must add little."""
+    for peak, steady in peaks_and_steady_sizes([model, relative_of(model)] if shared else [model], folder):
+        assert sizes[0] < steady < sizes[1], steady
+        assert peak < 1.15 * steady, (peak, steady)

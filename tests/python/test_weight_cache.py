@@ -143,6 +143,21 @@ def test_weights_of_every_form_are_mapped_and_not_read_again(form):
     assert not is_mapped(file)
 
 
+@pytest.mark.parametrize("op", ["MatMul", "Conv", "MatMulInteger", "LSTM"])
+def test_what_is_packed_from_lent_initializers_is_mapped_too(op):
+    model, feeds = node_of(op)
+    save(model)
+    options = ortolan.SessionOptions()
+    for tensor in model.graph.initializer:
+        options.add_initializer(tensor.name, ortolan.OrtValue.ortvalue_from_numpy(onnx.numpy_helper.to_array(tensor)))
+    expected = cached(cache_dir="").run(None, feeds)[0]
+    session = cached(options=options)
+    assert np.array_equal(session.run(None, feeds)[0], expected)
+    (file,) = weight_files()
+    assert is_mapped(file)
+    assert file.stat().st_size > 7 << 20
+
+
 def test_a_copy_of_the_model_and_other_threads_use_the_same_file():
     expected = answer(cached())
     (file,) = weight_files()

@@ -1,6 +1,7 @@
 """A large matrix or filter is read and packed a piece at a time, which changes nothing but the peak of memory."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper, numpy_helper
 
@@ -50,13 +51,16 @@ def random_node(rng, shape):
         ("Concat", [randn(*np.where(along == 1, shape, rng.choice([0, 1, 7])))], {"axis": axis - 2}),
         ("Concat", [None], {"axis": axis}),
         ("Gather", [np.array([rng.integers(-shape[axis], shape[axis])])], {"axis": axis}),
+        ("Gather", [np.arange(start, end) - rng.choice([0, shape[axis]])], {"axis": axis}),
+        ("Gather", [np.roll(np.arange(start, end), 1)], {"axis": axis}),
+        ("ReduceMax", [np.array([axis])], {}),
         ("Reshape", [np.array(shape[::-1])], {}),
         ("CumSum", [np.array(axis)], {}),
     ]
     return choices[rng.integers(len(choices))]
 
 
-@pytest.mark.parametrize("seed", range(90))
+@pytest.mark.parametrize("seed", range(120))
 def test_any_chain_of_nodes_on_weights_gives_the_bits_of_a_run(seed):
     rng = np.random.default_rng(seed)
     value = randn(*[(700, 900), (3, 200_001), (200_001, 3)][seed % 3])
@@ -184,14 +188,16 @@ def test_a_long_list_with_an_endless_integer_is_refused(damage):
         ortolan.InferenceSession(model.replace(b"\5" * 50_000, damaged.tobytes()))
 
 
-@pytest.mark.parametrize("form", ["transposed", "int8", "tied in 4 bits", "3 by 3 filter"])
+@pytest.mark.parametrize("form", ["transposed", "int8", "tied in 4 bits", "3 by 3 filter", "transposed table"])
 def test_a_model_of_one_matrix_peaks_little_above_its_steady_size(form, tmp_path):
     check_peak(model_of(form, 40)[0], tmp_path)
 
 
-@pytest.mark.parametrize("form", ["cast table", "transposed table"])
-def test_a_second_session_does_not_read_a_whole_table(form, tmp_path):
-    check_peak(model_of(form, 40)[0], tmp_path, sessions=2)
+@pytest.mark.parametrize("form", ["float32", "3 by 3 filter"])
+def test_a_layer_that_is_stored_twice_is_never_held_twice(form, tmp_path):
+    doubled = model_of(form, 40)[0]
+    doubled.graph.MergeFrom(onnx.compose.add_prefix(doubled, "second_").graph)
+    check_peak(doubled, tmp_path)
 
 
 def test_a_table_that_is_stored_twice_is_never_held_twice(tmp_path):

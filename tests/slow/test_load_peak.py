@@ -38,20 +38,21 @@ def test_sparse_weights(tmp_path):
 
 def test_a_table_of_strings(tmp_path):
     nodes, constants, feeds = look_up(np.arange(1300_000).astype(str).astype(object))
-    check_peak(build_model(nodes, [describe("ids", feeds["ids"])], ["y"], constants), tmp_path)
+    check_peak(build_model(nodes, [describe("ids", feeds["ids"])], ["y"], constants), tmp_path, shared=False)
 
 
 @pytest.mark.parametrize("op", dictionaries(4))
 def test_dictionaries(op, tmp_path):
     inputs, attributes = dictionaries(400_000)[op]
-    check_peak(single_node(op, inputs, opsets={"ai.onnx.ml": 3}, **attributes)[0], tmp_path, (32, 64))
+    check_peak(single_node(op, inputs, opsets={"ai.onnx.ml": 3}, **attributes)[0], tmp_path, (32, 64), shared=False)
 
 
 @pytest.mark.parametrize("lists", [["offset", "scale"], ["imputed_value_floats"]])
 def test_a_number_for_each_feature(lists, tmp_path):
     x = floats(1, (10 << 20) // len(lists))
     attributes = {name: (x[0] + place).tolist() for place, name in enumerate(lists)}
-    check_peak(node_of(f"ai.onnx.ml:{'Scaler' if 'scale' in lists else 'Imputer'}", ([x], attributes))[0], tmp_path)
+    model = node_of(f"ai.onnx.ml:{'Scaler' if 'scale' in lists else 'Imputer'}", ([x], attributes))[0]
+    check_peak(model, tmp_path, shared=False)
 
 
 def test_a_filter_for_winograds_method(tmp_path):

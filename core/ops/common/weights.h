@@ -33,14 +33,19 @@ std::byte* PackedData(Tensor& packed) {
   return packed.raw() + kPackedHeaderBytes<Layout>;
 }
 
-template <class Layout, class Source>
-Tensor PackedTensor(const Context& context, const Source& source, const Layout& layout) {
-  Tensor packed = AllocatePacked(context, layout);
-  Pack(context, source, layout, PackedData<Layout>(packed));
-  return packed;
+// Gives packed weights whose data `fill` writes, as MadeOnce does. The source and the layout must alone decide them.
+template <class Layout>
+Tensor PackedOnce(const Context& context, Recipe source, const Layout& layout, FunctionRef<void(std::byte* to)> fill) {
+  source.step.append(reinterpret_cast<const char*>(&layout), sizeof layout);
+  const auto pack = [&] {
+    Tensor packed = AllocatePacked(context, layout);
+    fill(PackedData<Layout>(packed));
+    return packed;
+  };
+  return MadeOnce(source, pack, layout.bytes());
 }
 
-// A view of what PackedTensor has made from a layout of this type.
+// A view of packed weights with a layout of this type.
 template <class Layout>
 Packed<Layout> AsPacked(const Tensor& packed) {
   Packed<Layout> view = {{}, packed.raw() + kPackedHeaderBytes<Layout>};

@@ -35,12 +35,9 @@ bool PackFloatPiece(const WeightPiece& piece, const Tensor& floats, Tensor& pack
   return exact;
 }
 
-}  // namespace
-
 // The format is the one that suits the first piece, so that the weights are read only once. In the rare case that it
 // would round a later piece, packing starts again in the next format.
-Tensor PackFloatWeights(const Context& context, const Tensor& weights, Precision precision) {
-  const Tensor stack = WithMatrixAxis(weights);
+Tensor PackInBestFormat(const Context& context, const Tensor& stack, Precision precision) {
   const bool keeps_type =
       IsHalfFloat(stack.type()) && precision == Precision::kFloat32 && stack.size() >= kFewestNarrowWeights;
   const bool checks = !keeps_type && precision == Precision::kFloat32;
@@ -64,6 +61,14 @@ Tensor PackFloatWeights(const Context& context, const Tensor& weights, Precision
     piece = pieces.begin();
   }
   return packed;
+}
+
+}  // namespace
+
+Tensor PackFloatWeights(const Context& context, const Tensor& weights, Precision precision) {
+  const Tensor stack = WithMatrixAxis(weights);
+  return MadeOnce({Format("floats at precision {}", static_cast<int>(precision)), nullptr, {stack}},
+                  [&] { return PackInBestFormat(context, stack, precision); });
 }
 
 Tensor PackFloat32(const Context& context, const Tensor& weights) {

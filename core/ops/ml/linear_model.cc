@@ -27,9 +27,9 @@ bool IsPacked(const Tensor& weights) { return weights.type() != DataType::kFloat
 LinearModel::LinearModel(const Attributes& attributes, std::string_view name, int64_t targets,
                          std::vector<float> intercepts)
     : targets_(targets), intercepts_(std::move(intercepts)) {
-  weights_ = DerivedFromList(attributes, name, "pack", [&](const Context& context, const Tensor& list) {
-    return PackRows(context, list, targets);
-  });
+  weights_ =
+      DerivedFromList(attributes, name, Format("pack {} rows of", targets),
+                      [&](const Context& context, const Tensor& list) { return PackRows(context, list, targets); });
   features_ = IsPacked(weights_) ? AsPacked<MatrixLayout>(weights_).layout.depth : weights_.dim(1);
   Require(intercepts_.empty() || std::ssize(intercepts_) == targets, "has {} intercepts for {} targets",
           intercepts_.size(), targets);

@@ -30,7 +30,8 @@ class SupportVectors {
               "the {} numbers of \"support_vectors\" do not make {} vectors", list.size(), count);
       return Points::Pack(context, list.ViewAs({count, list.size() / count}));
     };
-    features_ = points_.emplace(DerivedFromList(attributes, "support_vectors", "lay out", pack), count).features();
+    const Tensor points = DerivedFromList(attributes, "support_vectors", Format("lay out {}", count), pack);
+    features_ = points_.emplace(points, count).features();
   }
 
   int64_t count() const { return count_; }
@@ -96,10 +97,10 @@ std::vector<float> AtLeast(const Attributes& attributes, std::string_view name, 
 }
 
 Tensor CoefficientsOfVectors(const Attributes& attributes, int64_t count) {
-  return DerivedFromList(attributes, "coefficients", "keep", [&](const Context& /*context*/, const Tensor& list) {
-    RequireAtLeast("coefficients", list.size(), count);
-    return list;
-  });
+  const Tensor coefficients = DerivedFromList(attributes, "coefficients", "keep",
+                                              [](const Context& /*context*/, const Tensor& list) { return list; });
+  RequireAtLeast("coefficients", coefficients.size(), count);
+  return coefficients;
 }
 
 // As in onnxruntime, "post_transform" has no effect.

@@ -42,7 +42,8 @@ Tensor FirstList(const Attributes& attributes, std::initializer_list<std::string
 Tensor ListOf(const Attributes& attributes, std::string_view name, DataType type);
 
 // What `make` builds from a list of floats that may be most of a model, as packed weights that sessions share and a
-// cache holds. The list is given as a vector, which may be deferred, and is empty if the attribute is missing.
+// cache holds. The list is given as a vector, which may be deferred, and is empty if the attribute is missing. `step`
+// must tell all else that the result depends on.
 Tensor DerivedFromList(const Attributes& attributes, std::string_view name, std::string_view step,
                        FunctionRef<Tensor(const Context&, const Tensor& list)> make);
 

@@ -47,7 +47,7 @@ struct TreeRegressor {
   TreeRegressor(const Attributes& attributes, Form form)
       : form(form),
         packed(DerivedFromAttributes(
-            "pack regression trees", attributes,
+            form == kIndexed ? "pack indexed trees" : "pack regression trees", attributes,
             [&](const Context& context) { return PackTrees(context, Read(attributes, form), ForestLayout()); })),
         forest(AsPacked<ForestLayout>(packed)),
         transform(form == kIndexed ? NumberedTransform(attributes) : ReadPostTransform(attributes)) {}

@@ -42,12 +42,12 @@ Tensor PackInt8Weights(const Context& context, const StoredInt8Weights& stored) 
       layout.outlier_entries += CountOutlierEntries(context, part, origin, layout);
     });
   }
-  Tensor packed = AllocatePacked(context, layout);
-  std::byte* to = PackedData<Int8Layout>(packed);
-  for_each_piece(
-      [&](const Int8Weights& part, const BlockOrigin& origin) { PackBlock(context, part, origin, layout, to); });
-  FinishPacking(context, all, layout, to);
-  return packed;
+  const Recipe source = {stored.small_inputs ? "int8 for small inputs" : "int8", nullptr, {weights, stored.zeros}};
+  return PackedOnce(context, source, layout, [&](std::byte* to) {
+    for_each_piece(
+        [&](const Int8Weights& part, const BlockOrigin& origin) { PackBlock(context, part, origin, layout, to); });
+    FinishPacking(context, all, layout, to);
+  });
 }
 
 }  // namespace ortolan

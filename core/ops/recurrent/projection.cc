@@ -26,6 +26,16 @@ Tensor OwnCopy(const Context& context, const Tensor& tensor) {
   return copy;
 }
 
+// Takes [outputs, inputs]. Float64 weights are only transposed.
+Tensor PackFloats(const Context& context, const Tensor& values) {
+  if (values.type() == DataType::kFloat32) return PackFloat32(context, values.Permuted(Shape{1, 0}));
+  Tensor matrix(values.type(), {values.dim(1), values.dim(0)});
+  for (const WeightPiece& piece : PiecesOf(context, values, {1, values.dim(1)})) {
+    Copy(context, piece.Read().Permuted(Shape{1, 0}), matrix.Sliced(1, piece.Along(0).begin, piece.Along(0).size()));
+  }
+  return matrix;
+}
+
 }  // namespace
 
 WeightMatrix::WeightMatrix(const Tensor& values, Tensor scales, Tensor zeros)
@@ -49,14 +59,9 @@ Projection::Projection(const Context& context, const WeightMatrix& weights, cons
     matrix_ = Derived({"pack projection", nullptr, {values, weights.zeros}}, [&] {
       return PackInt8Weights(context, {.weights = values.Permuted(Shape{1, 0}), .zeros = weights.zeros});
     });
-  } else if (values.type() == DataType::kFloat32) {
-    matrix_ = Derived({"pack projection", nullptr, {values}},
-                      [&] { return PackFloat32(context, values.Permuted(Shape{1, 0})); });
   } else {
-    matrix_ = Tensor(values.type(), {inputs_, outputs_});
-    for (const WeightPiece& piece : PiecesOf(context, values, {1, inputs_})) {
-      Copy(context, piece.Read().Permuted(Shape{1, 0}), matrix_.Sliced(1, piece.Along(0).begin, piece.Along(0).size()));
-    }
+    const Recipe recipe = {"pack projection", nullptr, {values}};
+    matrix_ = Derived(recipe, [&] { return MadeOnce(recipe, [&] { return PackFloats(context, values); }); });
   }
 }
 

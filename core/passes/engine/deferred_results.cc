@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 #include <tuple>
 #include <utility>
 
@@ -40,6 +41,11 @@ std::optional<int64_t> AxisOfInput(const Node& node, size_t input, int64_t axis,
     const bool along = rank == 1 || axis == NormalizeAxis(node.attributes.Int("axis", 1), rank);
     if (node.attributes.Int("block_size", 0) == 0) return along ? 0 : kWholeInput;
     return along ? std::nullopt : std::optional(axis);
+  }
+  if (Reduces(node)) {
+    const Tensor& weights = node.In(0)->constant;
+    if (weights.rank() != rank || !HasSlicesAlong(weights, axis)) return std::nullopt;
+    return input == 0 ? axis : kWholeInput;
   }
   // Its factors are small, so it takes the axis of the stored weights that it will be added to.
   if (IsLowRankProduct(node)) return axis == 0 ? std::optional(input == 0 ? 0 : kWholeInput) : std::nullopt;
@@ -111,14 +117,17 @@ bool IsWorthCropping(const Tensor& weights, const Shape& shape) {
          std::ranges::max(weights.shape()) <= kLongestAxis;
 }
 
-// The layer that a Gather picks from a stack of weights by a single index, if it is there.
-std::optional<int64_t> PickedLayer(const Node& node) {
-  if (node.op != "Gather" || node.attributes.Int("axis", 0) != 0 || node.In(1)->constant.size() != 1)
-    return std::nullopt;
-  const Tensor& stack = node.In(0)->constant;
-  const int64_t index = ToInteger(node.In(1)->constant);
-  if (SlicedAxis(stack) != 0 || index < -stack.dim(0) || index >= stack.dim(0)) return std::nullopt;
-  return index < 0 ? index + stack.dim(0) : index;
+// The adjacent rows that a Gather picks, if they are there: one layer of a stack, or the first positions of a table.
+std::optional<IndexRange> PickedRows(const Node& node) {
+  if (node.op != "Gather" || node.attributes.Int("axis", 0) != 0) return std::nullopt;
+  const Tensor &table = node.In(0)->constant, &given = node.In(1)->constant;
+  if (SlicedAxis(table) != 0 || given.size() == 0 || given.size() > table.dim(0)) return std::nullopt;
+  std::vector<int64_t> indices = ToIntegers(Dense(Context(), given).ViewAs({given.size()}));
+  for (int64_t& index : indices) index += index < 0 ? table.dim(0) : 0;
+  const int64_t first = indices.front();
+  if (first < 0 || first > table.dim(0) - given.size()) return std::nullopt;
+  const IndexRange rows = {first, first + given.size()};
+  return std::ranges::equal(indices, std::views::iota(rows.begin, rows.end)) ? std::optional(rows) : std::nullopt;
 }
 
 // Models that are published without their weights have these in their place.
@@ -148,7 +157,7 @@ bool MayDeferResults(const Node& node, const Evaluation& evaluation) {
   if (WeightLoader::Of(evaluation.constants) == nullptr) return false;
   const auto is_safe = [&](const Edge* edge) {
     if (edge == nullptr || IsFloat(edge->info.type) || node.record->traits.view) return true;
-    if ((Reduces(node) || PickedLayer(node)) && edge != node.In(0)) return true;
+    if ((Reduces(node) || PickedRows(node)) && edge != node.In(0)) return true;
     return SizeOf(edge->info.type) == 1 && node.op != "Div" && node.op != "Mod";
   };
   const auto is_known = [](const Edge* edge) {
@@ -170,11 +179,11 @@ Tensor DeferredResult(const Context& context, const Node& node, const Evaluation
     std::erase_if(parts, [](const Tensor& part) { return part.size() == 0; });
     return Concatenated(context, parts, NormalizeAxis(node.attributes.Int("axis"), std::ssize(shape)));
   }
-  if (const std::optional<int64_t> layer = PickedLayer(node); layer && first.type() == type) {
-    Shape starts(first.rank(), 0), one = first.shape();
-    starts[0] = *layer;
-    one[0] = 1;
-    return Cropped(context, first, starts, one).ViewAs(shape);
+  if (const std::optional<IndexRange> rows = PickedRows(node); rows && first.type() == type) {
+    Shape starts(first.rank(), 0), picked = first.shape();
+    starts[0] = rows->begin;
+    picked[0] = rows->size();
+    return Cropped(context, first, starts, picked).ViewAs(shape);
   }
   if (IsListed(node.op, "Slice Split") && IsWorthCropping(first, shape)) {
     if (const auto starts = StartsOfPart(context, evaluation, output)) return Cropped(context, first, *starts, shape);

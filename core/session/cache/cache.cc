@@ -77,9 +77,11 @@ class FolderCache final : public WeightCache {
     return file_->View(*entry, *entry);
   }
 
-  Tensor Keep(const Digest& key, const Tensor& made) override {
-    return SharingKeeper(env_.weights(), context_).Keep(key, made);
+  Tensor FindOrMake(const Context& temporary, const Recipe& recipe, FunctionRef<Tensor()> make) override {
+    return env_.weights().FindOrMake(temporary, recipe, make);
   }
+
+  Tensor Keep(const Digest& /*key*/, const Tensor& made) override { return env_.weights().Intern(context_, made); }
 
   std::string Open(std::span<const File::Stamp> files, FunctionRef<void(WeightKeeper&)> load) override {
     if (!Attempt([&] { Identify(files); })) return "";

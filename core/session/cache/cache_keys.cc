@@ -1,7 +1,6 @@
 #include "session/cache/cache_keys.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "base/cpu/cpu.h"
 #include "ops/common/tensors.h"
@@ -19,9 +18,7 @@ constexpr std::string_view kEntriesBesideWeights[] = {"ortolan.cache_dir",
                                                       "session.disable_cpu_ep_fallback",
                                                       "session.model_external_initializers_file_folder_path"};
 
-void AddTensor(Digester& digester, const Tensor& tensor, const Context& context) {
-  digester.Add(static_cast<int64_t>(tensor.type())).Add(tensor.shape());
-  if (!tensor) return;
+void AddElements(Digester& digester, const Tensor& tensor, const Context& context) {
   if (IsDeferred(tensor)) {
     digester.Add(WeightLoader::KeyOf(tensor));
   } else if (const Tensor dense = Dense(context, tensor); dense.type() == DataType::kString) {
@@ -31,22 +28,8 @@ void AddTensor(Digester& digester, const Tensor& tensor, const Context& context)
   }
 }
 
-void AddAttribute(Digester& digester, const Attribute& attribute, const Context& context) {
-  digester.Add(attribute.name).Add(static_cast<int64_t>(attribute.data.index()));
-  const auto add = [&]<class T>(const T& value) {
-    if constexpr (std::is_same_v<T, Tensor>) {
-      AddTensor(digester, value, context);
-    } else if constexpr (std::is_same_v<T, float>) {
-      digester.Add(std::bit_cast<int32_t>(value));
-    } else if constexpr (std::is_same_v<T, std::vector<float>>) {
-      digester.Add(DigestOf(std::as_bytes(std::span(value))));
-    } else if constexpr (std::is_same_v<T, std::vector<std::string>>) {
-      for (const std::string& text : value) digester.Add(text);
-    } else {
-      digester.Add(value);
-    }
-  };
-  std::visit(add, attribute.data);
+void AddRecipe(Digester& digester, const Recipe& recipe, const Context& context) {
+  recipe.AddTo(digester, [&](const Tensor& tensor) { AddElements(digester, tensor, context); });
 }
 
 }  // namespace
@@ -75,18 +58,14 @@ Digest DigestOfSettings(const ModelSource& source, const SessionOptions& options
 
   digester.Add(std::ssize(source.external_data));
   for (const auto& [location, data] : source.external_data) digester.Add(location).Add(DigestOf(data.view, context));
-  for (const auto& [name, tensor] : source.initializers) AddTensor(digester.Add(name), tensor, context);
+  for (const auto& [name, tensor] : source.initializers) AddRecipe(digester, {name, nullptr, {tensor}}, context);
   return digester.Finish();
 }
 
 Digest RecipeKeys::Next(const Recipe& recipe) {
   Digester digester;
-  digester.Add(recipe.step);
-  if (const Node* node = recipe.node) {
-    digester.Add(node->op).Add(node->label);
-    for (const Attribute& attribute : node->attributes.all()) AddAttribute(digester, attribute, context_);
-  }
-  for (const Tensor& input : recipe.inputs) AddTensor(digester, input, context_);
+  if (recipe.node != nullptr) digester.Add(recipe.node->label);
+  AddRecipe(digester, recipe, context_);
   const int64_t earlier = counts_[digester.Finish()]++;
   return digester.Add(earlier).Finish();
 }

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstring>
+#include <functional>
 #include <thread>
 #include <vector>
 
@@ -58,6 +59,59 @@ TEST_CASE("weights that differ in any one byte are kept apart") {
   for (int64_t position = kWeightBytes - 1; position >= 0; position -= 1000) {
     held.push_back(store.Intern({}, ZerosExceptAt(position)));
     CHECK(Identical(held.back(), ZerosExceptAt(position)));
+  }
+}
+
+// A load of one deferred tensor, which has a one among zeros.
+struct LoadOfOne {
+  static constexpr int64_t kBytes = 1 << 20;
+
+  LoadOfOne(WeightStore& store, int64_t position) : keeper(store, context) {
+    const auto read = [position](const Context& /*context*/, int64_t first, int64_t count) {
+      Tensor part(DataType::kUint8, {count});
+      for (int64_t i = 0; i < count; ++i) part.data<uint8_t>()[i] = first + i == position ? 1 : 0;
+      return part;
+    };
+    const auto read_all = [read](const Context& later) { return read(later, 0, kBytes); };
+    source = loader.Defer(DataType::kUint8, {kBytes}, {"read"}, read_all, {kBytes, 1, read});
+  }
+
+  Context context;
+  SharingKeeper keeper;
+  WeightLoader loader = {context, context, keeper};
+  Tensor source;
+};
+
+TEST_CASE("weights are made once for each source, however little of it their maker reads") {
+  constexpr int64_t kBytes = LoadOfOne::kBytes;
+  const std::function<void(const Tensor&)> readers[] = {
+      [](const Tensor& /*source*/) {}, [](const Tensor& source) { source.raw(); },
+      [](const Tensor& source) { ReadSlices(source, 0, 0, kBytes); },
+      [](const Tensor& source) {
+        for (const int64_t first : {500'000, 100'000, 550'000, 450'000, 100'000}) ReadSlices(source, 0, first, 90'000);
+      }};
+  const int64_t positions[] = {0, 99'999, 100'000, 190'000, 499'999, 590'000, kBytes - 1};
+  for (const auto& read : readers) {
+    WeightStore store;
+    std::vector<Tensor> held;
+    size_t made = 0;
+    const auto load = [&](int64_t position) {
+      const LoadOfOne one(store, position);
+      const Tensor weights = MadeOnce({"note the position", nullptr, {one.source}}, [&] {
+        ++made;
+        read(one.source);
+        return Tensor::Scalar(position);
+      });
+      CHECK(*weights.data<int64_t>() == position);
+      return weights;
+    };
+    for (int round = 0; round < 2; ++round) {
+      for (const int64_t position : positions) held.push_back(load(position));
+    }
+    CHECK(made == std::size(positions));
+    held.clear();
+    load(0);
+    CHECK(made == std::size(positions) + 1);
   }
 }
 

@@ -85,7 +85,7 @@ Tensor WeightsBesideBias(const Node& conv, const Context& context) {
   const Tensor& weights = conv.In(1)->constant;
   const int64_t channels = weights.dim(0), depth = weights.size() / channels;
   const Tensor bias = conv.In(2) != nullptr ? conv.In(2)->constant : Tensor();
-  return Derived({"append bias", nullptr, {weights, bias}}, [&] {
+  const auto append = [&] {
     Tensor matrix(DataType::kFloat32, {channels, depth + 1}, Outliving(context).memory());
     const Tensor rows = weights.ViewAs({channels, depth});
     for (const WeightPiece& piece : PiecesOf(context, rows, {1, depth})) {
@@ -96,7 +96,9 @@ Tensor WeightsBesideBias(const Node& conv, const Context& context) {
     Copy(context, bias ? WithoutSubnormals(context, bias).ViewAs({channels, 1}) : Tensor::Scalar(0.0f),
          matrix.Sliced(1, depth, 1));
     return matrix;
-  });
+  };
+  const Recipe recipe = {"append bias", nullptr, {weights, bias}};
+  return Derived(recipe, [&] { return MadeOnce(recipe, append); });
 }
 
 }  // namespace

@@ -163,7 +163,9 @@ bool PackConv(Patch& patch, const Context& context) {
     Filter given = FilterOf(nullptr, shape[0], shape[1] * convolution.groups(), convolution.groups(), window);
     given.reader = &stored;
     const FilterPrecision precision = {CpuProvider::PrecisionOf(patch.root()), weights.type() != DataType::kFloat32};
-    return PackedTensor(context, given, ChooseLayout(context, given, window, ActiveIsa(), precision));
+    const FilterLayout layout = ChooseLayout(context, given, window, ActiveIsa(), precision);
+    return PackedOnce(context, {"filter", nullptr, {*weights.constant()}}, layout,
+                      [&](std::byte* to) { Pack(context, given, layout, to); });
   }));
   const FusedEpilogue epilogue{
       bias ? Converted(context, WithoutSubnormals(context, *bias.constant()), DataType::kFloat32) : Tensor()};

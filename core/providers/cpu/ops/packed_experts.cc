@@ -98,19 +98,19 @@ bool PackLowBitExperts(Patch& patch, const Context& context) {
       visit(part, {.matrix = piece.Along(0).begin, .column = piece.Along(1).begin});
     }
   };
+  const Recipe recipe = {"pack", &patch.root(), {stored.codes, stored.scales, stored.zeros, stored.factors}};
   const auto pack = [&] {
     ParameterBits bits;
     for_each_piece({{}, stored.scales, stored.zeros, stored.factors}, 1,
                    [&](const BlockCodes& part, const BlockOrigin& /*origin*/) { bits.Add(part); });
     const auto inputs = patch.attributes().Flag("rounds_inputs") ? LowBitLayout::kInt8 : LowBitLayout::kFloats;
     const LowBitLayout layout = ChooseLayout(sizes, inputs, ActiveIsa(), bits);
-    Tensor packed = AllocatePacked(context, layout);
-    for_each_piece(stored, layout.panels.width, [&](const BlockCodes& part, const BlockOrigin& origin) {
-      PackBlock(context, part, origin, layout, PackedData<LowBitLayout>(packed));
+    return PackedOnce(context, recipe, layout, [&](std::byte* to) {
+      for_each_piece(stored, layout.panels.width, [&](const BlockCodes& part, const BlockOrigin& origin) {
+        PackBlock(context, part, origin, layout, to);
+      });
     });
-    return packed;
   };
-  const Recipe recipe = {"pack", &patch.root(), {stored.codes, stored.scales, stored.zeros, stored.factors}};
   return PackedExperts<LowBitLayout>{{}, experts, depth, columns}.Replace(patch, kLowBitExpertsRecord,
                                                                           Derived(recipe, pack));
 }

@@ -32,8 +32,10 @@ struct BlockParameters {
 
 // Packs the weights that `sizes` describes but for their data, a piece at a time. `stored` has their columns on its
 // first axis, and `row_multiple` says where it may be cut on its second, which is then the depth; 0 if nowhere.
-Tensor PackCodes(const Context& context, const BlockCodes& sizes, bool rounds, const Tensor& stored,
-                 int64_t row_multiple, FunctionRef<BlockParameters(const WeightPiece&)> parameters,
+// The recipe must alone decide what `parameters` and `codes` give.
+Tensor PackCodes(const Context& context, const Recipe& recipe, const BlockCodes& sizes, bool rounds,
+                 const Tensor& stored, int64_t row_multiple,
+                 FunctionRef<BlockParameters(const WeightPiece&)> parameters,
                  FunctionRef<Tensor(const WeightPiece&)> codes) {
   const auto pieces = [&](int64_t columns) {
     return PiecesOf(context, stored, {columns, row_multiple > 0 ? row_multiple : stored.dim(1)});
@@ -53,16 +55,15 @@ Tensor PackCodes(const Context& context, const BlockCodes& sizes, bool rounds, c
   for (const WeightPiece& piece : pieces(1)) bits.Add(describe(piece, parameters(piece)));
   const LowBitLayout layout =
       ChooseLayout(sizes, rounds ? LowBitLayout::kInt8 : LowBitLayout::kFloats, ActiveIsa(), bits);
-  Tensor packed = AllocatePacked(context, layout);
-  for (const WeightPiece& piece : pieces(layout.panels.width)) {
-    const BlockParameters own = parameters(piece);
-    const Tensor own_codes = codes(piece);
-    BlockCodes part = describe(piece, own);
-    part.codes = own_codes.data<uint8_t>();
-    PackBlock(context, part, {.row = piece.Along(1).begin, .column = piece.Along(0).begin}, layout,
-              PackedData<LowBitLayout>(packed));
-  }
-  return packed;
+  return PackedOnce(context, recipe, layout, [&](std::byte* to) {
+    for (const WeightPiece& piece : pieces(layout.panels.width)) {
+      const BlockParameters own = parameters(piece);
+      const Tensor own_codes = codes(piece);
+      BlockCodes part = describe(piece, own);
+      part.codes = own_codes.data<uint8_t>();
+      PackBlock(context, part, {.row = piece.Along(1).begin, .column = piece.Along(0).begin}, layout, to);
+    }
+  });
 }
 
 // What a piece has of a constant that has equally many elements for each column. The result is dense.
@@ -131,7 +132,7 @@ bool PackMatMulNBits(Patch& patch, const Context& context) {
                            zeros ? part.Zeros(piece.context, ColumnsOf(piece, *zeros.constant())) : Tensor()};
   };
   const auto pack = [&] {
-    return PackCodes(context, {format.depth, format.columns, static_cast<int>(format.bits), format.block},
+    return PackCodes(context, recipe, {format.depth, format.columns, static_cast<int>(format.bits), format.block},
                      patch.attributes().Int("accuracy_level", 0) == 4,
                      codes.constant()->ViewAs({format.columns, format.column_bytes()}), /*row_multiple=*/0,
                      parameters_of, [&](const WeightPiece& piece) { return ColumnsOf(piece, *codes.constant()); });
@@ -174,7 +175,7 @@ bool PackMatMulBnb4(Patch& patch, const Context& context) {
   };
   const auto pack = [&] {
     return PackCodes(
-        context,
+        context, recipe,
         {.depth = format.depth, .columns = format.columns, .bits = 4, .block = block, .table = format.levels->data()},
         /*rounds=*/false, pairs, /*row_multiple=*/0, parameters_of, codes_of);
   };
@@ -209,7 +210,7 @@ bool PackDequantizedLinear(Patch& patch, const Context& context) {
   const int bits = TraitsOf(integers.type()).bits, lowest = IsSigned(integers.type()) ? -(1 << (bits - 1)) : 0;
   const bool rounds = CpuProvider::RoundsInputsOf(patch.root());
   const Recipe recipe = {
-      Format("pack in blocks of {}", block),
+      Format("pack {} in {} of {}", order, blocked ? "blocks" : "columns", block),
       &patch.root(),
       {integers, weights->scale->constant, weights->zero != nullptr ? weights->zero->constant : Tensor()}};
   const auto parameters_of = [&](const WeightPiece& piece) {
@@ -223,8 +224,8 @@ bool PackDequantizedLinear(Patch& patch, const Context& context) {
                    RoundUp(rows, std::min(block, rows)));
   };
   const auto pack = [&] {
-    return PackCodes(context, {depth, columns, bits, block}, rounds, integers, blocked ? block : 8, parameters_of,
-                     codes_of);
+    return PackCodes(context, recipe, {depth, columns, bits, block}, rounds, integers, blocked ? block : 8,
+                     parameters_of, codes_of);
   };
   return ReplaceByProduct(patch, context, patch.In(1).type(), Derived(recipe, pack), patch.Optional(2));
 }

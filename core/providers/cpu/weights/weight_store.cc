@@ -38,6 +38,10 @@ bool HaveSameBytes(const Context& context, const Tensor& a, const Tensor& b) {
   return same;
 }
 
+Tensor ViewOf(DataType type, const Shape& shape, const std::shared_ptr<const Tensor>& held) {
+  return Tensor::Borrow(type, shape, held->raw(), held);
+}
+
 }  // namespace
 
 void WeightStore::Collect(Key first, Key last, Candidates& candidates) const {
@@ -47,7 +51,7 @@ void WeightStore::Collect(Key first, Key last, Candidates& candidates) const {
   }
 }
 
-Tensor WeightStore::Intern(const Context& context, const Tensor& weights) {
+std::shared_ptr<const Tensor> WeightStore::Hold(const Context& context, const Tensor& weights) {
   const Key key = {weights.bytes(), HashOfSample(weights)};
   auto held = std::make_shared<const Tensor>(weights);
   Candidates candidates;
@@ -64,8 +68,38 @@ Tensor WeightStore::Intern(const Context& context, const Tensor& weights) {
   }
   const auto equal = std::ranges::find_if(
       candidates, [&](const auto& candidate) { return HaveSameBytes(context, *candidate, weights); });
-  if (equal != candidates.end()) held = *equal;
-  return Tensor::Borrow(weights.type(), weights.shape(), held->raw(), held);
+  return equal != candidates.end() ? *equal : held;
+}
+
+Tensor WeightStore::Intern(const Context& context, const Tensor& weights) {
+  return ViewOf(weights.type(), weights.shape(), Hold(context, weights));
+}
+
+Tensor WeightStore::FindOrMake(const Context& context, const Recipe& recipe, FunctionRef<Tensor()> make) {
+  if (!hash_.has_key()) return make();
+  const Origin origin(context, hash_, recipe);
+  std::vector<std::shared_ptr<const Product>> candidates;
+  {
+    const std::scoped_lock lock(os::ProcessMutex());
+    std::erase_if(by_outline_, [](const auto& entry) { return entry.second->bytes.expired(); });
+    const auto [first, end] = by_outline_.equal_range(origin.outline());
+    for (auto entry = first; entry != end; ++entry) candidates.push_back(entry->second);
+  }
+  for (const auto& earlier : candidates) {
+    const std::shared_ptr<const Tensor> held = earlier->bytes.lock();
+    if (held != nullptr && origin.Matches(earlier->traces)) return ViewOf(earlier->type, earlier->shape, held);
+  }
+  if (candidates.size() >= kMostCandidates) return make();
+
+  std::vector<Origin::Trace> traces;
+  const Tensor made = origin.Record(make, traces);
+  const std::shared_ptr<const Tensor> held = Hold(context, made);
+  const auto product = std::make_shared<const Product>(Product{std::move(traces), made.type(), made.shape(), held});
+  {
+    const std::scoped_lock lock(os::ProcessMutex());
+    by_outline_.emplace(origin.outline(), product);
+  }
+  return ViewOf(made.type(), made.shape(), held);
 }
 
 Tensor WeightStore::FindEqual(const Context& context, const Tensor& deferred) const {
@@ -77,8 +111,7 @@ Tensor WeightStore::FindEqual(const Context& context, const Tensor& deferred) co
     Collect({deferred.bytes(), 0}, {deferred.bytes(), SIZE_MAX}, candidates);
   }
   std::vector<Tensor> equal;
-  for (const auto& held : candidates)
-    equal.push_back(Tensor::Borrow(deferred.type(), deferred.shape(), held->raw(), held));
+  for (const auto& held : candidates) equal.push_back(ViewOf(deferred.type(), deferred.shape(), held));
   for (const WeightPiece& piece : PiecesOf(context, deferred, Shape(deferred.rank(), 1))) {
     if (equal.empty()) break;
     const Tensor own = Dense(piece.context, piece.Read());
