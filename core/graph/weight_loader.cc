@@ -18,7 +18,7 @@ constexpr int kLongestDeferredChain = 8;
 
 // Less than the model divided by the first, or than the second, adds too little to the peak to be compared with other
 // weights before it is made.
-constexpr uint64_t kMostComparedTensors = 16, kFewestComparedBytes = 256 << 10;
+constexpr uint64_t kMostComparedTensors = 32, kFewestComparedBytes = 256 << 10;
 
 // A slice reads an input anew for each use, as in x * x. A tensor whose slices would together make this many times its
 // largest source has none, and is made from its whole inputs.

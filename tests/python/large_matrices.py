@@ -275,6 +275,17 @@ def tied(depth, columns, copied=False, change=0):
     return nodes, constants, {"ids": np.array([1, columns - 1])}
 
 
+def tied_to_the_matrix(depth, columns, change=None):
+    """As onnxruntime-genai's builder writes it. With `change`, the table is a copy with another last element."""
+    constants = {"w": floats(depth, columns)}
+    if change is not None:
+        constants["copy"] = constants["w"].copy()
+        constants["copy"][-1, -1] += change
+    nodes = [make_node("Transpose", ["w" if change is None else "copy"], ["table"])]
+    nodes += [make_node("Gather", ["table", "ids"], ["x"]), make_node("MatMul", ["x", "w"], ["y"])]
+    return nodes, constants, {"ids": np.array([1, columns - 1])}
+
+
 def tied_four_bits(depth, columns):
     nodes, constants, _ = four_bits(depth, columns)
     constants |= {"shape": np.array([columns, -1]), "scales": constants["scales"].reshape(columns, -1)}
@@ -380,6 +391,8 @@ FORMS = {
     "tied": (4, tied),
     "tied to a copy": (4, lambda depth, columns: tied(depth, columns, copied=True)),
     "nearly tied": (8, lambda depth, columns: tied(depth, columns, copied=True, change=1)),
+    "tied to the matrix": (4, tied_to_the_matrix),
+    "nearly tied to the matrix": (8, lambda depth, columns: tied_to_the_matrix(depth, columns, change=1)),
     "tied in 4 bits": (0.75, tied_four_bits),
     "LSTM": (4, recurrent),
     "float64 LSTM": (8, lambda depth, columns: recurrent(depth, columns, np.float64)),

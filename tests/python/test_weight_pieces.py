@@ -16,6 +16,7 @@ from large_matrices import (
     product,
     through,
     tied,
+    tied_to_the_matrix,
     with_lists,
     with_sparse_weights,
 )
@@ -24,7 +25,7 @@ from support import assert_same, build_model, check_node, describe, load, peer, 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_pieces_give_the_bits_of_the_whole(form):
-    model, feeds = model_of(form, 6 if form == "nearly tied" else 3.5)
+    model, feeds = model_of(form, 6 if form.startswith("nearly tied") else 3.5)
     in_pieces = ortolan.InferenceSession(model.SerializeToString()).run(None, feeds)
     # Initializers that the caller supplies are in memory already, and so are packed whole.
     options, lent = ortolan.SessionOptions(), []
@@ -94,6 +95,17 @@ def test_a_table_that_differs_from_the_matrix_in_its_last_element_is_not_tied():
     model = build_model(nodes, [describe("ids", feeds["ids"])], ["x", "y"], constants)
     entries, _ = ortolan.InferenceSession(model.SerializeToString()).run(None, feeds)
     assert np.array_equal(entries, constants["table"][feeds["ids"]])
+
+
+@pytest.mark.parametrize("change", [0, 1])
+@pytest.mark.parametrize("precision", ["f32", "bf16"])
+def test_a_table_that_is_stored_transposed_keeps_its_own_entries(change, precision):
+    nodes, constants, feeds = tied_to_the_matrix(512, 1536, change)
+    model = build_model(nodes, [describe("ids", feeds["ids"])], ["x", "y"], constants)
+    options = ortolan.SessionOptions()
+    options.add_session_config_entry("ortolan.precision", precision)
+    entries, _ = ortolan.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    assert np.array_equal(entries, constants["copy"].T[feeds["ids"]])
 
 
 def test_subnormals_are_flushed_in_a_piece_that_has_nothing_else():

@@ -175,6 +175,27 @@ void ReadColumn(const PackedMatrix& matrix, int64_t column, float* to) {
   }
 }
 
+void ReadRow(const PackedMatrix& matrix, int64_t row, float* to) {
+  const MatrixLayout& layout = matrix.layout;
+  const auto widen = FormatOf(layout.storage).widen;
+  const int64_t group = widen != nullptr ? layout.kernel().depth_group : 1;
+  const int64_t step = layout.storage == Storage::kColumns ? layout.depth : group;
+  uint16_t halves[kMostPanelColumns] = {};
+  float floats[kMostPanelColumns];
+  for (int64_t panel = 0; panel < layout.panels.panels; ++panel) {
+    const IndexRange columns = layout.panels.Columns(panel);
+    const std::byte* from = RowOf(layout, matrix.data, 0, panel, row / group);
+    if (widen == nullptr) {
+      for (int64_t i = 0; i < columns.size(); ++i) floats[i] = reinterpret_cast<const float*>(from)[i * step];
+    } else {
+      const uint16_t* own = reinterpret_cast<const uint16_t*>(from) + row % group;
+      for (int64_t i = 0; i < columns.size(); ++i) halves[i] = own[i * step];
+      (Kernels<HalfKernels>(layout.isa).*widen)(halves, columns.size(), floats);
+    }
+    std::copy_n(floats, columns.size(), to + columns.begin);
+  }
+}
+
 // A kernel widens each 16-bit weight again for every tile of rows. On most processors that takes the units that
 // multiply, and is hidden only while the kernel waits for memory, which it does up to about six tiles. More rows share
 // one widened copy of each block. So do panels too narrow for the 16-bit kernels.

@@ -45,6 +45,8 @@ void PackPadding(const MatrixLayout& layout, std::byte* to);
 
 // Writes the `depth` values of a column of the first matrix, so that the matrix can serve as a table of embeddings too.
 void ReadColumn(const PackedMatrix& matrix, int64_t column, float* to);
+// The same for the `columns()` values of a row.
+void ReadRow(const PackedMatrix& matrix, int64_t row, float* to);
 
 // The driver's operand for a packed matrix that will be multiplied by `rows` rows.
 class PackedRight final : public RightOperand {

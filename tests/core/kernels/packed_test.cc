@@ -100,7 +100,7 @@ TEST_CASE("floats get the same bytes when they are packed in blocks") {
   }
 }
 
-TEST_CASE("a column is read back from every format of floats") {
+TEST_CASE("columns and rows are read back from every format of floats") {
   Random random(2);
   constexpr int64_t kDepth = 261;
   for (const int64_t columns : {3, 70}) {
@@ -112,6 +112,12 @@ TEST_CASE("a column is read back from every format of floats") {
         std::vector<float> read(values.size());
         for (int64_t column = 0; column < columns; ++column) ReadColumn(packed, column, &read[column * kDepth]);
         CHECK(read == values);
+        std::vector<float> own(columns);
+        for (int64_t row = 0; row < kDepth; ++row) {
+          ReadRow(packed, row, own.data());
+          for (int64_t column = 0; column < columns; ++column) read[column * kDepth + row] -= own[column];
+        }
+        CHECK(read == std::vector<float>(values.size()));
       }
     });
   }

@@ -49,21 +49,24 @@ bool Compare(const Tensor& a, const Tensor& b, std::string_view how, FunctionRef
   return *Derived({std::string(how), nullptr, {a, b}}, [&] { return Tensor::Scalar(compare()); }).data<bool>();
 }
 
-// A block at a time, which stays in the cache, and ends the search early for a table that is not tied.
+// A block at a time, which stays in the cache, and ends the search early for a table that is not tied. The blocks
+// follow the order of the file, which may hold the table as the matrix that a Transpose turns.
 bool HoldsColumnsOf(const Context& context, const Tensor& table, const PackedMatrix& matrix) {
-  const int64_t depth = table.dim(1), step = CeilDivide(kFewestTiedElements, depth);
-  const Scratch<float> column(Context(), depth, context.threads());
+  const bool by_rows = SlicedAxis(table) == 1;
+  const Tensor lines = by_rows ? table.Permuted(Shape{1, 0}) : table;
+  const int64_t length = lines.dim(1), step = CeilDivide(kFewestTiedElements, length);
+  const Scratch<float> line(Context(), length, context.threads());
   std::atomic<bool> same = true;
-  for (int64_t first = 0; first < table.dim(0) && same; first += step) {
-    const Tensor block = Dense(Context(), ReadSlices(table, 0, first, std::min(step, table.dim(0) - first)));
+  for (int64_t first = 0; first < lines.dim(0) && same; first += step) {
+    const Tensor block = Dense(Context(), ReadSlices(lines, 0, first, std::min(step, lines.dim(0) - first)));
     const Tensor flushed =
         WithoutSubnormals(context, block.aligned() ? block : block.Clone(), table.aligned() ? table : Tensor());
-    const Tensor entries = Converted(Context(), flushed, DataType::kFloat32);
-    context.ParallelFor(entries.dim(0), 2 * static_cast<double>(depth), [&](Chunk chunk) {
-      float* own = column.data(chunk.thread);
-      for (int64_t entry = chunk.begin; entry < chunk.end; ++entry) {
-        ReadColumn(matrix, first + entry, own);
-        if (std::memcmp(own, entries.data<float>() + entry * depth, depth * kFloatBytes) != 0) same = false;
+    const Tensor floats = Converted(Context(), flushed, DataType::kFloat32);
+    context.ParallelFor(floats.dim(0), 2 * static_cast<double>(length), [&](Chunk chunk) {
+      float* own = line.data(chunk.thread);
+      for (int64_t index = chunk.begin; index < chunk.end; ++index) {
+        by_rows ? ReadRow(matrix, first + index, own) : ReadColumn(matrix, first + index, own);
+        if (std::memcmp(own, floats.data<float>() + index * length, length * kFloatBytes) != 0) same = false;
       }
     });
   }
