@@ -11,6 +11,7 @@ if(BUILD_SHARED_LIBS AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
   if(ORTOLAN_FOR_SIZE)
     ortolan_add_api_library(ortolan_shared OFF core/session/saving/absent.cc)
     target_link_options(ortolan_shared PRIVATE $<$<CXX_COMPILER_ID:GNU>:-flto-partition=one>)
+    target_link_options(ortolan_shared PRIVATE LINKER:-z,noseparate-code)  # Saves padding the segments to pages.
   else()
     ortolan_add_api_library(ortolan_shared ON)
   endif()

@@ -313,7 +313,7 @@ Tensor Rearranged(const Context& context, DataType type, Shape shape, const Reci
 
 Tensor MadeOnce(const Recipe& recipe, FunctionRef<Tensor()> make, uint64_t bytes) {
   WeightLoader* loader = WeightLoader::Current();
-  return loader != nullptr ? loader->MakeOnce(recipe, make, bytes) : make();
+  return kMakesOnce && loader != nullptr ? loader->MakeOnce(recipe, make, bytes) : make();
 }
 
 // The view must have each element once, so that it is the deferred tensor reshaped and transposed.

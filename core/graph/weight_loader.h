@@ -25,6 +25,13 @@
 
 namespace ortolan {
 
+// A build for size does without the code of MadeOnce, and shares packed weights only once they are made.
+#ifdef ORTOLAN_FOR_SIZE
+inline constexpr bool kMakesOnce = false;
+#else
+inline constexpr bool kMakesOnce = true;
+#endif
+
 // Where the weights that a run reads are held. Find may be called from any thread.
 class WeightKeeper {
  public:

@@ -76,7 +76,7 @@ Tensor WeightStore::Intern(const Context& context, const Tensor& weights) {
 }
 
 Tensor WeightStore::FindOrMake(const Context& context, const Recipe& recipe, FunctionRef<Tensor()> make) {
-  if (!hash_.has_key()) return make();
+  if (!kMakesOnce || !hash_.has_key()) return make();
   const Origin origin(context, hash_, recipe);
   std::vector<std::shared_ptr<const Product>> candidates;
   {
