@@ -8,7 +8,6 @@ from onnx import helper, numpy_helper
 import ortolan
 from large_matrices import (
     FORMS,
-    check_peak,
     dictionaries,
     floats,
     look_up,
@@ -20,6 +19,7 @@ from large_matrices import (
     with_lists,
     with_sparse_weights,
 )
+from load_peaks import check_peak
 from support import assert_same, build_model, check_node, describe, load, peer, randn, run_node
 
 

@@ -6,7 +6,6 @@ from onnx import helper, numpy_helper
 
 from large_matrices import (
     FORMS,
-    check_peak,
     convolution,
     dictionaries,
     floats,
@@ -15,6 +14,7 @@ from large_matrices import (
     with_lists,
     with_sparse_weights,
 )
+from load_peaks import check_peak
 from support import build_model, describe, randn, single_node
 from weight_forms import forest, indexed_forest, node_of, reordered
 
